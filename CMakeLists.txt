@@ -1,0 +1,47 @@
+cmake_minimum_required(VERSION 3.28)
+project(pintpot VERSION 0.1.0 LANGUAGES CXX)
+
+set(CMAKE_CXX_STANDARD 20)
+set(CMAKE_CXX_STANDARD_REQUIRED ON)
+set(CMAKE_CXX_EXTENSIONS OFF)
+set(CMAKE_CXX_SCAN_FOR_MODULES OFF)
+set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
+set(CMAKE_RUNTIME_OUTPUT_DIRECTORY ${CMAKE_BINARY_DIR}/bin)
+
+find_package(Threads REQUIRED)
+find_package(hwy CONFIG REQUIRED)
+find_package(nlohmann_json CONFIG REQUIRED)
+find_package(CLI11 CONFIG REQUIRED)
+find_package(indicators CONFIG REQUIRED)
+find_package(PkgConfig REQUIRED)
+pkg_check_modules(text REQUIRED IMPORTED_TARGET libpcre2-8 libutf8proc)
+
+# No contraction: a fused multiply-add that the compiler chooses in one tile and not in another would change bits.
+add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers -ffp-contract=off -ffunction-sections)
+# Every mapped library counts against the memory budget.
+add_link_options(-Wl,--as-needed,--gc-sections)
+
+file(GLOB_RECURSE engine_sources CONFIGURE_DEPENDS src/*.cpp)
+add_library(engine STATIC ${engine_sources})
+target_include_directories(engine PUBLIC include src)
+target_link_libraries(engine PUBLIC hwy::hwy nlohmann_json::nlohmann_json PkgConfig::text Threads::Threads ${CMAKE_DL_LIBS})
+set_source_files_properties(src/base/version.cpp PROPERTIES COMPILE_DEFINITIONS PINTPOT_VERSION="${PROJECT_VERSION}")
+
+file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)
+add_executable(pintpot ${cli_sources})
+target_link_libraries(pintpot PRIVATE engine CLI11::CLI11 indicators::indicators)
+
+find_package(GTest CONFIG REQUIRED)
+file(GLOB unit_test_sources CONFIGURE_DEPENDS tests/unit/*.cpp)
+add_executable(unit_tests EXCLUDE_FROM_ALL ${unit_test_sources})
+target_link_libraries(unit_tests PRIVATE engine GTest::gtest_main)
+
+# Each probe is a small program that lets the Python tests compare one layer with its reference.
+add_custom_target(test_programs DEPENDS unit_tests)
+file(GLOB probe_sources CONFIGURE_DEPENDS tests/probes/*.cpp)
+foreach(source ${probe_sources})
+  cmake_path(GET source STEM probe)
+  add_executable(${probe} EXCLUDE_FROM_ALL ${source})
+  target_link_libraries(${probe} PRIVATE engine)
+  add_dependencies(test_programs ${probe})
+endforeach()

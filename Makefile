@@ -1,0 +1,68 @@
+# Everything is installed under .env and built under build; nothing else on the machine changes.
+PYTHON ?= python3
+ENV := $(realpath .)/.env
+export PINTPOT_TOOLCHAIN := $(ENV)/build
+export PATH := $(ENV)/python/bin:$(PINTPOT_TOOLCHAIN)/bin:$(PATH)
+export CCACHE_BASEDIR := $(realpath .)
+
+BOOTSTRAP := .env/bootstrap/.ready
+TOOLCHAIN := .env/build/.ready
+REFERENCES := .env/python/.ready
+CXX_FILES = $(shell find include src cli tests bench -name '*.cpp' -o -name '*.h')
+
+.PHONY: all run test test-full test-programs sanitize lint format bench clean
+
+all: build/release/build.ninja
+	cmake --build build/release
+
+run: all
+	build/release/bin/pintpot run HuggingFaceTB/SmolLM2-135M-Instruct "Why is the sky blue?" --max-new-tokens 96 --memory 48MiB
+
+test-programs: all
+	cmake --build build/release --target test_programs
+
+test: test-programs $(REFERENCES)
+	build/release/bin/unit_tests --gtest_brief=1
+	pytest -q -m "not full"
+
+test-full: test-programs $(REFERENCES)
+	build/release/bin/unit_tests --gtest_brief=1
+	pytest -q
+
+sanitize: build/sanitize/build.ninja
+	cmake --build build/sanitize --target unit_tests
+	build/sanitize/bin/unit_tests --gtest_brief=1
+
+lint: build/release/build.ninja $(REFERENCES)
+	clang-format --dry-run --Werror $(CXX_FILES)
+	ruff check .
+	ruff format --check .
+	mypy
+	printf '%s\n' $(filter %.cpp,$(CXX_FILES)) | xargs -P $$(nproc) -n 1 tools/clang-tidy
+
+format: $(REFERENCES)
+	clang-format -i $(CXX_FILES)
+	ruff format -q .
+
+bench: all $(REFERENCES)
+	python -m bench $(ARGS)
+
+clean:
+	rm -rf build
+
+build/%/build.ninja: CMakePresets.json $(TOOLCHAIN)
+	cmake --preset $* --log-level=WARNING
+	touch $@
+
+$(BOOTSTRAP):
+	$(PYTHON) -m pip install --quiet --upgrade --target .env/bootstrap py-rattler pyyaml uv
+	touch $@
+
+$(TOOLCHAIN): environment.yml $(BOOTSTRAP)
+	PYTHONPATH=.env/bootstrap $(PYTHON) tools/create_environment.py environment.yml .env/build
+	touch $@
+
+$(REFERENCES): requirements-dev.txt $(BOOTSTRAP)
+	.env/bootstrap/bin/uv venv --quiet --allow-existing --python $(PYTHON) .env/python
+	.env/bootstrap/bin/uv pip install --quiet --python .env/python -r requirements-dev.txt
+	touch $@

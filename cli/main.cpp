@@ -1,0 +1,5 @@
+#include <iostream>
+
+#include "pintpot/version.h"
+
+int main() { std::cout << "pintpot " << pintpot::version() << '\n'; }

@@ -1,0 +1,67 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <span>
+#include <string>
+
+#include "base/size.h"
+
+namespace pintpot {
+
+using Path = std::filesystem::path;
+
+/// Offsets, lengths and buffers of uncached transfers are multiples of this.
+constexpr uint64_t kIoAlignment = 4096;
+
+/// The bytes that a buffer needs for an uncached read of [offset, offset + size).
+constexpr uint64_t covering_bytes(uint64_t offset, uint64_t size) {
+  return round_up(offset % kIoAlignment + size, kIoAlignment);
+}
+
+/// An open file. Transfers are whole or throw, and may run on several threads at once.
+class File {
+ public:
+  /// kUncached leaves nothing in the page cache: by direct transfers, or else by dropping the pages afterwards.
+  enum class Caching { kCached, kUncached };
+
+  /// For reading. Throws InputError.
+  static File open(const Path& path, Caching caching = Caching::kCached);
+  /// For reading and writing, made if absent and not truncated.
+  static File create(const Path& path, Caching caching = Caching::kCached);
+  /// A file with no name, so that it vanishes with the process however that ends.
+  static File temporary(const Path& folder, Caching caching = Caching::kCached);
+
+  File(File&& other) noexcept;
+  File& operator=(File&& other) noexcept;
+  ~File();
+
+  const Path& path() const { return path_; }
+  int descriptor() const { return descriptor_; }
+  uint64_t size() const;
+
+  /// On an uncached file, the offset and the buffer's address and size must be aligned.
+  void read(uint64_t offset, std::span<std::byte> bytes) const;
+  void write(uint64_t offset, std::span<const std::byte> bytes) const;
+
+  /// Reads any range into an aligned buffer of covering_bytes(offset, size), and returns where it starts there.
+  std::byte* read_covering(uint64_t offset, uint64_t size, std::byte* buffer) const;
+
+  void resize(uint64_t size) const;
+  /// Returns once the data is on the disk.
+  void sync() const;
+
+ private:
+  File(Path path, int descriptor, Caching caching);
+  void read_at_least(uint64_t offset, std::span<std::byte> bytes, uint64_t needed) const;
+
+  Path path_;
+  int descriptor_;
+  bool drops_pages_ = false;
+};
+
+/// The whole of a small file. Throws InputError if it is larger than `limit`.
+std::string read_file(const Path& path, uint64_t limit = 16 * kMiB);
+
+}  // namespace pintpot

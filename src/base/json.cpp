@@ -1,0 +1,30 @@
+#include "base/json.h"
+
+#include "pintpot/error.h"
+
+namespace pintpot {
+
+Json parse_json(std::string_view text, std::string_view source) {
+  const auto limit_depth = [&](int depth, Json::parse_event_t, Json&) {
+    if (depth > kMaxJsonDepth) throw InputError("{}: JSON nests deeper than {} levels", source, kMaxJsonDepth);
+    return true;
+  };
+  try {
+    return Json::parse(text, limit_depth);
+  } catch (const Json::exception& error) {
+    const std::string_view cause = error.what();
+    throw InputError("{}: not valid JSON: {}", source, cause.substr(cause.find(']') + 2, 200));
+  }
+}
+
+Json read_json_object(const Path& path) {
+  Json value = parse_json(read_file(path), path.string());
+  if (!value.is_object()) throw InputError("{}: expected a JSON object, found {}", path.string(), value.type_name());
+  return value;
+}
+
+std::string dump_json(const Json& value, int indent) {
+  return value.dump(indent, ' ', false, Json::error_handler_t::replace);
+}
+
+}  // namespace pintpot

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <span>
+
+#include "base/file.h"
+
+namespace pintpot {
+
+/// Page-aligned address space that the kernel backs on first touch and takes back on destruction.
+class Mapping {
+ public:
+  Mapping() = default;
+  /// Zeroed memory, in huge pages where whole ones fit. At most `size`, rounded up to a page, becomes resident.
+  explicit Mapping(uint64_t size);
+  /// The whole file, read-only.
+  explicit Mapping(const File& file);
+
+  Mapping(Mapping&& other) noexcept;
+  Mapping& operator=(Mapping&& other) noexcept;
+  ~Mapping();
+
+  std::byte* data() const { return bytes_.data(); }
+  uint64_t size() const { return bytes_.size(); }
+
+  /// Makes a range of a file resident now. False if the file cannot be read there.
+  bool populate(uint64_t offset, uint64_t size) const;
+
+ private:
+  std::span<std::byte> bytes_;
+};
+
+/// Gives freed heap memory back to the kernel, so that it stops counting against the budget.
+void release_freed_memory();
+
+}  // namespace pintpot

@@ -1,0 +1,36 @@
+#pragma once
+
+#include <concepts>
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <type_traits>
+
+namespace pintpot {
+
+constexpr uint64_t kKiB = 1024;
+constexpr uint64_t kMiB = 1024 * kKiB;
+constexpr uint64_t kGiB = 1024 * kMiB;
+
+template <std::integral T>
+constexpr T ceil_div(T value, std::type_identity_t<T> divisor) {
+  return (value + divisor - 1) / divisor;
+}
+
+template <std::integral T>
+constexpr T round_up(T value, std::type_identity_t<T> multiple) {
+  return ceil_div(value, multiple) * multiple;
+}
+
+template <std::integral T>
+constexpr T round_down(T value, std::type_identity_t<T> multiple) {
+  return value / multiple * multiple;
+}
+
+/// Reads `512MiB`, `4G`, `1.5gb` or a count of bytes. G and GiB are 2^30, GB is 10^9. Throws InputError.
+uint64_t parse_size(std::string_view text);
+
+/// Three significant digits in binary units, such as "1.58 GiB".
+std::string format_size(uint64_t bytes);
+
+}  // namespace pintpot

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/file.h"
+#include "pintpot/progress.h"
+
+namespace pintpot {
+
+/// The files of one model or adapter: a folder, or one commit on the Hub. Names are relative, with `/`.
+class Repository {
+ public:
+  virtual ~Repository() = default;
+
+  /// How messages name one of its files.
+  virtual std::string describe(const std::string& name) const = 0;
+  /// The files at the top level and in additional_chat_templates/, sorted.
+  virtual std::vector<std::string> list() = 0;
+  virtual bool contains(const std::string& name) = 0;
+  virtual uint64_t size(const std::string& name) = 0;
+  /// A few bytes, without downloading the file. Shorter than `size` only at the file's end.
+  virtual std::string read(const std::string& name, uint64_t offset, uint64_t size) = 0;
+  /// What fetch() would still download.
+  virtual uint64_t missing_bytes(const std::string& name) = 0;
+  /// The file on this machine, downloaded first if need be.
+  virtual Path fetch(const std::string& name) = 0;
+
+  /// The most memory that the calls above take, code included. The same on every run, cached or not.
+  virtual uint64_t working_bytes() const = 0;
+  /// Gives that memory back. A later call takes it again.
+  virtual void disconnect() = 0;
+
+  std::optional<Path> fetch_if_present(const std::string& name) {
+    return contains(name) ? std::optional(fetch(name)) : std::nullopt;
+  }
+};
+
+/// What a MODEL or ADAPTER argument names.
+struct Location {
+  std::shared_ptr<Repository> repository;
+  /// Set when the argument is a weights file; the repository is then its folder.
+  std::optional<std::string> weights_file;
+};
+
+/// `name` is a folder, a weights file or a Hub id. `progress` must outlive the result. Throws InputError.
+Location locate(const std::string& name, const std::optional<std::string>& revision, Progress& progress);
+
+}  // namespace pintpot

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <cstdint>
+#include <map>
+#include <string>
+#include <vector>
+
+#include "base/dtype.h"
+
+namespace pintpot {
+
+using Shape = std::vector<uint64_t>;
+
+/// Where a tensor's bytes are: row-major and little-endian, at any alignment.
+struct StoredTensor {
+  DType dtype;
+  Shape shape;
+  /// An index into Checkpoint::files().
+  uint32_t file;
+  /// From the start of the file.
+  uint64_t offset;
+  uint64_t bytes;
+};
+
+using TensorMap = std::map<std::string, StoredTensor, std::less<>>;
+
+/// Such as "[2048, 576]".
+std::string format_shape(const Shape& shape);
+
+}  // namespace pintpot

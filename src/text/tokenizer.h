@@ -1,0 +1,70 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <optional>
+#include <span>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "base/file.h"
+#include "base/function_ref.h"
+
+namespace pintpot {
+
+using TokenId = int32_t;
+
+/// Gives the local path of one of a checkpoint's files, or nothing if it has no such file.
+using FileFinder = FunctionRef<std::optional<Path>(const std::string& name)>;
+
+/// Text to token ids and back, as transformers' AutoTokenizer does it. Const methods are for one thread at a time.
+class Tokenizer {
+ public:
+  /// Nothing if the checkpoint has no tokenizer. Throws InputError for one that is damaged or not implemented.
+  static std::optional<Tokenizer> load(FileFinder find);
+
+  Tokenizer(Tokenizer&&) noexcept;
+  Tokenizer& operator=(Tokenizer&&) noexcept;
+  ~Tokenizer();
+
+  /// Throws InputError if `text` is not UTF-8.
+  std::vector<TokenId> encode(std::string_view text, bool add_special_tokens) const;
+  /// Always UTF-8. Ids that the tokenizer does not know give no text, as in tokenizers.
+  std::string decode(std::span<const TokenId> ids, bool skip_special_tokens) const;
+
+  std::optional<TokenId> find(std::string_view token) const;
+  /// One more than the largest id, added tokens included.
+  size_t size() const;
+
+  // Bounds for the memory budget. They depend on the files alone, so they are the same on every run.
+  /// Held for as long as this object lives, caches included.
+  uint64_t memory_bytes() const;
+  /// The peak during load(), memory_bytes() included.
+  uint64_t loading_bytes() const;
+  /// The peak of encode(), beyond memory_bytes().
+  static uint64_t encoding_bytes(uint64_t text_bytes);
+
+ private:
+  struct Pipeline;
+  explicit Tokenizer(std::unique_ptr<Pipeline> pipeline);
+  std::unique_ptr<Pipeline> pipeline_;
+};
+
+/// Decodes a token at a time, in time that does not grow with the length. Special tokens are skipped.
+/// The pieces, joined, are the text that follows `context`, and each is whole UTF-8.
+class TextStream {
+ public:
+  /// `context` is the text's earlier tokens, if it continues some: they decide whether it starts with a space.
+  TextStream(const Tokenizer& tokenizer, std::span<const TokenId> context);
+
+  /// The text that `id` completes; empty while a character is unfinished.
+  std::string push(TokenId id);
+  /// Whatever is still held back.
+  std::string finish();
+
+ private:
+  const Tokenizer* tokenizer_;
+};
+
+}  // namespace pintpot

@@ -1,0 +1,43 @@
+"""Runs the built programs as a user would."""
+
+import json
+import subprocess
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+BIN = Path(__file__).resolve().parent.parent / "build/release/bin"
+SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+MIB = 1 << 20
+
+
+@dataclass
+class Outcome:
+    status: int
+    stdout: str
+    stderr: str
+    peak_bytes: int
+
+    @property
+    def rows(self):
+        return [json.loads(line) for line in self.stdout.split("\n") if line]
+
+
+def run(program, *args, status=0, stdin="", env=None, timeout=600):
+    """Asserts the exit status. The peak is the kernel's count, taken by a parent too small to inflate it."""
+    with tempfile.NamedTemporaryFile("r") as peak:
+        command = [BIN / "peak_memory", peak.name, BIN / program, *map(str, args)]
+        data = stdin if isinstance(stdin, bytes) else stdin.encode()
+        done = subprocess.run(command, input=data, capture_output=True, env=env, timeout=timeout)
+        outcome = Outcome(done.returncode, done.stdout.decode(), done.stderr.decode(errors="replace"), int(peak.read()))
+    assert outcome.status == status, outcome.stderr
+    return outcome
+
+
+def pintpot(*args, **options):
+    return run("pintpot", *args, **options)
+
+
+def write_rows(path, rows):
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows))
+    return path
