@@ -31,6 +31,9 @@ class Mapping {
   std::span<std::byte> bytes_;
 };
 
+/// What an allocation of `size` bytes takes from the heap, bookkeeping included.
+constexpr uint64_t heap_bytes(uint64_t size) { return size <= 24 ? 32 : round_up(size + 8, 16); }
+
 /// Gives freed heap memory back to the kernel, so that it stops counting against the budget.
 void release_freed_memory();
 

@@ -30,12 +30,13 @@ class Checkpoint {
   std::vector<File> open() const;
 
   /// The heap that this object holds or took while reading headers. The same on every run.
-  uint64_t memory_bytes() const;
+  uint64_t memory_bytes() const { return memory_bytes_; }
 
  private:
   Location location_;
   std::vector<std::string> files_;
   TensorMap tensors_;
+  uint64_t memory_bytes_ = 0;
 };
 
 }  // namespace pintpot

@@ -4,6 +4,7 @@
 #include <memory>
 #include <optional>
 #include <string>
+#include <string_view>
 #include <vector>
 
 #include "base/file.h"
@@ -45,6 +46,9 @@ struct Location {
   /// Set when the argument is a weights file; the repository is then its folder.
   std::optional<std::string> weights_file;
 };
+
+/// Whether `name` is relative and has no empty, `.` or `..` part, so that it cannot lead out of a folder.
+bool stays_inside(std::string_view name);
 
 /// `name` is a folder, a weights file or a Hub id. `progress` must outlive the result. Throws InputError.
 Location locate(const std::string& name, const std::optional<std::string>& revision, Progress& progress);

@@ -2,6 +2,7 @@
 
 #include <cstdint>
 #include <map>
+#include <optional>
 #include <string>
 #include <vector>
 
@@ -10,6 +11,8 @@
 namespace pintpot {
 
 using Shape = std::vector<uint64_t>;
+
+constexpr size_t kMaxTensorRank = 16;
 
 /// Where a tensor's bytes are: row-major and little-endian, at any alignment.
 struct StoredTensor {
@@ -26,5 +29,8 @@ using TensorMap = std::map<std::string, StoredTensor, std::less<>>;
 
 /// Such as "[2048, 576]".
 std::string format_shape(const Shape& shape);
+
+/// Nothing if the size overflows or is no whole number of bytes.
+std::optional<uint64_t> tensor_bytes(DType dtype, const Shape& shape);
 
 }  // namespace pintpot

@@ -1,0 +1,95 @@
+#include "checkpoint/discovery.h"
+
+#include <algorithm>
+#include <array>
+#include <cctype>
+#include <set>
+
+#include "base/json.h"
+#include "pintpot/error.h"
+
+namespace pintpot {
+namespace {
+
+using Kind = Checkpoint::Kind;
+using Names = std::span<const std::string_view>;
+
+constexpr std::string_view kIndexSuffix = ".index.json";
+constexpr auto kModelNames = std::to_array<std::string_view>(
+    {"model.safetensors", "model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json"});
+constexpr auto kAdapterNames = std::to_array<std::string_view>({"adapter_model.safetensors", "adapter_model.bin"});
+constexpr auto kSafetensorsExtensions = std::to_array<std::string_view>({".safetensors"});
+constexpr auto kPyTorchExtensions = std::to_array<std::string_view>({".bin", ".pt", ".pth"});
+// What trainers save beside the weights, and the resource forks that macOS adds to archives.
+constexpr auto kNotWeights =
+    std::to_array<std::string_view>({"training_args", "optimizer", "scheduler", "scaler", "rng_state", "._"});
+
+bool has_extension(std::string name, Names extensions) {
+  if (is_shard_index(name)) name.resize(name.size() - kIndexSuffix.size());
+  for (char& c : name) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  return std::ranges::any_of(extensions, [&](std::string_view extension) { return name.ends_with(extension); });
+}
+
+/// model-00001-of-00002.safetensors stands for model.safetensors.index.json; any other file for itself.
+std::string whole_of(const std::string& name) {
+  constexpr std::string_view kNumbering = "-00000-of-00000";
+  const size_t dot = name.rfind('.');
+  if (dot == std::string::npos || dot < kNumbering.size()) return name;
+  const size_t stem = dot - kNumbering.size();
+  const auto fits = [](char wanted, char c) { return wanted == '0' ? c >= '0' && c <= '9' : c == wanted; };
+  if (!std::ranges::equal(kNumbering, name.substr(stem, kNumbering.size()), fits)) return name;
+  return name.substr(0, stem) + name.substr(dot) + std::string(kIndexSuffix);
+}
+
+std::optional<std::string> named_by_config(Repository& repository) {
+  const std::optional<Path> path = repository.fetch_if_present("config.json");
+  if (!path) return std::nullopt;
+  const Json name = read_json_object(*path).value("transformers_weights", Json());
+  if (name.is_null()) return std::nullopt;
+  if (!name.is_string() || !stays_inside(name.get<std::string>())) {
+    throw InputError("{}: transformers_weights must name a file in its folder, not {}",
+                     repository.describe("config.json"), dump_json(name));
+  }
+  return name.get<std::string>();
+}
+
+/// The only file with one of the extensions, leaving out what belongs to the other kind.
+std::optional<std::string> lone_candidate(Repository& repository, Names extensions, Names other_kind) {
+  std::set<std::string> candidates;
+  for (const std::string& file : repository.list()) {
+    const std::string name = whole_of(file);
+    const auto begins = [&](std::string_view prefix) { return name.starts_with(prefix); };
+    if (std::ranges::any_of(kNotWeights, begins) || std::ranges::any_of(other_kind, begins)) continue;
+    if (has_extension(name, extensions)) candidates.insert(name);
+  }
+  if (candidates.empty()) return std::nullopt;
+  if (candidates.size() == 1) return *candidates.begin();
+  std::string list;
+  for (const std::string& name : candidates) list += (list.empty() ? "" : ", ") + name;
+  throw InputError("{} holds several sets of weights: {}. Give the path of the one to use", repository.describe(""),
+                   list);
+}
+
+}  // namespace
+
+bool is_shard_index(std::string_view name) { return name.ends_with(kIndexSuffix); }
+
+std::string discover_weights(const Location& location, Kind kind) {
+  Repository& repository = *location.repository;
+  if (const auto& name = location.weights_file) return whole_of(*name);
+  const bool is_model = kind == Kind::kModel;
+  if (const auto name = is_model ? named_by_config(repository) : std::nullopt) return *name;
+
+  const Names standard = is_model ? Names(kModelNames) : kAdapterNames;
+  const Names other_kind = is_model ? Names(kAdapterNames) : kModelNames;
+  for (const std::string_view name : standard) {
+    if (repository.contains(std::string(name))) return std::string(name);
+  }
+  for (const Names extensions : {Names(kSafetensorsExtensions), Names(kPyTorchExtensions)}) {
+    if (const auto name = lone_candidate(repository, extensions, other_kind)) return *name;
+  }
+  throw InputError("{} holds no {} weights: expected {}, or another safetensors or PyTorch file",
+                   repository.describe(""), is_model ? "model" : "adapter", standard.front());
+}
+
+}  // namespace pintpot

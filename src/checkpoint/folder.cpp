@@ -1,0 +1,50 @@
+#include "checkpoint/folder.h"
+
+#include <algorithm>
+
+#include "pintpot/error.h"
+
+namespace pintpot {
+
+namespace fs = std::filesystem;
+
+std::string FolderRepository::describe(const std::string& name) const {
+  return name.empty() ? folder_ : folder_ / name;
+}
+
+std::vector<std::string> FolderRepository::list() {
+  std::vector<std::string> names;
+  for (const Path& subfolder : {Path(), Path(kChatTemplatesFolder)}) {
+    std::error_code error;
+    for (const fs::directory_entry& entry : fs::directory_iterator(folder_ / subfolder, error)) {
+      std::string name = subfolder / entry.path().filename();
+      if (contains(name)) names.push_back(std::move(name));
+    }
+    if (error && subfolder.empty()) throw InputError("cannot list {}: {}", folder_.string(), error.message());
+  }
+  std::ranges::sort(names);
+  return names;
+}
+
+bool FolderRepository::contains(const std::string& name) {
+  std::error_code absent;
+  return fs::is_regular_file(folder_ / name, absent);
+}
+
+uint64_t FolderRepository::size(const std::string& name) { return File::open(fetch(name)).size(); }
+
+std::string FolderRepository::read(const std::string& name, uint64_t offset, uint64_t size) {
+  const File file = File::open(fetch(name));
+  std::string bytes(std::min(size, file.size() - std::min(offset, file.size())), '\0');
+  file.read(offset, std::as_writable_bytes(std::span(bytes)));
+  return bytes;
+}
+
+Path FolderRepository::fetch(const std::string& name) {
+  if (contains(name)) return folder_ / name;
+  std::error_code absent;
+  const bool dangles = fs::is_symlink(folder_ / name, absent);
+  throw InputError("{} is missing{}", describe(name), dangles ? ": it is a link that leads to no file" : "");
+}
+
+}  // namespace pintpot

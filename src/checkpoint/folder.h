@@ -1,0 +1,29 @@
+#pragma once
+
+#include "checkpoint/repository.h"
+
+namespace pintpot {
+
+/// The one subfolder that Repository::list() covers.
+constexpr std::string_view kChatTemplatesFolder = "additional_chat_templates";
+
+/// A repository whose files are all on this machine.
+class FolderRepository : public Repository {
+ public:
+  explicit FolderRepository(Path folder) : folder_(std::move(folder)) {}
+
+  std::string describe(const std::string& name) const override;
+  std::vector<std::string> list() override;
+  bool contains(const std::string& name) override;
+  uint64_t size(const std::string& name) override;
+  std::string read(const std::string& name, uint64_t offset, uint64_t size) override;
+  uint64_t missing_bytes(const std::string&) override { return 0; }
+  Path fetch(const std::string& name) override;
+  uint64_t working_bytes() const override { return 0; }
+  void disconnect() override {}
+
+ private:
+  Path folder_;
+};
+
+}  // namespace pintpot

@@ -1,0 +1,28 @@
+#include "checkpoint/repository.h"
+
+#include <ranges>
+
+#include "checkpoint/folder.h"
+#include "pintpot/error.h"
+
+namespace pintpot {
+
+bool stays_inside(std::string_view name) {
+  for (const auto range : std::views::split(name, '/')) {
+    const std::string_view part(range.begin(), range.end());
+    if (part.empty() || part == "." || part == "..") return false;
+  }
+  return !name.empty() && name.find('\0') == std::string_view::npos;
+}
+
+Location locate(const std::string& name, const std::optional<std::string>& revision, Progress&) {
+  const Path path(name);
+  std::error_code error;
+  const std::filesystem::file_status status = std::filesystem::status(path, error);
+  if (error) throw InputError("cannot open {}: {}", name, error.message());
+  if (revision) throw InputError("--revision applies to Hub ids, but {} is on this machine", name);
+  if (is_directory(status)) return {std::make_shared<FolderRepository>(path)};
+  return {std::make_shared<FolderRepository>(path.has_parent_path() ? path.parent_path() : "."), path.filename()};
+}
+
+}  // namespace pintpot

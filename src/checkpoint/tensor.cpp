@@ -1,0 +1,19 @@
+#include "checkpoint/tensor.h"
+
+namespace pintpot {
+
+std::string format_shape(const Shape& shape) {
+  std::string text;
+  for (const uint64_t extent : shape) text += (text.empty() ? "" : ", ") + std::to_string(extent);
+  return "[" + text + "]";
+}
+
+std::optional<uint64_t> tensor_bytes(DType dtype, const Shape& shape) {
+  uint64_t bits = dtype_bits(dtype);
+  for (const uint64_t extent : shape) {
+    if (__builtin_mul_overflow(bits, extent, &bits)) return std::nullopt;
+  }
+  return bits % 8 == 0 ? std::optional(bits / 8) : std::nullopt;
+}
+
+}  // namespace pintpot

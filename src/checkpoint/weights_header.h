@@ -1,0 +1,21 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+
+#include "checkpoint/repository.h"
+#include "checkpoint/tensor.h"
+
+namespace pintpot {
+
+/// What one weights file says of itself. Each tensor's `file` is 0.
+struct WeightsHeader {
+  TensorMap tensors;
+  /// The heap that reading it took, beyond the result.
+  uint64_t working_bytes = 0;
+};
+
+/// Reads and checks the header of a weights file in any format. Throws InputError.
+WeightsHeader read_weights_header(Repository& repository, const std::string& name);
+
+}  // namespace pintpot
