@@ -27,7 +27,7 @@ struct Row {
 
   /// For messages, such as "rows.jsonl line 7".
   std::string origin;
-  /// The size of the record that it came from, for the memory budget.
+  /// The size of the record that it came from, or of what templates made of it if that is more, for the memory budget.
   uint64_t source_bytes = 0;
 };
 
@@ -44,9 +44,12 @@ struct RowFormat {
   /// Templates over a record's columns, such as "Summarize:\n{dialogue}".
   std::optional<std::string> prompt;
   std::optional<std::string> completion;
+  /// A larger record is refused before it is held whole.
+  uint64_t max_record_bytes = uint64_t{16} << 20;
 };
 
-/// A file of JSON Lines or plain text, or stdin for "-". A line of plain text becomes a row's `prompt`.
+/// JSON Lines, a JSON array or plain text, from a file, a pipe, or stdin for "-". A line of plain text becomes a row's
+/// `prompt`. Throws InputError.
 std::unique_ptr<RowSource> open_rows(const std::string& path, const RowFormat& format);
 
 }  // namespace pintpot

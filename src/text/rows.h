@@ -1,0 +1,12 @@
+#pragma once
+
+#include <cstdint>
+
+#include "base/size.h"
+
+namespace pintpot {
+
+/// The most that a source from open_rows() holds, the row it returns included, if no Row::source_bytes is larger.
+constexpr uint64_t row_reading_bytes(uint64_t source_bytes) { return 512 * kKiB + 8 * source_bytes; }
+
+}  // namespace pintpot

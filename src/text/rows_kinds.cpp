@@ -1,0 +1,249 @@
+#include "text/rows_kinds.h"
+
+#include <algorithm>
+#include <array>
+#include <charconv>
+#include <utility>
+
+#include "base/json.h"
+#include "pintpot/error.h"
+
+namespace pintpot {
+namespace {
+
+constexpr int32_t kIgnoredLabel = -100;
+
+std::vector<int32_t> integers(const Column& column, bool are_labels = false) {
+  const JsonView list = column.list();
+  std::vector<int32_t> values;
+  values.reserve(std::ranges::count(list.text(), ',') + 1);
+  list.for_each_element([&](JsonView element) {
+    std::string_view digits = element.text();
+    if (digits.ends_with(".0")) digits.remove_suffix(2);  // As pandas writes a column that once held a gap.
+    int32_t value = 0;
+    const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), value);
+    if (error != std::errc() || end != digits.data() + digits.size() ||
+        (value < 0 && !(are_labels && value == kIgnoredLabel))) {
+      throw InputError("`{}` holds {}, which is not a token id", column.name, excerpt(digits));
+    }
+    values.push_back(value);
+  });
+  return values;
+}
+
+Row token_row(const Record& record) {
+  for (const char* name : {"attention_mask", "completion_mask", "assistant_masks"}) {
+    const Column* mask = record.filled(name);
+    if (mask && std::ranges::count(integers(*mask), 0) > 0) {
+      throw InputError("`{}` with zeros is not supported: leave padding out, and put -100 in `labels`", name);
+    }
+  }
+  Row row{.input_ids = integers(record.at("input_ids"))};
+  if (const Column* labels = record.filled("labels")) {
+    row.labels = integers(*labels, true);
+    if (row.labels->size() != row.input_ids->size()) {
+      throw InputError("there are {} `input_ids` but {} `labels`", row.input_ids->size(), row.labels->size());
+    }
+  }
+  return row;
+}
+
+/// Errors name the message that they are about.
+void for_each_message(const Column& column, FunctionRef<void(const Record&)> visit) {
+  size_t count = 0;
+  column.list().for_each_element([&](JsonView message) {
+    ++count;
+    try {
+      visit(Record::from_json(message));
+    } catch (const InputError& error) {
+      throw InputError("message {} of `{}`: {}", count, column.name, error.what());
+    }
+  });
+  if (count == 0) throw InputError("`{}` has no messages", column.name);
+}
+
+std::string json_of(const Column& column) {
+  const auto* json = std::get_if<JsonView>(&column.value);
+  return json ? std::string(json->text()) : dump_json(column.text());
+}
+
+/// Builds a JSON array of messages.
+class Conversation {
+ public:
+  void add(std::string_view role, const Column& content) {
+    if (!content.is_text()) content.reject("text");
+    open_message().append(R"("role":")").append(role).append(R"(","content":)").append(json_of(content)) += '}';
+  }
+
+  /// Keeps every key, such as `tool_calls`, for the chat template.
+  void add(const Record& message) {
+    const Column& role = message.at("role");
+    if (!role.is_text()) role.reject("text");
+    const Column* content = message.filled("tool_calls") ? message.find("content") : &message.at("content");
+    if (!message.filled("tool_calls") && !content->is_text() && !content->is_list()) content->reject("text");
+    open_message();
+    for (const Column& column : message.columns) {
+      json_ += dump_json(&column == &role ? "role" : &column == content ? "content" : column.name) + ':';
+      json_.append(json_of(column)) += ',';
+    }
+    json_.back() = '}';
+  }
+
+  bool empty() const { return json_.empty(); }
+  std::string finish() && { return std::move(json_ += ']'); }
+
+ private:
+  std::string& open_message() { return json_ += json_.empty() ? "[{" : ",{"; }
+
+  std::string json_;
+};
+
+std::string_view sharegpt_role(const Column& from) {
+  using Speaker = std::pair<std::string_view, std::string_view>;
+  constexpr auto kSpeakers = std::to_array<Speaker>({{"human", "user"},
+                                                     {"user", "user"},
+                                                     {"gpt", "assistant"},
+                                                     {"chatgpt", "assistant"},
+                                                     {"assistant", "assistant"},
+                                                     {"system", "system"},
+                                                     {"tool", "tool"},
+                                                     {"observation", "tool"}});
+  const auto speaker = std::ranges::find(kSpeakers, folded(from.text()), &Speaker::first);
+  if (speaker == kSpeakers.end()) from.reject("human, gpt, system or tool");
+  return speaker->second;
+}
+
+const Column* nonempty_text(const Record& record, std::string_view name) {
+  const Column* column = record.filled(name);
+  return column && !column->text().empty() ? column : nullptr;
+}
+
+/// Either column name is found with either spelling of a message.
+Row chat_row(const Record& record, const Column& messages) {
+  Conversation conversation;
+  const Column* system = nonempty_text(record, "system");
+  for_each_message(messages, [&](const Record& message) {
+    const Column* from = message.find("role") ? nullptr : message.find("from");
+    if (system && (from ? sharegpt_role(*from) : message.at("role").text()) != "system")
+      conversation.add("system", *system);
+    system = nullptr;
+    if (from) {
+      conversation.add(sharegpt_role(*from), message.at("value"));
+    } else {
+      conversation.add(message);
+    }
+  });
+  return {.messages = std::move(conversation).finish(), .completion = completion_of(record)};
+}
+
+void add_history(const Column& history, Conversation& conversation) {
+  history.list().for_each_element([&](JsonView exchange) {
+    int turns = 0;
+    if (exchange.is_array()) {
+      exchange.for_each_element(
+          [&](JsonView turn) { conversation.add(++turns == 1 ? "user" : "assistant", {history.name, turn}); });
+    }
+    if (turns != 2) history.reject("a list of [instruction, output] pairs");
+  });
+}
+
+/// A row with a `system` column or earlier turns needs messages; any other keeps its bare prompt.
+Row prompt_row(const Record& record, std::string prompt, std::optional<std::string> completion) {
+  const Column* system = nonempty_text(record, "system");
+  const Column* history = record.filled("history");
+  Conversation conversation;
+  if (system) conversation.add("system", *system);
+  if (history) add_history(*history, conversation);
+  if (conversation.empty()) return {.prompt = std::move(prompt), .completion = std::move(completion)};
+  conversation.add("user", {"prompt", prompt});
+  return {.messages = std::move(conversation).finish(), .completion = std::move(completion)};
+}
+
+Row prompt_row(const Record& record, const Column& prompt) {
+  return prompt.is_list() ? chat_row(record, prompt) : prompt_row(record, prompt.text(), completion_of(record));
+}
+
+[[noreturn]] void refuse_preferences() {
+  throw InputError("preference pairs are not supported: pick the columns to use with --prompt and --completion");
+}
+
+/// Other layouts have an `instruction` too, beside a context that it would be wrong to drop.
+bool is_alpaca(const Record& record) {
+  return record.filled("instruction") && (record.find("input") || record.find("output") || record.columns.size() == 1);
+}
+
+Row alpaca_row(const Record& record) {
+  const Column* output = record.filled("output");
+  if (output && output->is_list()) refuse_preferences();
+  std::string prompt = record.at("instruction").text();
+  if (const Column* input = nonempty_text(record, "input")) prompt.append("\n\n").append(input->text());
+  return prompt_row(record, std::move(prompt), output ? std::optional(output->text()) : std::nullopt);
+}
+
+/// Tables store a value whose shape varies as a string of JSON.
+void with_json(const Column& column, FunctionRef<void(JsonView)> visit) {
+  if (!column.is_text()) return visit(std::get<JsonView>(column.value));
+  const std::string text = column.text();
+  try {
+    if (!text.empty()) visit(JsonView::checked(text));
+  } catch (const InputError& error) {
+    throw InputError("`{}`: {}", column.name, error.what());
+  }
+}
+
+}  // namespace
+
+Row row_from_columns(const Record& record) {
+  // Data sets often carry several forms of a row. The one that says the most wins.
+  const Column* prompt = record.filled("prompt");
+  if (record.filled("input_ids")) return token_row(record);
+  if (prompt && record.filled("completion")) return prompt_row(record, *prompt);
+  if (const Column* messages = record.filled("messages")) return chat_row(record, *messages);
+  if (record.filled("chosen") && record.filled("rejected")) refuse_preferences();
+  if (const Column* conversations = record.filled("conversations")) return chat_row(record, *conversations);
+  if (is_alpaca(record)) return alpaca_row(record);
+  if (prompt) return prompt_row(record, *prompt);
+  if (const Column* text = record.filled("text")) return {.text = text->text()};
+  throw InputError(
+      "expected `text`, `prompt`, `messages`, `conversations`, Alpaca's columns or `input_ids`; found {}. "
+      "Name other columns in a template, as in --prompt '{{question}}'",
+      record.column_names());
+}
+
+std::optional<std::string> completion_of(const Record& record) {
+  const Column* column = record.filled("completion");
+  if (!column) return std::nullopt;
+  if (!column->is_list()) return column->text();
+  std::optional<std::string> content;
+  for_each_message(*column, [&](const Record& message) {
+    const auto filled = std::ranges::count_if(message.columns, [](const Column& key) { return !key.is_null(); });
+    if (content || message.at("role").text() != "assistant" || filled > 2) {
+      throw InputError("only one assistant message with just `role` and `content` is supported: use `messages`");
+    }
+    content = message.at("content").text();
+  });
+  return content;
+}
+
+std::optional<std::string> template_variables_of(const Record& record) {
+  std::string variables;
+  const auto add = [&](std::string_view key, JsonView value) {
+    variables.append(variables.empty() ? "{" : ",").append(key).append(":").append(value.text());
+  };
+  if (const Column* tools = record.filled("tools")) {
+    with_json(*tools, [&](JsonView list) {
+      if (!list.is_array()) tools->reject("a list");
+      add(R"("tools")", list);
+    });
+  }
+  if (const Column* kwargs = record.filled("chat_template_kwargs")) {
+    with_json(*kwargs, [&](JsonView object) {
+      if (!object.is_object()) kwargs->reject("an object");
+      object.for_each_member([&](JsonView key, JsonView value) { add(key.text(), value); });
+    });
+  }
+  if (variables.empty()) return std::nullopt;
+  return std::move(variables += '}');
+}
+
+}  // namespace pintpot

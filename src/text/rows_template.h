@@ -1,0 +1,26 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "text/rows_record.h"
+
+namespace pintpot {
+
+/// Text with columns' names in braces, such as "Summarize:\n{dialogue}". Understands \n, \t, \\, {{ and }}.
+class ColumnTemplate {
+ public:
+  /// Throws InputError, naming `option`, for a brace with no partner.
+  ColumnTemplate(std::string_view pattern, std::string_view option);
+
+  /// Throws InputError for a missing column.
+  std::string fill(const Record& record) const;
+
+ private:
+  /// One more than the columns, which go between them.
+  std::vector<std::string> literals_{1};
+  std::vector<std::string> columns_;
+};
+
+}  // namespace pintpot
