@@ -65,6 +65,7 @@ uint64_t Checkpoint::missing_bytes() const {
 }
 
 std::vector<File> Checkpoint::open() const {
+  if (const uint64_t bytes = missing_bytes(); bytes > 0) repository().check_space(bytes);
   std::vector<File> opened;
   opened.reserve(files_.size());
   for (const std::string& name : files_)

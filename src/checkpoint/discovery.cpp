@@ -2,9 +2,9 @@
 
 #include <algorithm>
 #include <array>
-#include <cctype>
 #include <set>
 
+#include "base/ascii.h"
 #include "base/json.h"
 #include "pintpot/error.h"
 
@@ -26,7 +26,7 @@ constexpr auto kNotWeights =
 
 bool has_extension(std::string name, Names extensions) {
   if (is_shard_index(name)) name.resize(name.size() - kIndexSuffix.size());
-  for (char& c : name) c = static_cast<char>(std::tolower(static_cast<unsigned char>(c)));
+  name = ascii_lower(name);
   return std::ranges::any_of(extensions, [&](std::string_view extension) { return name.ends_with(extension); });
 }
 

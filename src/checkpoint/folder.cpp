@@ -8,6 +8,11 @@ namespace pintpot {
 
 namespace fs = std::filesystem;
 
+bool is_listed(std::string_view name) {
+  const size_t slash = name.rfind('/');
+  return slash == std::string_view::npos || name.substr(0, slash) == kChatTemplatesFolder;
+}
+
 std::string FolderRepository::describe(const std::string& name) const {
   return name.empty() ? folder_ : folder_ / name;
 }

@@ -7,6 +7,9 @@ namespace pintpot {
 /// The one subfolder that Repository::list() covers.
 constexpr std::string_view kChatTemplatesFolder = "additional_chat_templates";
 
+/// Whether Repository::list() would show a file of this name.
+bool is_listed(std::string_view name);
+
 /// A repository whose files are all on this machine.
 class FolderRepository : public Repository {
  public:

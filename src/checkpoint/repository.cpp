@@ -3,6 +3,7 @@
 #include <ranges>
 
 #include "checkpoint/folder.h"
+#include "checkpoint/hub/hub_repository.h"
 #include "pintpot/error.h"
 
 namespace pintpot {
@@ -15,10 +16,13 @@ bool stays_inside(std::string_view name) {
   return !name.empty() && name.find('\0') == std::string_view::npos;
 }
 
-Location locate(const std::string& name, const std::optional<std::string>& revision, Progress&) {
+Location locate(const std::string& name, const std::optional<std::string>& revision, Progress& progress) {
   const Path path(name);
   std::error_code error;
   const std::filesystem::file_status status = std::filesystem::status(path, error);
+  if (status.type() == std::filesystem::file_type::not_found && is_hub_id(name)) {
+    return {open_hub_repository(name, revision.value_or("main"), progress)};
+  }
   if (error) throw InputError("cannot open {}: {}", name, error.message());
   if (revision) throw InputError("--revision applies to Hub ids, but {} is on this machine", name);
   if (is_directory(status)) return {std::make_shared<FolderRepository>(path)};

@@ -29,11 +29,15 @@ class Repository {
   virtual uint64_t missing_bytes(const std::string& name) = 0;
   /// The file on this machine, downloaded first if need be.
   virtual Path fetch(const std::string& name) = 0;
+  /// Throws InputError unless the disk has room to download this much.
+  virtual void check_space(uint64_t /*bytes*/) {}
 
   /// The most memory that the calls above take, code included. The same on every run, cached or not.
   virtual uint64_t working_bytes() const = 0;
-  /// Gives that memory back. A later call takes it again.
+  /// Gives that memory back, but for retained_bytes(). A later call that needs the network takes it again.
   virtual void disconnect() = 0;
+  /// The part of working_bytes() that stays for good: the data of libraries that cannot be unloaded.
+  virtual uint64_t retained_bytes() const { return 0; }
 
   std::optional<Path> fetch_if_present(const std::string& name) {
     return contains(name) ? std::optional(fetch(name)) : std::nullopt;

@@ -1,0 +1,29 @@
+#pragma once
+
+namespace pintpot {
+
+/// A library that is loaded only when needed, because its pages count against the budget. It is never unloaded.
+class SharedLibrary {
+ public:
+  /// Searches the program's run path, then the system's. Throws Error.
+  explicit SharedLibrary(const char* name);
+
+  template <class Function>
+  Function* find(const char* symbol) const {
+    return reinterpret_cast<Function*>(address_of(symbol));
+  }
+
+  /// Drops the resident code and constants of everything that this class has loaded. Calls bring them back.
+  static void release_pages();
+
+ private:
+  void* address_of(const char* symbol) const;
+
+  void* handle_;
+};
+
+/// Declares a member that points to the function of the same name and type in `library`.
+#define PINTPOT_IMPORT(library, function) \
+  decltype(&::function) function = (library).find<decltype(::function)>(#function)
+
+}  // namespace pintpot

@@ -1,0 +1,114 @@
+#include "checkpoint/hub/cache.h"
+
+#include <fstream>
+#include <random>
+
+#include "base/json_walk.h"
+#include "checkpoint/folder.h"
+#include "pintpot/error.h"
+
+namespace pintpot {
+namespace {
+
+namespace fs = std::filesystem;
+
+// huggingface_hub keeps whole trees in the first. It would take ours, of the top level alone, for whole ones.
+constexpr const char* kTreesFolder = "trees";
+constexpr const char* kListingsFolder = ".listings";
+
+std::string folder_name(std::string id) {
+  if (const size_t slash = id.find('/'); slash != std::string::npos) id.replace(slash, 1, "--");
+  return "models--" + id;
+}
+
+bool is_file(const Path& path) {
+  std::error_code absent;
+  return fs::is_regular_file(path, absent);
+}
+
+/// Whole or not at all, since other processes may be reading.
+void try_to_save(const Path& path, std::string_view text) {
+  const Path draft = std::format("{}.{:08x}.tmp", path.string(), std::random_device()());
+  std::error_code ignored;
+  fs::create_directories(path.parent_path(), ignored);
+  if (std::ofstream(draft) << text << std::flush) fs::rename(draft, path, ignored);
+  fs::remove(draft, ignored);
+}
+
+std::optional<FileNames> read_listing(const Path& path) {
+  if (!is_file(path)) return std::nullopt;
+  FileNames files;
+  try {
+    walk_json(read_file(path, kMiB), path.string(), [&](JsonPath keys, const Json&) {
+      if (keys.size() == 2 && keys[0] == "files" && stays_inside(keys[1]) && is_listed(keys[1])) files.insert(keys[1]);
+    });
+  } catch (const InputError&) {
+    return std::nullopt;  // Damaged or huge: the Hub can be asked again.
+  }
+  return files.empty() ? std::nullopt : std::optional(std::move(files));
+}
+
+}  // namespace
+
+HubCache::HubCache(const HubSettings& settings, const std::string& id)
+    : folder_(settings.cache / folder_name(id)),
+      locks_(settings.cache / ".locks" / folder_name(id)),
+      symlinks_(settings.symlinks) {}
+
+std::optional<std::string> HubCache::commit_of(const std::string& revision) const {
+  const Path ref = folder_ / "refs" / revision;
+  const std::string commit = is_commit_hash(revision) ? revision : is_file(ref) ? read_file(ref).substr(0, 40) : "";
+  std::error_code absent;
+  return is_commit_hash(commit) && fs::is_directory(snapshot(commit), absent) ? std::optional(commit) : std::nullopt;
+}
+
+void HubCache::save_commit(const std::string& revision, const std::string& commit) const {
+  std::error_code ignored;
+  fs::create_directories(snapshot(commit), ignored);
+  if (commit_of(revision) != commit) try_to_save(folder_ / "refs" / revision, commit);
+}
+
+std::optional<FileNames> HubCache::listing(const std::string& commit) const {
+  for (const char* subfolder : {kListingsFolder, kTreesFolder}) {
+    if (auto files = read_listing(folder_ / subfolder / (commit + ".json"))) return files;
+  }
+  return std::nullopt;
+}
+
+void HubCache::save_listing(const std::string& commit, const FileNames& files) const {
+  std::string entries;
+  for (const std::string& name : files) entries += (entries.empty() ? "" : ",") + dump_json(name) + ":{}";
+  try_to_save(folder_ / kListingsFolder / (commit + ".json"), "{\"files\":{" + entries + "}}");
+}
+
+bool HubCache::is_known_absent(const std::string& commit, const std::string& name) const {
+  return is_file(folder_ / ".no_exist" / commit / name);
+}
+
+void HubCache::save_absence(const std::string& commit, const std::string& name) const {
+  try_to_save(folder_ / ".no_exist" / commit / name, "");
+}
+
+void HubCache::prepare() const {
+  for (const Path& folder : {blobs(), locks_}) {
+    std::error_code error;
+    fs::create_directories(folder, error);
+    if (error)
+      throw InputError("cannot create {}: {}. Set HF_HOME to a writable folder", folder.string(), error.message());
+  }
+}
+
+void HubCache::link(const std::string& commit, const RemoteFile& file) const {
+  const Path blob = blobs() / file.etag;
+  const Path entry = snapshot(commit) / file.name;
+  std::error_code error;
+  fs::create_directories(entry.parent_path(), error);
+  fs::remove(entry, error);  // A link whose blob was deleted.
+  if (symlinks_) fs::create_symlink(blob.lexically_relative(entry.parent_path()), entry, error);
+  if (!is_file(entry)) fs::create_hard_link(blob, entry, error);
+  // A file system with neither kind of link has no other snapshot that needs the blob.
+  if (!is_file(entry)) fs::rename(blob, entry, error);
+  if (!is_file(entry)) throw Error("cannot create {}: {}", entry.string(), error.message());
+}
+
+}  // namespace pintpot

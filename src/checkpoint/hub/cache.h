@@ -1,0 +1,39 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "checkpoint/hub/remote.h"
+
+namespace pintpot {
+
+/// One model's part of huggingface_hub's cache. Notes that only save requests are skipped where it is read-only.
+class HubCache {
+ public:
+  HubCache(const HubSettings& settings, const std::string& id);
+
+  std::optional<std::string> commit_of(const std::string& revision) const;
+  void save_commit(const std::string& revision, const std::string& commit) const;
+
+  std::optional<FileNames> listing(const std::string& commit) const;
+  void save_listing(const std::string& commit, const FileNames& files) const;
+
+  bool is_known_absent(const std::string& commit, const std::string& name) const;
+  void save_absence(const std::string& commit, const std::string& name) const;
+
+  Path snapshot(const std::string& commit) const { return folder_ / "snapshots" / commit; }
+  Path blobs() const { return folder_ / "blobs"; }
+  Path lock(const std::string& etag) const { return locks_ / (etag + ".lock"); }
+
+  /// Makes the folders that a download writes to. Throws InputError.
+  void prepare() const;
+  /// Shows a file's blob in the snapshot.
+  void link(const std::string& commit, const RemoteFile& file) const;
+
+ private:
+  Path folder_;
+  Path locks_;
+  bool symlinks_;
+};
+
+}  // namespace pintpot

@@ -1,0 +1,45 @@
+#pragma once
+
+#include <optional>
+
+#include "base/http.h"
+#include "checkpoint/hub/settings.h"
+#include "pintpot/progress.h"
+
+namespace pintpot {
+
+/// Requests as the Hub wants them: with the token, through redirects, and again after a passing failure.
+class HubConnection {
+ public:
+  enum class Patience { kOneQuickTry, kRetry };
+
+  HubConnection(HubSettings settings, Progress& progress) : settings_(std::move(settings)), progress_(progress) {}
+
+  /// Follows redirects until a response has the header `wanted`. The Hub's x- headers carry over from earlier ones.
+  HttpResponse head(const std::string& url, std::string_view wanted, Patience patience = Patience::kRetry);
+  /// A small document.
+  HttpResponse get(const std::string& url, std::string& body);
+  /// Gives `sink` each byte of [begin, end) once, in order, however often the connection breaks.
+  HttpResponse get_range(const std::string& url, uint64_t begin, uint64_t end,
+                         FunctionRef<void(std::string_view)> sink);
+
+  /// Gives back the memory of the connection and of its libraries.
+  void close();
+
+ private:
+  HttpResponse follow(HttpRequest request, HttpBodySink sink, std::string_view wanted = "");
+  /// Waits and returns true if the response is worth another try.
+  bool back_off(const HttpResponse& response, int failures, int allowed);
+
+  HubSettings settings_;
+  Progress& progress_;
+  std::optional<HttpClient> client_;
+};
+
+/// What went wrong, in a few words.
+std::string describe_failure(const HttpResponse& response);
+
+/// The whole number at the start of `text`.
+std::optional<uint64_t> leading_number(std::string_view text);
+
+}  // namespace pintpot

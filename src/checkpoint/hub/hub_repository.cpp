@@ -1,0 +1,175 @@
+#include "checkpoint/hub/hub_repository.h"
+
+#include <map>
+#include <ranges>
+#include <utility>
+
+#include "base/ascii.h"
+#include "base/disk_space.h"
+#include "checkpoint/folder.h"
+#include "checkpoint/hub/download.h"
+#include "pintpot/error.h"
+
+namespace pintpot {
+namespace {
+
+// A download over HTTPS takes 11.5 MiB and leaves 3.3. The rest is room for a long listing or certificate bundle.
+constexpr uint64_t kWorkingBytes = 14 * kMiB;
+constexpr uint64_t kRetainedBytes = 4 * kMiB;
+
+class HubRepository : public Repository {
+ public:
+  HubRepository(const std::string& id, const std::string& revision, const HubSettings& settings, Progress& progress)
+      : id_(id),
+        progress_(progress),
+        cache_(settings, id),
+        remote_(id, settings, progress),
+        outage_(settings.offline ? "offline mode (HF_HUB_OFFLINE) is on" : ""),
+        commit_(choose_commit(revision)),
+        snapshot_(cache_.snapshot(commit_)),
+        listing_(cache_.listing(commit_)) {}
+
+  std::string describe(const std::string& name) const override {
+    if (name.empty()) return id_;
+    std::error_code absent;
+    return exists(cache_.snapshot(commit_) / name, absent) ? snapshot_.describe(name) : id_ + "/" + name;
+  }
+
+  std::vector<std::string> list() override {
+    if (online() && listing()) return {listing_->begin(), listing_->end()};
+    return snapshot_.list();
+  }
+
+  bool contains(const std::string& name) override {
+    if (!stays_inside(name)) return false;
+    if (snapshot_.contains(name)) return true;
+    if (cache_.is_known_absent(commit_, name)) return false;
+    if (!is_listed(name) || !listing()) return online() && look_up(name);
+    if (!listing_->contains(name)) return false;
+    if (!online() && skipped_.insert(name).second) {
+      progress_.note(std::format("going on without {}: it is not in the cache, and {}", describe(name), outage_));
+    }
+    return online();
+  }
+
+  uint64_t size(const std::string& name) override { return is_cached(name) ? snapshot_.size(name) : remote(name).size; }
+
+  std::string read(const std::string& name, uint64_t offset, uint64_t size) override {
+    if (is_cached(name)) return snapshot_.read(name, offset, size);
+    const RemoteFile& file = remote(name);
+    std::string bytes;
+    size = std::min(size, file.size - std::min(offset, file.size));
+    bytes.reserve(size);
+    remote_.read(file, offset, offset + size, [&](std::string_view piece) { bytes += piece; });
+    return bytes;
+  }
+
+  uint64_t missing_bytes(const std::string& name) override {
+    return is_cached(name) ? 0 : Download(cache_, remote(name)).missing_bytes();
+  }
+
+  Path fetch(const std::string& name) override {
+    if (!is_cached(name)) {
+      const Download download(cache_, remote(name));
+      check_space(download.missing_bytes());
+      download.run(remote_, commit_, progress_);
+    }
+    return snapshot_.fetch(name);
+  }
+
+  void check_space(uint64_t bytes) override {
+    cache_.prepare();
+    require_disk_space(cache_.blobs(), bytes, std::format("downloading {}", id_), "set HF_HOME to another disk");
+  }
+
+  uint64_t working_bytes() const override { return kWorkingBytes; }
+  uint64_t retained_bytes() const override { return kRetainedBytes; }
+  void disconnect() override { remote_.disconnect(); }
+
+ private:
+  bool online() const { return outage_.empty(); }
+  bool is_cached(const std::string& name) { return stays_inside(name) && snapshot_.contains(name); }
+
+  std::string choose_commit(const std::string& revision) {
+    const std::optional<std::string> cached = cache_.commit_of(revision);
+    hub_is_untried_ = cached == revision;
+    if (cached && (!online() || hub_is_untried_)) return *cached;
+    if (!online()) {
+      throw InputError("{} is not a folder or file here, its revision {} is not in the Hub's cache, and {}", id_,
+                       revision, outage_);
+    }
+    const std::optional<std::string> commit = cached ? try_hub(revision) : remote_.resolve(revision);
+    if (!commit) return *cached;
+    if (is_commit_hash(revision) && *commit != revision)
+      throw Error("the Hub serves {} for commit {}", *commit, revision);
+    cache_.save_commit(revision, *commit);
+    return *commit;
+  }
+
+  /// The revision's commit. If the Hub does not give it at once, the cache alone serves from here on.
+  std::optional<std::string> try_hub(const std::string& revision) {
+    std::string cause;
+    std::optional<std::string> commit = remote_.try_resolve(revision, cause);
+    if (!commit) outage_ = "the Hub cannot be asked: " + cause;
+    return commit;
+  }
+
+  /// Asks the Hub at most once.
+  const std::optional<FileNames>& listing() {
+    if (!listing_ && online() && !std::exchange(asked_for_listing_, true)) {
+      if (!hub_is_untried_ || try_hub(commit_)) listing_ = remote_.list(commit_);
+      if (listing_) cache_.save_listing(commit_, *listing_);
+    }
+    return listing_;
+  }
+
+  /// Null if the commit has no such file.
+  const RemoteFile* look_up(const std::string& name) {
+    if (const auto known = remote_files_.find(name); known != remote_files_.end()) return &known->second;
+    if (auto file = remote_.find(commit_, name)) return &remote_files_.emplace(name, std::move(*file)).first->second;
+    cache_.save_absence(commit_, name);
+    return nullptr;
+  }
+
+  const RemoteFile& remote(const std::string& name) {
+    if (!online()) throw InputError("{} is not in the cache, and {}", describe(name), outage_);
+    const RemoteFile* file = stays_inside(name) ? look_up(name) : nullptr;
+    if (!file) throw InputError("{} is missing", describe(name));
+    return *file;
+  }
+
+  std::string id_;
+  Progress& progress_;
+  HubCache cache_;
+  HubRemote remote_;
+  /// Why only the cache is used; empty while the Hub is too.
+  std::string outage_;
+  bool hub_is_untried_ = false;
+  std::string commit_;
+  FolderRepository snapshot_;
+  std::optional<FileNames> listing_;
+  bool asked_for_listing_ = false;
+  std::map<std::string, RemoteFile> remote_files_;
+  FileNames skipped_;
+};
+
+}  // namespace
+
+bool is_hub_id(std::string_view name) {
+  constexpr size_t kLongestPart = 96;
+  int parts = 0;
+  for (const auto range : std::views::split(name, '/')) {
+    const std::string_view part(range.begin(), range.end());
+    if (++parts > 2 || part.empty() || part.size() > kLongestPart || !is_alphanumeric(part, "_-.")) return false;
+    if (!is_alphanumeric(std::string{part.front(), part.back()}, "_")) return false;
+  }
+  return parts > 0 && name.find("--") == std::string_view::npos && name.find("..") == std::string_view::npos;
+}
+
+std::shared_ptr<Repository> open_hub_repository(const std::string& id, const std::string& revision,
+                                                Progress& progress) {
+  if (!stays_inside(revision)) throw InputError("--revision '{}' is not a branch, a tag or a commit", revision);
+  return std::make_shared<HubRepository>(id, revision, HubSettings::from_environment(), progress);
+}
+
+}  // namespace pintpot

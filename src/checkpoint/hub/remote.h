@@ -1,0 +1,56 @@
+#pragma once
+
+#include <optional>
+#include <set>
+#include <string>
+
+#include "checkpoint/hub/connection.h"
+
+namespace pintpot {
+
+using FileNames = std::set<std::string, std::less<>>;
+
+struct RemoteFile {
+  std::string name;
+  std::string url;
+  /// Safe to use as a file's name.
+  std::string etag;
+  uint64_t size;
+};
+
+/// Asks the Hub about one model, and checks every answer before it can become a path.
+class HubRemote {
+ public:
+  HubRemote(std::string id, const HubSettings& settings, Progress& progress);
+
+  /// The commit that a revision names. Throws InputError.
+  std::string resolve(const std::string& revision);
+  /// The same by one quick request; nothing, and the `cause`, if that fails.
+  std::optional<std::string> try_resolve(const std::string& revision, std::string& cause);
+
+  /// What Repository::list() covers. Nothing from a mirror that has no listings.
+  std::optional<FileNames> list(const std::string& commit);
+  /// Nothing if there is no such file.
+  std::optional<RemoteFile> find(const std::string& commit, const std::string& name);
+  void read(const RemoteFile& file, uint64_t begin, uint64_t end, FunctionRef<void(std::string_view)> sink);
+
+  void disconnect() { connection_.close(); }
+
+ private:
+  std::string file_url(const std::string& revision, const std::string& name) const;
+  std::string api_url(std::string_view route, const std::string& revision) const;
+  HttpResponse ask_commit(const std::string& revision, HubConnection::Patience patience);
+  bool list_folder(const std::string& first_page, FileNames& files, bool& has_templates);
+  /// Throws if the response says that the model or the revision is not to be had.
+  void check_access(const HttpResponse& response, const std::string& revision) const;
+  [[noreturn]] void fail(const HttpResponse& response, const std::string& name) const;
+
+  std::string id_;
+  std::string endpoint_;
+  bool has_token_;
+  HubConnection connection_;
+};
+
+bool is_commit_hash(std::string_view text);
+
+}  // namespace pintpot

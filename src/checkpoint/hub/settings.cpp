@@ -1,0 +1,63 @@
+#include "checkpoint/hub/settings.h"
+
+#include <charconv>
+
+#include "base/ascii.h"
+#include "base/environment.h"
+#include "pintpot/error.h"
+
+namespace pintpot {
+namespace {
+
+using Names = std::initializer_list<const char*>;
+
+bool flag(Names names) {
+  const std::string value = ascii_lower(environment_variable(names).value_or(""));
+  return value == "1" || value == "on" || value == "yes" || value == "true";
+}
+
+/// A leading `~` is the home folder.
+Path path(Names names, const Path& fallback) {
+  const std::string value = environment_variable(names).value_or(fallback);
+  if (value != "~" && !value.starts_with("~/")) return value;
+  return home_folder().string() + value.substr(1);
+}
+
+std::chrono::seconds timeout(const char* name) {
+  constexpr int64_t kDefault = 10;
+  constexpr int64_t kLongest = 3600;
+  const std::string text = environment_variable({name}).value_or("");
+  int64_t seconds = 0;
+  std::from_chars(text.data(), text.data() + text.size(), seconds);
+  return std::chrono::seconds(seconds > 0 ? std::min(seconds, kLongest) : kDefault);
+}
+
+std::string find_token(const Path& home) {
+  if (flag({"HF_HUB_DISABLE_IMPLICIT_TOKEN"})) return "";
+  std::string text = environment_variable({"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"}).value_or("");
+  const Path file = path({"HF_TOKEN_PATH"}, home / "token");
+  if (std::error_code absent; text.empty() && is_regular_file(file, absent)) text = read_file(file, 64 * kKiB);
+  // A token is visible ASCII. This removes an editor's BOM and line end, and nothing can end the header early.
+  std::erase_if(text, [](unsigned char c) { return c <= ' ' || c > '~'; });
+  return text;
+}
+
+}  // namespace
+
+HubSettings HubSettings::from_environment() {
+  const Path home = path({"HF_HOME"}, path({"XDG_CACHE_HOME"}, "~/.cache") / "huggingface");
+  std::string endpoint = environment_variable({"HF_ENDPOINT"}).value_or("https://huggingface.co");
+  endpoint.erase(endpoint.find_last_not_of('/') + 1);
+  if (!endpoint.starts_with("https://") && !endpoint.starts_with("http://")) {
+    throw InputError("HF_ENDPOINT must start with https:// or http://, but it is '{}'", endpoint);
+  }
+  return {.cache = path({"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"}, home / "hub"),
+          .endpoint = endpoint,
+          .token = find_token(home),
+          .offline = flag({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"}),
+          .symlinks = !flag({"HF_HUB_DISABLE_SYMLINKS"}),
+          .metadata_timeout = timeout("HF_HUB_ETAG_TIMEOUT"),
+          .download_timeout = timeout("HF_HUB_DOWNLOAD_TIMEOUT")};
+}
+
+}  // namespace pintpot
