@@ -1,0 +1,1 @@
+"""Times pintpot beside its peers. Run `python -m bench --help`."""

@@ -1,0 +1,1 @@
+"""Random checkpoints in published shapes. They measure speed and memory, and say nothing of quality."""
