@@ -45,6 +45,7 @@ format: $(REFERENCES)
 	ruff format -q .
 
 bench: all $(REFERENCES)
+	cmake --build build/release --target peak_memory
 	python -m bench $(ARGS)
 
 clean:

@@ -1,0 +1,70 @@
+"""pintpot's side of every comparison: greedy, on the processor, without speculation."""
+
+import json
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from bench import process
+from bench.harness import Failure, Settings
+
+PINTPOT = process.BIN / "pintpot"
+QUESTION = "Why is the sky blue?"
+
+
+@dataclass(frozen=True)
+class Run:
+    stats: dict[str, float]
+    peak_bytes: int
+
+    def per_second(self, count: str, seconds: str) -> float:
+        if not self.stats[seconds]:
+            raise Failure(f"pintpot reported no {seconds}")
+        return self.stats[count] / self.stats[seconds]
+
+    @property
+    def decode_rate(self) -> float:
+        return self.per_second("decode_tokens", "decode_seconds")
+
+
+@dataclass(frozen=True)
+class Generation:
+    settings: Settings
+    model: Path
+    rows: list[dict[str, Any]]
+    new_tokens: int
+    max_context: int | None = None
+
+    def minimum_memory_bytes(self) -> int:
+        return int(json.loads(self._execute("--plan").stdout)["minimum_memory_bytes"])
+
+    def run(self, budget_bytes: int | None = None) -> Run:
+        """Fails if the budget was broken or the work was not all done."""
+        with tempfile.TemporaryDirectory(dir=self.settings.scratch) as folder:
+            stats_path = Path(folder, "stats.json")
+            finished = self._execute("--stats", stats_path, *(["--memory", budget_bytes] if budget_bytes else []))
+            stats = json.loads(stats_path.read_text())
+        if budget_bytes and finished.peak_bytes > budget_bytes:
+            raise Failure(f"pintpot held {finished.peak_bytes} bytes under a budget of {budget_bytes}")
+        if stats["new_tokens"] != len(self.rows) * self.new_tokens:
+            raise Failure(f"pintpot made {stats['new_tokens']} of {len(self.rows) * self.new_tokens} tokens")
+        return Run(stats, finished.peak_bytes)
+
+    def _execute(self, *options: object) -> process.Finished:
+        context = ["--max-context", self.max_context] if self.max_context else []
+        with tempfile.NamedTemporaryFile("w", suffix=".jsonl") as file:
+            file.writelines(json.dumps(row) + "\n" for row in self.rows)
+            file.flush()
+            job = ["--input", file.name, "--json", *context, *options]
+            return generate(self.settings, self.model, self.new_tokens, *job)
+
+
+def generate(settings: Settings, model: Path, new_tokens: int, *options: object) -> process.Finished:
+    length = ["--max-new-tokens", new_tokens, "--min-new-tokens", new_tokens]
+    method = ["--device", "cpu", "--threads", settings.threads, "--temperature", 0, "--speculate", "off"]
+    return process.run(PINTPOT, "run", model, *options, *length, *method)
+
+
+def token_row(length: int) -> dict[str, Any]:
+    return {"input_ids": [1000 + position * 37 % 20_000 for position in range(length)]}

@@ -1,0 +1,45 @@
+"""llama.cpp's own llama-bench, on a bf16 GGUF. Build it natively: packaged builds aim at old processors."""
+
+import json
+import sys
+from dataclasses import dataclass
+from pathlib import Path
+
+from bench import process
+from bench.harness import Settings, Unavailable
+from bench.hub import download
+
+
+def gguf(settings: Settings, model: str) -> Path:
+    """Converted once, and kept in the scratch folder."""
+    path = settings.scratch / f"{Path(model).name}-bf16.gguf"
+    if not path.exists():
+        if not settings.llama_cpp_source:
+            raise Unavailable("needs --llama-cpp-source")
+        converter, partial = settings.llama_cpp_source / "convert_hf_to_gguf.py", path.with_suffix(".partial")
+        process.run(sys.executable, converter, download(model), "--outtype", "bf16", "--outfile", partial)
+        partial.rename(path)
+    return path
+
+
+@dataclass
+class LlamaBench:
+    """Times a prefill or a decode, whichever has tokens."""
+
+    settings: Settings
+    model: str
+    prompt_tokens: int = 0
+    new_tokens: int = 0
+
+    def __post_init__(self) -> None:
+        if not self.settings.llama_bench:
+            raise Unavailable("needs --llama-bench")
+        self._program = self.settings.llama_bench
+        self._weights = gguf(self.settings, self.model)
+
+    def tokens_per_second(self) -> float:
+        """With flash attention on and off, whichever is faster."""
+        work = ["--model", self._weights, "--n-prompt", self.prompt_tokens, "--n-gen", self.new_tokens]
+        method = ["--threads", self.settings.threads, "--n-gpu-layers", 0, "--flash-attn", "on,off"]
+        finished = process.run(self._program, *work, *method, "--repetitions", 1, "--output", "json")
+        return max(float(result["avg_ts"]) for result in json.loads(finished.stdout))

@@ -1,0 +1,38 @@
+"""Runs a program and measures it from outside."""
+
+import shlex
+import subprocess
+import tempfile
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+from bench.harness import Failure
+
+BIN = Path(__file__).resolve().parent.parent / "build/release/bin"
+
+
+@dataclass(frozen=True)
+class Finished:
+    stdout: bytes
+    first_byte_seconds: float
+    peak_bytes: int
+
+
+def run(program: str | Path, *arguments: object) -> Finished:
+    """A child's peak starts at its parent's size, so the tiny peak_memory is the parent and takes the count."""
+    command = [str(program), *map(str, arguments)]
+    with tempfile.NamedTemporaryFile() as peak, tempfile.TemporaryFile() as errors:
+        start = time.perf_counter()
+        with subprocess.Popen(
+            [BIN / "peak_memory", peak.name, *command], stdin=subprocess.DEVNULL, stdout=subprocess.PIPE, stderr=errors
+        ) as child:
+            assert child.stdout
+            first_byte = child.stdout.read(1)
+            first_byte_seconds = time.perf_counter() - start
+            stdout = first_byte + child.stdout.read()
+        if child.returncode != 0:
+            errors.seek(0)
+            cause = errors.read()[-2000:].decode(errors="replace").strip()
+            raise Failure(f"{shlex.join(command)} exited with {child.returncode}\n{cause}".strip())
+        return Finished(stdout, first_byte_seconds, int(peak.read()))
