@@ -46,10 +46,22 @@ def llama_tensors(shape: Shape) -> Iterator[Tensor]:
     yield Tensor("lm_head.weight", (vocabulary, hidden), zero_rows=shape.vocabulary.special_ids)
 
 
-def llama(vocabulary: tokenizer.Vocabulary, max_shard_bytes: int, **config: Any) -> Shape:
-    common = {
+def llama(generation: int, layers: int, hidden: int, inner: int, heads: int, kv_heads: int) -> Shape:
+    vocabulary, dtype, context, rope_theta, max_shard_bytes = {
+        2: (tokenizer.LLAMA_2, "float16", 4096, 1e4, 10 * GB),
+        3: (tokenizer.LLAMA_3, "bfloat16", 8192, 5e5, 5 * GB),
+    }[generation]
+    config = {
         "architectures": ["LlamaForCausalLM"],
         "model_type": "llama",
+        "torch_dtype": dtype,
+        "num_hidden_layers": layers,
+        "hidden_size": hidden,
+        "intermediate_size": inner,
+        "num_attention_heads": heads,
+        "num_key_value_heads": kv_heads,
+        "max_position_embeddings": context,
+        "rope_theta": rope_theta,
         "hidden_act": "silu",
         "rms_norm_eps": 1e-5,
         "tie_word_embeddings": False,
@@ -57,38 +69,12 @@ def llama(vocabulary: tokenizer.Vocabulary, max_shard_bytes: int, **config: Any)
         "bos_token_id": vocabulary.special_ids[vocabulary.specials.index(vocabulary.bos)],
         "eos_token_id": vocabulary.special_ids[vocabulary.specials.index(vocabulary.eos)],
     }
-    return Shape(common | config, llama_tensors, vocabulary, max_shard_bytes)
+    return Shape(config, llama_tensors, vocabulary, max_shard_bytes)
 
-
-LLAMA_3_8B = llama(
-    tokenizer.LLAMA_3,
-    5 * GB,
-    hidden_size=4096,
-    intermediate_size=14336,
-    num_hidden_layers=32,
-    num_attention_heads=32,
-    num_key_value_heads=8,
-    max_position_embeddings=8192,
-    rope_theta=500000.0,
-    torch_dtype="bfloat16",
-)
 
 SHAPES = {
-    "llama-3-8b": LLAMA_3_8B,
+    "llama-2-13b": llama(2, layers=40, hidden=5120, inner=13824, heads=40, kv_heads=40),
+    "llama-3-8b": llama(3, layers=32, hidden=4096, inner=14336, heads=32, kv_heads=8),
     # The whole model has 80 layers and takes 141 GB.
-    "llama-3-70b-width": LLAMA_3_8B.with_config(
-        hidden_size=8192, intermediate_size=28672, num_hidden_layers=4, num_attention_heads=64
-    ),
-    "llama-2-13b": llama(
-        tokenizer.LLAMA_2,
-        10 * GB,
-        hidden_size=5120,
-        intermediate_size=13824,
-        num_hidden_layers=40,
-        num_attention_heads=40,
-        num_key_value_heads=40,
-        max_position_embeddings=4096,
-        rope_theta=10000.0,
-        torch_dtype="float16",
-    ),
+    "llama-3-70b-width": llama(3, layers=4, hidden=8192, inner=28672, heads=64, kv_heads=8),
 }
