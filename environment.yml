@@ -17,6 +17,5 @@ dependencies:
   - openssl >=3,<4
   - pcre2 >=10.44,<11
   - libutf8proc >=2.9,<3
-  - libzip >=1.11,<2
   - gtest >=1.15,<2
   - benchmark >=1.9,<2

@@ -54,7 +54,7 @@ def test_any_alignment_and_order_is_sound(folder, padding, metadata):
 BAD_FILES = {
     "is empty": b"",
     "Git LFS pointer": b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 5\n",
-    "is not a safetensors file": b"<!DOCTYPE html><html></html>",
+    "is not a safetensors or PyTorch file": b"<!DOCTYPE html><html></html>",
     "claims a header of 100000001 bytes": struct.pack("<Q", 100_000_001) + b"{}",
     "ends in its header": ONE[:20],
     "is truncated: it ends": ONE[:3],

@@ -6,6 +6,7 @@ import socket
 import subprocess
 import sys
 import threading
+import time
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -128,6 +129,7 @@ def test_we_read_the_cache_of_huggingface_hub(hub, user):
     [
         ({"XDG_CACHE_HOME": "~/x"}, "x/huggingface/hub"),
         ({"XDG_CACHE_HOME": "~/x", "HF_HOME": "~/my hôme"}, "my hôme/hub"),
+        ({"HF_HOME": "$HOME/${PART}s/$UNSET", "PART": "model"}, "models/$UNSET/hub"),
         ({"HF_HOME": "~/h", "HUGGINGFACE_HUB_CACHE": "~/old"}, "old"),
         ({"HUGGINGFACE_HUB_CACHE": "~/old", "HF_HUB_CACHE": "~/new"}, "new"),
     ],
@@ -218,6 +220,20 @@ def test_the_cache_serves_when_the_hub_is_down(user, listens):
             dead.listen()
         endpoint = f"http://127.0.0.1:{dead.getsockname()[1]}"
         assert user.weights(HF_ENDPOINT=endpoint, HF_HUB_ETAG_TIMEOUT="1500000000") == DATA
+
+
+def test_a_slow_hub_is_waited_for_while_the_weights_are_missing(hub, user):
+    user.read()
+    assert "only partly in the cache" in user.refusal(HF_HUB_OFFLINE="1")
+    hub.tamper = lambda request, _: time.sleep(2.5 if "/main/" in request.path else 0)
+    assert user.weights() == DATA
+
+
+def test_a_pinned_commit_without_a_listing_survives_an_outage(hub, user):
+    user.read("open")
+    shutil.rmtree(user.model / ".listings")
+    hub.tamper = lambda *_: Reply(503)
+    assert user.weights(f"revision={hub.commit}", "fetch=absent.json") == DATA
 
 
 def test_passing_failures_are_retried_and_lasting_ones_reported(hub, user):

@@ -125,6 +125,8 @@ void File::sync() const {
   if (fdatasync(descriptor_) != 0) fail("write", path_);
 }
 
+void File::drop_cached_pages() const { posix_fadvise(descriptor_, 0, 0, POSIX_FADV_DONTNEED); }
+
 std::string read_file(const Path& path, uint64_t limit) {
   const File file = File::open(path);
   const uint64_t size = file.size();

@@ -51,6 +51,8 @@ class File {
   void resize(uint64_t size) const;
   /// Returns once the data is on the disk.
   void sync() const;
+  /// Takes what cached reads have left out of the page cache.
+  void drop_cached_pages() const;
 
  private:
   File(Path path, int descriptor, Caching caching);

@@ -15,7 +15,8 @@ class FileAppender {
   using Observer = std::function<void(std::span<const std::byte>)>;
 
   static constexpr uint64_t kBlockBytes = kMiB;
-  static constexpr uint64_t kMemoryBytes = 2 * kBlockBytes;
+  /// The blocks, and the thread's stack, heap and code.
+  static constexpr uint64_t kMemoryBytes = 2 * kBlockBytes + 768 * kKiB;
 
   /// `offset` is a multiple of kIoAlignment. `observe` sees every byte in order, on the thread that writes.
   explicit FileAppender(const File& file, uint64_t offset = 0, Observer observe = {});

@@ -34,6 +34,12 @@ class Mapping {
 /// What an allocation of `size` bytes takes from the heap, bookkeeping included.
 constexpr uint64_t heap_bytes(uint64_t size) { return size <= 24 ? 32 : round_up(size + 8, 16); }
 
+/// What each entry of a std::map or std::set takes, before whatever its key and value point to.
+template <class Map>
+constexpr uint64_t map_node_bytes() {
+  return heap_bytes(4 * sizeof(void*) + sizeof(typename Map::value_type));
+}
+
 /// Gives freed heap memory back to the kernel, so that it stops counting against the budget.
 void release_freed_memory();
 

@@ -2,8 +2,10 @@
 
 #include <algorithm>
 
+#include "base/disk_space.h"
 #include "base/memory.h"
 #include "checkpoint/discovery.h"
+#include "checkpoint/pytorch/reader.h"
 #include "checkpoint/shard_index.h"
 #include "checkpoint/weights_header.h"
 #include "pintpot/error.h"
@@ -11,10 +13,39 @@
 namespace pintpot {
 namespace {
 
-uint64_t entry_bytes(const TensorMap::value_type& entry) {
-  constexpr uint64_t kTreeLinkBytes = 4 * sizeof(void*);
-  return heap_bytes(kTreeLinkBytes + sizeof entry) + heap_bytes(entry.first.size() + 1) +
-         heap_bytes(entry.second.shape.size() * sizeof(uint64_t));
+/// A guess is counted whether or not there is one, so that the total is the same once the file is downloaded.
+uint64_t entry_bytes(const std::string& name, const StoredTensor& tensor) {
+  return map_node_bytes<TensorMap>() + heap_bytes(name.size() + 1) +
+         heap_bytes(tensor.shape.size() * sizeof(uint64_t)) + 2 * sizeof(ZipGuess);
+}
+
+/// Takes the tensors out of the headers. As in transformers, a shard may hold more than the index says; where two
+/// hold one name, the index decides.
+TensorMap join_shards(const Repository& repository, const std::string& index_name, const ShardIndex& index,
+                      std::vector<WeightsHeader>& headers) {
+  const std::string source = repository.describe(index_name);
+  TensorMap tensors;
+  auto header = headers.begin();
+  for (const auto& [file, listed] : index.shards) {
+    for (const std::string& name : listed) {
+      if (tensors.contains(name)) throw InputError("{} lists tensor {} twice", source, name);
+      if (!tensors.insert(header->tensors.extract(name)).inserted) {
+        throw InputError("{} lacks tensor {}, which {} places there", repository.describe(file), name, index_name);
+      }
+    }
+    ++header;
+  }
+  TensorMap unlisted;
+  for (WeightsHeader& shard : headers) {
+    unlisted.merge(shard.tensors);
+    for (const auto& [name, _] : shard.tensors) {
+      if (!tensors.contains(name))
+        throw InputError("{} does not say which of two shards holds tensor {}", source, name);
+    }
+  }
+  tensors.merge(unlisted);
+  if (tensors.empty()) throw InputError("{} holds no tensors", source);
+  return tensors;
 }
 
 }  // namespace
@@ -23,34 +54,37 @@ Checkpoint::Checkpoint(Location location, Kind kind) : location_(std::move(locat
   const std::string name = discover_weights(location_, kind);
   const ShardIndex index = is_shard_index(name) ? read_shard_index(repository(), name) : ShardIndex{{{name, {}}}};
 
-  // As in transformers, a shard may hold more than the index says. Where two hold one name, the index decides.
-  TensorMap unlisted;
-  std::vector<std::string> ambiguous;
+  std::vector<WeightsHeader> headers;
   uint64_t working_bytes = 0;
-  for (const auto& [file, listed] : index.shards) {
-    WeightsHeader header = read_weights_header(repository(), file);
+  for (const auto& [file, _] : index.shards) {
+    WeightsHeader& header = headers.emplace_back(read_weights_header(repository(), file));
+    for (auto& [key, tensor] : header.tensors) {
+      tensor.file = files_.size();
+      // A view is held twice more: by the header, and then by views_.
+      memory_bytes_ += entry_bytes(key, tensor) * (header.strides.contains(key) ? 3 : 1);
+    }
     working_bytes = std::max(working_bytes, header.working_bytes);
-    for (auto& entry : header.tensors) {
-      entry.second.file = files_.size();
-      memory_bytes_ += entry_bytes(entry);
-    }
-    for (const std::string& tensor : listed) {
-      if (tensors_.contains(tensor)) throw InputError("{} lists tensor {} twice", repository().describe(name), tensor);
-      if (!tensors_.insert(header.tensors.extract(tensor)).inserted) {
-        throw InputError("{} lacks tensor {}, which {} places there", repository().describe(file), tensor, name);
-      }
-    }
-    unlisted.merge(header.tensors);
-    for (const auto& [tensor, _] : header.tensors) ambiguous.push_back(tensor);
     files_.push_back(file);
+    guesses_.push_back(std::move(header.guesses));
   }
-  for (const std::string& tensor : ambiguous) {
-    if (tensors_.contains(tensor)) continue;
-    throw InputError("{} does not say which of two shards holds tensor {}", repository().describe(name), tensor);
-  }
-  tensors_.merge(unlisted);
-  if (tensors_.empty()) throw InputError("{} holds no tensors", repository().describe(name));
+  tensors_ = join_shards(repository(), name, index, headers);
   memory_bytes_ += index.memory_bytes + working_bytes;
+
+  for (auto& [key, tensor] : tensors_) {
+    const auto& strides = headers[tensor.file].strides;
+    if (const auto found = strides.find(key); found != strides.end()) move_to_scratch(tensor, found->second);
+  }
+  if (!views_.empty()) {
+    files_.push_back(name + " (tensors put in row-major order)");
+    memory_bytes_ += row_major_working_bytes();
+  }
+}
+
+void Checkpoint::move_to_scratch(StoredTensor& tensor, const Shape& strides) {
+  views_.push_back({tensor, strides});
+  tensor.file = stored_files().size();
+  tensor.offset = scratch_bytes_;
+  scratch_bytes_ += tensor.bytes;
 }
 
 const StoredTensor* Checkpoint::find(std::string_view name) const {
@@ -60,16 +94,22 @@ const StoredTensor* Checkpoint::find(std::string_view name) const {
 
 uint64_t Checkpoint::missing_bytes() const {
   uint64_t total = 0;
-  for (const std::string& name : files_) total += repository().missing_bytes(name);
+  for (const std::string& name : stored_files()) total += repository().missing_bytes(name);
   return total;
 }
 
-std::vector<File> Checkpoint::open() const {
+std::vector<File> Checkpoint::open(const std::optional<std::string>& scratch) const {
   if (const uint64_t bytes = missing_bytes(); bytes > 0) repository().check_space(bytes);
+  const Path folder = scratch.value_or("/var/tmp");
+  if (!views_.empty()) require_disk_space(folder, scratch_bytes_, "putting tensors in order", "change --scratch");
+
   std::vector<File> opened;
-  opened.reserve(files_.size());
-  for (const std::string& name : files_)
-    opened.push_back(File::open(repository().fetch(name), File::Caching::kUncached));
+  for (const std::string& name : stored_files()) {
+    const Path path = repository().fetch(name);
+    confirm_guesses(repository(), name, guesses_[opened.size()]);
+    opened.push_back(File::open(path, File::Caching::kUncached));
+  }
+  if (!views_.empty()) opened.push_back(copy_row_major(views_, opened, folder));
   return opened;
 }
 

@@ -74,6 +74,11 @@ std::optional<std::string> lone_candidate(Repository& repository, Names extensio
 
 bool is_shard_index(std::string_view name) { return name.ends_with(kIndexSuffix); }
 
+bool is_weights_file(const std::string& name) {
+  return !is_shard_index(name) &&
+         (has_extension(name, kSafetensorsExtensions) || has_extension(name, kPyTorchExtensions));
+}
+
 std::string discover_weights(const Location& location, Kind kind) {
   Repository& repository = *location.repository;
   if (const auto& name = location.weights_file) return whole_of(*name);

@@ -10,5 +10,7 @@ namespace pintpot {
 std::string discover_weights(const Location& location, Checkpoint::Kind kind);
 
 bool is_shard_index(std::string_view name);
+/// Judged by its extension.
+bool is_weights_file(const std::string& name);
 
 }  // namespace pintpot

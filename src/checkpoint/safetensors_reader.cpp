@@ -105,8 +105,8 @@ WeightsHeader read_safetensors_header(Repository& repository, const std::string&
   uint64_t header_bytes = 0;
   std::memcpy(&header_bytes, start.data(), std::min<uint64_t>(start.size(), kLengthBytes));
   if (header_bytes > kMaxHeaderBytes) {
-    throw InputError("{} is not a safetensors file: it claims a header of {} bytes, and the format allows {}", source,
-                     header_bytes, kMaxHeaderBytes);
+    throw InputError("{} is not a safetensors or PyTorch file: it claims a header of {} bytes, over the limit of {}",
+                     source, header_bytes, kMaxHeaderBytes);
   }
   const uint64_t data_offset = kLengthBytes + header_bytes;
   if (data_offset > file_bytes) throw InputError("{} is truncated: it ends in its header. Download it again", source);

@@ -1,5 +1,6 @@
 #include "checkpoint/weights_header.h"
 
+#include "checkpoint/pytorch/reader.h"
 #include "checkpoint/safetensors_reader.h"
 #include "pintpot/error.h"
 
@@ -15,6 +16,8 @@ WeightsHeader read_weights_header(Repository& repository, const std::string& nam
     throw InputError("{} is a Git LFS pointer, not the weights. Run `git lfs pull` in its folder", source);
   }
   if (start.starts_with("GGUF")) throw InputError("{} is a GGUF file, which is not supported", source);
+  if (start.starts_with("PK\3\4")) return read_pytorch_zip_header(repository, name);
+  if (is_pytorch_legacy(start)) return read_pytorch_legacy_header(repository, name, std::move(start));
   return read_safetensors_header(repository, name, std::move(start));
 }
 

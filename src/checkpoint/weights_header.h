@@ -1,8 +1,10 @@
 #pragma once
 
+#include <map>
 #include <string>
-#include <string_view>
+#include <vector>
 
+#include "checkpoint/pytorch/zip.h"
 #include "checkpoint/repository.h"
 #include "checkpoint/tensor.h"
 
@@ -11,6 +13,10 @@ namespace pintpot {
 /// What one weights file says of itself. Each tensor's `file` is 0.
 struct WeightsHeader {
   TensorMap tensors;
+  /// In elements, for the tensors that are not row-major.
+  std::map<std::string, Shape> strides;
+  /// What the offsets in a file not yet downloaded rest on.
+  std::vector<ZipGuess> guesses;
   /// The heap that reading it took, beyond the result.
   uint64_t working_bytes = 0;
 };

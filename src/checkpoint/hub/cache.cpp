@@ -1,9 +1,11 @@
 #include "checkpoint/hub/cache.h"
 
+#include <algorithm>
 #include <fstream>
 #include <random>
 
 #include "base/json_walk.h"
+#include "checkpoint/discovery.h"
 #include "checkpoint/folder.h"
 #include "pintpot/error.h"
 
@@ -87,6 +89,16 @@ bool HubCache::is_known_absent(const std::string& commit, const std::string& nam
 
 void HubCache::save_absence(const std::string& commit, const std::string& name) const {
   try_to_save(folder_ / ".no_exist" / commit / name, "");
+}
+
+bool HubCache::seems_complete(const std::string& commit) const {
+  const auto holds = [](const Path& folder, auto is_wanted) {
+    std::error_code absent;
+    const fs::directory_iterator entries(folder, absent);
+    return std::any_of(begin(entries), end(entries), [&](const Path& path) { return is_wanted(path.filename()); });
+  };
+  return holds(snapshot(commit), is_weights_file) &&
+         !holds(blobs(), [](const Path& name) { return name.extension() == kPartialExtension; });
 }
 
 void HubCache::prepare() const {

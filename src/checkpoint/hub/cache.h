@@ -10,6 +10,8 @@ namespace pintpot {
 /// One model's part of huggingface_hub's cache. Notes that only save requests are skipped where it is read-only.
 class HubCache {
  public:
+  static constexpr const char* kPartialExtension = ".incomplete";
+
   HubCache(const HubSettings& settings, const std::string& id);
 
   std::optional<std::string> commit_of(const std::string& revision) const;
@@ -20,6 +22,9 @@ class HubCache {
 
   bool is_known_absent(const std::string& commit, const std::string& name) const;
   void save_absence(const std::string& commit, const std::string& name) const;
+
+  /// Whether the snapshot has weights, and no download is unfinished.
+  bool seems_complete(const std::string& commit) const;
 
   Path snapshot(const std::string& commit) const { return folder_ / "snapshots" / commit; }
   Path blobs() const { return folder_ / "blobs"; }

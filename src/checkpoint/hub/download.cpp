@@ -52,7 +52,7 @@ Download::Download(const HubCache& cache, RemoteFile file)
     : cache_(cache),
       file_(std::move(file)),
       blob_(cache.blobs() / file_.etag),
-      partial_(cache.blobs() / (file_.etag + ".incomplete")),
+      partial_(cache.blobs() / (file_.etag + HubCache::kPartialExtension)),
       task_("Downloading " + file_.name) {}
 
 bool Download::has_blob() const {

@@ -37,6 +37,9 @@ class HubRepository : public Repository {
 
   std::vector<std::string> list() override {
     if (online() && listing()) return {listing_->begin(), listing_->end()};
+    if (!online() && !cache_.seems_complete(commit_)) {
+      progress_.note(std::format("{} is only partly in the cache, and {}", id_, outage_));
+    }
     return snapshot_.list();
   }
 
@@ -98,7 +101,7 @@ class HubRepository : public Repository {
       throw InputError("{} is not a folder or file here, its revision {} is not in the Hub's cache, and {}", id_,
                        revision, outage_);
     }
-    const std::optional<std::string> commit = cached ? try_hub(revision) : remote_.resolve(revision);
+    const std::optional<std::string> commit = cached ? try_hub(revision, *cached) : remote_.resolve(revision);
     if (!commit) return *cached;
     if (is_commit_hash(revision) && *commit != revision)
       throw Error("the Hub serves {} for commit {}", *commit, revision);
@@ -106,10 +109,13 @@ class HubRepository : public Repository {
     return *commit;
   }
 
-  /// The revision's commit. If the Hub does not give it at once, the cache alone serves from here on.
-  std::optional<std::string> try_hub(const std::string& revision) {
+  /// The revision's commit. If the Hub does not give it, the cache alone serves from here on.
+  std::optional<std::string> try_hub(const std::string& revision, const std::string& cached) {
+    // A slow network must neither hold up a model that is here nor keep one from ever arriving.
+    using enum HubConnection::Patience;
+    const auto patience = cache_.seems_complete(cached) ? kOneQuickTry : kRetry;
     std::string cause;
-    std::optional<std::string> commit = remote_.try_resolve(revision, cause);
+    std::optional<std::string> commit = remote_.try_resolve(revision, patience, cause);
     if (!commit) outage_ = "the Hub cannot be asked: " + cause;
     return commit;
   }
@@ -117,7 +123,7 @@ class HubRepository : public Repository {
   /// Asks the Hub at most once.
   const std::optional<FileNames>& listing() {
     if (!listing_ && online() && !std::exchange(asked_for_listing_, true)) {
-      if (!hub_is_untried_ || try_hub(commit_)) listing_ = remote_.list(commit_);
+      if (!hub_is_untried_ || try_hub(commit_, commit_)) listing_ = remote_.list(commit_);
       if (listing_) cache_.save_listing(commit_, *listing_);
     }
     return listing_;

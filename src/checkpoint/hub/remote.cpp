@@ -72,8 +72,8 @@ std::string HubRemote::resolve(const std::string& revision) {
                    endpoint_, arrived(response) ? "its answer names no commit" : describe_failure(response));
 }
 
-std::optional<std::string> HubRemote::try_resolve(const std::string& revision, std::string& cause) {
-  const HttpResponse response = ask_commit(revision, Patience::kOneQuickTry);
+std::optional<std::string> HubRemote::try_resolve(const std::string& revision, Patience patience, std::string& cause) {
+  const HttpResponse response = ask_commit(revision, patience);
   if (std::string commit = response.header("x-repo-commit"); is_commit_hash(commit)) return commit;
   cause = describe_failure(response);
   return std::nullopt;

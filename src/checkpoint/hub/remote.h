@@ -25,8 +25,9 @@ class HubRemote {
 
   /// The commit that a revision names. Throws InputError.
   std::string resolve(const std::string& revision);
-  /// The same by one quick request; nothing, and the `cause`, if that fails.
-  std::optional<std::string> try_resolve(const std::string& revision, std::string& cause);
+  /// The same for a caller that can do without: nothing, and the `cause`, if it fails.
+  std::optional<std::string> try_resolve(const std::string& revision, HubConnection::Patience patience,
+                                         std::string& cause);
 
   /// What Repository::list() covers. Nothing from a mirror that has no listings.
   std::optional<FileNames> list(const std::string& commit);

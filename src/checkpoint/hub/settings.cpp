@@ -16,9 +16,23 @@ bool flag(Names names) {
   return value == "1" || value == "on" || value == "yes" || value == "true";
 }
 
+/// Replaces $NAME and ${NAME}, where that variable is set.
+std::string expand_variables(std::string text) {
+  for (size_t dollar = 0; (dollar = text.find('$', dollar)) != std::string::npos;) {
+    const bool braced = text[dollar + 1] == '{';
+    const size_t begin = dollar + 1 + braced;
+    size_t end = begin;
+    while (end < text.size() && is_alphanumeric({&text[end], 1}, "_")) ++end;
+    const auto value = environment_variable({text.substr(begin, end - begin).c_str()});
+    if (value) text.replace(dollar, end + braced - dollar, *value);
+    dollar += value ? value->size() : 1;
+  }
+  return text;
+}
+
 /// A leading `~` is the home folder.
 Path path(Names names, const Path& fallback) {
-  const std::string value = environment_variable(names).value_or(fallback);
+  const std::string value = expand_variables(environment_variable(names).value_or(fallback));
   if (value != "~" && !value.starts_with("~/")) return value;
   return home_folder().string() + value.substr(1);
 }
