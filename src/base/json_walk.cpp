@@ -1,6 +1,7 @@
 #include "base/json_walk.h"
 
 #include <algorithm>
+#include <fstream>
 #include <vector>
 
 #include "pintpot/error.h"
@@ -54,13 +55,24 @@ struct Walker {
   }
 };
 
+template <class Input>
+uint64_t walk(Input& input, std::string_view source, FunctionRef<void(JsonPath, const Json&)> visit) {
+  Walker walker{source, visit};
+  Json::sax_parse(input, &walker);
+  // The lexer holds a string twice, raw and unescaped, in buffers that grow by doubling.
+  return 4 * walker.longest_string;
+}
+
 }  // namespace
 
 uint64_t walk_json(std::string_view text, std::string_view source, FunctionRef<void(JsonPath, const Json&)> visit) {
-  Walker walker{source, visit};
-  Json::sax_parse(text, &walker);
-  // The lexer holds a string twice, raw and unescaped, in buffers that grow by doubling.
-  return 4 * walker.longest_string;
+  return walk(text, source, visit);
+}
+
+uint64_t walk_json_file(const Path& path, FunctionRef<void(JsonPath, const Json&)> visit) {
+  std::ifstream file(path, std::ios::binary);
+  if (!file) throw InputError("{}: cannot be opened", path.string());
+  return walk(file, path.string(), visit);
 }
 
 }  // namespace pintpot
