@@ -10,8 +10,13 @@
 
 #include "base/file.h"
 #include "base/function_ref.h"
+#include "text/tokenizer/decoder.h"
 
 namespace pintpot {
+
+namespace tokenizing {
+struct Pipeline;
+}
 
 using TokenId = int32_t;
 
@@ -37,6 +42,14 @@ class Tokenizer {
   /// One more than the largest id, added tokens included.
   size_t size() const;
 
+  /// A translation model's language tags, such as "eng_Latn"; empty for other models.
+  std::span<const std::string> languages() const;
+  /// Throws InputError, naming the nearest tags, for one that is not among languages().
+  TokenId language_id(std::string_view tag) const;
+  /// The tag that encode() adds with the special tokens; until this is called, the one in the checkpoint's settings.
+  /// Throws as language_id() does.
+  void set_source_language(std::string_view tag);
+
   // Bounds for the memory budget. They depend on the files alone, so they are the same on every run.
   /// Held for as long as this object lives, caches included.
   uint64_t memory_bytes() const;
@@ -46,9 +59,11 @@ class Tokenizer {
   static uint64_t encoding_bytes(uint64_t text_bytes);
 
  private:
-  struct Pipeline;
-  explicit Tokenizer(std::unique_ptr<Pipeline> pipeline);
-  std::unique_ptr<Pipeline> pipeline_;
+  friend class TextStream;
+
+  explicit Tokenizer(std::unique_ptr<tokenizing::Pipeline> pipeline);
+
+  std::unique_ptr<tokenizing::Pipeline> pipeline_;
 };
 
 /// Decodes a token at a time, in time that does not grow with the length. Special tokens are skipped.
@@ -58,13 +73,14 @@ class TextStream {
   /// `context` is the text's earlier tokens, if it continues some: they decide whether it starts with a space.
   TextStream(const Tokenizer& tokenizer, std::span<const TokenId> context);
 
-  /// The text that `id` completes; empty while a character is unfinished.
+  /// The text that `id` completes; empty while a character, or a run of byte-fallback tokens, is unfinished.
   std::string push(TokenId id);
   /// Whatever is still held back.
   std::string finish();
 
  private:
-  const Tokenizer* tokenizer_;
+  const tokenizing::Pipeline* pipeline_;
+  tokenizing::Decoder decoder_;
 };
 
 }  // namespace pintpot

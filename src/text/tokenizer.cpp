@@ -1,0 +1,101 @@
+#include "text/tokenizer.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/memory.h"
+#include "pintpot/error.h"
+#include "text/tokenizer/loader.h"
+#include "text/tokenizer/unicode.h"
+
+namespace pintpot {
+namespace {
+
+constexpr uint64_t kMaxTextBytes = 256 * kMiB;
+
+// The pages of this code and of PCRE2 and utf8proc, with the allocator's slack and the scratch of short texts.
+constexpr uint64_t kFixedBytes = 2 * kMiB;
+
+// For a byte of normalized text: three spellings of it, a model's 16 bytes of scratch, and an id.
+constexpr uint64_t kBytesPerNormalizedByte = 24;
+
+// Above this, encoding leaves more freed memory behind than kFixedBytes allows for.
+constexpr uint64_t kShortTextBytes = 4 * kKiB;
+
+}  // namespace
+
+std::optional<Tokenizer> Tokenizer::load(FileFinder find) {
+  auto pipeline = tokenizing::load_pipeline(find);
+  release_freed_memory();
+  return pipeline ? std::optional(Tokenizer(std::move(pipeline))) : std::nullopt;
+}
+
+Tokenizer::Tokenizer(std::unique_ptr<tokenizing::Pipeline> pipeline) : pipeline_(std::move(pipeline)) {}
+Tokenizer::Tokenizer(Tokenizer&&) noexcept = default;
+Tokenizer& Tokenizer::operator=(Tokenizer&&) noexcept = default;
+Tokenizer::~Tokenizer() = default;
+
+std::vector<TokenId> Tokenizer::encode(std::string_view text, bool add_special_tokens) const {
+  if (text.size() > kMaxTextBytes) throw InputError("the text is longer than {}", format_size(kMaxTextBytes));
+  if (const size_t valid = tokenizing::valid_utf8_bytes(text); valid < text.size()) {
+    throw InputError("the text is not UTF-8 at byte {}", valid);
+  }
+  const tokenizing::Frame frame =
+      add_special_tokens ? pipeline_->languages.tagged(pipeline_->frame) : tokenizing::Frame();
+  std::vector<TokenId> ids = frame.before;
+  pipeline_->encode(text, ids);
+  ids.insert(ids.end(), frame.after.begin(), frame.after.end());
+  ids.shrink_to_fit();
+  if (text.size() > kShortTextBytes) release_freed_memory();
+  return ids;
+}
+
+std::string Tokenizer::decode(std::span<const TokenId> ids, bool skip_special_tokens) const {
+  tokenizing::Decoder decoder = pipeline_->stages.decoder;
+  std::string text;
+  for (const TokenId id : ids) pipeline_->decode(id, skip_special_tokens, decoder, text);
+  decoder.finish(text);
+  return text;
+}
+
+std::optional<TokenId> Tokenizer::find(std::string_view token) const {
+  const TokenId id = pipeline_->find(token);
+  return id == tokenizing::kNoToken ? std::nullopt : std::optional(id);
+}
+
+size_t Tokenizer::size() const { return std::max(pipeline_->vocabulary.end(), pipeline_->added_tokens.end()); }
+
+std::span<const std::string> Tokenizer::languages() const { return pipeline_->languages.tags(); }
+
+TokenId Tokenizer::language_id(std::string_view tag) const { return pipeline_->languages.id(tag); }
+
+void Tokenizer::set_source_language(std::string_view tag) { pipeline_->languages.choose_source(tag); }
+
+uint64_t Tokenizer::memory_bytes() const { return kFixedBytes + pipeline_->memory_bytes(); }
+
+uint64_t Tokenizer::loading_bytes() const { return kFixedBytes + pipeline_->loading_bytes; }
+
+uint64_t Tokenizer::encoding_bytes(uint64_t text_bytes) {
+  using tokenizing::Normalizer;
+  return kBytesPerNormalizedByte * (Normalizer::kMaxGrowth * text_bytes + Normalizer::kGrowthAllowance);
+}
+
+TextStream::TextStream(const Tokenizer& tokenizer, std::span<const TokenId> context)
+    : pipeline_(tokenizer.pipeline_.get()), decoder_(pipeline_->stages.decoder) {
+  for (const TokenId id : context) push(id);
+  decoder_.forget();
+}
+
+std::string TextStream::push(TokenId id) {
+  std::string text;
+  pipeline_->decode(id, true, decoder_, text);
+  return text;
+}
+
+std::string TextStream::finish() {
+  std::string text;
+  decoder_.finish(text);
+  return text;
+}
+
+}  // namespace pintpot

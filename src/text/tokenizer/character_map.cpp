@@ -1,0 +1,76 @@
+#include "text/tokenizer/character_map.h"
+
+#include <utf8proc.h>
+
+#include <cstring>
+
+#include "pintpot/error.h"
+#include "text/tokenizer/unicode.h"
+
+namespace pintpot::tokenizing {
+namespace {
+
+constexpr size_t kLongGraphemeBytes = 6;
+
+uint32_t label_of(uint32_t unit) { return unit & 0x800000FF; }
+uint32_t offset_of(uint32_t unit) { return unit >> 10 << (unit & 0x200 ? 8 : 0); }
+bool ends_rule(uint32_t unit) { return (unit & 0x100) != 0; }
+uint32_t value_of(uint32_t unit) { return unit & 0x7FFFFFFF; }
+
+[[noreturn]] void fail() { throw InputError("the tokenizer's precompiled character map is damaged"); }
+
+}  // namespace
+
+CharacterMap::CharacterMap(std::string_view bytes) {
+  uint32_t trie_bytes = 0;
+  if (bytes.size() < sizeof trie_bytes) fail();
+  std::memcpy(&trie_bytes, bytes.data(), sizeof trie_bytes);
+  bytes.remove_prefix(sizeof trie_bytes);
+  if (trie_bytes == 0 || trie_bytes > bytes.size() || trie_bytes % sizeof(uint32_t) != 0) fail();
+  units_.resize(trie_bytes / sizeof(uint32_t));
+  std::memcpy(units_.data(), bytes.data(), trie_bytes);
+  replacements_ = bytes.substr(trie_bytes);
+  if (!is_utf8(replacements_)) fail();
+}
+
+std::optional<std::string_view> CharacterMap::replacement(std::string_view text) const {
+  size_t node = offset_of(units_[0]);
+  for (const uint8_t byte : text) {
+    node ^= byte;
+    if (byte == 0 || node >= units_.size() || label_of(units_[node]) != byte) break;
+    const uint32_t unit = units_[node];
+    node ^= offset_of(unit);
+    if (!ends_rule(unit)) continue;
+    if (node >= units_.size()) fail();
+    const size_t start = value_of(units_[node]);
+    if (start >= replacements_.size() || is_continuation(replacements_[start])) fail();
+    return replacements_.c_str() + start;
+  }
+  return std::nullopt;
+}
+
+void CharacterMap::append_mapped(std::string_view text, size_t limit, std::string& result) const {
+  utf8proc_int32_t state = 0;
+  for (size_t start = 0; start < text.size() && result.size() <= limit;) {
+    Character last = character_at(text, start);
+    size_t end = start + last.size;
+    while (end < text.size()) {
+      const Character next = character_at(text, end);
+      if (utf8proc_grapheme_break_stateful(last.code, next.code, &state)) break;
+      last = next;
+      end += next.size;
+    }
+    const std::string_view grapheme = text.substr(start, end - start);
+    if (const auto whole = grapheme.size() < kLongGraphemeBytes ? replacement(grapheme) : std::nullopt) {
+      result += *whole;
+      start = end;
+    }
+    while (start < end && result.size() <= limit) {
+      const std::string_view character = text.substr(start, character_at(text, start).size);
+      result += replacement(character).value_or(character);
+      start += character.size();
+    }
+  }
+}
+
+}  // namespace pintpot::tokenizing

@@ -1,0 +1,180 @@
+#include "text/tokenizer/classes.h"
+
+#include <algorithm>
+#include <array>
+#include <format>
+#include <utility>
+
+#include "text/tokenizer/unicode.h"
+
+namespace pintpot::tokenizing {
+namespace {
+
+using enum Class;
+using Matches = PreTokenizer::Matches;
+using Prepend = PreTokenizer::Prepend;
+
+struct Named {
+  std::string_view name;
+  Class type;
+};
+
+constexpr std::array kClasses = std::to_array<Named>({{"TokenizersBackend", kGeneric},
+                                                      {"PreTrainedTokenizer", kGeneric},
+                                                      {"LlamaTokenizer", kLlama},
+                                                      {"GemmaTokenizer", kGemma},
+                                                      {"Qwen2Tokenizer", kQwen2},
+                                                      {"Qwen3_5Tokenizer", kQwen35},
+                                                      {"GPT2Tokenizer", kGpt2},
+                                                      {"CodeGenTokenizer", kGpt2},
+                                                      {"RobertaTokenizer", kRoberta},
+                                                      {"BartTokenizer", kRoberta},
+                                                      {"T5Tokenizer", kT5},
+                                                      {"NllbTokenizer", kNllb},
+                                                      {"M2M100Tokenizer", kM2M100}});
+
+/// Model types whose class stands whatever the checkpoint names.
+constexpr std::array kFixedClasses = std::to_array<Named>({{"mistral", kGeneric},
+                                                           {"ministral", kGeneric},
+                                                           {"mixtral", kGeneric},
+                                                           {"phi3", kGeneric},
+                                                           {"qwen2", kQwen2},
+                                                           {"qwen3_5", kQwen35},
+                                                           {"qwen3_5_moe", kQwen35}});
+
+/// Model types with a class for checkpoints that name none.
+constexpr std::array kUsualClasses = std::to_array<Named>({{"gemma", kGemma},
+                                                           {"gemma2", kGemma},
+                                                           {"gemma3", kGemma},
+                                                           {"gemma3_text", kGemma},
+                                                           {"qwen2_moe", kQwen2},
+                                                           {"qwen3", kQwen2},
+                                                           {"qwen3_moe", kQwen2},
+                                                           {"qwen3_5_text", kQwen35},
+                                                           {"gpt2", kGpt2},
+                                                           {"phi", kGpt2},
+                                                           {"bart", kRoberta},
+                                                           {"t5", kT5},
+                                                           {"mt5", kT5},
+                                                           {"m2m_100", kM2M100}});
+
+std::optional<Class> look_up(std::span<const Named> table, std::string_view name) {
+  const auto found = std::ranges::find(table, name, &Named::name);
+  return found == table.end() ? std::nullopt : std::optional(found->type);
+}
+
+void add_sentencepiece_decoder(Decoder& decoder) {
+  decoder.add_replace(kSpaceMark, " ");
+  decoder.add_byte_fallback();
+  decoder.add_fuse();
+}
+
+Stages llama_stages(const Settings& settings) {
+  Stages stages{.model = {.byte_fallback = true}};
+  const bool add_prefix_space = settings.flag("add_prefix_space", true);
+  const Prepend prepend = settings.flag("legacy") ? Prepend::kAlways : Prepend::kFirst;
+  stages.pre_tokenizer.add_metaspace(kSpaceMark, add_prefix_space ? prepend : Prepend::kNever, false);
+  add_sentencepiece_decoder(stages.decoder);
+  if (add_prefix_space) stages.decoder.add_strip(" ", 1);
+  return stages;
+}
+
+Stages gemma_stages(const Settings& settings) {
+  Stages stages{.model = {.unknown_token = settings.token("unk_token"), .byte_fallback = true, .fuse_unknown = true}};
+  stages.normalizer.steps.emplace_back(Normalizer::Replace{Pattern::literal(" "), std::string(kSpaceMark)});
+  add_sentencepiece_decoder(stages.decoder);
+  return stages;
+}
+
+Stages byte_level_stages(Class type, const Settings& settings) {
+  Stages stages;
+  const bool is_qwen = type == kQwen2 || type == kQwen35;
+  if (is_qwen) {
+    const std::string words = std::format(
+        R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{{L}}\p{{N}}]?[{0}]+|\p{{N}}| ?[^\s{0}\p{{N}}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)",
+        type == kQwen2 ? R"(\p{L})" : R"(\p{L}\p{M})");
+    stages.normalizer.steps.emplace_back(NormalForm::kNfc);
+    stages.pre_tokenizer.add_split(Pattern::regex(words), Matches::kIsolated);
+  }
+  stages.pre_tokenizer.add_byte_level(settings.flag("add_prefix_space"), !is_qwen);
+  stages.decoder.add_byte_level();
+  return stages;
+}
+
+Stages metaspace_stages(Class type, const Settings& settings, std::optional<CharacterMap> character_map,
+                        const Vocabulary& vocabulary) {
+  Stages stages;
+  if (character_map) stages.normalizer.steps.emplace_back(std::move(*character_map));
+  if (type == kT5) {
+    stages.model.kind = ModelOptions::Kind::kUnigram;
+    stages.model.unknown_token = vocabulary.token(2);
+    stages.pre_tokenizer.add_whitespace_split();
+  } else {
+    stages.model = {.unknown_token = settings.token("unk_token"), .fuse_unknown = true};
+    if (character_map) stages.normalizer.steps.emplace_back(Normalizer::Replace{Pattern::regex(" {2,}"), " "});
+  }
+  stages.pre_tokenizer.add_metaspace(kSpaceMark, Prepend::kAlways, true);
+  stages.decoder.add_metaspace(kSpaceMark, true);
+  return stages;
+}
+
+}  // namespace
+
+Class choose_class(const Settings& settings, bool is_byte_level) {
+  const auto fixed = look_up(kFixedClasses, settings.model_type);
+  if (settings.tokenizer_class.empty()) {
+    return fixed.value_or(look_up(kUsualClasses, settings.model_type).value_or(kGeneric));
+  }
+  if (fixed && !settings.values.contains("auto_map")) return *fixed;
+  const Class named = look_up(kClasses, settings.tokenizer_class).value_or(kOther);
+  // Many checkpoints of Llama 3's kind wrongly name Llama 2's class.
+  return named == kLlama && is_byte_level ? kGeneric : named;
+}
+
+Json default_tokens(Class type) {
+  const char* end = "<|endoftext|>";
+  Json tokens{{"bos_token", "<s>"}, {"eos_token", "</s>"}, {"unk_token", "<unk>"}};
+  switch (type) {
+    case kLlama:
+      return tokens;
+    case kGemma:
+      return {{"bos_token", "<bos>"},
+              {"eos_token", "<eos>"},
+              {"unk_token", "<unk>"},
+              {"pad_token", "<pad>"},
+              {"mask_token", "<mask>"}};
+    case kQwen2:
+    case kQwen35:
+      return {{"eos_token", end}, {"unk_token", end}, {"pad_token", end}};
+    case kGpt2:
+      return {{"bos_token", end}, {"eos_token", end}, {"unk_token", end}};
+    case kT5:
+      return {{"eos_token", "</s>"}, {"unk_token", "<unk>"}, {"pad_token", "<pad>"}};
+    case kRoberta:
+    case kNllb:
+      tokens.update({{"cls_token", "<s>"}, {"mask_token", "<mask>"}});
+      [[fallthrough]];
+    case kM2M100:
+      tokens.update({{"sep_token", "</s>"}, {"pad_token", "<pad>"}});
+      return tokens;
+    default:
+      return Json::object();
+  }
+}
+
+Stages class_stages(Class type, const Settings& settings, std::optional<CharacterMap> character_map,
+                    const Vocabulary& vocabulary) {
+  if (type == kLlama) return llama_stages(settings);
+  if (type == kGemma) return gemma_stages(settings);
+  if (type == kT5 || type == kNllb) return metaspace_stages(type, settings, std::move(character_map), vocabulary);
+  return byte_level_stages(type, settings);
+}
+
+void add_clean_up(Decoder& decoder) {
+  decoder.add_fuse();
+  for (const std::string_view spaced : {" .", " ?", " !", " ,", " ' ", " n't", " 'm", " 's", " 've", " 're"}) {
+    decoder.add_replace(spaced, trim_trailing_spaces(spaced.substr(1)));
+  }
+}
+
+}  // namespace pintpot::tokenizing

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "text/tokenizer/pipeline.h"
+#include "text/tokenizer/settings.h"
+
+namespace pintpot::tokenizing {
+
+/// transformers' tokenizer classes. All but kGeneric take only the vocabulary from a file, and fix the stages in code.
+enum class Class { kGeneric, kLlama, kGemma, kQwen2, kQwen35, kGpt2, kRoberta, kT5, kNllb, kM2M100, kOther };
+
+/// The class that AutoTokenizer picks.
+Class choose_class(const Settings& settings, bool is_byte_level);
+
+/// The special tokens that the class assumes where the files name none.
+Json default_tokens(Class type);
+
+/// For a class that fixes its stages. `character_map` is the one in the checkpoint's files.
+Stages class_stages(Class type, const Settings& settings, std::optional<CharacterMap> character_map,
+                    const Vocabulary& vocabulary);
+
+/// Appends the steps of clean_up_tokenization_spaces, which closes up the space before punctuation.
+void add_clean_up(Decoder& decoder);
+
+}  // namespace pintpot::tokenizing

@@ -1,0 +1,41 @@
+#pragma once
+
+#include <cstdint>
+#include <string_view>
+#include <utility>
+
+#include "base/file.h"
+#include "base/function_ref.h"
+#include "base/json.h"
+#include "base/json_walk.h"
+#include "pintpot/error.h"
+
+namespace pintpot::tokenizing {
+
+/// Runs `read`, and names `path` in the InputError for whatever is wrong with the file.
+void blame(const Path& path, FunctionRef<void()> read);
+
+/// Throws InputError if the file is missing, larger than any tokenizer's, or a Git LFS pointer.
+void check_file(const Path& path);
+
+/// The small part of a JSON object whose large parts were taken elsewhere as they were read.
+struct Document {
+  Json root = Json::object();
+  /// The heap that reading and holding it take.
+  uint64_t memory_bytes = 0;
+};
+
+/// Keeps the values that `take` declines. It must take all members of a value that it takes.
+Document read_document(const Path& path, FunctionRef<bool(JsonPath, const Json&)> take);
+
+/// A member, or null if there is none.
+const Json& member(const Json& object, std::string_view key);
+
+/// Takes a null member as absent.
+template <class T>
+T member_or(const Json& object, std::string_view key, T fallback) {
+  const Json& value = member(object, key);
+  return value.is_null() ? std::move(fallback) : value.get<T>();
+}
+
+}  // namespace pintpot::tokenizing

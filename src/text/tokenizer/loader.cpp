@@ -1,0 +1,308 @@
+#include "text/tokenizer/loader.h"
+
+#include <algorithm>
+#include <format>
+#include <map>
+#include <set>
+#include <utility>
+
+#include "base/memory.h"
+#include "text/tokenizer/bpe.h"
+#include "text/tokenizer/classes.h"
+#include "text/tokenizer/json_files.h"
+#include "text/tokenizer/json_stages.h"
+#include "text/tokenizer/languages.h"
+#include "text/tokenizer/sentencepiece.h"
+#include "text/tokenizer/unigram.h"
+
+namespace pintpot::tokenizing {
+namespace {
+
+using enum Class;
+
+constexpr int kMaxSentinels = 100'000;
+
+std::optional<Path> find_sentencepiece(FileFinder find) {
+  for (const char* name : {"tokenizer.model", "spiece.model", "sentencepiece.bpe.model"}) {
+    if (auto path = find(name)) return path;
+  }
+  return std::nullopt;
+}
+
+class Loader {
+ public:
+  explicit Loader(FileFinder find) : find_(find), settings_(Settings::read(find)) {}
+
+  std::unique_ptr<Pipeline> load() {
+    if (!read_files()) return nullptr;
+    blame(source_, [&] { build_model(); });
+    blame(settings_.path, [&] {
+      add_tokens();
+      choose_frame();
+      // transformers leaves BPE's text alone whatever the settings say.
+      const bool is_unigram = pipeline_->stages.model.kind == ModelOptions::Kind::kUnigram;
+      if (is_unigram && settings_.flag("clean_up_tokenization_spaces")) add_clean_up(pipeline_->stages.decoder);
+    });
+    count_memory();
+    return std::move(pipeline_);
+  }
+
+ private:
+  bool takes_stages_from_file() const { return class_ == kGeneric || class_ == kOther; }
+
+  void set_class(bool is_byte_level) {
+    class_ = choose_class(settings_, is_byte_level);
+    settings_.assume(default_tokens(class_));
+  }
+
+  void use_class_stages(std::optional<CharacterMap> character_map) {
+    blame(settings_.path,
+          [&] { pipeline_->stages = class_stages(class_, settings_, std::move(character_map), tables_.vocabulary); });
+  }
+
+  bool read_files() {
+    if (const auto json = find_("tokenizer.json")) {
+      source_ = *json;
+      blame(source_, [&] { read_json(); });
+      return true;
+    }
+    set_class(false);
+    const auto sentencepiece = find_sentencepiece(find_);
+    const auto vocabulary = sentencepiece ? std::nullopt : find_("vocab.json");
+    if (!sentencepiece && !vocabulary) {
+      if (const auto tekken = find_("tekken.json")) {
+        throw InputError("{}: this format is not implemented, and there is no tokenizer.json", tekken->string());
+      }
+      return false;
+    }
+    source_ = sentencepiece ? *sentencepiece : *vocabulary;
+    if (class_ == kOther || class_ == kM2M100) {
+      throw InputError("{}: {} is not implemented without a tokenizer.json", source_.string(),
+                       settings_.tokenizer_class);
+    }
+    if (sentencepiece) {
+      blame(source_, [&] { read_sentencepiece(); });
+    } else {
+      read_vocab_and_merges();
+    }
+    return true;
+  }
+
+  void read_json() {
+    file_ = read_tokenizer_json(source_, tables_);
+    const Json& root = file_->stages.root;
+    scratch_bytes_ += file_->stages.memory_bytes + file_->added_tokens.memory_bytes();
+    set_class(is_byte_level(root));
+    if (class_ == kM2M100) class_ = kGeneric;
+    pipeline_->frame = parse_frame(root);
+    if (takes_stages_from_file()) {
+      pipeline_->stages = parse_stages(root, tables_);
+    } else {
+      use_class_stages(class_ == kT5 || class_ == kNllb ? parse_character_map(root) : std::nullopt);
+    }
+    if (!settings_.lists_added_tokens) settings_.added_tokens.add(file_->added_tokens);
+  }
+
+  void read_vocab_and_merges() {
+    const auto merges = find_("merges.txt");
+    if (!merges) throw InputError("{}: there is no merges.txt beside it", source_.string());
+    if (class_ != kGpt2 && class_ != kRoberta && class_ != kQwen2 && class_ != kQwen35) {
+      throw InputError("{}: tokenizer_config.json must name a byte-level tokenizer_class, such as GPT2Tokenizer",
+                       source_.string());
+    }
+    scratch_bytes_ += read_vocab_json(source_, tables_.vocabulary);
+    read_merges_txt(*merges, tables_);
+    use_class_stages(std::nullopt);
+  }
+
+  void read_sentencepiece() {
+    check_file(source_);
+    const SentencePieceModel model(source_);
+    if (takes_stages_from_file()) {
+      convert_sentencepiece(model);
+    } else {
+      take_sentencepiece_tokens(model);
+      use_class_stages(model.character_map());
+    }
+    scratch_bytes_ += model.memory_bytes() + 2 * sizeof(TokenId) * tables_.scores.size();
+  }
+
+  void append_token(std::string_view text, double score) {
+    tables_.vocabulary.add(text, tables_.scores.size());
+    tables_.scores.push_back(score);
+  }
+
+  void note_reserved(const SentencePieceModel::Token& token, bool with_user_defined) {
+    using enum SentencePieceModel::Type;
+    if (token.type == kControl || (token.type == kUserDefined && with_user_defined)) {
+      reserved_.push_back({.content = std::string(token.text), .special = token.type == kControl});
+    }
+  }
+
+  void convert_sentencepiece(const SentencePieceModel& model) {
+    // The settings may rename placeholders, as Mistral's "[control_8]".
+    std::map<int64_t, std::string_view> names;
+    settings_.added_tokens.for_each([&](int64_t id, const AddedToken& token) { names[id] = token.content; });
+    model.for_each_token([&](const SentencePieceModel::Token& token) {
+      const auto name = names.find(std::ssize(tables_.scores));
+      append_token(name == names.end() ? token.text : name->second, token.score);
+      if (name == names.end()) note_reserved(token, false);
+    });
+    pipeline_->stages = model.convert(tables_, settings_.flag("legacy", true));
+    matches_raw_text_ = model.adds_dummy_prefix();
+    settings_.assume(
+        {{"bos_token", model.bos_token}, {"eos_token", model.eos_token}, {"unk_token", model.unknown_token}});
+  }
+
+  void take_sentencepiece_tokens(const SentencePieceModel& model) {
+    // fairseq puts its own four tokens first.
+    if (class_ == kNllb) {
+      for (const char* role : {"bos_token", "pad_token", "eos_token", "unk_token"}) {
+        append_token(settings_.token(role).value_or(""), 0);
+      }
+    }
+    model.for_each_token([&](const SentencePieceModel::Token& token) {
+      if (tables_.vocabulary.find(token.text) == kNoToken) append_token(token.text, token.score);
+      note_reserved(token, class_ != kT5);
+    });
+    if (class_ == kT5) {
+      const std::vector<AddedToken> tokens = sentinels();
+      for (auto token = tokens.rbegin(); token != tokens.rend(); ++token) append_token(token->content, 0);
+    } else {
+      for (TokenId id = 0; id < tables_.vocabulary.end(); ++id)
+        add_merges_into(id, [](TokenId) { return true; }, tables_);
+    }
+  }
+
+  std::vector<AddedToken> sentinels() const {
+    const int count = member_or(settings_.values, "extra_ids", 100);
+    if (count < 0 || count > kMaxSentinels) throw InputError("extra_ids is not between 0 and {}", kMaxSentinels);
+    std::vector<AddedToken> tokens;
+    for (int i = 0; i < count; ++i) tokens.push_back({std::format("<extra_id_{}>", i), true});
+    return tokens;
+  }
+
+  void build_model() {
+    Vocabulary& vocabulary = tables_.vocabulary;
+    if (vocabulary.count() == 0) throw InputError("the vocabulary is empty");
+    // Growing by doubling leaves as much again behind.
+    growth_bytes_ = 2 * (vocabulary.memory_bytes() + heap_bytes(tables_.scores));
+    vocabulary.shrink_to_fit();
+    release_freed_memory();
+    const ModelOptions& options = pipeline_->stages.model;
+    if (options.kind == ModelOptions::Kind::kBpe) {
+      pipeline_->model = std::make_unique<Bpe>(tables_, options);
+    } else {
+      pipeline_->model = std::make_unique<Unigram>(tables_, options);
+      scratch_bytes_ += PrefixTree::building_bytes(vocabulary.count());
+    }
+    pipeline_->vocabulary = std::move(vocabulary);
+  }
+
+  /// The special tokens without a role.
+  std::vector<AddedToken> extra_tokens() const {
+    if (auto listed = settings_.extra_tokens()) return std::move(*listed);
+    std::vector<AddedToken> tokens = class_ == kT5 ? sentinels() : std::vector<AddedToken>();
+    if (class_ == kNllb) {
+      for (std::string& tag : nllb_languages()) tokens.push_back({std::move(tag), true});
+    }
+    tokens.insert(tokens.end(), reserved_.begin(), reserved_.end());
+    return tokens;
+  }
+
+  void add_tokens() {
+    AddedTokens& added = pipeline_->added_tokens;
+    const auto add = [&](const AddedToken& token) { added.add(token, pipeline_->vocabulary); };
+    const auto add_new = [&](const AddedToken& token) {
+      if (added.find(token.content) == nullptr) add(token);
+    };
+    std::vector<AddedToken> named = settings_.named_tokens();
+    const std::vector<AddedToken> extra = extra_tokens();
+    std::set<std::string_view> has_role;
+    for (const AddedToken& token : named) has_role.insert(token.content);
+
+    if (file_ && takes_stages_from_file())
+      file_->added_tokens.for_each([&](int64_t, const AddedToken& token) { add(token); });
+    settings_.added_tokens.for_each([&](int64_t, AddedToken token) {
+      const AddedTokens::Entry* known = added.find(token.content);
+      if (known != nullptr && known->token == token) return;
+      token.special |= has_role.contains(token.content);
+      token.normalized &= !matches_raw_text_;
+      add(token);
+    });
+    if (class_ == kNllb) {
+      // NLLB's weights have the languages before <mask>, which swallows the space before it.
+      std::ranges::for_each(extra, add_new);
+      if (const Json& mask = member(settings_.values, "mask_token"); mask.is_string()) {
+        add_new({.content = mask, .special = true, .normalized = true, .lstrip = true});
+      }
+    }
+    std::vector<AddedToken> missing = named;
+    missing.insert(missing.end(), extra.begin(), extra.end());
+    std::erase_if(missing, [&](const AddedToken& token) { return added.find(token.content) != nullptr; });
+    std::ranges::for_each(missing, add);
+    if (class_ == kQwen2) {
+      for (const AddedToken& token : named) add({token.content, true});
+      for (const AddedToken& token : extra) add({token.content, true});
+    }
+    added.prepare(pipeline_->stages.normalizer, !settings_.flag("split_special_tokens"));
+    scratch_bytes_ += 2 * added.memory_bytes();
+  }
+
+  /// The id of a token such as "eos_token", if the settings name one.
+  std::vector<TokenId> role(std::string_view key) const {
+    const auto token = settings_.token(key);
+    return token && !token->empty() ? std::vector{pipeline_->find(*token)} : std::vector<TokenId>();
+  }
+
+  void choose_frame() {
+    Frame& frame = pipeline_->frame;
+    if (class_ == kRoberta) {
+      frame = {role("cls_token"), role("sep_token")};
+    } else if (class_ == kT5) {
+      frame = {{}, role("eos_token")};
+    } else if (class_ == kNllb) {
+      frame = {{}, role("eos_token")};
+      list_languages();
+    } else if (!file_) {
+      if (settings_.flag("add_bos_token")) frame.before = role("bos_token");
+      if (settings_.flag("add_eos_token")) frame.after = role("eos_token");
+    }
+  }
+
+  void list_languages() {
+    Languages& languages = pipeline_->languages;
+    for (const AddedTokens::Entry& entry : pipeline_->added_tokens.entries()) {
+      if (entry.token.special && !entry.token.content.starts_with('<')) languages.add(entry.token.content, entry.id);
+    }
+    languages.tag_comes_last = settings_.flag("legacy_behaviour");
+    languages.choose_default_source(member_or<std::string>(settings_.values, "src_lang", "eng_Latn"));
+  }
+
+  void count_memory() {
+    // A deque's blocks and their index cost a little more than their contents.
+    const uint64_t merge_bytes = tables_.merges.size() * (sizeof(ModelTables::Merge) + 1);
+    const uint64_t reading = growth_bytes_ + pipeline_->vocabulary.memory_bytes();
+    const uint64_t building = pipeline_->memory_bytes() + heap_bytes(tables_.scores);
+    pipeline_->loading_bytes = std::max(reading, building) + merge_bytes + scratch_bytes_ + settings_.memory_bytes +
+                               settings_.added_tokens.memory_bytes();
+  }
+
+  FileFinder find_;
+  Settings settings_;
+  Class class_ = kGeneric;
+  Path source_;  // of the vocabulary
+  std::optional<TokenizerJson> file_;
+  ModelTables tables_;
+  std::vector<AddedToken> reserved_;  // SentencePiece's control and user-defined tokens
+  bool matches_raw_text_ = false;     // whether added tokens are never normalized
+  uint64_t scratch_bytes_ = 0;        // taken at any time during the load
+  uint64_t growth_bytes_ = 0;         // taken by the tables before they are shrunk
+  std::unique_ptr<Pipeline> pipeline_ = std::make_unique<Pipeline>();
+};
+
+}  // namespace
+
+std::unique_ptr<Pipeline> load_pipeline(FileFinder find) { return Loader(find).load(); }
+
+}  // namespace pintpot::tokenizing

@@ -1,0 +1,47 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+#include <string>
+#include <vector>
+
+#include "text/tokenizer/added_tokens.h"
+#include "text/tokenizer/decoder.h"
+#include "text/tokenizer/languages.h"
+#include "text/tokenizer/model.h"
+#include "text/tokenizer/normalizer.h"
+#include "text/tokenizer/pre_tokenizer.h"
+
+namespace pintpot::tokenizing {
+
+/// The stages around a model, as a file or one of transformers' classes lays them out.
+struct Stages {
+  Normalizer normalizer;
+  PreTokenizer pre_tokenizer;
+  ModelOptions model;
+  Decoder decoder;
+};
+
+/// A tokenizer, loaded.
+struct Pipeline {
+  AddedTokens added_tokens;
+  Stages stages;
+  Vocabulary vocabulary;
+  std::unique_ptr<Model> model;
+  Frame frame;
+  Languages languages;
+
+  /// The peak of the heap while it was loaded.
+  uint64_t loading_bytes = 0;
+
+  /// kNoToken if absent.
+  TokenId find(std::string_view token) const;
+  /// Appends the tokens of `text`, which is UTF-8.
+  void encode(std::string_view text, std::vector<TokenId>& ids) const;
+  /// Feeds one token to a copy of the decoder.
+  void decode(TokenId id, bool skip_special, Decoder& decoder, std::string& text) const;
+
+  uint64_t memory_bytes() const;
+};
+
+}  // namespace pintpot::tokenizing

@@ -1,0 +1,55 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "base/function_ref.h"
+#include "text/tokenizer/normalizer.h"
+#include "text/tokenizer/pattern.h"
+
+namespace pintpot::tokenizing {
+
+/// Cuts text into words, which no token crosses, and spells them as the vocabulary does.
+class PreTokenizer {
+ public:
+  /// What becomes of the text that a pattern matches.
+  enum class Matches { kRemoved, kIsolated, kMergedWithPrevious, kMergedWithNext, kContiguous };
+  /// Which pieces get a leading space if they lack one.
+  enum class Prepend { kAlways, kFirst, kNever };
+
+  void add_split(Pattern pattern, Matches matches, bool invert = false);
+  void add_whitespace_split();
+  void add_byte_level(bool add_prefix_space, bool use_regex);
+  void add_metaspace(std::string_view mark, Prepend prepend, bool split);
+
+  void for_each_word(Piece piece, FunctionRef<void(std::string_view)> found) const { run(0, piece, found); }
+
+  uint64_t memory_bytes() const;
+
+ private:
+  using Emit = FunctionRef<void(Piece)>;
+
+  struct Split {
+    Pattern pattern;
+    Matches matches;
+    bool invert;
+    void operator()(Piece piece, Emit emit) const;
+  };
+  struct MarkSpaces {
+    std::string mark;
+    Prepend prepend;
+    void operator()(Piece piece, Emit emit) const;
+  };
+  struct SpellBytes {
+    void operator()(Piece piece, Emit emit) const;
+  };
+
+  void run(size_t step, Piece piece, FunctionRef<void(std::string_view)> found) const;
+
+  std::vector<std::variant<Split, MarkSpaces, SpellBytes>> steps_;
+};
+
+}  // namespace pintpot::tokenizing

@@ -1,0 +1,38 @@
+#pragma once
+
+#include <cstdint>
+#include <deque>
+
+#include "base/json_walk.h"
+#include "text/tokenizer/added_tokens.h"
+
+namespace pintpot::tokenizing {
+
+/// A special token as settings name it: by its text, or by an object with flags.
+AddedToken parse_special_token(const Json& value);
+
+/// Added tokens with the ids that a file claims for them, which only decide their order.
+class TokenList {
+ public:
+  /// Takes one value of a list of token objects, or of an object of them by id. `keys` start at the token.
+  void take(JsonPath keys, const Json& value);
+  void add(int64_t id, AddedToken token);
+  void add(const TokenList& other);
+
+  /// By id. Of two tokens with one id, the later stands.
+  void for_each(FunctionRef<void(int64_t id, const AddedToken&)> visit) const;
+
+  /// The peak while it grows and is read.
+  uint64_t memory_bytes() const;
+
+ private:
+  struct Entry {
+    int64_t id;
+    AddedToken token;
+    bool states_normalized = false;
+  };
+
+  std::deque<Entry> entries_;
+};
+
+}  // namespace pintpot::tokenizing

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <cstdint>
+#include <string>
+#include <string_view>
+
+namespace pintpot::tokenizing {
+
+constexpr std::string_view kReplacementCharacter = "\uFFFD";
+/// How SentencePiece spells a space.
+constexpr std::string_view kSpaceMark = "\u2581";
+
+/// The length of the longest prefix that is UTF-8.
+size_t valid_utf8_bytes(std::string_view bytes);
+inline bool is_utf8(std::string_view bytes) { return valid_utf8_bytes(bytes) == bytes.size(); }
+
+/// Moves `bytes` to `text`, with U+FFFD for what is not UTF-8. An unfinished last character stays in `bytes`.
+void drain_utf8(std::string& bytes, std::string& text);
+
+void append_character(char32_t code, std::string& text);
+
+// The rest take valid UTF-8.
+
+struct Character {
+  char32_t code;
+  uint32_t size;
+};
+
+inline bool is_continuation(char byte) { return (byte & 0xC0) == 0x80; }
+
+inline Character character_at(std::string_view text, size_t offset) {
+  const uint8_t lead = text[offset];
+  if (lead < 0x80) return {lead, 1};
+  const uint32_t size = lead < 0xE0 ? 2 : lead < 0xF0 ? 3 : 4;
+  char32_t code = lead & (0x7F >> size);
+  for (size_t i = 1; i < size; ++i) code = code << 6 | (text[offset + i] & 0x3F);
+  return {code, size};
+}
+
+inline Character character_before(std::string_view text, size_t end) {
+  size_t start = end - 1;
+  while (is_continuation(text[start])) --start;
+  return character_at(text, start);
+}
+
+/// Unicode's White_Space property.
+bool is_space(char32_t code);
+/// Where the white space that starts at `offset` ends.
+size_t skip_spaces(std::string_view text, size_t offset);
+std::string_view trim_trailing_spaces(std::string_view text);
+
+}  // namespace pintpot::tokenizing

@@ -1,0 +1,239 @@
+"""Tokenizers in the styles of the published ones, trained in a moment. Each builder fills a folder and returns it."""
+
+import functools
+import io
+import itertools
+import json
+import random
+import shutil
+from pathlib import Path
+
+import sentencepiece
+from huggingface_hub import snapshot_download
+from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, processors, trainers
+
+CONTRACTIONS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
+SPACES = r"\s*[\r\n]+|\s+(?!\S)|\s+"
+LEAD, UPPER, LOWER = r"[^\r\n\p{L}\p{N}]?", r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
+LLAMA3_WORDS = rf"{CONTRACTIONS}|{LEAD}\p{{L}}+|\p{{N}}{{1,3}}| ?[^\s\p{{L}}\p{{N}}]+[\r\n]*|{SPACES}"
+TEKKEN_WORDS = rf"{LEAD}{UPPER}*{LOWER}+|{LEAD}{UPPER}+{LOWER}*|\p{{N}}| ?[^\s\p{{L}}\p{{N}}]+[\r\n/]*|{SPACES}"
+GPT_OSS_WORDS = (
+    rf"{LEAD}{UPPER}*{LOWER}+{CONTRACTIONS}?|{LEAD}{UPPER}+{LOWER}*{CONTRACTIONS}?"
+    rf"|\p{{N}}{{1,3}}| ?[^\s\p{{L}}\p{{N}}]+[\r\n/]*|{SPACES}"
+)
+
+WORDS = """the quick brown Fox jumps over a lazy dog , and it's 2024 . We'LL see ; don't stop ! Hi nice to meet you ?
+naïve café Straße über 12345 3.14 x=y+1 (a) [b] {c} http://example.org/a CamelCase привет мир Ελλάδα 你好 世界 。
+こんにちは 안녕하세요 만나서 مرحبا بالعالم नमस्ते दुनिया สวัสดี 😀 👍🏽 --- ... "quoted" """.split()  # noqa: SIM905
+
+
+@functools.cache
+def corpus():
+    rng = random.Random(0)
+    gaps = [" "] * 20 + ["", "  ", "    ", "\t", "\n", "\n\n"]
+    return ["".join(rng.choice(WORDS) + rng.choice(gaps) for _ in range(12)) for _ in range(400)]
+
+
+def write_json(path, value):
+    path.write_text(json.dumps(value, ensure_ascii=False))
+
+
+def write_settings(folder, model_type, tokenizer_class=None, **settings):
+    """Leaves a model's config.json alone."""
+    folder.mkdir(parents=True, exist_ok=True)
+    if not (folder / "config.json").exists():
+        write_json(folder / "config.json", {"model_type": model_type})
+    named = {"tokenizer_class": tokenizer_class} if tokenizer_class else {}
+    write_json(folder / "tokenizer_config.json", named | settings)
+    return folder
+
+
+def save(tokenizer, folder, model_type="llama", tokenizer_class="PreTrainedTokenizerFast", **settings):
+    write_settings(folder, model_type, tokenizer_class, **settings)
+    tokenizer.save(str(folder / "tokenizer.json"))
+    return folder
+
+
+def published(folder, repository, without=()):
+    """A real checkpoint's tokenizer files, less those named."""
+    patterns = ["config.json", "tokenizer*.json", "*_tokens*.json", "vocab.json", "merges.txt", "*.model"]
+    source = Path(snapshot_download(repository, allow_patterns=patterns, ignore_patterns=["*/*"]))
+    folder.mkdir(parents=True, exist_ok=True)
+    for path in itertools.chain.from_iterable(map(source.glob, patterns)):
+        if path.name not in without:
+            shutil.copyfile(path, folder / path.name)
+    return folder
+
+
+def starting_with(tokenizer, bos):
+    return processors.TemplateProcessing(single=f"{bos} $A", special_tokens=[(bos, tokenizer.token_to_id(bos))])
+
+
+def byte_level(words=LLAMA3_WORDS, **options):
+    tokenizer = Tokenizer(models.BPE(**options))
+    tokenizer.pre_tokenizer = pre_tokenizers.Sequence(
+        [pre_tokenizers.Split(Regex(words), "isolated"), pre_tokenizers.ByteLevel(False, use_regex=False)]
+    )
+    tokenizer.decoder = decoders.ByteLevel()
+    alphabet = pre_tokenizers.ByteLevel.alphabet()
+    trainer = trainers.BpeTrainer(vocab_size=700, initial_alphabet=alphabet, show_progress=False)
+    tokenizer.train_from_iterator(corpus(), trainer)
+    return tokenizer
+
+
+def llama3(folder, words=LLAMA3_WORDS, model_type="llama", tokenizer_class="PreTrainedTokenizerFast"):
+    tokenizer = byte_level(words, ignore_merges=True)
+    # Some tokens can then be reached only as whole words.
+    state = json.loads(tokenizer.to_str())
+    del state["model"]["merges"][-60:]
+    tokenizer = Tokenizer.from_str(json.dumps(state))
+    tokenizer.add_special_tokens(["<|begin_of_text|>", "<|eot_id|>"])
+    tokenizer.post_processor = processors.Sequence(
+        [processors.ByteLevel(), starting_with(tokenizer, "<|begin_of_text|>")]
+    )
+    return save(tokenizer, folder, model_type, tokenizer_class, bos_token="<|begin_of_text|>", eos_token="<|eot_id|>")
+
+
+def qwen(folder, model_type="qwen2"):
+    """As in Qwen's own files, some added tokens are only in the settings."""
+    tokenizer = byte_level()
+    tokenizer.add_special_tokens(["<|endoftext|>"])
+    first = tokenizer.token_to_id("<|endoftext|>")
+    contents = ["<|endoftext|>", "<|im_start|>", "<|im_end|>", "<tool_call>"]
+    listed = {first + i: {"content": text, "special": "|" in text} for i, text in enumerate(contents)}
+    return save(tokenizer, folder, model_type, "Qwen2Tokenizer", added_tokens_decoder=listed, eos_token="<|im_end|>")
+
+
+def sentencepiece_style(specials):
+    """BPE over the whole text as one word, with byte fallback."""
+    trainee = Tokenizer(models.BPE())
+    reserved = specials + [f"<0x{byte:02X}>" for byte in range(256)]
+    trainer = trainers.BpeTrainer(vocab_size=800, special_tokens=reserved, limit_alphabet=90, show_progress=False)
+    trainee.train_from_iterator([line.replace(" ", "▁") for line in corpus()], trainer)
+    model = json.loads(trainee.to_str())["model"]
+    merges = [tuple(merge) for merge in model["merges"]]
+    tokenizer = Tokenizer(models.BPE(model["vocab"], merges, unk_token="<unk>", fuse_unk=True, byte_fallback=True))
+    tokenizer.add_special_tokens(specials)
+    return tokenizer
+
+
+def llama2(folder, model_type="llama", tokenizer_class="LlamaTokenizer", **settings):
+    tokenizer = sentencepiece_style(["<unk>", "<s>", "</s>"])
+    tokenizer.normalizer = normalizers.Sequence([normalizers.Prepend("▁"), normalizers.Replace(" ", "▁")])
+    tokenizer.decoder = decoders.Sequence(
+        [decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse(), decoders.Strip(" ", 1, 0)]
+    )
+    tokenizer.add_special_tokens([AddedToken("<|user|>", rstrip=True, normalized=False)])
+    tokenizer.post_processor = starting_with(tokenizer, "<s>")
+    return save(tokenizer, folder, model_type, tokenizer_class, **settings)
+
+
+def gemma(folder):
+    tokenizer = sentencepiece_style(["<pad>", "<eos>", "<bos>", "<unk>"])
+    tokenizer.add_tokens([AddedToken(text, normalized=False) for text in ["\n\n", "\n\n\n", "▁▁", "<b>"]])
+    tokenizer.post_processor = starting_with(tokenizer, "<bos>")
+    named = {"boi_token": "<start_of_image>"}
+    return save(tokenizer, folder, "gemma3_text", "GemmaTokenizer", extra_special_tokens=named)
+
+
+@functools.cache
+def sentencepiece_model(model_type, vocab_size, **options):
+    model = io.BytesIO()
+    sentencepiece.SentencePieceTrainer.train(
+        sentence_iterator=iter(corpus()),
+        model_writer=model,
+        model_type=model_type,
+        vocab_size=vocab_size,
+        hard_vocab_limit=False,
+        num_threads=1,
+        minloglevel=2,
+        **options,
+    )
+    return model.getvalue()
+
+
+def llama_model_only(folder, model_type="llama", tokenizer_class="LlamaTokenizer", **settings):
+    write_settings(folder, model_type, tokenizer_class, add_bos_token=True, **settings)
+    model = sentencepiece_model(
+        "bpe",
+        600,
+        byte_fallback=True,
+        normalization_rule_name="identity",
+        remove_extra_whitespaces=False,
+        allow_whitespace_only_pieces=True,
+        control_symbols="[INST]",
+        user_defined_symbols="[REF]",
+    )
+    (folder / "tokenizer.model").write_bytes(model)
+    return folder
+
+
+def nllb_model_only(folder, **settings):
+    """The SentencePiece model, with the settings of the published checkpoints."""
+    from transformers.models.nllb.tokenization_nllb import FAIRSEQ_LANGUAGE_CODES
+
+    mask = {"content": "<mask>", "lstrip": True, "normalized": True, "rstrip": False, "single_word": False}
+    roles = {"bos_token": "<s>", "eos_token": "</s>", "unk_token": "<unk>", "pad_token": "<pad>"}
+    unset = {"additional_special_tokens": None, "src_lang": None, "tgt_lang": None}
+    typed_mask = mask | {"__type": "AddedToken"}
+    write_settings(folder, "m2m_100", "NllbTokenizer", **roles | unset | settings, mask_token=typed_mask)
+    special = roles | {"mask_token": mask, "additional_special_tokens": FAIRSEQ_LANGUAGE_CODES}
+    write_json(folder / "special_tokens_map.json", special)
+    (folder / "sentencepiece.bpe.model").write_bytes(sentencepiece_model("bpe", 400))
+    return folder
+
+
+def nllb_published(folder, **settings):
+    """Ids are four special tokens, SentencePiece's others, the languages, then <mask>."""
+    from transformers.convert_slow_tokenizer import SentencePieceExtractor
+
+    nllb_model_only(folder, **settings)
+    extracted = SentencePieceExtractor(str(folder / "sentencepiece.bpe.model")).extract(models.BPE)
+    special = json.loads((folder / "special_tokens_map.json").read_text())
+    first, languages = ["<s>", "<pad>", "</s>", "<unk>"], special["additional_special_tokens"]
+    vocab = {token: i for i, token in enumerate(first + list(extracted["vocab"])[3:] + languages + ["<mask>"])}
+    tokenizer = Tokenizer(models.BPE(vocab, extracted["merges"], unk_token="<unk>", fuse_unk=True))
+    tokenizer.add_special_tokens([*first, *languages, AddedToken(**special["mask_token"])])
+    tokenizer.normalizer = normalizers.Sequence(
+        [normalizers.Precompiled(extracted["_spm_precompiled_charsmap"]), normalizers.Replace(Regex(" {2,}"), " ")]
+    )
+    tokenizer.pre_tokenizer = pre_tokenizers.Metaspace()
+    tokenizer.decoder = decoders.Metaspace()
+    tokenizer.post_processor = processors.TemplateProcessing(
+        single="$A </s> <unk>", special_tokens=[("</s>", 2), ("<unk>", 3)]
+    )
+    tokenizer.save(str(folder / "tokenizer.json"))
+    return folder
+
+
+def resave(folder):
+    """Replaces the tokenizer's files with those that transformers writes today."""
+    from transformers import AutoTokenizer
+
+    tokenizer = AutoTokenizer.from_pretrained(folder)
+    for pattern in ["tokenizer*.json", "special_tokens_map.json", "*.model"]:
+        for path in folder.glob(pattern):
+            path.unlink()
+    tokenizer.save_pretrained(folder)
+    return folder
+
+
+def nllb_resaved(folder, **settings):
+    return resave(nllb_published(folder, **settings))
+
+
+def llama3_sized(folder):
+    """128,000 tokens, 280,000 merges and 256 special tokens. Only its size is like Llama 3's."""
+    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
+    tokens, merges = dict.fromkeys(alphabet), []
+    rng = random.Random(0)
+    while len(tokens) < 128_000:
+        word = "".join(rng.choices("Ġetaoinshr", k=rng.randint(4, 16)))
+        tokens.update(dict.fromkeys(word[:end] for end in range(2, len(word) + 1)))
+    vocab = {token: i for i, token in enumerate(tokens)}
+    for token in vocab:
+        merges += [(token[:i], token[i:]) for i in range(1, len(token)) if token[:i] in vocab and token[i:] in vocab]
+    tokenizer = byte_level()
+    tokenizer.model = models.BPE(vocab, merges[:280_000], ignore_merges=True)
+    tokenizer.add_special_tokens([f"<|reserved_special_token_{i}|>" for i in range(256)])
+    return save(tokenizer, folder)
