@@ -72,10 +72,12 @@ class Handler(BaseHTTPRequestHandler):
 
 
 class Server(ThreadingHTTPServer):
-    def __init__(self, hub):
+    def __init__(self, hub, tls):
         super().__init__(("127.0.0.1", 0), Handler)
         self.hub = hub
-        self.url = f"http://127.0.0.1:{self.server_port}"
+        self.url = f"{'https' if tls else 'http'}://127.0.0.1:{self.server_port}"
+        if tls:
+            self.socket = tls.wrap_socket(self.socket, server_side=True)
         threading.Thread(target=self.serve_forever, args=(0.005,), daemon=True).start()
 
     def handle_error(self, *_):
@@ -93,11 +95,11 @@ def serve_bytes(request, data, headers):
 class StandInHub:
     """`tamper(request, reply)` may change a reply or return another."""
 
-    def __init__(self):
+    def __init__(self, tls=None):
         self.models, self.renamed, self.blobs, self.requests = {}, {}, {}, []
         self.large_bytes_sent = 0
         self.tamper = lambda request, reply: None
-        self.front, self.cdn = Server(self), Server(self)
+        self.front, self.cdn = Server(self, tls), Server(self, tls)
         self.url = self.front.url
 
     def close(self):

@@ -3,6 +3,7 @@ import os
 import random
 import shutil
 import socket
+import ssl
 import subprocess
 import sys
 import threading
@@ -14,7 +15,7 @@ import huggingface_hub
 import pytest
 from checkpoint_support import byte_tensors, entry, frame, index, read, refusal
 from stand_in_hub import TOKEN, Reply, StandInHub, etag_of
-from support import MIB, SMOL
+from support import BIN, MIB, SMOL
 
 ID = "maker/tiny"
 DATA = random.Random(0).randbytes(3 * MIB + 17)
@@ -338,6 +339,22 @@ def test_listed_names_that_leave_the_cache_are_dropped(hub, user):
     hub.tamper = lambda _, reply: setattr(reply, "body", reply.body.replace(b"placeholder", b"../../outside"))
     result = user.read("list", "fetch=../../outside")
     assert result["list"] == ["model.safetensors"] and result["fetched"] == ""
+
+
+def test_certificates_are_checked_against_the_bundle_that_a_variable_names(tmp_path, request):
+    key, certificate = tmp_path / "key.pem", tmp_path / "certificate.pem"
+    options = "req -x509 -nodes -newkey ed25519 -subj /CN=hub -addext subjectAltName=IP:127.0.0.1"
+    openssl = BIN.parents[2] / ".env/build/bin/openssl"
+    subprocess.run([openssl, *options.split(), "-keyout", key, "-out", certificate], check=True, capture_output=True)
+    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
+    tls.load_cert_chain(certificate, key)
+    hub = StandInHub(tls)
+    request.addfinalizer(hub.close)
+    hub.publish(ID, FILES)
+    assert "certificate" in User(hub, tmp_path).refusal()
+    assert hub.requests == []
+    for variable in ("SSL_CERT_FILE", "CURL_CA_BUNDLE", "REQUESTS_CA_BUNDLE"):
+        assert User(hub, tmp_path / variable).read(**{variable: str(certificate)})["count"] == 1
 
 
 def test_a_real_download_stays_in_its_bound_and_opens_in_transformers(tmp_path, request):

@@ -108,7 +108,7 @@ HttpResponse HttpClient::send(const HttpRequest& request, HttpBodySink sink) {
   set(CURLOPT_NOSIGNAL, 1L);
   set(CURLOPT_QUICK_EXIT, 1L);  // Do not wait for a name lookup that has timed out.
   set(CURLOPT_CONNECTTIMEOUT, long{std::min(request.timeout, kLongestConnect).count()});
-  set(CURLOPT_TIMEOUT, request.head_only ? long{request.timeout.count()} : 0L);
+  set(CURLOPT_TIMEOUT, long{request.head_only ? request.timeout.count() : 0});
   set(CURLOPT_LOW_SPEED_TIME, long{request.timeout.count()});
   set(CURLOPT_LOW_SPEED_LIMIT, 1L);
   set(CURLOPT_BUFFERSIZE, long{128 * kKiB});

@@ -32,7 +32,7 @@ std::string expand_variables(std::string text) {
 
 /// A leading `~` is the home folder.
 Path path(Names names, const Path& fallback) {
-  const std::string value = expand_variables(environment_variable(names).value_or(fallback));
+  std::string value = expand_variables(environment_variable(names).value_or(fallback));
   if (value != "~" && !value.starts_with("~/")) return value;
   return home_folder().string() + value.substr(1);
 }
