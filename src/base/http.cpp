@@ -18,7 +18,7 @@
 namespace pintpot {
 namespace {
 
-constexpr std::chrono::seconds kLongestConnect{15};
+constexpr long kLongestConnectSeconds = 15;
 
 struct Curl {
   SharedLibrary library{"libcurl.so.4"};
@@ -99,6 +99,7 @@ HttpResponse HttpClient::send(const HttpRequest& request, HttpBodySink sink) {
     headers[i] = {const_cast<char*>(request.headers[i].c_str()), i + 1 < headers.size() ? &headers[i + 1] : nullptr};
   }
 
+  const long timeout = request.timeout.count();
   const auto set = [&](CURLoption option, auto value) { curl().curl_easy_setopt(handle, option, value); };
   set(CURLOPT_URL, request.url.c_str());
   set(CURLOPT_PROTOCOLS_STR, "http,https");
@@ -107,9 +108,9 @@ HttpResponse HttpClient::send(const HttpRequest& request, HttpBodySink sink) {
   set(CURLOPT_NOBODY, long{request.head_only});
   set(CURLOPT_NOSIGNAL, 1L);
   set(CURLOPT_QUICK_EXIT, 1L);  // Do not wait for a name lookup that has timed out.
-  set(CURLOPT_CONNECTTIMEOUT, long{std::min(request.timeout, kLongestConnect).count()});
-  set(CURLOPT_TIMEOUT, long{request.head_only ? request.timeout.count() : 0});
-  set(CURLOPT_LOW_SPEED_TIME, long{request.timeout.count()});
+  set(CURLOPT_CONNECTTIMEOUT, std::min(timeout, kLongestConnectSeconds));
+  set(CURLOPT_TIMEOUT, request.head_only ? timeout : 0);
+  set(CURLOPT_LOW_SPEED_TIME, timeout);
   set(CURLOPT_LOW_SPEED_LIMIT, 1L);
   set(CURLOPT_BUFFERSIZE, long{128 * kKiB});
   set(CURLOPT_ERRORBUFFER, failure.data());

@@ -22,9 +22,10 @@ class SharedLibrary {
   void* handle_;
 };
 
+// NOLINTBEGIN(bugprone-macro-parentheses): a declared name takes none.
 /// Declares a member that points to the function of the same name and type in `library`.
-// NOLINTNEXTLINE(bugprone-macro-parentheses): a declared name takes none.
 #define PINTPOT_IMPORT(library, function) \
   decltype(&::function) function = (library).find<decltype(::function)>(#function)
+// NOLINTEND(bugprone-macro-parentheses)
 
 }  // namespace pintpot
