@@ -18,6 +18,8 @@
 namespace pintpot {
 namespace {
 
+// HTTP/2 buffers megabytes for each stream.
+constexpr long kHttpVersion = CURL_HTTP_VERSION_1_1;
 constexpr long kLongestConnectSeconds = 15;
 
 struct Curl {
@@ -103,7 +105,7 @@ HttpResponse HttpClient::send(const HttpRequest& request, HttpBodySink sink) {
   const auto set = [&](CURLoption option, auto value) { curl().curl_easy_setopt(handle, option, value); };
   set(CURLOPT_URL, request.url.c_str());
   set(CURLOPT_PROTOCOLS_STR, "http,https");
-  set(CURLOPT_HTTP_VERSION, long{CURL_HTTP_VERSION_1_1});  // HTTP/2 buffers megabytes for each stream.
+  set(CURLOPT_HTTP_VERSION, kHttpVersion);
   set(CURLOPT_HTTPHEADER, headers.data());
   set(CURLOPT_NOBODY, long{request.head_only});
   set(CURLOPT_NOSIGNAL, 1L);
