@@ -16,7 +16,12 @@ from tokenizers import AddedToken, Regex, Tokenizer, decoders, models, normalize
 TRICKY = [
     *["", " ", "  ", "\n", " a", "a ", "  a  b  ", "a\r\nb\n\n\nc\n", "\t\ta", "a\0b", "▁a▁▁b", "Ġa", "<0x41>"],
     *["It'S we'LL I'ſ", "do n't , he 's . a ' b", "1234567 ½²٣", "a  1  2", "a\u180e\u180eb \x1c\x85\xa0\u2028 c"],
-    *["e\u0301\u0323 \u1100\u1161\u11a8 \uac00\u11a7 \u0958", "ﬁ Ａ\u0301 ㈱ \ufdfa", "👩‍👩‍👧 🇫🇷🇩🇪", "\ufeffa\ufffd\u200b"],
+    *[
+        "e\u0301\u0323 \u1100\u1161\u11a8 \uac00\u11a7 \u0958",
+        "ﬁ Ａ\u0301 ㈱ \ufdfa",
+        "👩‍👩‍👧 🇫🇷🇩🇪",
+        "\ufeffa\ufffd\u200b",
+    ],
     *["\U00011935\U00011930 a\u1df6\u0323 \u32ff", "a" * 700, " " * 300 + "a", "ab" * 300, "\n " * 100],
 ]
 BLOCKS = [(0, 0x7F), (0x80, 0x24F), (0x300, 0x36F), (0x370, 0x1FFF), (0x2000, 0x33FF), (0x4E00, 0xD7FF)]
@@ -287,6 +292,31 @@ def test_nllb_from_sentencepiece_has_the_published_ids(lists_languages, tmp_path
     assert_encodes_like(reference, folder, texts(["<mask>", "zul_Latn", "</s>"]))
 
 
+def test_m2m100(tmp_path):
+    folder = build.m2m100(tmp_path)
+    reference = auto_tokenizer(folder)
+    rows = assert_encodes_like(reference, folder, texts(["__de__", "</s>"]))
+    for ids, answer in zip(rows, ask(folder, [{"ids": ids} for ids in rows]), strict=True):
+        assert answer["plain"].strip() == reference.decode(ids, skip_special_tokens=True)
+    reference.src_lang = "zu"
+    assert ask(folder, [{"text": "Hi", "language": "zu"}])[0]["framed"] == reference.encode("Hi")
+    assert "the nearest are de" in refusal(folder, {"text": "Hi", "language": "deu"})
+
+
+@pytest.mark.full
+def test_fix_mistral_regex(tmp_path):
+    folder = build.llama3_sized(tmp_path)
+    build.write_json(folder / "config.json", {"model_type": "mistral"})
+    requests = [{"text": "the'stone"}, {"text": "a'teaser"}]
+    before = ask(folder, requests)
+    build.write_settings(folder, "mistral", fix_mistral_regex=True)
+    assert ask(folder, requests) != before
+    assert_encodes_like(auto_tokenizer(folder), folder, texts(["'stone", "'teaser"]))
+
+
+METASPACE = {"type": "Metaspace", "replacement": "▁"}
+
+
 def split_by(expression):
     return {"type": "Split", "pattern": {"Regex": expression}, "behavior": "Isolated", "invert": False}
 
@@ -307,6 +337,8 @@ def split_by(expression):
         ("pre_tokenizer", split_by("(a"), "missing closing parenthesis"),
         ("normalizer", {"type": "Precompiled", "precompiled_charsmap": "/////w=="}, "character map is damaged"),
         ("normalizer", {"type": "Prepend"}, "'prepend' not found"),
+        ("decoder", {"type": "Replace", "pattern": {"String": "a"}, "content": "aa"}, "lengthens the text"),
+        ("pre_tokenizer", {"type": "Sequence", "pretokenizers": [METASPACE] * 2}, "a second ByteLevel or Metaspace"),
         ("model", None, "the vocabulary is empty"),
         ("model.vocab.a", -1, "the id of 'a' is not between"),
         ("model.vocab.a", 1 << 40, "the id of 'a' is not between"),

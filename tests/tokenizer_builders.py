@@ -222,6 +222,21 @@ def nllb_resaved(folder, **settings):
     return resave(nllb_published(folder, **settings))
 
 
+def m2m100(folder):
+    """The ids come from vocab.json, which has its own order and not quite SentencePiece's tokens."""
+    from transformers.models.m2m_100.tokenization_m2m_100 import FAIRSEQ_LANGUAGE_CODES
+
+    tags = [f"__{code}__" for code in FAIRSEQ_LANGUAGE_CODES["m2m100"]]
+    write_settings(folder, "m2m_100", "M2M100Tokenizer", additional_special_tokens=tags)
+    model = sentencepiece_model("bpe", 400)
+    (folder / "sentencepiece.bpe.model").write_bytes(model)
+    processor = sentencepiece.SentencePieceProcessor(model_proto=model)
+    pieces = sorted(processor.id_to_piece(i) for i in range(3, len(processor)) if i % 50)
+    tokens = ["<s>", "<pad>", "</s>", "<unk>", *pieces, "_", "٣"]
+    write_json(folder / "vocab.json", {token: i for i, token in enumerate(tokens)})
+    return folder
+
+
 def llama3_sized(folder):
     """128,000 tokens, 280,000 merges and 256 special tokens. Only its size is like Llama 3's."""
     alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())

@@ -37,9 +37,7 @@ Tokenizer::~Tokenizer() = default;
 
 std::vector<TokenId> Tokenizer::encode(std::string_view text, bool add_special_tokens) const {
   if (text.size() > kMaxTextBytes) throw InputError("the text is longer than {}", format_size(kMaxTextBytes));
-  if (const size_t valid = tokenizing::valid_utf8_bytes(text); valid < text.size()) {
-    throw InputError("the text is not UTF-8 at byte {}", valid);
-  }
+  tokenizing::require_utf8(text);
   const tokenizing::Frame frame =
       add_special_tokens ? pipeline_->languages.tagged(pipeline_->frame) : tokenizing::Frame();
   std::vector<TokenId> ids = frame.before;

@@ -2,6 +2,7 @@
 
 #include <utf8proc.h>
 
+#include <algorithm>
 #include <cstring>
 
 #include "pintpot/error.h"
@@ -11,6 +12,7 @@ namespace pintpot::tokenizing {
 namespace {
 
 constexpr size_t kLongGraphemeBytes = 6;
+constexpr size_t kMaxRuleBytes = 256;
 
 uint32_t label_of(uint32_t unit) { return unit & 0x800000FF; }
 uint32_t offset_of(uint32_t unit) { return unit >> 10 << (unit & 0x200 ? 8 : 0); }
@@ -21,7 +23,7 @@ uint32_t value_of(uint32_t unit) { return unit & 0x7FFFFFFF; }
 
 }  // namespace
 
-CharacterMap::CharacterMap(std::string_view bytes) {
+CharacterMap::CharacterMap(std::string_view bytes, Matching matching) : matching_(matching) {
   uint32_t trie_bytes = 0;
   if (bytes.size() < sizeof trie_bytes) fail();
   std::memcpy(&trie_bytes, bytes.data(), sizeof trie_bytes);
@@ -33,9 +35,11 @@ CharacterMap::CharacterMap(std::string_view bytes) {
   if (!is_utf8(replacements_)) fail();
 }
 
-std::optional<std::string_view> CharacterMap::replacement(std::string_view text) const {
+std::optional<CharacterMap::Rule> CharacterMap::find_rule(std::string_view text) const {
+  std::optional<Rule> rule;
   size_t node = offset_of(units_[0]);
-  for (const uint8_t byte : text) {
+  for (size_t size = 1; size <= std::min(text.size(), kMaxRuleBytes); ++size) {
+    const uint8_t byte = text[size - 1];
     node ^= byte;
     if (byte == 0 || node >= units_.size() || label_of(units_[node]) != byte) break;
     const uint32_t unit = units_[node];
@@ -44,12 +48,28 @@ std::optional<std::string_view> CharacterMap::replacement(std::string_view text)
     if (node >= units_.size()) fail();
     const size_t start = value_of(units_[node]);
     if (start >= replacements_.size() || is_continuation(replacements_[start])) fail();
-    return replacements_.c_str() + start;
+    if (size < text.size() && is_continuation(text[size])) fail();
+    rule = {size, replacements_.c_str() + start};
+    if (matching_ == Matching::kByGrapheme) break;
   }
-  return std::nullopt;
+  return rule;
 }
 
 void CharacterMap::append_mapped(std::string_view text, size_t limit, std::string& result) const {
+  if (matching_ == Matching::kLongest) return append_longest(text, limit, result);
+  append_by_grapheme(text, limit, result);
+}
+
+void CharacterMap::append_longest(std::string_view text, size_t limit, std::string& result) const {
+  while (!text.empty() && result.size() <= limit) {
+    const size_t size = character_at(text, 0).size;
+    const Rule rule = find_rule(text).value_or(Rule{size, text.substr(0, size)});
+    result += rule.replacement;
+    text.remove_prefix(rule.size);
+  }
+}
+
+void CharacterMap::append_by_grapheme(std::string_view text, size_t limit, std::string& result) const {
   utf8proc_int32_t state = 0;
   for (size_t start = 0; start < text.size() && result.size() <= limit;) {
     Character last = character_at(text, start);
@@ -61,13 +81,14 @@ void CharacterMap::append_mapped(std::string_view text, size_t limit, std::strin
       end += next.size;
     }
     const std::string_view grapheme = text.substr(start, end - start);
-    if (const auto whole = grapheme.size() < kLongGraphemeBytes ? replacement(grapheme) : std::nullopt) {
-      result += *whole;
+    if (const auto whole = grapheme.size() < kLongGraphemeBytes ? find_rule(grapheme) : std::nullopt) {
+      result += whole->replacement;
       start = end;
     }
     while (start < end && result.size() <= limit) {
       const std::string_view character = text.substr(start, character_at(text, start).size);
-      result += replacement(character).value_or(character);
+      const auto rule = find_rule(character);
+      result += rule ? rule->replacement : character;
       start += character.size();
     }
   }

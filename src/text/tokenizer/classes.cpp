@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <array>
 #include <format>
+#include <span>
 #include <utility>
 
 #include "text/tokenizer/unicode.h"
@@ -168,6 +169,17 @@ Stages class_stages(Class type, const Settings& settings, std::optional<Characte
   if (type == kGemma) return gemma_stages(settings);
   if (type == kT5 || type == kNllb) return metaspace_stages(type, settings, std::move(character_map), vocabulary);
   return byte_level_stages(type, settings);
+}
+
+void fix_mistral_regex(const Settings& settings, const Vocabulary& vocabulary, Json& root) {
+  constexpr size_t kLeastTekkenTokens = 100'001;
+  constexpr std::string_view kTekkenWords =
+      R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+|)"
+      R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*|)"
+      R"(\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
+  const bool is_mistral = settings.model_type.starts_with("mistral") || settings.model_type == "ministral";
+  if (!is_mistral || vocabulary.count() < kLeastTekkenTokens || !settings.flag("fix_mistral_regex")) return;
+  root.at("pre_tokenizer").at("pretokenizers").at(0).at("pattern") = {{"Regex", kTekkenWords}};
 }
 
 void add_clean_up(Decoder& decoder) {

@@ -22,6 +22,9 @@ Json default_tokens(Class type);
 Stages class_stages(Class type, const Settings& settings, std::optional<CharacterMap> character_map,
                     const Vocabulary& vocabulary);
 
+/// Does to a tokenizer.json what the setting fix_mistral_regex asks for.
+void fix_mistral_regex(const Settings& settings, const Vocabulary& vocabulary, Json& root);
+
 /// Appends the steps of clean_up_tokenization_spaces, which closes up the space before punctuation.
 void add_clean_up(Decoder& decoder);
 

@@ -31,6 +31,7 @@ void Decoder::add_metaspace(std::string_view mark, bool drops_first) {
 
 void Decoder::add_replace(std::string_view pattern, std::string_view content) {
   if (pattern.empty()) throw InputError("the decoder Replace has an empty pattern");
+  if (content.size() > pattern.size()) throw InputError("a decoder Replace that lengthens the text is not implemented");
   steps_.emplace_back(Replace{std::string(pattern), std::string(content), fused_});
 }
 

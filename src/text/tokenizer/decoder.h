@@ -13,7 +13,7 @@ namespace pintpot::tokenizing {
 /// Turns tokens into text, a token at a time. It holds the state of one text, so each text takes its own copy.
 class Decoder {
  public:
-  // The steps, in the order of their calls. Each throws InputError where its position is not implemented.
+  // The steps, in the order of their calls. They throw InputError for a use that is not implemented.
   void add_byte_level();
   void add_byte_fallback();
   void add_metaspace(std::string_view mark, bool drops_first);

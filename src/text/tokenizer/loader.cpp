@@ -1,9 +1,7 @@
 #include "text/tokenizer/loader.h"
 
 #include <algorithm>
-#include <format>
 #include <map>
-#include <set>
 #include <utility>
 
 #include "base/memory.h"
@@ -11,16 +9,15 @@
 #include "text/tokenizer/classes.h"
 #include "text/tokenizer/json_files.h"
 #include "text/tokenizer/json_stages.h"
-#include "text/tokenizer/languages.h"
+#include "text/tokenizer/renumbered.h"
 #include "text/tokenizer/sentencepiece.h"
+#include "text/tokenizer/special_tokens.h"
 #include "text/tokenizer/unigram.h"
 
 namespace pintpot::tokenizing {
 namespace {
 
 using enum Class;
-
-constexpr int kMaxSentinels = 100'000;
 
 std::optional<Path> find_sentencepiece(FileFinder find) {
   for (const char* name : {"tokenizer.model", "spiece.model", "sentencepiece.bpe.model"}) {
@@ -36,12 +33,11 @@ class Loader {
   std::unique_ptr<Pipeline> load() {
     if (!read_files()) return nullptr;
     blame(source_, [&] { build_model(); });
+    if (class_ == kM2M100) renumber();
     blame(settings_.path, [&] {
-      add_tokens();
-      choose_frame();
-      // transformers leaves BPE's text alone whatever the settings say.
-      const bool is_unigram = pipeline_->stages.model.kind == ModelOptions::Kind::kUnigram;
-      if (is_unigram && settings_.flag("clean_up_tokenization_spaces")) add_clean_up(pipeline_->stages.decoder);
+      add_tokens(class_, settings_, file_tokens_, *pipeline_);
+      choose_frame(class_, settings_, has_tokenizer_json_, *pipeline_);
+      if (cleans_up_spaces()) add_clean_up(pipeline_->stages.decoder);
     });
     count_memory();
     return std::move(pipeline_);
@@ -49,6 +45,12 @@ class Loader {
 
  private:
   bool takes_stages_from_file() const { return class_ == kGeneric || class_ == kOther; }
+
+  /// transformers ignores this setting for the BPE of the tokenizers library.
+  bool cleans_up_spaces() const {
+    const bool is_unigram = pipeline_->stages.model.kind == ModelOptions::Kind::kUnigram;
+    return (is_unigram || class_ == kM2M100) && settings_.flag("clean_up_tokenization_spaces");
+  }
 
   void set_class(bool is_byte_level) {
     class_ = choose_class(settings_, is_byte_level);
@@ -76,7 +78,7 @@ class Loader {
       return false;
     }
     source_ = sentencepiece ? *sentencepiece : *vocabulary;
-    if (class_ == kOther || class_ == kM2M100) {
+    if (class_ == kOther) {
       throw InputError("{}: {} is not implemented without a tokenizer.json", source_.string(),
                        settings_.tokenizer_class);
     }
@@ -89,18 +91,21 @@ class Loader {
   }
 
   void read_json() {
-    file_ = read_tokenizer_json(source_, tables_);
-    const Json& root = file_->stages.root;
-    scratch_bytes_ += file_->stages.memory_bytes + file_->added_tokens.memory_bytes();
+    has_tokenizer_json_ = true;
+    TokenizerJson file = read_tokenizer_json(source_, tables_);
+    Json& root = file.stages.root;
+    scratch_bytes_ += file.stages.memory_bytes + file.added_tokens.memory_bytes();
     set_class(is_byte_level(root));
     if (class_ == kM2M100) class_ = kGeneric;
     pipeline_->frame = parse_frame(root);
     if (takes_stages_from_file()) {
+      fix_mistral_regex(settings_, tables_.vocabulary, root);
       pipeline_->stages = parse_stages(root, tables_);
     } else {
       use_class_stages(class_ == kT5 || class_ == kNllb ? parse_character_map(root) : std::nullopt);
     }
-    if (!settings_.lists_added_tokens) settings_.added_tokens.add(file_->added_tokens);
+    if (!settings_.lists_added_tokens) settings_.added_tokens.add(file.added_tokens);
+    if (takes_stages_from_file()) file_tokens_.added = std::move(file.added_tokens);
   }
 
   void read_vocab_and_merges() {
@@ -120,6 +125,9 @@ class Loader {
     const SentencePieceModel model(source_);
     if (takes_stages_from_file()) {
       convert_sentencepiece(model);
+    } else if (class_ == kM2M100) {
+      model.for_each_token([&](const SentencePieceModel::Token& token) { append_token(token.text, token.score); });
+      pipeline_->stages = model.convert(tables_, true, CharacterMap::Matching::kLongest);
     } else {
       take_sentencepiece_tokens(model);
       use_class_stages(model.character_map());
@@ -135,7 +143,7 @@ class Loader {
   void note_reserved(const SentencePieceModel::Token& token, bool with_user_defined) {
     using enum SentencePieceModel::Type;
     if (token.type == kControl || (token.type == kUserDefined && with_user_defined)) {
-      reserved_.push_back({.content = std::string(token.text), .special = token.type == kControl});
+      file_tokens_.reserved.push_back({.content = std::string(token.text), .special = token.type == kControl});
     }
   }
 
@@ -148,8 +156,8 @@ class Loader {
       append_token(name == names.end() ? token.text : name->second, token.score);
       if (name == names.end()) note_reserved(token, false);
     });
-    pipeline_->stages = model.convert(tables_, settings_.flag("legacy", true));
-    matches_raw_text_ = model.adds_dummy_prefix();
+    pipeline_->stages = model.convert(tables_, settings_.flag("legacy", true), CharacterMap::Matching::kByGrapheme);
+    file_tokens_.match_raw_text = model.adds_dummy_prefix();
     settings_.assume(
         {{"bos_token", model.bos_token}, {"eos_token", model.eos_token}, {"unk_token", model.unknown_token}});
   }
@@ -166,20 +174,12 @@ class Loader {
       note_reserved(token, class_ != kT5);
     });
     if (class_ == kT5) {
-      const std::vector<AddedToken> tokens = sentinels();
+      const std::vector<AddedToken> tokens = sentinel_tokens(settings_);
       for (auto token = tokens.rbegin(); token != tokens.rend(); ++token) append_token(token->content, 0);
     } else {
       for (TokenId id = 0; id < tables_.vocabulary.end(); ++id)
         add_merges_into(id, [](TokenId) { return true; }, tables_);
     }
-  }
-
-  std::vector<AddedToken> sentinels() const {
-    const int count = member_or(settings_.values, "extra_ids", 100);
-    if (count < 0 || count > kMaxSentinels) throw InputError("extra_ids is not between 0 and {}", kMaxSentinels);
-    std::vector<AddedToken> tokens;
-    for (int i = 0; i < count; ++i) tokens.push_back({std::format("<extra_id_{}>", i), true});
-    return tokens;
   }
 
   void build_model() {
@@ -199,87 +199,25 @@ class Loader {
     pipeline_->vocabulary = std::move(vocabulary);
   }
 
-  /// The special tokens without a role.
-  std::vector<AddedToken> extra_tokens() const {
-    if (auto listed = settings_.extra_tokens()) return std::move(*listed);
-    std::vector<AddedToken> tokens = class_ == kT5 ? sentinels() : std::vector<AddedToken>();
-    if (class_ == kNllb) {
-      for (std::string& tag : nllb_languages()) tokens.push_back({std::move(tag), true});
-    }
-    tokens.insert(tokens.end(), reserved_.begin(), reserved_.end());
-    return tokens;
-  }
-
-  void add_tokens() {
-    AddedTokens& added = pipeline_->added_tokens;
-    const auto add = [&](const AddedToken& token) { added.add(token, pipeline_->vocabulary); };
-    const auto add_new = [&](const AddedToken& token) {
-      if (added.find(token.content) == nullptr) add(token);
-    };
-    std::vector<AddedToken> named = settings_.named_tokens();
-    const std::vector<AddedToken> extra = extra_tokens();
-    std::set<std::string_view> has_role;
-    for (const AddedToken& token : named) has_role.insert(token.content);
-
-    if (file_ && takes_stages_from_file())
-      file_->added_tokens.for_each([&](int64_t, const AddedToken& token) { add(token); });
-    settings_.added_tokens.for_each([&](int64_t, AddedToken token) {
-      const AddedTokens::Entry* known = added.find(token.content);
-      if (known != nullptr && known->token == token) return;
-      token.special |= has_role.contains(token.content);
-      token.normalized &= !matches_raw_text_;
-      add(token);
-    });
-    if (class_ == kNllb) {
-      // NLLB's weights have the languages before <mask>, which swallows the space before it.
-      std::ranges::for_each(extra, add_new);
-      if (const Json& mask = member(settings_.values, "mask_token"); mask.is_string()) {
-        add_new({.content = mask, .special = true, .normalized = true, .lstrip = true});
-      }
-    }
-    std::vector<AddedToken> missing = named;
-    missing.insert(missing.end(), extra.begin(), extra.end());
-    std::erase_if(missing, [&](const AddedToken& token) { return added.find(token.content) != nullptr; });
-    std::ranges::for_each(missing, add);
-    if (class_ == kQwen2) {
-      for (const AddedToken& token : named) add({token.content, true});
-      for (const AddedToken& token : extra) add({token.content, true});
-    }
-    added.prepare(pipeline_->stages.normalizer, !settings_.flag("split_special_tokens"));
-    scratch_bytes_ += 2 * added.memory_bytes();
-  }
-
-  /// The id of a token such as "eos_token", if the settings name one.
-  std::vector<TokenId> role(std::string_view key) const {
-    const auto token = settings_.token(key);
-    return token && !token->empty() ? std::vector{pipeline_->find(*token)} : std::vector<TokenId>();
-  }
-
-  void choose_frame() {
-    Frame& frame = pipeline_->frame;
-    if (class_ == kRoberta) {
-      frame = {role("cls_token"), role("sep_token")};
-    } else if (class_ == kT5) {
-      frame = {{}, role("eos_token")};
-    } else if (class_ == kNllb) {
-      frame = {{}, role("eos_token")};
-      list_languages();
-    } else if (!file_) {
-      if (settings_.flag("add_bos_token")) frame.before = role("bos_token");
-      if (settings_.flag("add_eos_token")) frame.after = role("eos_token");
-    }
-  }
-
-  void list_languages() {
-    Languages& languages = pipeline_->languages;
-    for (const AddedTokens::Entry& entry : pipeline_->added_tokens.entries()) {
-      if (entry.token.special && !entry.token.content.starts_with('<')) languages.add(entry.token.content, entry.id);
-    }
-    languages.tag_comes_last = settings_.flag("legacy_behaviour");
-    languages.choose_default_source(member_or<std::string>(settings_.values, "src_lang", "eng_Latn"));
+  /// M2M100 takes its ids from vocab.json.
+  void renumber() {
+    const ModelOptions& options = pipeline_->stages.model;
+    const auto path = find_("vocab.json");
+    if (!path) throw InputError("{}: there is no vocab.json beside it", source_.string());
+    if (options.byte_fallback) throw InputError("{}: byte fallback is not implemented for M2M100", source_.string());
+    Vocabulary vocabulary;
+    scratch_bytes_ += read_vocab_json(*path, vocabulary);
+    scratch_bytes_ += 2 * vocabulary.memory_bytes();
+    vocabulary.shrink_to_fit();
+    const TokenId unknown = vocabulary.find("<unk>");
+    if (unknown == kNoToken) throw InputError("{}: there is no <unk>", path->string());
+    pipeline_->model = std::make_unique<Renumbered>(std::move(pipeline_->model),
+                                                    std::exchange(pipeline_->vocabulary, std::move(vocabulary)),
+                                                    *options.unknown_token, unknown);
   }
 
   void count_memory() {
+    scratch_bytes_ += 2 * pipeline_->added_tokens.memory_bytes();
     // A deque's blocks and their index cost a little more than their contents.
     const uint64_t merge_bytes = tables_.merges.size() * (sizeof(ModelTables::Merge) + 1);
     const uint64_t reading = growth_bytes_ + pipeline_->vocabulary.memory_bytes();
@@ -292,12 +230,11 @@ class Loader {
   Settings settings_;
   Class class_ = kGeneric;
   Path source_;  // of the vocabulary
-  std::optional<TokenizerJson> file_;
+  bool has_tokenizer_json_ = false;
   ModelTables tables_;
-  std::vector<AddedToken> reserved_;  // SentencePiece's control and user-defined tokens
-  bool matches_raw_text_ = false;     // whether added tokens are never normalized
-  uint64_t scratch_bytes_ = 0;        // taken at any time during the load
-  uint64_t growth_bytes_ = 0;         // taken by the tables before they are shrunk
+  FileTokens file_tokens_;
+  uint64_t scratch_bytes_ = 0;  // taken at any time during the load
+  uint64_t growth_bytes_ = 0;   // taken by the tables before they are shrunk
   std::unique_ptr<Pipeline> pipeline_ = std::make_unique<Pipeline>();
 };
 

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <utility>
 
+#include "pintpot/error.h"
 #include "text/tokenizer/byte_spelling.h"
 
 namespace pintpot::tokenizing {
@@ -13,15 +14,23 @@ void PreTokenizer::add_split(Pattern pattern, Matches matches, bool invert) {
 
 void PreTokenizer::add_whitespace_split() { add_split(Pattern::regex(R"(\s+)"), Matches::kRemoved); }
 
+void PreTokenizer::note_respelling() {
+  // Each would multiply the length of the text.
+  if (std::exchange(respells_, true))
+    throw InputError("a second ByteLevel or Metaspace pre-tokenizer is not implemented");
+}
+
 void PreTokenizer::add_byte_level(bool add_prefix_space, bool use_regex) {
   constexpr std::string_view kGpt2Words =
       R"('s|'t|'re|'ve|'m|'ll|'d| ?\p{L}+| ?\p{N}+| ?[^\s\p{L}\p{N}]+|\s+(?!\S)|\s+)";
+  note_respelling();
   if (add_prefix_space) steps_.emplace_back(MarkSpaces{" ", Prepend::kAlways});
   if (use_regex) add_split(Pattern::regex(kGpt2Words), Matches::kIsolated);
   steps_.emplace_back(SpellBytes{});
 }
 
 void PreTokenizer::add_metaspace(std::string_view mark, Prepend prepend, bool split) {
+  note_respelling();
   steps_.emplace_back(MarkSpaces{std::string(mark), prepend});
   if (split) add_split(Pattern::literal(mark), Matches::kMergedWithNext);
 }

@@ -47,9 +47,11 @@ class PreTokenizer {
     void operator()(Piece piece, Emit emit) const;
   };
 
+  void note_respelling();
   void run(size_t step, Piece piece, FunctionRef<void(std::string_view)> found) const;
 
   std::vector<std::variant<Split, MarkSpaces, SpellBytes>> steps_;
+  bool respells_ = false;
 };
 
 }  // namespace pintpot::tokenizing

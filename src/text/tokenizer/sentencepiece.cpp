@@ -1,10 +1,8 @@
 #include "text/tokenizer/sentencepiece.h"
 
 #include <algorithm>
-#include <bit>
 #include <cmath>
 #include <cstring>
-#include <format>
 #include <functional>
 #include <utility>
 
@@ -150,11 +148,12 @@ void SentencePieceModel::for_each_token(FunctionRef<void(const Token&)> visit) c
   });
 }
 
-std::optional<CharacterMap> SentencePieceModel::character_map() const {
-  return character_map_.empty() ? std::nullopt : std::optional(CharacterMap(character_map_));
+std::optional<CharacterMap> SentencePieceModel::character_map(CharacterMap::Matching matching) const {
+  return character_map_.empty() ? std::nullopt : std::optional(CharacterMap(character_map_, matching));
 }
 
-Stages SentencePieceModel::convert(ModelTables& tables, bool prefix_every_piece) const {
+Stages SentencePieceModel::convert(ModelTables& tables, bool prefix_every_piece,
+                                   CharacterMap::Matching matching) const {
   std::vector<bool> is_normal;
   std::vector<std::string_view> user_defined;
   for_each_token([&](const Token& token) {
@@ -165,7 +164,7 @@ Stages SentencePieceModel::convert(ModelTables& tables, bool prefix_every_piece)
 
   auto& steps = stages.normalizer.steps;
   const std::string mark(kSpaceMark);
-  if (auto map = character_map()) steps.emplace_back(std::move(*map));
+  if (auto map = character_map(matching)) steps.emplace_back(std::move(*map));
   if (remove_extra_whitespaces_) {
     steps.emplace_back(Normalizer::Replace{Pattern::regex(R"(\A +|(?<! ) +\z)"), ""});
     steps.emplace_back(Normalizer::Replace{Pattern::regex(" {2,}"), " "});

@@ -32,11 +32,12 @@ class SentencePieceModel {
   /// In the order of their ids.
   void for_each_token(FunctionRef<void(const Token&)> visit) const;
 
-  std::optional<CharacterMap> character_map() const;
+  std::optional<CharacterMap> character_map(
+      CharacterMap::Matching matching = CharacterMap::Matching::kByGrapheme) const;
 
   /// The stages that do what SentencePiece does. With `prefix_every_piece`, text after an added token gets a leading
   /// space too. `tables` hold this model's tokens under the same ids, and get the merges.
-  Stages convert(ModelTables& tables, bool prefix_every_piece) const;
+  Stages convert(ModelTables& tables, bool prefix_every_piece, CharacterMap::Matching matching) const;
 
   bool adds_dummy_prefix() const { return add_dummy_prefix_; }
   uint64_t memory_bytes() const { return bytes_.capacity(); }

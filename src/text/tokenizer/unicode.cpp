@@ -2,7 +2,7 @@
 
 #include <utf8proc.h>
 
-#include <algorithm>
+#include "pintpot/error.h"
 
 namespace pintpot::tokenizing {
 namespace {
@@ -29,8 +29,6 @@ Sequence first_sequence(std::string_view bytes) {
   return {size, Sequence::kWhole};
 }
 
-}  // namespace
-
 size_t valid_utf8_bytes(std::string_view bytes) {
   size_t offset = 0;
   while (offset < bytes.size()) {
@@ -39,6 +37,15 @@ size_t valid_utf8_bytes(std::string_view bytes) {
     offset += next.size;
   }
   return offset;
+}
+
+}  // namespace
+
+bool is_utf8(std::string_view bytes) { return valid_utf8_bytes(bytes) == bytes.size(); }
+
+void require_utf8(std::string_view text) {
+  const size_t valid = valid_utf8_bytes(text);
+  if (valid < text.size()) throw InputError("the text is not UTF-8 at byte {}", valid);
 }
 
 void drain_utf8(std::string& bytes, std::string& text) {

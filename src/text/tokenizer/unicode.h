@@ -10,9 +10,9 @@ constexpr std::string_view kReplacementCharacter = "\uFFFD";
 /// How SentencePiece spells a space.
 constexpr std::string_view kSpaceMark = "\u2581";
 
-/// The length of the longest prefix that is UTF-8.
-size_t valid_utf8_bytes(std::string_view bytes);
-inline bool is_utf8(std::string_view bytes) { return valid_utf8_bytes(bytes) == bytes.size(); }
+bool is_utf8(std::string_view bytes);
+/// Throws InputError, with the offset of the first bad byte.
+void require_utf8(std::string_view text);
 
 /// Moves `bytes` to `text`, with U+FFFD for what is not UTF-8. An unfinished last character stays in `bytes`.
 void drain_utf8(std::string& bytes, std::string& text);
