@@ -46,7 +46,7 @@ void serve(const Path& folder) {
                     {"languages", tokenizer->languages()},
                     {"memory_bytes", tokenizer->memory_bytes()},
                     {"loading_bytes", tokenizer->loading_bytes()}};
-  std::cout << loaded << std::endl;
+  std::cout << loaded << '\n' << std::flush;
   // Not dump_json, which would hide text that is not UTF-8.
   for (std::string line; std::getline(std::cin, line);)
     std::cout << answer(*tokenizer, parse_json(line, "request")) << '\n';
