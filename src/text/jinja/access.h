@@ -1,0 +1,17 @@
+#pragma once
+
+#include "text/jinja/value.h"
+
+// Reaching into values. What is missing is undefined, but reaching into something undefined fails.
+namespace pintpot::jinja {
+
+/// `object.name`: a method if there is one, else an item. `name` must outlive the rendering.
+Value get_attribute(const Value& object, std::string_view name);
+
+/// `object[key]`: an item if there is one, else a method.
+Value get_item(const Value& object, const Value& key);
+
+/// `object[start:stop:step]`, with none for a part that is left out.
+Value get_slice(const Value& object, const Value& start, const Value& stop, const Value& step);
+
+}  // namespace pintpot::jinja
