@@ -158,7 +158,7 @@ std::string ChatTemplate::render(const Json& messages, bool add_generation_promp
 uint64_t ChatTemplate::memory_bytes() const {
   uint64_t bytes = kLoadingOverhead + parsed_->files.reading_bytes;
   for (const auto* parsed : {&parsed_->standard, &parsed_->tool_use}) bytes += *parsed ? (*parsed)->memory_bytes() : 0;
-  return bytes;
+  return parsed_->tool_use_error.empty() ? bytes : bytes + jinja::Template::kMaxParsingBytes;
 }
 
 // Beyond the meter's limit, this leaves room for the stack and for gaps in the heap.

@@ -43,11 +43,12 @@ Value sorted(const Items& items, bool descending, const KeyOf& key_of) {
   Vector<Dict::Entry> keyed;
   keyed.reserve(items.size());
   for (const Value item : items) keyed.push_back({key_of(item), item});
+  // Reserved first, so that it stands in for the sort's own buffer, which the meter cannot see.
+  Values result;
+  result.reserve(keyed.size());
   std::ranges::stable_sort(keyed, [&](const Dict::Entry& left, const Dict::Entry& right) {
     return !equal(left.key, right.key) && (descending ? less(right.key, left.key) : less(left.key, right.key));
   });
-  Values result;
-  result.reserve(keyed.size());
   for (Dict::Entry& entry : keyed) result.push_back(std::move(entry.value));
   return Value::list(std::move(result));
 }

@@ -7,7 +7,7 @@
 namespace pintpot::jinja {
 namespace {
 
-constexpr Meter::Limits kParsingLimits{.bytes = 8 * kMiB, .steps = 50'000'000, .depth = 100};
+constexpr Meter::Limits kParsingLimits{.bytes = Template::kMaxParsingBytes, .steps = 50'000'000, .depth = 100};
 
 /// Drops a byte order mark and one final newline, and ends every line with \n.
 Text normalize(std::string_view source) {

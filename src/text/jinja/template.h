@@ -11,6 +11,7 @@ namespace pintpot::jinja {
 class Template {
  public:
   static constexpr uint64_t kMaxSourceBytes = 1 << 20;
+  static constexpr uint64_t kMaxParsingBytes = 8 << 20;
 
   /// `origin` starts every message. Throws InputError.
   Template(std::string_view source, std::string origin);
