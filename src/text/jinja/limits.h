@@ -40,7 +40,8 @@ class Meter {
 
   /// A step is about the work of one node of the syntax tree.
   static void step(uint64_t count = 1) {
-    if ((current_->steps_ += count) > current_->limits_.steps) fail_steps();
+    current_->steps_ += count;
+    if (current_->steps_ > current_->limits_.steps) fail_steps();
   }
   /// The work of copying or comparing this many bytes.
   static void scan(uint64_t bytes) { step(bytes / kBytesPerStep); }

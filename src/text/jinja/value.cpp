@@ -126,7 +126,7 @@ bool Value::is_same(const Value& other) const {
 
 Value Value::substring(std::string_view part) const {
   Value result = *this;
-  result.word_.chars = part.data();
+  result.word_ = borrowed(part).word_;
   result.size_ = part.size();
   return result;
 }

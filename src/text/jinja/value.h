@@ -87,14 +87,14 @@ class Value {
   }
 
   /// `name` must outlive the rendering; it is for messages.
-  static Value undefined(std::string_view name) { return {Kind::kUndefined, {.chars = name.data()}, name.size()}; }
+  static Value undefined(std::string_view name) { return {Kind::kUndefined, name}; }
   static Value none() { return {Kind::kNone, Word{}}; }
   static Value boolean(bool truth) { return {Kind::kBoolean, {.integer = truth}}; }
   static Value integer(int64_t number) { return {Kind::kInteger, {.integer = number}}; }
   static Value unsigned_integer(uint64_t number);
   static Value real(double number) { return {Kind::kFloat, {.real = number}}; }
   /// `text` must outlive the rendering.
-  static Value borrowed(std::string_view text) { return {Kind::kString, {.chars = text.data()}, text.size()}; }
+  static Value borrowed(std::string_view text) { return {Kind::kString, text}; }
   static Value string(Text text);
   static Value list(Values items, Kind kind = Kind::kList);
   static Value pair(const Value& first, const Value& second) { return list({first, second}, Kind::kTuple); }
@@ -164,6 +164,8 @@ class Value {
   };
 
   Value(Kind kind, Word word, size_t size = 0) : kind_(kind), size_(size), word_(word) {}
+  // NOLINTNEXTLINE(bugprone-suspicious-stringview-data-usage): the size is kept beside it.
+  Value(Kind kind, std::string_view text) : kind_(kind), size_(text.size()), word_{.chars = text.data()} {}
   bool has_content() const;
 
   Kind kind_ = Kind::kUndefined;
