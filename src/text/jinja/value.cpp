@@ -126,7 +126,7 @@ bool Value::is_same(const Value& other) const {
 
 Value Value::substring(std::string_view part) const {
   Value result = *this;
-  result.word_ = borrowed(part).word_;
+  result.word_.chars = part.data();
   result.size_ = part.size();
   return result;
 }
@@ -140,7 +140,7 @@ Value Value::append(std::string_view tail) const {
     if (head.data() + head.size() == text.data() + text.size() && tail.size() <= text.capacity() - text.size()) {
       Meter::scan(tail.size());
       text += tail;
-      return substring({head.data(), size});
+      return substring(std::string_view(text).substr(text.size() - size));
     }
   }
   Text text;
