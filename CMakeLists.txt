@@ -36,8 +36,10 @@ file(GLOB unit_test_sources CONFIGURE_DEPENDS tests/unit/*.cpp)
 add_executable(unit_tests EXCLUDE_FROM_ALL ${unit_test_sources})
 target_link_libraries(unit_tests PRIVATE engine GTest::gtest_main)
 
+add_library(no_direct_io MODULE EXCLUDE_FROM_ALL tests/no_direct_io.cpp)
+
 # Each probe is a small program that lets the Python tests compare one layer with its reference.
-add_custom_target(test_programs DEPENDS unit_tests)
+add_custom_target(test_programs DEPENDS unit_tests no_direct_io)
 file(GLOB probe_sources CONFIGURE_DEPENDS tests/probes/*.cpp)
 foreach(source ${probe_sources})
   cmake_path(GET source STEM probe)
@@ -45,3 +47,8 @@ foreach(source ${probe_sources})
   target_link_libraries(${probe} PRIVATE engine)
   add_dependencies(test_programs ${probe})
 endforeach()
+
+find_package(benchmark CONFIG REQUIRED)
+file(GLOB kernel_benchmark_sources CONFIGURE_DEPENDS bench/kernels/*.cpp)
+add_executable(kernel_benchmarks EXCLUDE_FROM_ALL ${kernel_benchmark_sources})
+target_link_libraries(kernel_benchmarks PRIVATE engine benchmark::benchmark_main)

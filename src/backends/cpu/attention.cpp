@@ -1,0 +1,300 @@
+#include "backends/cpu/attention.h"
+
+#include <algorithm>
+#include <array>
+#include <cmath>
+
+#include "backends/cpu/targets.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/attention.cpp"
+#include <hwy/foreach_target.h>
+
+#include "backends/cpu/vectors-inl.h"
+
+// Both products broadcast a cell of the left side against vectors of the right, so no lanes are ever added up.
+// For that a head's part of a page holds cells of keys as [dimension][position], then of values as
+// [position][dimension].
+HWY_BEFORE_NAMESPACE();
+namespace pintpot::cpu::HWY_NAMESPACE {
+namespace {
+
+constexpr size_t kCellBytes = sizeof(float);
+constexpr size_t kTileLanes = kTileColumns * kLanes;
+
+template <size_t kRows>
+using Sums = Floats[kRows][kTileColumns];
+
+/// sums[r][c] += left[r][k] * right[c][k], over `cells` values of k.
+template <class T, size_t kRows>
+HWY_INLINE void accumulate(Sums<kRows>& sums, const std::byte* left, size_t left_stride,
+                           const std::array<const std::byte*, kTileColumns>& right, size_t right_step, size_t cells) {
+  using P = Product<T>;
+  size_t k = 0;
+  do {
+    typename P::Operand cell[kRows];
+    PINTPOT_UNROLL
+    for (size_t r = 0; r < kRows; ++r) cell[r] = P::broadcast_cell(left + r * left_stride + k * kCellBytes);
+    PINTPOT_UNROLL
+    for (size_t c = 0; c < kTileColumns; ++c) {
+      const auto vector = P::template read<T>(right[c] + k * right_step);
+      PINTPOT_UNROLL
+      for (size_t r = 0; r < kRows; ++r) sums[r][c] = P::accumulate(cell[r], vector, sums[r][c]);
+    }
+  } while (++k < cells);
+}
+
+/// One query of one head, as it works through the blocks.
+struct Query {
+  size_t position;
+  float* state;
+};
+
+/// The attention of a few queries that share a head of keys and values, over one block.
+template <class T, size_t kRows>
+class BlockStep {
+ public:
+  static HWY_NOINLINE void run(const AttentionShape& shape, const Query* queries, const std::byte* operands,
+                               std::span<const std::byte* const> pages, size_t first_position) {
+    HWY_ALIGN float scores[kRows][kBlockTokens];
+    HWY_ALIGN T weights[kRows][kBlockTokens];
+    float decay[kRows];
+    score(shape, operands, pages, scores);
+    for (size_t r = 0; r < kRows; ++r) decay[r] = weigh(shape, queries[r], first_position, scores[r], weights[r]);
+    add_values(shape, queries, pages, weights, decay);
+  }
+
+ private:
+  static constexpr size_t kPerCell = Product<T>::kPerCell;
+
+  static HWY_INLINE void score(const AttentionShape& shape, const std::byte* operands,
+                               std::span<const std::byte* const> pages, float (&scores)[kRows][kBlockTokens]) {
+    for (size_t first = 0; first < pages.size() * kPageTokens; first += kTileLanes) {
+      std::array<const std::byte*, kTileColumns> keys;
+      Sums<kRows> sums;
+      PINTPOT_UNROLL
+      for (size_t c = 0; c < kTileColumns; ++c) {
+        const size_t position = first + c * kLanes;
+        keys[c] = pages[std::min(position / kPageTokens, pages.size() - 1)] + position % kPageTokens * kCellBytes;
+        PINTPOT_UNROLL
+        for (size_t r = 0; r < kRows; ++r) sums[r][c] = hn::Zero(kFloats);
+      }
+      accumulate<T>(sums, operands, shape.padded_dim() * sizeof(T), keys, kPageTokens * kCellBytes,
+                    shape.head_dim / kPerCell);
+      PINTPOT_UNROLL
+      for (size_t c = 0; c < kTileColumns; ++c) {
+        PINTPOT_UNROLL
+        for (size_t r = 0; r < kRows; ++r) store<float>(sums[r][c], scores[r], first + c * kLanes);
+      }
+    }
+  }
+
+  /// Turns a row of scores into weights, and returns the factor by which the earlier sums shrink.
+  static HWY_INLINE float weigh(const AttentionShape& shape, const Query& query, size_t first_position, float* scores,
+                                T* weights) {
+    const auto offset = [&](size_t position) {
+      return std::clamp(position, first_position, first_position + kBlockTokens) - first_position;
+    };
+    const size_t begin = offset(shape.first_visible(query.position));
+    const size_t end = offset(query.position + 1);
+    if (end - begin < kBlockTokens) {
+      for (size_t i = 0; i < kBlockTokens; i += kLanes) {
+        const Floats index = hn::Iota(kFloats, i);
+        const auto visible = hn::And(hn::Ge(index, hn::Set(kFloats, begin)), hn::Lt(index, hn::Set(kFloats, end)));
+        store<float>(hn::IfThenElse(visible, load<float>(scores, i), hn::Set(kFloats, -INFINITY)), scores, i);
+      }
+    }
+    float& largest = query.state[shape.padded_dim()];
+    float& total = query.state[shape.padded_dim() + 1];
+    const Floats before = hn::Set(kFloats, largest);
+    Floats now = before;
+    PINTPOT_UNROLL
+    for (size_t i = 0; i < kBlockTokens; i += kLanes) now = hn::Max(now, load<float>(scores, i));
+    now = hn::MaxOfLanes(kFloats, now);
+
+    const Floats scale = hn::Set(kFloats, shape.scale * kLog2E);
+    Floats sum = hn::Zero(kFloats);
+    PINTPOT_UNROLL
+    for (size_t i = 0; i < kBlockTokens; i += kLanes) {
+      const Floats weight = exp2(hn::Mul(hn::Sub(load<float>(scores, i), now), scale));
+      sum = hn::Add(sum, weight);
+      store<T>(weight, weights, i);
+    }
+    const float decay = hn::GetLane(now) == largest ? 1 : hn::GetLane(exp2(hn::Mul(hn::Sub(before, now), scale)));
+    largest = hn::GetLane(now);
+    total = total * decay + hn::ReduceSum(kFloats, sum);
+    return decay;
+  }
+
+  static HWY_INLINE void add_values(const AttentionShape& shape, const Query* queries,
+                                    std::span<const std::byte* const> pages, const T (&weights)[kRows][kBlockTokens],
+                                    const float* decay) {
+    const size_t dims = shape.padded_dim();
+    for (size_t first = 0; first < dims; first += kTileLanes) {
+      // Columns beyond the head repeat its last, and store the same sums again.
+      std::array<size_t, kTileColumns> dim;
+      Sums<kRows> sums;
+      PINTPOT_UNROLL
+      for (size_t c = 0; c < kTileColumns; ++c) {
+        dim[c] = std::min(first + c * kLanes, dims - kLanes);
+        PINTPOT_UNROLL
+        for (size_t r = 0; r < kRows; ++r) {
+          sums[r][c] = hn::Mul(load<float>(queries[r].state, dim[c]), hn::Set(kFloats, decay[r]));
+        }
+      }
+      for (size_t page = 0; page < pages.size(); ++page) {
+        std::array<const std::byte*, kTileColumns> values;
+        PINTPOT_UNROLL
+        for (size_t c = 0; c < kTileColumns; ++c)
+          values[c] = pages[page] + kPageTokens * dims * sizeof(T) + dim[c] * kCellBytes;
+        accumulate<T>(sums, reinterpret_cast<const std::byte*>(&weights[0][page * kPageTokens]), sizeof weights[0],
+                      values, dims * kCellBytes, kPageTokens / kPerCell);
+      }
+      PINTPOT_UNROLL
+      for (size_t c = 0; c < kTileColumns; ++c) {
+        PINTPOT_UNROLL
+        for (size_t r = 0; r < kRows; ++r) store<float>(sums[r][c], queries[r].state, dim[c]);
+      }
+    }
+  }
+};
+
+/// Takes queries through the blocks of a span, with each block's keys and values staying in the nearest cache.
+template <class T>
+void attend_blocks(const AttentionShape& shape, const AttentionSpan& span, size_t kv_head,
+                   std::span<const Query> queries, const std::byte* operands) {
+  const size_t head_bytes = shape.head_bytes();
+  const size_t begin = std::max(span.begin(), round_down(shape.first_visible(queries.front().position), kBlockTokens));
+  const size_t end = std::min(span.end(), queries.back().position + 1);
+  const auto page_at = [&](size_t position) {
+    return span.pages[position / kPageTokens - span.first_page] + kv_head * head_bytes;
+  };
+  for (size_t block = begin; block < end; block += kBlockTokens) {
+    std::array<const std::byte*, kBlockPages> pages{};
+    for (size_t i = 0; i < kBlockPages && block + i * kPageTokens < end; ++i)
+      pages[i] = page_at(block + i * kPageTokens);
+    for (size_t first = 0; first < queries.size(); first += kTileRows) {
+      const size_t count = std::min(kTileRows, queries.size() - first);
+      const size_t seen = queries[first + count - 1].position + 1;
+      if (seen <= block) continue;
+      const auto used = std::span(pages).first(std::min(kBlockPages, ceil_div(seen - block, kPageTokens)));
+      with_tile_rows(count, [&](auto rows) HWY_ATTR {
+        BlockStep<T, rows()>::run(shape, &queries[first], operands + first * shape.padded_dim() * sizeof(T), used,
+                                  block);
+      });
+    }
+  }
+}
+
+}  // namespace
+
+/// Queries [first, end) of one head of keys, counted row by row and then by head within its group.
+void attend_share(const AttentionShape& shape, const Matrix& q, const AttentionSpan& span, size_t kv_head, size_t first,
+                  size_t end, const Matrix& state, const Matrix& y, std::byte* scratch) {
+  const size_t group = shape.heads / shape.kv_heads;
+  const size_t dims = shape.padded_dim();
+  const auto row_of = [&](size_t index) { return span.first_row + index / group; };
+  const auto head_of = [&](size_t index) { return kv_head * group + index % group; };
+  const std::span queries(reinterpret_cast<Query*>(scratch), end - first);
+  std::byte* operands = scratch + round_up<size_t>(queries.size_bytes(), 64);
+  const bool opens = span.begin() <= shape.first_visible(span.first_position);
+
+  with_operand_type(shape.dtype, [&]<class T>(std::type_identity<T>) HWY_ATTR {
+    for (size_t i = first; i < end; ++i) {
+      float* sums = state.row<float>(row_of(i)) + head_of(i) * shape.state_floats();
+      queries[i - first] = {span.first_position + i / group, sums};
+      convert_row<float, T>(q.row<float>(row_of(i)) + head_of(i) * shape.head_dim,
+                            operands + (i - first) * dims * sizeof(T), shape.head_dim);
+      if (opens) {
+        std::fill_n(sums, shape.state_floats(), 0.0F);
+        sums[dims] = -1e30F;  // Finite, so that a block with nothing visible gives zeros and no NaN.
+      }
+    }
+    attend_blocks<T>(shape, span, kv_head, queries, operands);
+  });
+
+  with_type(y.dtype, [&]<class Out>(std::type_identity<Out>) HWY_ATTR {
+    for (size_t i = first; i < end; ++i) {
+      const Query& query = queries[i - first];
+      if (query.position < span.begin() || query.position >= span.end()) continue;
+      const Floats scale = hn::Set(kFloats, 1 / query.state[dims + 1]);
+      Out* out = y.row<Out>(row_of(i)) + head_of(i) * shape.head_dim;
+      for_each_vector(shape.head_dim, [&](size_t d, size_t n) HWY_ATTR {
+        store<Out>(hn::Mul(load<float>(query.state, d), scale), out, d, n);
+      });
+    }
+  });
+}
+
+void store_head(const AttentionShape& shape, const Matrix& keys, const Matrix& values, const AttentionSpan& span,
+                size_t kv_head) {
+  with_operand_type(shape.dtype, [&]<class T>(std::type_identity<T>) HWY_ATTR {
+    constexpr size_t kPerCell = Product<T>::kPerCell;
+    const size_t dims = shape.head_dim;
+    const size_t head_bytes = shape.head_bytes();
+    const size_t end = std::min(span.end(), span.first_position + span.rows);
+    for (size_t position = std::max(span.begin(), span.first_position); position < end; ++position) {
+      const size_t row = span.first_row + position - span.first_position;
+      const size_t slot = position % kPageTokens;
+      std::byte* page = span.pages[position / kPageTokens - span.first_page] + kv_head * head_bytes;
+      // Hidden positions are multiplied by zero, so they must be finite.
+      if (slot == 0) std::memset(page, 0, head_bytes);
+      T rounded[kMaxHeadDim];
+      convert_row<float, T>(keys.row<float>(row) + kv_head * dims, rounded, dims);
+      for (size_t cell = 0; cell < dims / kPerCell; ++cell) {
+        std::memcpy(page + (cell * kPageTokens + slot) * kCellBytes, rounded + cell * kPerCell, kCellBytes);
+      }
+      convert_row<float, T>(values.row<float>(row) + kv_head * dims, rounded, dims);
+      T* cells = reinterpret_cast<T*>(page + head_bytes / 2 + slot / kPerCell * shape.padded_dim() * kCellBytes);
+      for (size_t d = 0; d < dims; ++d) cells[d * kPerCell + slot % kPerCell] = rounded[d];
+    }
+  });
+}
+
+}  // namespace pintpot::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace pintpot::cpu {
+
+HWY_EXPORT(attend_share);
+HWY_EXPORT(store_head);
+
+void store_keys_and_values(const AttentionShape& shape, const Matrix& keys, const Matrix& values,
+                           std::span<const AttentionSpan> spans, const Workers& workers) {
+  size_t rows = 0;
+  for (const AttentionSpan& span : spans) rows += span.rows;
+  constexpr size_t kSmallestSharedWork = 2048;
+  const size_t grain = ceil_div(kSmallestSharedWork, rows * shape.head_dim);
+  workers.pool.run_ranges(shape.kv_heads, grain, [&](size_t begin, size_t end) {
+    for (size_t head = begin; head < end; ++head) {
+      for (const AttentionSpan& span : spans) HWY_DYNAMIC_DISPATCH(store_head)(shape, keys, values, span, head);
+    }
+  });
+}
+
+void attend(const AttentionShape& shape, const Matrix& queries, std::span<const AttentionSpan> spans,
+            const Matrix& state, const Matrix& y, const Workers& workers) {
+  const size_t group = shape.heads / shape.kv_heads;
+  size_t all_queries = 0;
+  for (const AttentionSpan& span : spans) all_queries += span.rows * shape.heads;
+  // Whole register tiles, as many as the smallest scratch holds, but never so many that a thread is left idle.
+  const size_t fitting = round_down<size_t>(kMinScratchBytes / (shape.state_floats() * sizeof(float)), 6);
+  const size_t share = std::min({fitting, size_t{96}, ceil_div(all_queries, workers.pool.size())});
+  const auto shares_of = [&](const AttentionSpan& span) { return ceil_div(span.rows * group, share); };
+  size_t shares = 0;
+  for (const AttentionSpan& span : spans) shares += shares_of(span) * shape.kv_heads;
+
+  workers.pool.run(shares, [&](size_t index, size_t worker) {
+    const AttentionSpan* span = spans.data();
+    for (; index >= shares_of(*span) * shape.kv_heads; ++span) index -= shares_of(*span) * shape.kv_heads;
+    // Late queries see the most, so they go first and the short ones fill the end.
+    const size_t first = (shares_of(*span) - 1 - index % shares_of(*span)) * share;
+    HWY_DYNAMIC_DISPATCH(attend_share)(shape, queries, *span, index / shares_of(*span), first,
+                                       std::min(first + share, span->rows * group), state, y,
+                                       workers.scratch_of(worker));
+  });
+}
+
+}  // namespace pintpot::cpu
+#endif

@@ -1,0 +1,194 @@
+#include "backends/cpu/rowwise.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "backends/cpu/targets.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/rowwise.cpp"
+#include <hwy/foreach_target.h>
+
+#include "backends/cpu/vectors-inl.h"
+
+HWY_BEFORE_NAMESPACE();
+namespace pintpot::cpu::HWY_NAMESPACE {
+namespace {
+
+HWY_INLINE float largest_of(std::span<const float> values) {
+  const Floats lowest = hn::Set(kFloats, -INFINITY);
+  Floats largest = lowest;
+  for_each_vector(values.size(), [&](size_t i, size_t n) HWY_ATTR {
+    largest = hn::Max(largest, hn::LoadNOr(lowest, kFloats, values.data() + i, n));
+  });
+  return hn::ReduceMax(kFloats, largest);
+}
+
+/// The sum of exp(value - largest).
+HWY_INLINE float sum_of_exponentials(std::span<const float> values, float largest) {
+  Floats sums = hn::Zero(kFloats);
+  for_each_vector(values.size(), [&](size_t i, size_t n) HWY_ATTR {
+    const Floats value = hn::LoadNOr(hn::Set(kFloats, -INFINITY), kFloats, values.data() + i, n);
+    sums = hn::Add(sums, exp2(hn::Mul(hn::Sub(value, hn::Set(kFloats, largest)), hn::Set(kFloats, kLog2E))));
+  });
+  return hn::ReduceSum(kFloats, sums);
+}
+
+}  // namespace
+
+void convert(const Matrix& x, const Matrix& y) {
+  with_type(x.dtype, [&]<class From>(std::type_identity<From>) HWY_ATTR {
+    with_type(y.dtype, [&]<class To>(std::type_identity<To>) HWY_ATTR {
+      for (size_t r = 0; r < y.rows; ++r) convert_row<From, To>(x.row(r), y.row(r), y.columns);
+    });
+  });
+}
+
+void rms_norm(const Matrix& x, const Matrix& gain, float epsilon, const Matrix& y) {
+  with_type(gain.dtype, [&]<class Gain>(std::type_identity<Gain>) HWY_ATTR {
+    with_type(y.dtype, [&]<class Out>(std::type_identity<Out>) HWY_ATTR {
+      for (size_t r = 0; r < y.rows; ++r) {
+        const std::byte* in = x.row(r);
+        std::byte* out = y.row(r);
+        const std::byte* gains = gain.data;
+        Floats squares = hn::Zero(kFloats);
+        for_each_vector(y.columns, [&](size_t i, size_t n) HWY_ATTR {
+          const Floats value = load<float>(in, i, n);
+          squares = hn::MulAdd(value, value, squares);
+        });
+        const Floats scale = hn::Set(kFloats, 1 / std::sqrt(hn::ReduceSum(kFloats, squares) / y.columns + epsilon));
+        for_each_vector(y.columns, [&](size_t i, size_t n) HWY_ATTR {
+          store<Out>(hn::Mul(hn::Mul(load<float>(in, i, n), scale), load<Gain>(gains, i, n)), out, i, n);
+        });
+      }
+    });
+  });
+}
+
+void add(const Matrix& a, const Matrix& b, float scale, const Matrix& y) {
+  with_type(b.dtype, [&]<class B>(std::type_identity<B>) HWY_ATTR {
+    for (size_t r = 0; r < y.rows; ++r) {
+      for_each_vector(y.columns, [scale, a = a.row(r), b = b.row(r), y = y.row(r)](size_t i, size_t n) HWY_ATTR {
+        store<float>(hn::MulAdd(load<B>(b, i, n), hn::Set(kFloats, scale), load<float>(a, i, n)), y, i, n);
+      });
+    }
+  });
+}
+
+void swiglu(const Matrix& gate, const Matrix& up, const Matrix& y) {
+  with_type(y.dtype, [&]<class Out>(std::type_identity<Out>) HWY_ATTR {
+    for (size_t r = 0; r < y.rows; ++r) {
+      for_each_vector(y.columns, [gate = gate.row(r), up = up.row(r), y = y.row(r)](size_t i, size_t n) HWY_ATTR {
+        const Floats g = load<float>(gate, i, n);
+        const Floats decay = exp2(hn::Min(hn::Mul(g, hn::Set(kFloats, -kLog2E)), hn::Set(kFloats, 126.0F)));
+        store<Out>(hn::Mul(hn::Div(g, hn::Add(decay, hn::Set(kFloats, 1.0F))), load<float>(up, i, n)), y, i, n);
+      });
+    }
+  });
+}
+
+void rotate(const Matrix& x, const Matrix& angles, const Matrix& y) {
+  const size_t half = angles.columns / 2;
+  for (size_t r = 0; r < y.rows; ++r) {
+    for (size_t head = 0; head < y.columns; head += 2 * half) {
+      for_each_vector(half, [=, in = x.row(r), turn = angles.row(r), out = y.row(r)](size_t i, size_t n) HWY_ATTR {
+        const Floats cos = load<float>(turn, i, n);
+        const Floats sin = load<float>(turn, half + i, n);
+        const Floats first = load<float>(in, head + i, n);
+        const Floats second = load<float>(in, head + half + i, n);
+        store<float>(hn::NegMulAdd(second, sin, hn::Mul(first, cos)), out, head + i, n);
+        store<float>(hn::MulAdd(first, sin, hn::Mul(second, cos)), out, head + half + i, n);
+      });
+    }
+  }
+}
+
+size_t find_largest(std::span<const float> values) {
+  const float largest = largest_of(values);
+  size_t found = values.size();
+  auto broken = hn::MaskFalse(kFloats);
+  for_each_vector(values.size(), [&](size_t i, size_t n) HWY_ATTR {
+    const Floats value = load<float>(values.data(), i, n);
+    broken = hn::Or(broken, hn::IsNaN(value));
+    const intptr_t lane = hn::FindFirstTrue(kFloats, hn::Eq(value, hn::Set(kFloats, largest)));
+    if (lane >= 0) found = std::min(found, i + lane);
+  });
+  return hn::AllFalse(kFloats, broken) && std::isfinite(largest) ? found : values.size();
+}
+
+size_t find_above(std::span<const float> values, float floor, size_t first) {
+  const Floats floors = hn::Set(kFloats, floor);
+  for (; first < values.size(); first += kLanes) {
+    const auto above = hn::Gt(hn::LoadNOr(floors, kFloats, &values[first], values.size() - first), floors);
+    if (!hn::AllFalse(kFloats, above)) return first + hn::FindKnownFirstTrue(kFloats, above);
+  }
+  return values.size();
+}
+
+void log_softmax(std::span<float> values) {
+  const float largest = largest_of(values);
+  const Floats log_sum = hn::Set(kFloats, std::log(sum_of_exponentials(values, largest)));
+  for_each_vector(values.size(), [&](size_t i, size_t n) HWY_ATTR {
+    store<float>(hn::Sub(hn::Sub(load<float>(values.data(), i, n), hn::Set(kFloats, largest)), log_sum), values.data(),
+                 i, n);
+  });
+}
+
+void absorb_logits(LogProbability& state, std::span<const float> logits) {
+  for (size_t first = 0; first < logits.size(); first += LogProbability::kBlock) {
+    const auto block = logits.subspan(first, std::min(LogProbability::kBlock, logits.size() - first));
+    if (const float largest = largest_of(block); largest > state.largest) {
+      state.sum *= std::exp(static_cast<double>(state.largest) - largest);
+      state.largest = largest;
+    }
+    state.sum += sum_of_exponentials(block, state.largest);
+  }
+}
+
+}  // namespace pintpot::cpu::HWY_NAMESPACE
+HWY_AFTER_NAMESPACE();
+
+#if HWY_ONCE
+namespace pintpot::cpu {
+
+HWY_EXPORT(convert);
+HWY_EXPORT(rms_norm);
+HWY_EXPORT(add);
+HWY_EXPORT(swiglu);
+HWY_EXPORT(rotate);
+HWY_EXPORT(find_largest);
+HWY_EXPORT(find_above);
+HWY_EXPORT(log_softmax);
+HWY_EXPORT(absorb_logits);
+
+void convert(const Matrix& x, const Matrix& y) { HWY_DYNAMIC_DISPATCH(convert)(x, y); }
+
+void rms_norm(const Matrix& x, const Matrix& gain, float epsilon, const Matrix& y) {
+  HWY_DYNAMIC_DISPATCH(rms_norm)(x, gain, epsilon, y);
+}
+
+void add(const Matrix& a, const Matrix& b, float scale, const Matrix& y) { HWY_DYNAMIC_DISPATCH(add)(a, b, scale, y); }
+
+void swiglu(const Matrix& gate, const Matrix& up, const Matrix& y) { HWY_DYNAMIC_DISPATCH(swiglu)(gate, up, y); }
+
+void rotate(const Matrix& x, const Matrix& angles, const Matrix& y) { HWY_DYNAMIC_DISPATCH(rotate)(x, angles, y); }
+
+size_t find_largest(std::span<const float> values) { return HWY_DYNAMIC_DISPATCH(find_largest)(values); }
+
+size_t find_above(std::span<const float> values, float floor, size_t first) {
+  return HWY_DYNAMIC_DISPATCH(find_above)(values, floor, first);
+}
+
+void log_softmax(std::span<float> values) { HWY_DYNAMIC_DISPATCH(log_softmax)(values); }
+
+void LogProbability::absorb(std::span<const float> logits, size_t first_column, size_t target_column) {
+  if (target_column - first_column < logits.size()) target_logit = logits[target_column - first_column];
+  HWY_DYNAMIC_DISPATCH(absorb_logits)(*this, logits);
+}
+
+float LogProbability::value() const {
+  return static_cast<float>(static_cast<double>(target_logit) - largest - std::log(sum));
+}
+
+}  // namespace pintpot::cpu
+#endif

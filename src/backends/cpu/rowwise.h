@@ -1,0 +1,48 @@
+#pragma once
+
+#include <cstdint>
+#include <span>
+
+#include "base/matrix.h"
+
+// Kernels that treat each row by itself, on the calling thread. Inputs are f32 unless said; outputs of f32 may be
+// the first input.
+namespace pintpot::cpu {
+
+/// Between any two plain floats, rounding to nearest even.
+void convert(const Matrix& x, const Matrix& y);
+
+/// y = x / sqrt(mean(x * x) + epsilon) * gain. The gain is one row; it and y are any plain float.
+void rms_norm(const Matrix& x, const Matrix& gain, float epsilon, const Matrix& y);
+
+/// y = a + scale * b. b is any plain float, and a stride of 0 repeats its row.
+void add(const Matrix& a, const Matrix& b, float scale, const Matrix& y);
+
+/// y = gate * sigmoid(gate) * up, in any plain float.
+void swiglu(const Matrix& gate, const Matrix& up, const Matrix& y);
+
+/// Rotates element i of each head with element i + half. A row of `angles` is one head wide: cosines, then sines.
+void rotate(const Matrix& x, const Matrix& angles, const Matrix& y);
+
+/// The first of the largest values, or values.size() if one is NaN or the largest is infinite.
+size_t find_largest(std::span<const float> values);
+
+/// The first index from `first` on whose value is above `floor`, or values.size().
+size_t find_above(std::span<const float> values, float floor, size_t first);
+
+void log_softmax(std::span<float> values);
+
+/// A row's log-softmax at one column, gathered from its logits a run at a time.
+struct LogProbability {
+  /// Runs start at multiples of this, so that the sum is the same wherever they are cut.
+  static constexpr size_t kBlock = 64;
+
+  float largest = -1e30F;
+  float target_logit = 0;
+  double sum = 0;
+
+  void absorb(std::span<const float> logits, size_t first_column, size_t target_column);
+  float value() const;
+};
+
+}  // namespace pintpot::cpu

@@ -1,0 +1,7 @@
+#pragma once
+
+// Include before any Highway header. Only vectors of a fixed width fit in register tiles, and each further target
+// costs build time and resident code.
+#define HWY_DISABLED_TARGETS (HWY_SSSE3 | HWY_SSE4 | HWY_AVX3_DL | HWY_AVX10_2 | HWY_ALL_SVE | HWY_RVV)
+
+#define PINTPOT_UNROLL _Pragma("GCC unroll 16")

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+
+#include "base/file.h"
+
+namespace pintpot {
+
+/// RAM that this process can take without swapping: reclaimable cache counts, and every cgroup above it limits.
+/// `root` holds proc/ and sys/.
+uint64_t available_memory(const Path& root = "/");
+
+/// One thread for each core that the process may use, within its cgroup's share of time.
+size_t default_threads(const Path& root = "/");
+
+/// The size of a core's second-level cache.
+uint64_t core_cache_bytes();
+
+/// The most that the program and its libraries can have resident, stack and start-up heap included. It depends on
+/// the binaries alone, so it is the same on every run. The first call fixes it: make that before loading a library.
+uint64_t program_bytes();
+
+/// The process's peak resident size, as the kernel counts it.
+uint64_t peak_resident_bytes();
+
+/// Makes the heap give back what it frees, which the budget relies on. For programs; a library leaves its host alone.
+void keep_heap_tight();
+
+/// `chosen`, made if need be, or else a folder that can be written and is not kept in RAM. Throws InputError.
+Path scratch_folder(const std::optional<std::string>& chosen);
+
+}  // namespace pintpot

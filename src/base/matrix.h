@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstddef>
+
+#include "base/dtype.h"
+
+namespace pintpot {
+
+/// A view of rows of f32, f16 or bf16 at any alignment. It owns nothing.
+struct Matrix {
+  std::byte* data = nullptr;
+  DType dtype = DType::kF32;
+  size_t rows = 0;
+  size_t columns = 0;
+  /// Bytes from one row to the next.
+  size_t stride = 0;
+
+  template <class T = std::byte>
+  T* row(size_t index) const {
+    return reinterpret_cast<T*>(data + index * stride);
+  }
+  Matrix slice_rows(size_t first, size_t count) const { return {row(first), dtype, count, columns, stride}; }
+  Matrix slice_columns(size_t first, size_t count) const {
+    return {data + first * dtype_bytes(dtype), dtype, rows, count, stride};
+  }
+};
+
+/// An odd number of cache lines, so that neighbouring rows never fall in the same cache sets.
+inline size_t padded_stride(size_t columns, DType dtype) { return ((columns * dtype_bytes(dtype) + 63) / 64 | 1) * 64; }
+
+}  // namespace pintpot
