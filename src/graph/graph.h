@@ -1,0 +1,55 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "base/dtype.h"
+#include "graph/ops.h"
+
+namespace pintpot {
+
+/// A node's index, which also names its result.
+using ValueId = uint32_t;
+using WeightId = uint32_t;
+
+/// A matrix in a file. A vector is one row.
+struct Weight {
+  std::string name;
+  DType dtype;
+  size_t rows;
+  size_t columns;
+  uint32_t file;
+  uint64_t offset;
+
+  uint64_t row_bytes() const { return columns * dtype_bytes(dtype); }
+  uint64_t bytes() const { return rows * row_bytes(); }
+};
+
+/// Which of a pass's rows a value has.
+enum class Rows { kAll, kOutputs };
+
+struct Node {
+  Op op;
+  std::vector<ValueId> inputs;
+  size_t width;
+  std::optional<WeightId> weight;
+  /// The checkpoint's name for the module, such as "lm_head", which differs from the weight's where that is tied.
+  std::string module;
+  DType dtype = DType::kF32;
+  Rows rows = Rows::kAll;
+};
+
+/// A computation over byte ranges in files. Nodes run in order, and the last one is the result.
+struct Graph {
+  std::vector<Weight> weights;
+  std::vector<Node> nodes;
+
+  ValueId add(Node node) {
+    nodes.push_back(std::move(node));
+    return nodes.size() - 1;
+  }
+};
+
+}  // namespace pintpot

@@ -1,0 +1,87 @@
+#include "graph/passes.h"
+
+#include <algorithm>
+#include <map>
+#include <utility>
+
+namespace pintpot {
+namespace {
+
+bool is_product(const Node& node) { return traits_of(node.op).weight == WeightUse::kPanels; }
+
+DType commonest_type(const Graph& graph) {
+  std::map<DType, uint64_t> elements;
+  for (const Weight& weight : graph.weights) elements[weight.dtype] += weight.rows * weight.columns;
+  return std::ranges::max_element(elements, {}, [](const auto& entry) { return entry.second; })->first;
+}
+
+}  // namespace
+
+void score_targets(Graph& graph) {
+  Node& head = graph.nodes.back();
+  head.op = op::TargetLogProbability{};
+  head.width = 1;
+}
+
+void keep_only_outputs(Graph& graph) {
+  std::vector<Node> old = std::exchange(graph.nodes, {});
+  std::vector<bool> needs_all_rows(old.size());
+  for (size_t id = old.size(); id-- > 0;) {
+    if (!traits_of(old[id].op).row_wise) needs_all_rows[id] = true;
+    if (!needs_all_rows[id]) continue;
+    for (const ValueId input : old[id].inputs) needs_all_rows[input] = true;
+  }
+
+  std::vector<ValueId> moved(old.size());
+  for (const Rows rows : {Rows::kAll, Rows::kOutputs}) {
+    for (size_t id = 0; id < old.size(); ++id) {
+      if (needs_all_rows[id] != (rows == Rows::kAll)) continue;
+      for (ValueId& input : old[id].inputs) {
+        if (const Node& source = graph.nodes[moved[input]]; source.rows != rows) {
+          moved[input] =
+              graph.add({.op = op::SelectOutputs{}, .inputs = {moved[input]}, .width = source.width, .rows = rows});
+        }
+        input = moved[input];
+      }
+      old[id].rows = rows;
+      moved[id] = graph.add(std::move(old[id]));
+    }
+  }
+}
+
+void assign_types(Graph& graph, FunctionRef<DType(DType stored)> operand_type) {
+  const auto input_type = [&](const Node& node) {
+    return is_product(node) ? operand_type(graph.weights[*node.weight].dtype) : DType::kF32;
+  };
+  std::vector<Node> old = std::exchange(graph.nodes, {});
+  std::vector<bool> read_as_f32(old.size());
+  read_as_f32.back() = true;
+  for (const Node& node : old) {
+    if (input_type(node) != DType::kF32) continue;
+    for (const ValueId input : node.inputs) read_as_f32[input] = true;
+  }
+
+  const DType cache_type = operand_type(commonest_type(graph));
+  std::vector<ValueId> moved(old.size());
+  std::map<ValueId, ValueId> converted;
+  for (size_t id = 0; id < old.size(); ++id) {
+    Node& node = old[id];
+    if (auto* attention = std::get_if<op::Attention>(&node.op)) attention->shape.dtype = cache_type;
+    const DType type = input_type(node);
+    for (ValueId& input : node.inputs) {
+      const bool may_narrow = !read_as_f32[input];
+      input = moved[input];
+      Node& source = graph.nodes[input];
+      if (may_narrow && traits_of(source.op).narrows) source.dtype = type;
+      if (source.dtype == type) continue;
+      if (!converted.contains(input)) {
+        converted[input] = graph.add(
+            {.op = op::Convert{}, .inputs = {input}, .width = source.width, .dtype = type, .rows = node.rows});
+      }
+      input = converted[input];
+    }
+    moved[id] = graph.add(std::move(node));
+  }
+}
+
+}  // namespace pintpot

@@ -1,0 +1,18 @@
+#pragma once
+
+#include "base/function_ref.h"
+#include "graph/graph.h"
+
+// Rewrites of a family's graph, in the order in which they apply.
+namespace pintpot {
+
+/// Turns a graph that ends in logits into one that ends in each row's log-probability of its target.
+void score_targets(Graph& graph);
+
+/// Computes only the wanted rows from the last op that mixes rows on: the head, and most of the last layer.
+void keep_only_outputs(Graph& graph);
+
+/// Gives each product inputs of `operand_type(its weight's type)`, and attention those of most of the weights.
+void assign_types(Graph& graph, FunctionRef<DType(DType stored)> operand_type);
+
+}  // namespace pintpot

@@ -1,0 +1,35 @@
+#include "models/family.h"
+
+#include <array>
+
+namespace pintpot {
+namespace {
+
+constexpr auto kFamilies = std::to_array<Family>({
+    {"llama", llama},
+    {"mistral", mistral},
+    {"ministral", mistral},
+});
+
+}  // namespace
+
+Architecture Family::describe(const Config& config, const TensorMap& tensors, const std::string& source) const {
+  GraphBuilder builder(tensors, source);
+  const ModelFacts facts = build(config, builder.root());
+  return {builder.finish(), facts};
+}
+
+const Family& find_family(const Config& config) {
+  if (config.is_set("quantization_config")) {
+    throw config.error("quantization_config", "is set, and quantized checkpoints are not supported");
+  }
+  const auto model_type = config.get<std::string>("model_type");
+  std::string known;
+  for (const Family& family : kFamilies) {
+    if (family.model_type == model_type) return family;
+    known += std::format("{}{}", known.empty() ? "" : ", ", family.model_type);
+  }
+  throw config.error("model_type", std::format("is an unknown family; pintpot runs {}", known));
+}
+
+}  // namespace pintpot
