@@ -1,0 +1,19 @@
+#pragma once
+
+#include <vector>
+
+#include "graph/graph.h"
+
+namespace pintpot {
+
+/// Where each node's result and working space lie in the activation arena.
+struct ArenaLayout {
+  std::vector<uint64_t> results;
+  std::vector<uint64_t> workspaces;
+  uint64_t bytes = 0;
+};
+
+/// Values that are never alive together share their place.
+ArenaLayout lay_out_arena(const Graph& graph, size_t rows, size_t output_rows);
+
+}  // namespace pintpot

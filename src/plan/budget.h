@@ -1,0 +1,19 @@
+#pragma once
+
+#include "base/size.h"
+#include "pintpot/error.h"
+
+namespace pintpot {
+
+/// The smallest budget, in whole MiB, for a job that needs `needed` bytes, `overhead` of them outside its pools.
+/// Throws BudgetError if `budget` is less.
+inline uint64_t require_budget(uint64_t budget, uint64_t needed, uint64_t overhead) {
+  const uint64_t minimum = round_up(needed, kMiB);
+  if (budget >= minimum) return minimum;
+  throw BudgetError(minimum,
+                    "a budget of {} is too small: the smallest plan needs {}, of which {} is the program and what it "
+                    "reads before the weights. Use --memory {}MiB or more",
+                    format_size(budget), format_size(minimum), format_size(overhead), minimum / kMiB);
+}
+
+}  // namespace pintpot

@@ -1,0 +1,161 @@
+#include "plan/plan.h"
+
+#include "base/file.h"
+#include "plan/budget.h"
+#include "plan/weights.h"
+
+namespace pintpot {
+namespace {
+
+constexpr size_t kMostSequences = 64;
+/// Products are at full speed long before this; longer passes only hide a slower disk.
+constexpr size_t kAmpleRows = 512;
+constexpr size_t kMostRows = 2048;
+constexpr size_t kMostReaders = 4;
+
+/// The choices that trade memory for speed. As constructed, they are the smallest that work.
+struct Choices {
+  size_t rows = 16;
+  size_t sequences = 1;
+  uint64_t panel_bytes = 512 * kKiB;
+  size_t ring_slots = 2;
+  size_t frames = cpu::kBlockPages;
+  size_t scratch_bytes = cpu::kMinScratchBytes;
+};
+
+CachePlan describe_pages(const Graph& graph) {
+  CachePlan cache;
+  for (const Node& node : graph.nodes) {
+    if (const auto* attention = std::get_if<op::Attention>(&node.op)) {
+      cache.layer_offsets.push_back(cache.page_bytes() + attention->shape.page_bytes());
+      cache.frame_bytes = std::max(cache.frame_bytes, round_up(attention->shape.page_bytes(), kIoAlignment));
+    }
+  }
+  return cache;
+}
+
+class Planner {
+ public:
+  Planner(const Graph& graph, const Limits& limits, const Machine& machine)
+      : graph_(graph), limits_(limits), machine_(machine), pages_(describe_pages(graph)) {}
+
+  Plan plan() const {
+    const Plan smallest = essentials({.sequences = limits_.fewest_sequences});
+    const uint64_t minimum = require_budget(machine_.budget, std::max(smallest.planned_bytes, limits_.setup_bytes),
+                                            std::max(smallest.overhead_bytes, limits_.setup_bytes));
+
+    // What is not spent on working space keeps weights resident, so take at most a share of a large budget.
+    const uint64_t spare = machine_.budget - smallest.planned_bytes;
+    const Choices choices = choose(smallest.planned_bytes + std::max(std::min(spare, 96 * kMiB), spare / 4));
+    Plan plan = essentials(choices);
+    share_out(plan);
+    plan.minimum_bytes = minimum;
+    plan.planned_bytes = std::max(plan.planned_bytes, limits_.setup_bytes);
+    return plan;
+  }
+
+ private:
+  static size_t pages_for(size_t tokens) { return ceil_div(tokens, cpu::kPageTokens); }
+
+  /// A plan in which everything streams that can.
+  Plan essentials(const Choices& choices) const {
+    Plan plan{.threads = machine_.threads,
+              .scratch_bytes_each = choices.scratch_bytes,
+              .rows = std::max(std::min(choices.rows, limits_.rows), choices.sequences),
+              .sequences = choices.sequences,
+              .weights = cut_into_panels(graph_, choices.panel_bytes),
+              .cache = pages_};
+    plan.output_rows = limits_.outputs_every_row ? plan.rows : plan.sequences;
+    plan.arena = lay_out_arena(graph_, plan.rows, plan.output_rows);
+    plan.weights.ring_slots = choices.ring_slots;
+    plan.weights.readers = std::min(choices.ring_slots, kMostReaders);
+    plan.cache.pages = plan.sequences * pages_for(limits_.longest_sequence);
+    plan.cache.frames = choices.frames;
+
+    // The graph and the tables that describe it, a few copies of each; and the lists of pages and of a pass's rows.
+    const uint64_t bookkeeping = graph_.nodes.size() * kKiB + plan.cache.pages * 64 + plan.rows * 64;
+    plan.overhead_bytes = limits_.held_bytes + plan.sequences * limits_.bytes_per_sequence + bookkeeping +
+                          (plan.threads + plan.weights.readers) * kThreadBytes + plan.threads * choices.scratch_bytes;
+    plan.planned_bytes = total(plan);
+    return plan;
+  }
+
+  static uint64_t total(const Plan& plan) {
+    return plan.overhead_bytes + plan.arena.bytes + plan.weights.resident_bytes + plan.weights.ring_bytes() +
+           plan.cache.memory_bytes();
+  }
+
+  /// More sequences share each pass over the weights, until reading their own caches back costs as much.
+  size_t useful_sequences() const {
+    const uint64_t weights = cut_into_panels(graph_, kMiB).streamed_bytes;
+    const uint64_t room =
+        std::max(machine_.budget - std::min(machine_.budget, weights + limits_.held_bytes), weights / 2);
+    const uint64_t each = pages_for(limits_.typical_sequence) * pages_.page_bytes();
+    return std::min({room / each, limits_.sequences, kMostSequences});
+  }
+
+  /// Doubles each choice in turn, for as long as it helps and the essentials stay within `allowance`.
+  Choices choose(uint64_t allowance) const {
+    const size_t most_rows = std::min(limits_.rows, machine_.budget > machine_.file_bytes ? kAmpleRows : kMostRows);
+    const size_t most_sequences = useful_sequences();
+    const size_t longest_pages = round_up(pages_for(limits_.longest_sequence), cpu::kBlockPages);
+    const size_t most_frames = std::min(most_sequences * longest_pages, 8 * kMiB / pages_.frame_bytes);
+    Choices choices{.sequences = limits_.fewest_sequences};
+    for (bool grew = true; grew;) {
+      grew = false;
+      const auto grow = [&](size_t Choices::* choice, size_t most, uint64_t within) {
+        Choices larger = choices;
+        larger.*choice = std::min(2 * choices.*choice, most);
+        if (larger.*choice <= choices.*choice || essentials(larger).planned_bytes > within) return;
+        choices = larger;
+        grew = true;
+      };
+      grow(&Choices::sequences, most_sequences, allowance);
+      grow(&Choices::panel_bytes, 4 * kMiB, allowance);
+      grow(&Choices::ring_slots, 8, allowance);
+      grow(&Choices::rows, most_rows, choices.rows < kAmpleRows ? allowance : allowance / 2);
+      grow(&Choices::scratch_bytes, machine_.ample_scratch_bytes, allowance);
+      grow(&Choices::frames, most_frames, allowance);
+    }
+    return choices;
+  }
+
+  /// Gives the rest of the budget to pages that will probably be used, then to weights, then to the other pages.
+  /// A page in use saves as much reading as weights of its size, and some writing too.
+  void share_out(Plan& plan) const {
+    const auto spare = [&] { return machine_.budget - total(plan); };
+    CachePlan& cache = plan.cache;
+    const auto keep_pages = [&](size_t wanted) {
+      // The frames are only needed while some page is not resident.
+      const uint64_t room = spare() + cache.resident_pages * cache.page_bytes();
+      const bool all_fit = cache.pages * cache.page_bytes() <= room + cache.frames * cache.frame_bytes;
+      cache.resident_pages = wanted == cache.pages && all_fit ? wanted : std::min(wanted, room / cache.page_bytes());
+      if (cache.resident_pages == cache.pages) cache.frames = 0;
+    };
+    keep_pages(std::min(cache.pages, plan.sequences * pages_for(limits_.typical_sequence)));
+
+    WeightPlan& weights = plan.weights;
+    const uint64_t with_ring = spare() + weights.ring_bytes();
+    weights.mapped = machine_.file_bytes <= with_ring + weights.resident_bytes;
+    const bool all_fit = weights.mapped || bytes_to_keep_all(weights) <= with_ring;
+    keep_resident(graph_, all_fit ? UINT64_MAX : spare(), weights);
+    if (all_fit) weights.ring_slots = 0;
+    if (weights.mapped) weights.resident_bytes = machine_.file_bytes;
+
+    keep_pages(cache.pages);
+    plan.planned_bytes = total(plan);
+  }
+
+  const Graph& graph_;
+  const Limits& limits_;
+  const Machine& machine_;
+  const CachePlan pages_;
+};
+
+}  // namespace
+
+Plan make_plan(const Graph& graph, const Limits& limits, const Machine& machine) {
+  return Planner(graph, limits, machine).plan();
+}
+
+}  // namespace pintpot

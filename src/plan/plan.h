@@ -1,0 +1,100 @@
+#pragma once
+
+#include <algorithm>
+#include <vector>
+
+#include "graph/graph.h"
+#include "plan/arena.h"
+
+namespace pintpot {
+
+/// What a job declares before it starts. Nothing is sized from anything else.
+struct Limits {
+  /// All the tokens that could go into one pass together.
+  size_t rows = 1;
+  size_t sequences = 1;
+  /// Those that must run together, such as the beams of one search.
+  size_t fewest_sequences = 1;
+  /// The most tokens that a sequence can reach, and how many it probably will.
+  size_t longest_sequence = 1;
+  size_t typical_sequence = 1;
+  /// Whether any row may want a result, rather than one row of each sequence.
+  bool outputs_every_row = false;
+
+  /// Memory that the job holds outside the pools: code, tokenizer and the like, and more for each running sequence.
+  uint64_t held_bytes = 0;
+  uint64_t bytes_per_sequence = 0;
+  /// The job's peak before the pools exist.
+  uint64_t setup_bytes = 0;
+};
+
+struct Machine {
+  uint64_t budget;
+  size_t threads;
+  /// The scratch for each thread beyond which kernels gain nothing.
+  size_t ample_scratch_bytes;
+  /// The size of the weights files, which all counts if they are mapped.
+  uint64_t file_bytes;
+};
+
+/// A weight is cut into panels of whole rows. The first few stay resident, and the rest stream through the ring.
+struct WeightHome {
+  /// 0 if rows are only fetched on demand.
+  size_t panels = 0;
+  size_t panel_rows = 0;
+  size_t resident_panels = 0;
+  /// The room that one panel takes, with the slack that an aligned read needs.
+  uint64_t panel_bytes = 0;
+  /// Of its first panel in the resident pool.
+  uint64_t offset = 0;
+
+  size_t resident_rows(const Weight& weight) const { return std::min(weight.rows, resident_panels * panel_rows); }
+};
+
+struct WeightPlan {
+  std::vector<WeightHome> homes;
+  /// Everything is resident, in the files' own pages.
+  bool mapped = false;
+  uint64_t resident_bytes = 0;
+  /// Read again in every pass.
+  uint64_t streamed_bytes = 0;
+  size_t ring_slots = 0;
+  uint64_t slot_bytes = 0;
+  size_t readers = 0;
+
+  uint64_t ring_bytes() const { return ring_slots * slot_bytes; }
+};
+
+/// A page holds cpu::kPageTokens positions of every layer. The lowest pages are resident; the rest lie in the scratch
+/// file and come in through the frames, a layer at a time.
+struct CachePlan {
+  /// Where each layer's part starts within a page, and then the page's size.
+  std::vector<uint64_t> layer_offsets = {0};
+  size_t pages = 0;
+  size_t resident_pages = 0;
+  size_t frames = 0;
+  uint64_t frame_bytes = 0;
+
+  uint64_t page_bytes() const { return layer_offsets.back(); }
+  uint64_t memory_bytes() const { return resident_pages * page_bytes() + frames * frame_bytes; }
+};
+
+struct Plan {
+  size_t threads;
+  size_t scratch_bytes_each;
+  size_t rows;
+  size_t output_rows;
+  size_t sequences;
+  ArenaLayout arena;
+  WeightPlan weights;
+  CachePlan cache;
+  /// Everything outside the four pools.
+  uint64_t overhead_bytes;
+  uint64_t planned_bytes;
+  uint64_t minimum_bytes;
+};
+
+/// Sizes the pools and gives every weight a home, within the budget. Throws BudgetError, naming the smallest budget.
+Plan make_plan(const Graph& graph, const Limits& limits, const Machine& machine);
+
+}  // namespace pintpot

@@ -1,0 +1,52 @@
+#include "runtime/engine.h"
+
+#include "runtime/cpu_ops.h"
+
+namespace pintpot {
+
+Engine::Engine(const Graph& graph, const Plan& plan, std::vector<File> files, std::optional<File> scratch)
+    : graph_(graph),
+      plan_(plan),
+      arena_(plan.arena.bytes),
+      worker_scratch_(plan.threads * plan.scratch_bytes_each),
+      pages_(plan.cache, std::move(scratch)),
+      weights_(graph.weights, plan.weights, std::move(files)),
+      pool_(plan.threads) {}
+
+Matrix Engine::forward(const Batch& batch) {
+  const auto rows_of = [&](const Node& node) {
+    return node.rows == Rows::kAll ? batch.tokens.size() : batch.output_rows.size();
+  };
+  const auto in_arena = [&](uint64_t offset, DType dtype, size_t rows, size_t width) {
+    return Matrix{arena_.data() + offset, dtype, rows, width, padded_stride(width, dtype)};
+  };
+  const auto value = [&](ValueId id) {
+    const Node& node = graph_.nodes[id];
+    return in_arena(plan_.arena.results[id], node.dtype, rows_of(node), node.width);
+  };
+
+  visits_.clear();
+  for (const Node& node : graph_.nodes) {
+    if (node.weight && rows_of(node) > 0 && traits_of(node.op).weight != WeightUse::kRows)
+      visits_.push_back(*node.weight);
+  }
+  weights_.begin_pass(visits_);
+
+  const cpu::Workers workers{pool_, worker_scratch_.data(), plan_.scratch_bytes_each};
+  for (ValueId id = 0; id < graph_.nodes.size(); ++id) {
+    const Node& node = graph_.nodes[id];
+    if (rows_of(node) == 0) continue;
+    Step step{batch,
+              workers,
+              weights_,
+              pages_,
+              node.weight.value_or(0),
+              value(id),
+              in_arena(plan_.arena.workspaces[id], DType::kF32, rows_of(node), workspace_width(node.op))};
+    std::ranges::transform(node.inputs, step.inputs.begin(), value);
+    run_on_cpu(node.op, step);
+  }
+  return value(graph_.nodes.size() - 1);
+}
+
+}  // namespace pintpot

@@ -1,0 +1,32 @@
+#pragma once
+
+#include "runtime/page_cache.h"
+#include "runtime/weight_store.h"
+
+namespace pintpot {
+
+/// Runs a planned graph. It owns the four pools; the graph and the plan must outlive it.
+class Engine {
+ public:
+  /// `scratch` is needed unless every page is resident.
+  Engine(const Graph& graph, const Plan& plan, std::vector<File> files, std::optional<File> scratch);
+
+  /// The graph's result for each of the batch's output rows, valid until the next call.
+  Matrix forward(const Batch& batch);
+
+  const Plan& plan() const { return plan_; }
+  PageCache& pages() { return pages_; }
+  uint64_t bytes_read() const { return weights_.bytes_read() + pages_.bytes_read(); }
+
+ private:
+  const Graph& graph_;
+  const Plan& plan_;
+  const Mapping arena_;
+  const Mapping worker_scratch_;
+  PageCache pages_;
+  WeightStore weights_;
+  ThreadPool pool_;
+  std::vector<WeightId> visits_;
+};
+
+}  // namespace pintpot

@@ -1,0 +1,125 @@
+#include "runtime/page_cache.h"
+
+#include <cstring>
+#include <stdexcept>
+
+namespace pintpot {
+namespace {
+
+/// The file keeps each layer of this many pages together, so that neighbours come back in one read.
+constexpr size_t kGroupPages = 16;
+
+}  // namespace
+
+PageCache::PageCache(const CachePlan& plan, std::optional<File> scratch)
+    : plan_(plan),
+      resident_(plan.resident_pages * plan.page_bytes()),
+      frame_memory_(plan.frames * plan.frame_bytes),
+      scratch_(std::move(scratch)) {
+  addresses_.reserve(plan.pages);  // Spans point into it.
+}
+
+PageId PageCache::allocate() {
+  if (freed_.empty()) {
+    if (references_.size() == plan_.pages) throw std::logic_error("a job took more pages than it declared");
+    references_.push_back(1);
+    return references_.size() - 1;
+  }
+  const PageId page = freed_.top();
+  freed_.pop();
+  references_[page] = 1;
+  return page;
+}
+
+void PageCache::release(PageId page) {
+  if (--references_[page] == 0) freed_.push(page);
+}
+
+PageId PageCache::unshare(PageId page) {
+  if (references_[page] == 1) return page;
+  const PageId copy = allocate();
+  const std::span frame(frame_memory_.data(), plan_.frame_bytes);
+  for (size_t layer = 0; layer + 1 < plan_.layer_offsets.size(); ++layer) {
+    if (is_spilled(page)) scratch_->read(file_offset(layer, page), frame);
+    const std::byte* from = is_spilled(page) ? frame.data() : resident_address(layer, page);
+    std::byte* to = is_spilled(copy) ? frame.data() : resident_address(layer, copy);
+    std::memmove(to, from, plan_.layer_offsets[layer + 1] - plan_.layer_offsets[layer]);
+    if (is_spilled(copy)) scratch_->write(file_offset(layer, copy), frame);
+  }
+  release(page);
+  return copy;
+}
+
+std::byte* PageCache::resident_address(size_t layer, PageId page) const {
+  return resident_.data() + page * plan_.page_bytes() + plan_.layer_offsets[layer];
+}
+
+void PageCache::visit(size_t layer, const cpu::AttentionShape& shape, std::span<const Segment> segments,
+                      FunctionRef<void(std::span<const cpu::AttentionSpan>)> use) {
+  const auto finish_wave = [&] {
+    transfer(layer, &Frame::needs_reading);
+    use(spans_);
+    transfer(layer, &Frame::needs_writing);
+    frames_.clear();
+    addresses_.clear();
+    spans_.clear();
+  };
+  for (const Segment& segment : segments) {
+    const size_t end = ceil_div(segment.first_position + segment.rows, cpu::kPageTokens);
+    size_t first = shape.first_visible(segment.first_position) / cpu::kBlockTokens * cpu::kBlockPages;
+    for (; first < end; first += cpu::kBlockPages) {
+      const auto block = segment.pages.subspan(first, std::min(cpu::kBlockPages, end - first));
+      const size_t spilled = std::ranges::count_if(block, [&](PageId page) { return is_spilled(page); });
+      if (frames_.size() + spilled > plan_.frames) finish_wave();
+      if (spans_.empty() || spans_.back().first_row != segment.first_row) {
+        spans_.push_back(
+            {segment.first_row, segment.rows, segment.first_position, first, std::span(addresses_).last(0)});
+      }
+      for (size_t i = 0; i < block.size(); ++i) addresses_.push_back(bring_in(layer, segment, first + i));
+      spans_.back().pages = std::span(addresses_).last(spans_.back().pages.size() + block.size());
+    }
+  }
+  finish_wave();
+}
+
+std::byte* PageCache::bring_in(size_t layer, const Segment& segment, size_t index) {
+  const PageId page = segment.pages[index];
+  if (!is_spilled(page)) return resident_address(layer, page);
+  // A shared page takes one frame, so that all its readers see what its owner writes in this wave.
+  const size_t frame = std::ranges::find(frames_, page, &Frame::page) - frames_.begin();
+  if (frame == frames_.size()) {
+    frames_.push_back(
+        {.page = page,
+         .needs_reading =
+             index * cpu::kPageTokens<segment.first_position, .needs_writing = (index + 1) * cpu::kPageTokens> segment
+                         .first_position});
+  }
+  return frame_memory_.data() + frame * plan_.frame_bytes;
+}
+
+uint64_t PageCache::file_offset(size_t layer, PageId page) const {
+  const size_t layers = plan_.layer_offsets.size() - 1;
+  const size_t spilled = page - plan_.resident_pages;
+  return ((spilled / kGroupPages * layers + layer) * kGroupPages + spilled % kGroupPages) * plan_.frame_bytes;
+}
+
+void PageCache::transfer(size_t layer, bool Frame::* needed) {
+  for (size_t first = 0, end = 0; first < frames_.size(); first = end) {
+    end = first + 1;
+    if (!(frames_[first].*needed)) continue;
+    const uint64_t offset = file_offset(layer, frames_[first].page);
+    while (end < frames_.size() && frames_[end].*needed &&
+           file_offset(layer, frames_[end].page) == offset + (end - first) * plan_.frame_bytes) {
+      ++end;
+    }
+    const std::span bytes(frame_memory_.data() + first * plan_.frame_bytes, (end - first) * plan_.frame_bytes);
+    if (needed == &Frame::needs_writing) {
+      scratch_->write(offset, bytes);
+    } else {
+      scratch_->read(offset, bytes);
+      bytes_read_ += bytes.size();
+    }
+  }
+}
+
+}  // namespace pintpot

@@ -1,0 +1,60 @@
+#pragma once
+
+#include <optional>
+#include <queue>
+#include <vector>
+
+#include "backends/cpu/attention.h"
+#include "base/memory.h"
+#include "plan/plan.h"
+#include "runtime/batch.h"
+
+namespace pintpot {
+
+/// The KV cache: reference-counted pages, the lowest in memory and the rest in a scratch file.
+class PageCache {
+ public:
+  PageCache(const CachePlan& plan, std::optional<File> scratch);
+
+  /// The lowest free page, so that resident ones are used first.
+  PageId allocate();
+  void retain(PageId page) { ++references_[page]; }
+  void release(PageId page);
+  /// Trades a reference for a page of the same contents that no one else holds.
+  PageId unshare(PageId page);
+
+  /// Shows the pages of one layer that the segments can see, in as many waves as the frames require, and saves those
+  /// that hold the segments' own positions afterwards. A segment has at most one span in a wave.
+  void visit(size_t layer, const cpu::AttentionShape& shape, std::span<const Segment> segments,
+             FunctionRef<void(std::span<const cpu::AttentionSpan>)> use);
+
+  uint64_t bytes_read() const { return bytes_read_; }
+
+ private:
+  struct Frame {
+    PageId page;
+    bool needs_reading;
+    bool needs_writing;
+  };
+
+  bool is_spilled(PageId page) const { return page >= plan_.resident_pages; }
+  std::byte* resident_address(size_t layer, PageId page) const;
+  std::byte* bring_in(size_t layer, const Segment& segment, size_t index);
+  uint64_t file_offset(size_t layer, PageId page) const;
+  void transfer(size_t layer, bool Frame::* needed);
+
+  const CachePlan& plan_;
+  const Mapping resident_;
+  const Mapping frame_memory_;
+  const std::optional<File> scratch_;
+  std::vector<uint32_t> references_;
+  std::priority_queue<PageId, std::vector<PageId>, std::greater<>> freed_;
+  uint64_t bytes_read_ = 0;
+
+  // The wave being gathered.
+  std::vector<Frame> frames_;
+  std::vector<std::byte*> addresses_;
+  std::vector<cpu::AttentionSpan> spans_;
+};
+
+}  // namespace pintpot

@@ -1,0 +1,35 @@
+#pragma once
+
+#include <vector>
+
+#include "runtime/page_cache.h"
+
+namespace pintpot {
+
+/// The pages that hold a sequence's keys and values. Copies share them, until one writes.
+class PageTable {
+ public:
+  PageTable() = default;
+  PageTable(const PageTable& other);
+  PageTable(PageTable&& other) noexcept = default;
+  PageTable& operator=(PageTable other) noexcept;
+  ~PageTable() { truncate(0); }
+
+  /// Makes positions [first, end) this table's own to write.
+  void prepare(PageCache& cache, size_t first, size_t end);
+  void truncate(size_t positions);
+  std::span<const PageId> pages() const { return pages_; }
+
+ private:
+  PageCache* cache_ = nullptr;
+  std::vector<PageId> pages_;
+};
+
+struct Sequence {
+  std::vector<int32_t> tokens;
+  /// How many of them have been through the model.
+  size_t computed = 0;
+  PageTable cache;
+};
+
+}  // namespace pintpot
