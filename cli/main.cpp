@@ -1,5 +1,55 @@
 #include <iostream>
 
+#include "command.h"
+#include "pintpot/model.h"
 #include "pintpot/version.h"
 
-int main() { std::cout << "pintpot " << pintpot::version() << '\n'; }
+namespace pintpot::cli {
+namespace {
+
+enum ExitStatus { kDone = 0, kFailed = 1, kBadInput = 2, kBudgetTooSmall = 3 };
+
+/// Lets every option be spelt with underscores, as Python spells it. CLI11 wants the arguments last to first.
+std::vector<std::string> arguments_with_dashes(CLI::App& program, std::span<char*> given) {
+  std::vector<std::string> arguments(given.rbegin(), given.rend());
+  for (std::string& argument : arguments) {
+    std::string name = argument.substr(0, argument.find('='));
+    std::ranges::replace(name, '_', '-');
+    const auto has_option = [&](CLI::App* command) { return command->get_option_no_throw(name) != nullptr; };
+    if (name.starts_with("--") && !program.get_subcommands(has_option).empty()) argument.replace(0, name.size(), name);
+  }
+  return arguments;
+}
+
+int run(std::span<char*> arguments, Console& console) {
+  CLI::App program("Runs Hugging Face checkpoints of any size inside one memory budget.", "pintpot");
+  program.set_version_flag("--version", std::format("pintpot {}", version()));
+  program.require_subcommand(1);
+  Commands commands;
+  add_inference_commands(program, console, commands);
+  try {
+    program.parse(arguments_with_dashes(program, arguments));
+  } catch (const CLI::ParseError& error) {
+    return program.exit(error) == 0 ? kDone : kBadInput;
+  }
+  for (const auto& command : commands) {
+    if (command->was_chosen()) command->run();
+  }
+  return kDone;
+}
+
+}  // namespace
+}  // namespace pintpot::cli
+
+int main(int argc, char** argv) {
+  using namespace pintpot;
+  own_process();
+  cli::Console console;
+  try {
+    return cli::run(std::span(argv, argc).subspan(1), console);
+  } catch (const std::exception& error) {
+    console.note(std::format("error: {}", error.what()));
+    if (dynamic_cast<const BudgetError*>(&error) != nullptr) return cli::kBudgetTooSmall;
+    return dynamic_cast<const InputError*>(&error) != nullptr ? cli::kBadInput : cli::kFailed;
+  }
+}

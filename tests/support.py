@@ -41,3 +41,25 @@ def pintpot(*args, **options):
 def write_rows(path, rows):
     path.write_text("".join(json.dumps(row) + "\n" for row in rows))
     return path
+
+
+def on_rows(command, model, rows, *args, **options):
+    """A row that is a list is its input_ids."""
+    lines = (json.dumps({"input_ids": row} if isinstance(row, list) else row) + "\n" for row in rows)
+    return pintpot(command, model, "--input", "-", "--json", "--quiet", *args, stdin="".join(lines), **options)
+
+
+def scores(model, rows, *args, **options):
+    return [row["logprobs"] for row in on_rows("score", model, rows, *args, **options).rows]
+
+
+def answers(model, rows, *args, **options):
+    return [row["token_ids"] for row in on_rows("run", model, rows, *args, **options).rows]
+
+
+def plan(command, model, rows, *args):
+    return on_rows(command, model, rows, "--plan", *args).rows[0]
+
+
+def flags(**options):
+    return [word for name, value in options.items() for word in (f"--{name}", value)]

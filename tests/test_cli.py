@@ -1,5 +1,152 @@
-from support import pintpot
+"""What the command prints, and what it says of bad input."""
+
+import json
+import os
+import re
+import shutil
+import struct
+
+import pytest
+import torch
+from safetensors.torch import load_file, save_file
+from support import SMOL, answers, on_rows, pintpot, scores
+from tiny_models import edit_json, random_ids
+
+ROWS = random_ids([9])
+
+
+@pytest.fixture
+def folder(tiny, tmp_path):
+    return shutil.copytree(tiny, tmp_path / "my modèle 模型")
+
+
+def refusal(model, *args, rows=ROWS, command="run", status=2):
+    outcome = on_rows(command, model, rows, *args, status=status)
+    assert outcome.stdout == ""
+    return outcome.stderr
+
+
+def edit_tensors(folder, edit):
+    tensors = {name: tensor.clone() for name, tensor in load_file(folder / "model.safetensors").items()}
+    edit(tensors)
+    save_file(tensors, folder / "model.safetensors")
 
 
 def test_version():
     assert pintpot("--version").stdout.startswith("pintpot 0.")
+
+
+def test_one_closing_line(smol):
+    outcome = pintpot("run", smol, "Hi", "--max_new_tokens=3", "--memory", "64MiB")
+    assert re.fullmatch(r"\d+ tokens in at .*, 3 out at .*, peak memory [\d.]+ MiB of 64 MiB\n", outcome.stderr)
+    assert pintpot("score", smol, "Hi there").stderr.startswith("perplexity ")
+
+
+def test_a_plan_downloads_no_weights(tmp_path):
+    env = os.environ | {"HF_HUB_CACHE": str(tmp_path)}
+    [plan] = pintpot("run", SMOL, "Hi", "--plan", "--json", "--memory", "64MiB", env=env).rows
+    assert plan["minimum_memory_bytes"] <= plan["planned_memory_bytes"] <= 64 << 20
+    assert plan["download_bytes"] > 260e6 and plan["estimated_seconds"] > 0
+    assert "Smallest budget" in pintpot("run", SMOL, "Hi", "--plan", env=env).stdout
+    pintpot("run", SMOL, "Hi", "--memory", "8MiB", env=env, status=3)
+    assert sum(file.stat().st_size for file in tmp_path.rglob("blobs/*")) < 10e6
+
+
+def test_tensors_at_odd_addresses_with_no_metadata(tiny, folder):
+    data = (folder / "model.safetensors").read_bytes()
+    [size] = struct.unpack("<Q", data[:8])
+    header = json.loads(data[8 : 8 + size])
+    del header["__metadata__"]
+    text = json.dumps(header).encode()
+    text += b" " * (1 - len(text) % 2)
+    (folder / "model.safetensors").write_bytes(struct.pack("<Q", len(text)) + text + data[8 + size :])
+    rows = random_ids([3, 80])
+    assert scores(folder, rows) == scores(tiny, rows)
+    assert answers(folder / "model.safetensors", rows, "--max-new-tokens", 5) == answers(
+        tiny, rows, "--max-new-tokens", 5
+    )
+
+
+@pytest.mark.parametrize(
+    ("changes", "cause"),
+    [
+        (dict(model_type="mamba"), "unknown family"),
+        (dict(rope_parameters={"rope_type": "longrope", "factor": 2}), "longrope"),
+        (dict(rope_parameters={"rope_type": "linear"}), "factor"),
+        (dict(partial_rotary_factor=0.5), "partial_rotary_factor"),
+        (dict(hidden_act="relu"), "hidden_act"),
+        (dict(quantization_config={"quant_method": "hqq"}), "quantization_config"),
+        (dict(hidden_size="64"), "hidden_size"),
+        (dict(num_attention_heads=0), "num_attention_heads"),
+        (dict(num_key_value_heads=3), "num_key_value_heads"),
+        (dict(intermediate_size=100), "gate_proj.weight has the shape [104, 64]"),
+        (dict(num_hidden_layers=1), "no use for the tensor model.layers.1."),
+    ],
+)
+def test_bad_config(changes, cause, folder):
+    edit_json(folder / "config.json", **changes)
+    message = refusal(folder)
+    assert "config.json" in message and cause in message
+
+
+def test_bad_weights(folder):
+    weights = folder / "model.safetensors"
+    whole = weights.read_bytes()
+    for data in (whole[:-100], b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 1\n"):
+        weights.write_bytes(data)
+        assert str(weights) in refusal(folder)
+    weights.write_bytes(whole)
+    edit_tensors(folder, lambda tensors: tensors["model.norm.weight"].fill_(torch.nan))
+    assert "finite" in refusal(folder, status=1) and "finite" in refusal(folder, command="score", status=1)
+    edit_tensors(folder, lambda tensors: tensors.pop("lm_head.weight"))
+    assert "lm_head.weight is missing" in refusal(folder)
+
+
+def test_a_generation_setting_that_is_not_implemented(folder):
+    edit_json(folder / "generation_config.json", eta_cutoff=0.1)
+    assert "eta_cutoff" in refusal(folder)
+
+
+@pytest.mark.parametrize(
+    ("row", "cause"),
+    [
+        ([5, 301], "301 is outside the model's vocabulary"),
+        ([-1], "-1"),
+        ([5] * 513, "context of 512"),
+        ([5] * 512, "no room"),
+        ([], "no tokens"),
+        ({"text": "Hi"}, "no tokenizer"),
+    ],
+)
+def test_a_bad_row_stops_the_job_before_any_answer(row, cause, tiny):
+    message = refusal(tiny, rows=[*ROWS, row])
+    assert "line 2" in message and cause in message
+
+
+@pytest.mark.parametrize(
+    "option",
+    [
+        ["--memory", "lots"],
+        ["--threads", 0],
+        ["--device", "cuda"],
+        ["--precision", "f8"],
+        ["--temperature", -1],
+        ["--temperature", "nan"],
+        ["--top-p", 1.5],
+        ["--max-new-tokens", 0],
+        ["--max-context", -4],
+        ["--num-return-sequences", 2],
+        ["--stop", "x"],
+        ["--chat-template-kwargs", "[1]"],
+        ["--stats", "/no/such/folder/stats"],
+        ["--no-such-option"],
+    ],
+    ids=str,
+)
+def test_a_bad_option_is_named(option, tiny):
+    assert option[0] in refusal(tiny, *option)
+
+
+def test_a_template_that_never_ends(smol):
+    endless = "{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}"
+    assert "--chat-template" in refusal(smol, "--chat-template", endless, rows=[{"prompt": "Hi"}])

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/disk_space.h"
+#include "base/machine.h"
 #include "base/memory.h"
 #include "checkpoint/discovery.h"
 #include "checkpoint/pytorch/reader.h"
@@ -98,9 +99,15 @@ uint64_t Checkpoint::missing_bytes() const {
   return total;
 }
 
+uint64_t Checkpoint::file_bytes() const {
+  uint64_t total = round_up(scratch_bytes_, kIoAlignment);
+  for (const std::string& name : stored_files()) total += round_up(repository().size(name), kIoAlignment);
+  return total;
+}
+
 std::vector<File> Checkpoint::open(const std::optional<std::string>& scratch) const {
   if (const uint64_t bytes = missing_bytes(); bytes > 0) repository().check_space(bytes);
-  const Path folder = scratch.value_or("/var/tmp");
+  const Path folder = views_.empty() ? Path() : scratch_folder(scratch);
   if (!views_.empty()) require_disk_space(folder, scratch_bytes_, "putting tensors in order", "change --scratch");
 
   std::vector<File> opened;

@@ -29,6 +29,8 @@ class Checkpoint {
   /// Null if absent.
   const StoredTensor* find(std::string_view name) const;
 
+  /// The size of all files(), each in whole pages.
+  uint64_t file_bytes() const;
   /// What open() would still download.
   uint64_t missing_bytes() const;
   /// Each of files(), uncached, downloaded first if need be. Checks the disk space before it starts.

@@ -1,0 +1,35 @@
+#include "command.h"
+
+#include <fstream>
+
+#include "pintpot/error.h"
+#include "report.h"
+
+namespace pintpot::cli {
+
+Command::Command(CLI::App& program, Console& console, const std::string& name, const std::string& description)
+    : app_(*program.add_subcommand(name, description)), console_(console) {
+  app_.add_option("MODEL", model_.model, "A folder, a weights file or a Hub id")->required();
+  bind(model_, "MODEL");
+  bind(resources_, "RESOURCES");
+  app_.add_flag("--plan", plan_, "Print what would live where, the smallest budget and the time; run nothing");
+  app_.add_flag("--json", json_, "Print JSON Lines");
+  app_.add_flag("--quiet", console.quiet, "No progress and no closing line");
+  app_.add_option("--stats", stats_path_, "Write the job's counts, times and peak memory to this JSON file");
+}
+
+void Command::carry_out(Job& job) {
+  if (plan_) return console_.print(json_ ? plan_as_json(job.plan()) : plan_as_text(job.plan()));
+  std::ofstream stats;
+  const auto check_stats = [&] {
+    if (!stats) throw InputError("--stats: cannot write {}", stats_path_);
+  };
+  if (!stats_path_.empty()) stats.open(stats_path_);
+  check_stats();
+  const JobSummary summary = job.run();
+  if (stats.is_open()) stats << summary_as_json(summary) << std::flush;
+  check_stats();
+  console_.tell(closing_line(summary));
+}
+
+}  // namespace pintpot::cli

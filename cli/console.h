@@ -1,0 +1,43 @@
+#pragma once
+
+#include <chrono>
+#include <memory>
+#include <string>
+
+#include "pintpot/progress.h"
+
+namespace indicators {
+class ProgressBar;
+}
+
+namespace pintpot::cli {
+
+/// Results on stdout; a bar and notes on stderr. The bar gives way whenever anything else is written.
+class Console final : public Progress {
+ public:
+  Console();
+  ~Console() override;
+
+  void advance(std::string_view task, uint64_t done, uint64_t total, Unit unit) override;
+  void note(std::string_view message) override;
+
+  /// To stdout, at once. Throws Error if that fails.
+  void print(std::string_view text);
+  /// A line on stderr, unless quiet.
+  void tell(std::string_view line);
+  void clear_bar();
+
+  bool quiet = false;
+
+ private:
+  std::unique_ptr<indicators::ProgressBar> bar_;
+  std::string task_;
+  std::chrono::steady_clock::time_point next_draw_;
+  bool is_drawn_ = false;
+  /// Text on the terminal that a bar would overwrite.
+  bool is_mid_line_ = false;
+};
+
+bool is_terminal(int descriptor);
+
+}  // namespace pintpot::cli

@@ -1,0 +1,163 @@
+#include <unistd.h>
+
+#include <iostream>
+
+#include "command.h"
+#include "pintpot/model.h"
+#include "report.h"
+
+namespace pintpot::cli {
+namespace {
+
+class OneRow final : public RowSource {
+ public:
+  explicit OneRow(Row row) : row_(std::move(row)) {}
+  std::optional<Row> next() override { return std::exchange(row_, std::nullopt); }
+
+ private:
+  std::optional<Row> row_;
+};
+
+/// A command that reads rows, from --input or from its one argument.
+class RowCommand : public Command {
+ protected:
+  RowCommand(CLI::App& program, Console& console, const std::string& name, const std::string& description,
+             std::string argument_name)
+      : Command(program, console, name, description), argument_name_(std::move(argument_name)) {
+    CLI::Option* input = app_.add_option("--input", input_,
+                                         "A file of rows: JSON Lines, a JSON array or a line of text each; - is stdin");
+    app_.add_option(argument_name_, argument_, "One row's text")->excludes(input);
+    app_.add_option("--prompt", format_.prompt,
+                    "Makes each row's prompt from its columns, such as 'Summarize:\\n{dialogue}'")
+        ->needs(input);
+    app_.add_option("--completion", format_.completion, "Makes each row's completion from its columns")->needs(input);
+  }
+
+  bool has_rows() const { return input_ || argument_; }
+
+  /// The argument becomes the row's `field`.
+  std::unique_ptr<RowSource> open(std::optional<std::string> Row::* field) const {
+    if (input_) return open_rows(*input_, format_);
+    if (!argument_) throw InputError("give {} or --input FILE", argument_name_);
+    Row row{.origin = argument_name_};
+    row.*field = argument_;
+    return std::make_unique<OneRow>(std::move(row));
+  }
+
+ private:
+  std::string argument_name_;
+  std::optional<std::string> argument_;
+  std::optional<std::string> input_;
+  RowFormat format_;
+};
+
+class AnswerPrinter final : public GenerationListener {
+ public:
+  AnswerPrinter(Console& console, bool json) : console_(console), json_(json) {}
+
+  void on_text(std::string_view piece) override {
+    if (!json_) console_.print(piece);
+  }
+
+  void on_answer(const Generation& answer) override {
+    console_.print(json_ ? answer_as_json(answer) : answer.text ? "\n" : tokens_as_text(answer.token_ids));
+  }
+
+ private:
+  Console& console_;
+  bool json_;
+};
+
+class Run final : public RowCommand {
+ public:
+  Run(CLI::App& program, Console& console)
+      : RowCommand(program, console, "run", "Answer a prompt, or each row of a file", "PROMPT") {
+    bind(inference_, "INPUT");
+    bind(generation_, "GENERATION");
+  }
+
+  void run() override {
+    const auto rows = plan_ && !has_rows() ? nullptr : open(inference_.raw ? &Row::text : &Row::prompt);
+    Model model(model_, console_);
+    AnswerPrinter printer(console_, json_);
+    carry_out(*model.generate(rows.get(), generation_, inference_, resources_, printer));
+  }
+
+ private:
+  InferenceOptions inference_;
+  GenerationOptions generation_;
+};
+
+class Chat final : public Command {
+ public:
+  Chat(CLI::App& program, Console& console)
+      : Command(program, console, "chat", "Talk with a model, a line a turn; Ctrl-D or /exit ends") {
+    bind(inference_, "INPUT");
+    bind(generation_, "GENERATION");
+  }
+
+  void run() override {
+    Model model(model_, console_);
+    AnswerPrinter printer(console_, json_);
+    carry_out(*model.chat(read_message, generation_, inference_, resources_, printer));
+  }
+
+ private:
+  static std::optional<std::string> read_message() {
+    for (std::string line;;) {
+      if (is_terminal(STDIN_FILENO)) std::cerr << "> ";
+      if (!std::getline(std::cin, line)) return std::nullopt;
+      if (line.starts_with("\xEF\xBB\xBF")) line.erase(0, 3);
+      if (line.ends_with('\r')) line.pop_back();
+      if (line == "/exit") return std::nullopt;
+      if (!line.empty()) return line;
+    }
+  }
+
+  InferenceOptions inference_;
+  GenerationOptions generation_;
+};
+
+class Score final : public RowCommand {
+ public:
+  Score(CLI::App& program, Console& console)
+      : RowCommand(program, console, "score", "Give the log-probability of each token", "TEXT") {
+    bind(inference_, "INPUT");
+  }
+
+  void run() override {
+    const auto rows = open(&Row::text);
+    Model model(model_, console_);
+    carry_out(*model.score(*rows, inference_, resources_, [&](const std::vector<float>& logprobs) {
+      console_.print(json_ ? scores_as_json(logprobs) : scores_as_text(logprobs));
+    }));
+  }
+
+ private:
+  InferenceOptions inference_;
+};
+
+class Tokenize final : public RowCommand {
+ public:
+  Tokenize(CLI::App& program, Console& console)
+      : RowCommand(program, console, "tokenize", "Turn text into token ids", "TEXT") {}
+
+  void run() override {
+    const auto rows = open(&Row::text);
+    Model model(model_, console_);
+    carry_out(*model.tokenize(*rows, resources_, [&](const std::vector<int32_t>& token_ids, const std::string& text) {
+      console_.print(json_ ? tokens_as_json(token_ids, text) : tokens_as_text(token_ids));
+    }));
+  }
+};
+
+}  // namespace
+
+void add_inference_commands(CLI::App& program, Console& console, Commands& commands) {
+  commands.push_back(std::make_unique<Run>(program, console));
+  commands.push_back(std::make_unique<Chat>(program, console));
+  commands.push_back(std::make_unique<Score>(program, console));
+  commands.push_back(std::make_unique<Tokenize>(program, console));
+}
+
+}  // namespace pintpot::cli

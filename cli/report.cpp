@@ -1,0 +1,129 @@
+#include "report.h"
+
+#include <cmath>
+#include <numeric>
+
+#include "base/json.h"
+
+namespace pintpot::cli {
+namespace {
+
+/// Not through a JSON tree, which would take several times the memory and print floats as doubles.
+template <class Number>
+std::string join(const std::vector<Number>& numbers, std::string_view separator) {
+  std::string text;
+  for (const Number number : numbers)
+    std::format_to(std::back_inserter(text), "{}{}", text.empty() ? "" : separator, number);
+  return text;
+}
+
+std::string format_duration(double seconds) {
+  if (seconds < 120) return std::format("{:.{}f} s", seconds, seconds < 1 ? 2 : 1);
+  return seconds < 7200 ? std::format("{:.0f} min", seconds / 60) : std::format("{:.1f} h", seconds / 3600);
+}
+
+}  // namespace
+
+std::string plan_as_text(const JobPlan& plan) {
+  std::string text;
+  const auto line = [&](std::string_view name, const std::string& value) {
+    text += std::format("{:<38}{:>10}\n", name, value);
+  };
+  for (const char* home : {"memory", "disk"}) {
+    bool has_heading = false;
+    for (const JobPlan::Item& item : plan.items) {
+      if (item.home != home || item.bytes == 0) continue;
+      if (!std::exchange(has_heading, true)) text += item.home == "memory" ? "In memory\n" : "On disk\n";
+      line("  " + item.name, format_size(item.bytes));
+    }
+  }
+  text += '\n';
+  line("Budget", format_size(plan.budget_bytes));
+  line("Planned peak", format_size(plan.planned_memory_bytes));
+  line("Smallest budget", std::format("{} MiB", ceil_div(plan.minimum_memory_bytes, kMiB)));
+  line("To download", format_size(plan.download_bytes));
+  line("Disk needed besides, at most", format_size(plan.disk_bytes));
+  line("Estimated time", format_duration(plan.estimated_seconds));
+  return text + std::format("  {}\n", plan.estimate_basis);
+}
+
+std::string plan_as_json(const JobPlan& plan) {
+  Json items = Json::array();
+  for (const JobPlan::Item& item : plan.items)
+    items.push_back({{"name", item.name}, {"bytes", item.bytes}, {"home", item.home}});
+  return dump_json({{"minimum_memory_bytes", plan.minimum_memory_bytes},
+                    {"planned_memory_bytes", plan.planned_memory_bytes},
+                    {"budget_bytes", plan.budget_bytes},
+                    {"download_bytes", plan.download_bytes},
+                    {"disk_bytes", plan.disk_bytes},
+                    {"estimated_seconds", plan.estimated_seconds},
+                    {"estimate_basis", plan.estimate_basis},
+                    {"items", items}}) +
+         '\n';
+}
+
+std::string summary_as_json(const JobSummary& summary) {
+  Json object = {{"rows", summary.rows},
+                 {"prompt_tokens", summary.prompt_tokens},
+                 {"reused_tokens", summary.reused_tokens},
+                 {"new_tokens", summary.new_tokens},
+                 {"passes", summary.passes},
+                 {"prefill_seconds", summary.prefill_seconds},
+                 {"decode_seconds", summary.decode_seconds},
+                 {"decode_tokens", summary.decode_tokens},
+                 {"first_token_seconds", summary.first_token_seconds},
+                 {"total_seconds", summary.total_seconds},
+                 {"read_bytes", summary.read_bytes},
+                 {"decode_read_bytes", summary.decode_read_bytes},
+                 {"written_bytes", summary.written_bytes},
+                 {"peak_memory_bytes", summary.peak_memory_bytes},
+                 {"budget_bytes", summary.budget_bytes}};
+  if (summary.perplexity) object["perplexity"] = *summary.perplexity;
+  return dump_json(object) + '\n';
+}
+
+std::string closing_line(const JobSummary& summary) {
+  std::string text;
+  const auto add_work = [&](const std::string& work, double tokens, double seconds) {
+    text += work + (seconds > 0 ? std::format(" at {:.{}f}/s, ", tokens / seconds,
+                                              tokens / seconds < 10    ? 2
+                                              : tokens / seconds < 100 ? 1
+                                                                       : 0)
+                                : ", ");
+  };
+  if (summary.perplexity) text += std::format("perplexity {:.4f}, ", *summary.perplexity);
+  if (summary.rows > 1) text += std::format("{} rows, ", summary.rows);
+  if (summary.prompt_tokens > 0)
+    add_work(std::format("{} tokens in", summary.prompt_tokens), summary.prompt_tokens, summary.prefill_seconds);
+  if (summary.new_tokens > 0)
+    add_work(std::format("{} out", summary.new_tokens), summary.decode_tokens, summary.decode_seconds);
+  if (summary.written_bytes > 0) text += std::format("{} written, ", format_size(summary.written_bytes));
+  return text + std::format("{} in all, peak memory {} of {}", format_duration(summary.total_seconds),
+                            format_size(summary.peak_memory_bytes), format_size(summary.budget_bytes));
+}
+
+std::string answer_as_json(const Generation& answer) {
+  return std::format(R"({{{}"token_ids":[{}],"finish_reason":"{}"}})"
+                     "\n",
+                     answer.text ? std::format(R"("text":{},)", dump_json(*answer.text)) : "",
+                     join(answer.token_ids, ","), answer.finish_reason);
+}
+
+std::string scores_as_json(const std::vector<float>& logprobs) {
+  return std::format("{{\"logprobs\":[{}]}}\n", join(logprobs, ","));
+}
+
+std::string scores_as_text(const std::vector<float>& logprobs) {
+  if (logprobs.empty()) return "tokens 0\n";
+  const double sum = std::accumulate(logprobs.begin(), logprobs.end(), 0.0);
+  return std::format("tokens {}  logprob {:.4f}  perplexity {:.4f}\n", logprobs.size(), sum,
+                     std::exp(-sum / logprobs.size()));
+}
+
+std::string tokens_as_json(const std::vector<int32_t>& token_ids, const std::string& text) {
+  return std::format("{{\"token_ids\":[{}],\"text\":{}}}\n", join(token_ids, ","), dump_json(text));
+}
+
+std::string tokens_as_text(const std::vector<int32_t>& token_ids) { return join(token_ids, " ") + '\n'; }
+
+}  // namespace pintpot::cli

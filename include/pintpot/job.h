@@ -1,0 +1,65 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+namespace pintpot {
+
+/// What a job will need, known before any weight is read.
+struct JobPlan {
+  struct Item {
+    std::string name;
+    uint64_t bytes;
+    /// "memory" or "disk".
+    std::string home;
+  };
+
+  std::vector<Item> items;
+  uint64_t budget_bytes = 0;
+  /// The smallest budget that runs the job.
+  uint64_t minimum_memory_bytes = 0;
+  uint64_t planned_memory_bytes = 0;
+  uint64_t download_bytes = 0;
+  /// The most that it writes, downloads apart.
+  uint64_t disk_bytes = 0;
+  /// From a brief trial of this machine, downloads apart.
+  double estimated_seconds = 0;
+  /// What the estimate assumes.
+  std::string estimate_basis;
+};
+
+/// What a job did.
+struct JobSummary {
+  uint64_t rows = 0;
+  uint64_t prompt_tokens = 0;
+  /// Prompt tokens whose keys and values were already there, from an earlier turn or a row that starts alike.
+  uint64_t reused_tokens = 0;
+  uint64_t new_tokens = 0;
+  uint64_t passes = 0;
+  /// Passes that held prompt tokens, and the others.
+  double prefill_seconds = 0;
+  double decode_seconds = 0;
+  uint64_t decode_tokens = 0;
+  double first_token_seconds = 0;
+  double total_seconds = 0;
+  uint64_t read_bytes = 0;
+  uint64_t decode_read_bytes = 0;
+  uint64_t written_bytes = 0;
+  uint64_t peak_memory_bytes = 0;
+  uint64_t budget_bytes = 0;
+  std::optional<double> perplexity;
+};
+
+/// Work that has been checked and fitted to its budget. It borrows all that it was made from.
+class Job {
+ public:
+  virtual ~Job() = default;
+
+  virtual JobPlan plan() const = 0;
+  /// Once.
+  virtual JobSummary run() = 0;
+};
+
+}  // namespace pintpot

@@ -1,0 +1,74 @@
+#pragma once
+
+#include <functional>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "pintpot/error.h"
+#include "pintpot/job.h"
+#include "pintpot/options.h"
+#include "pintpot/progress.h"
+#include "pintpot/row.h"
+
+namespace pintpot {
+
+struct Generation {
+  /// The new tokens, a final end of text included.
+  std::vector<int32_t> token_ids;
+  /// Nothing if the checkpoint has no tokenizer.
+  std::optional<std::string> text;
+  /// "stop" or "length".
+  std::string finish_reason;
+};
+
+/// Hears the answers, in the order of the rows.
+class GenerationListener {
+ public:
+  virtual ~GenerationListener() = default;
+  /// More of the next answer's text. An answer's pieces, joined, are its `text`.
+  virtual void on_text(std::string_view /*piece*/) {}
+  virtual void on_answer(const Generation& answer) = 0;
+};
+
+/// Gives the user's next message, or nothing to end the conversation.
+using MessageSource = std::function<std::optional<std::string>()>;
+/// Hears the log-probability of each token that a row predicts.
+using ScoreListener = std::function<void(const std::vector<float>& logprobs)>;
+using TokenListener = std::function<void(const std::vector<int32_t>& token_ids, const std::string& text)>;
+
+class ModelFiles;
+
+/// A checkpoint, as files. Nothing is loaded: each job reads what its plan calls for.
+/// Making a job reads and checks all its rows, and throws InputError or BudgetError before any weight is read.
+class Model {
+ public:
+  /// `progress` must outlive it.
+  Model(const ModelOptions& options, Progress& progress);
+  ~Model();
+
+  /// With null `rows`, the job only plans, for one prompt as long as the context allows.
+  std::unique_ptr<Job> generate(RowSource* rows, const GenerationOptions& generation, const InferenceOptions& inference,
+                                const ResourceOptions& resources, GenerationListener& listener);
+
+  /// One conversation, which keeps its KV cache from turn to turn.
+  std::unique_ptr<Job> chat(MessageSource messages, const GenerationOptions& generation,
+                            const InferenceOptions& inference, const ResourceOptions& resources,
+                            GenerationListener& listener);
+
+  std::unique_ptr<Job> score(RowSource& rows, const InferenceOptions& inference, const ResourceOptions& resources,
+                             ScoreListener listener);
+
+  /// Needs only the tokenizer's files, so it works for any family.
+  std::unique_ptr<Job> tokenize(RowSource& rows, const ResourceOptions& resources, TokenListener listener);
+
+ private:
+  std::unique_ptr<ModelFiles> files_;
+};
+
+/// Call first in a program that owns its process, so that the heap gives back what it frees.
+void own_process();
+
+}  // namespace pintpot

@@ -1,0 +1,93 @@
+#pragma once
+
+#include <cstdint>
+#include <optional>
+#include <string>
+#include <vector>
+
+// Each option is declared here and nowhere else. `declare` shows every field to a front end, as
+// `option(name, field, help)`, which makes a flag, a key or a keyword of it. What is left unset takes its default.
+namespace pintpot {
+
+struct ModelOptions {
+  /// A folder, a weights file or a Hub id.
+  std::string model;
+  std::optional<std::string> revision;
+
+  void declare(auto&& option) { option("revision", revision, "The Hub branch, tag or commit"); }
+};
+
+/// What a job may use. None of it changes a result.
+struct ResourceOptions {
+  std::optional<std::string> memory;
+  std::optional<std::string> gpu_memory;
+  std::optional<std::string> device;
+  std::optional<int64_t> threads;
+  std::optional<std::string> scratch;
+
+  void declare(auto&& option) {
+    option("memory", memory, "RAM for the whole process, such as 512MiB or 4G (default: what is free)");
+    option("gpu_memory", gpu_memory, "Memory on the card, if one is used");
+    option("device", device, "auto or cpu");
+    option("threads", threads, "Threads that compute (default: one for each core)");
+    option("scratch", scratch, "A folder on a disk for what does not fit in memory");
+  }
+};
+
+/// How rows become tokens and pass through the model.
+struct InferenceOptions {
+  std::optional<std::string> precision;
+  std::optional<int64_t> max_context;
+  bool raw = false;
+  std::optional<std::string> system;
+  std::optional<std::string> chat_template;
+  std::optional<std::string> chat_template_kwargs;
+
+  void declare(auto&& option) {
+    option("precision", precision, "The inputs of matrix products: auto, f32 or bf16");
+    option("max_context", max_context, "The most tokens in a prompt and its answer (default: the model's)");
+    option("raw", raw, "Use prompts as they are, with no chat template");
+    option("system", system, "A system message for rows that have none");
+    option("chat_template", chat_template, "Jinja text, a file of it, or the name of one of the model's templates");
+    option("chat_template_kwargs", chat_template_kwargs, "A JSON object of variables for the chat template");
+  }
+};
+
+/// Defaults come from the model's generation_config.json.
+struct GenerationOptions {
+  std::optional<int64_t> max_new_tokens;
+  std::optional<int64_t> min_new_tokens;
+  std::optional<double> temperature;
+  std::optional<double> top_p;
+  std::optional<int64_t> top_k;
+  std::optional<double> min_p;
+  std::optional<double> typical_p;
+  std::optional<double> repetition_penalty;
+  std::optional<int64_t> no_repeat_ngram_size;
+  std::optional<int64_t> num_beams;
+  std::optional<double> length_penalty;
+  std::optional<int64_t> num_return_sequences;
+  std::vector<std::string> stop;
+  std::optional<int64_t> seed;
+  std::optional<std::string> speculate;
+
+  void declare(auto&& option) {
+    option("max_new_tokens", max_new_tokens, "Stop after this many tokens (default: at the end of the context)");
+    option("min_new_tokens", min_new_tokens, "Allow no end of text before this many tokens");
+    option("temperature", temperature, "0 takes the likeliest token; above 0 samples");
+    option("top_p", top_p, "Sample from the likeliest tokens that hold this share of the probability");
+    option("top_k", top_k, "Sample from this many of the likeliest tokens; 0 for all");
+    option("min_p", min_p, "Sample from tokens with at least this share of the likeliest one's probability");
+    option("typical_p", typical_p, "Sample from the most typical tokens that hold this share of the probability");
+    option("repetition_penalty", repetition_penalty, "Above 1 discourages tokens that have appeared");
+    option("no_repeat_ngram_size", no_repeat_ngram_size, "Let no run of this many tokens appear twice");
+    option("num_beams", num_beams, "Search with this many beams");
+    option("length_penalty", length_penalty, "With beams, above 0 favours longer answers");
+    option("num_return_sequences", num_return_sequences, "Answers for each row");
+    option("stop", stop, "End an answer before this text; may be repeated");
+    option("seed", seed, "Makes sampling repeatable");
+    option("speculate", speculate, "auto or off; both make one token in a pass");
+  }
+};
+
+}  // namespace pintpot

@@ -1,0 +1,130 @@
+#include <cmath>
+
+#include "backends/cpu/rowwise.h"
+#include "jobs/generation_job.h"
+
+namespace pintpot {
+namespace {
+
+/// Beam search by transformers' rules. Beams share the pages of all that they have in common.
+class BeamTask final : public Task {
+ public:
+  BeamTask(const GenerationContext& context, Prompt prompt)
+      : context_(context), settings_(context.settings), prompt_(std::move(prompt)) {
+    finished = prompt_.tokens.empty();
+    if (finished)
+      hypotheses_.resize(settings_.num_return_sequences);
+    else
+      sequences.push_back({prompt_.tokens});
+  }
+
+  size_t width() const override { return settings_.num_beams; }
+  size_t first_output() const override { return prompt_.tokens.size() - 1; }
+
+  void accept(const Matrix& outputs) override {
+    const size_t length = sequences.front().tokens.size() + 1;
+    const std::vector<Step> steps = best_steps(outputs);
+    std::vector<Sequence> beams;
+    scores_.clear();
+    for (size_t rank = 0; rank < steps.size() && beams.size() < width(); ++rank) {
+      const Step& step = steps[rank];
+      Sequence beam = sequences[step.beam];
+      beam.tokens.push_back(step.token);
+      const auto answer = std::span(beam.tokens).subspan(prompt_.tokens.size());
+      if (length < prompt_.length_limit && !settings_.is_eos(step.token) && !meets_stop_string(answer)) {
+        beams.push_back(std::move(beam));
+        scores_.push_back(step.score);
+      } else if (rank < width()) {
+        keep({normalized(step.score, length), {answer.begin(), answer.end()}});
+      }
+    }
+    finished = beams.empty() || !may_improve(length);
+    if (!beams.empty()) sequences = std::move(beams);
+    context_.count_tokens(1);
+  }
+
+  void publish() override {
+    if (!finished) return;
+    hypotheses_.resize(settings_.num_return_sequences);
+    for (const Hypothesis& hypothesis : hypotheses_) {
+      Answer answer = spell_out(hypothesis.tokens);
+      if (!answer.is_finished()) answer.finish(hypothesis.tokens.empty() ? "stop" : "length");
+      answer.publish(context_.listener);
+    }
+  }
+
+ private:
+  struct Step {
+    float score;
+    size_t beam;
+    TokenId token;
+  };
+  struct Hypothesis {
+    float score;
+    std::vector<TokenId> tokens;
+  };
+
+  /// Best first, and enough that a full set of beams goes on even if every end of text is among them.
+  std::vector<Step> best_steps(const Matrix& outputs) const {
+    const size_t wanted = std::max<size_t>(2, 1 + settings_.eos.size()) * width();
+    std::vector<Step> steps;
+    for (size_t beam = 0; beam < outputs.rows; ++beam) {
+      const std::span scores(outputs.row<float>(beam), outputs.columns);
+      cpu::log_softmax(scores);
+      context_.sampler.constrain(scores, {sequences[beam].tokens, prompt_.tokens.size(), prompt_.length_limit});
+      const auto floor = [&] { return steps.size() < wanted ? -HUGE_VALF : steps.back().score - scores_[beam]; };
+      for (size_t token = 0; (token = cpu::find_above(scores, floor(), token)) < scores.size(); ++token) {
+        const float score = scores[token] + scores_[beam];
+        steps.insert(std::ranges::upper_bound(steps, score, std::greater(), &Step::score),
+                     {score, beam, static_cast<TokenId>(token)});
+        if (steps.size() > wanted) steps.pop_back();
+      }
+    }
+    if (steps.empty()) fail_without_finite_score();
+    return steps;
+  }
+
+  float normalized(float score, size_t length) const {
+    return score / static_cast<float>(std::pow(length - prompt_.tokens.size(), settings_.length_penalty));
+  }
+
+  void keep(Hypothesis hypothesis) {
+    const auto place = std::ranges::upper_bound(hypotheses_, hypothesis.score, std::greater(), &Hypothesis::score);
+    hypotheses_.insert(place, std::move(hypothesis));
+    if (hypotheses_.size() > width()) hypotheses_.pop_back();
+  }
+
+  bool may_improve(size_t length) const {
+    using enum GenerationSettings::EarlyStopping;
+    if (hypotheses_.size() < width()) return true;
+    if (settings_.early_stopping == kYes) return false;
+    if (settings_.early_stopping == kNever && settings_.length_penalty > 0) length = prompt_.length_limit;
+    return normalized(scores_.front(), length) > hypotheses_.back().score;
+  }
+
+  Answer spell_out(std::span<const TokenId> tokens) const {
+    Answer answer = prompt_.start_answer(context_);
+    for (const TokenId token : tokens) answer.add(token, false);
+    return answer;
+  }
+
+  bool meets_stop_string(std::span<const TokenId> tokens) const {
+    return !settings_.stop.empty() && spell_out(tokens).is_finished();
+  }
+
+  const GenerationContext& context_;
+  const GenerationSettings& settings_;
+  const Prompt prompt_;
+  /// Each running beam's summed log-probability.
+  std::vector<float> scores_ = {0};
+  /// Finished answers, best first.
+  std::vector<Hypothesis> hypotheses_;
+};
+
+}  // namespace
+
+std::unique_ptr<Task> make_beam_task(const GenerationContext& context, const Prompt& prompt) {
+  return std::make_unique<BeamTask>(context, prompt);
+}
+
+}  // namespace pintpot

@@ -1,0 +1,37 @@
+#pragma once
+
+#include <span>
+
+#include "base/file.h"
+#include "plan/plan.h"
+
+namespace pintpot {
+
+/// The rows of a job, in sum.
+struct Workload {
+  size_t tasks = 0;
+  /// Sequences in each task.
+  size_t width = 1;
+  size_t prompt_tokens = 0;
+  /// As many as are likely, not the most there can be.
+  size_t new_tokens = 0;
+  size_t longest_prompt = 0;
+  size_t longest_sequence = 0;
+
+  void add(size_t prompt, size_t most_new_tokens);
+};
+
+/// For each second.
+struct Rates {
+  double operations;
+  double memory;
+  double disk;
+};
+
+/// Tries this machine for a few hundredths of a second, inside the memory that the plan's pools would take.
+/// With no `files`, the disk is taken to be an ordinary one.
+Rates measure_rates(const Graph& graph, const Plan& plan, std::span<const File> files);
+
+double estimate_seconds(const Graph& graph, const Plan& plan, const Workload& work, const Rates& rates);
+
+}  // namespace pintpot

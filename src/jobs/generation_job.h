@@ -1,0 +1,59 @@
+#pragma once
+
+#include "jobs/answer.h"
+#include "jobs/inference_job.h"
+#include "jobs/sampler.h"
+
+namespace pintpot {
+
+/// What the tasks of a job that generates all work with.
+struct GenerationContext {
+  const GenerationSettings& settings;
+  Sampler& sampler;
+  const Tokenizer* tokenizer;
+  GenerationListener& listener;
+  JobSummary& summary;
+  const Stopwatch& stopwatch;
+
+  void count_tokens(size_t count) const;
+};
+
+struct Prompt {
+  std::vector<TokenId> tokens;
+  /// Whether the answer goes on with its text, rather than replying to it.
+  bool is_continued;
+  size_t length_limit;
+
+  Answer start_answer(const GenerationContext& context) const;
+};
+
+/// One answer, a token at a time. An empty prompt has an empty answer.
+std::unique_ptr<Task> make_sampling_task(const GenerationContext& context, const Prompt& prompt, size_t sample);
+
+/// The best `num_return_sequences` answers that a beam search finds.
+std::unique_ptr<Task> make_beam_task(const GenerationContext& context, const Prompt& prompt);
+
+/// What `run` and `chat` share.
+class GenerationJob : public InferenceJob {
+ protected:
+  GenerationJob(ModelFiles& files, const GenerationOptions& generation, const InferenceOptions& inference,
+                const ResourceOptions& resources, GenerationListener& listener);
+
+  /// Throws InputError if the row leaves no room for an answer.
+  Prompt prompt_for(const Row& row);
+  size_t tasks_per_prompt() const { return settings_.num_beams > 1 ? 1 : settings_.num_return_sequences; }
+  std::unique_ptr<Task> task_for(const Prompt& prompt, size_t index) const;
+
+  /// One prompt that is not known yet, and may fill the context; and the memory that encoding it may take.
+  Workload open_ended_work() const;
+  uint64_t open_ended_bytes() const;
+  uint64_t sampler_bytes() const { return Sampler::memory_bytes(settings_, facts().vocabulary); }
+
+  const GenerationSettings settings_;
+
+ private:
+  Sampler sampler_;
+  const GenerationContext shared_;
+};
+
+}  // namespace pintpot

@@ -1,0 +1,51 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "checkpoint/config.h"
+#include "pintpot/options.h"
+#include "text/tokenizer.h"
+
+namespace pintpot {
+
+/// The user's options over the model's generation_config.json, checked. The names are transformers'.
+struct GenerationSettings {
+  GenerationSettings(const GenerationOptions& options, const Config& config, size_t vocabulary);
+
+  bool is_eos(TokenId token) const;
+  /// The most tokens that a prompt and its answer come to.
+  size_t length_limit(size_t prompt_tokens, size_t context) const;
+
+  std::optional<size_t> max_new_tokens;
+  std::optional<size_t> max_length;
+  size_t min_new_tokens = 0;
+  size_t min_length = 0;
+  std::vector<TokenId> eos;
+  std::vector<std::string> stop;
+  size_t num_return_sequences;
+
+  /// 0 for greedy choice.
+  double temperature;
+  size_t top_k;
+  double top_p;
+  double min_p;
+  double typical_p;
+  std::optional<uint64_t> seed;
+
+  float repetition_penalty;
+  size_t no_repeat_ngram_size;
+  std::vector<std::vector<TokenId>> bad_words;
+  std::vector<TokenId> forced_bos;
+  std::vector<TokenId> forced_eos;
+  std::vector<TokenId> suppress_tokens;
+  std::vector<TokenId> begin_suppress_tokens;
+
+  enum class EarlyStopping { kNo, kYes, kNever };
+  size_t num_beams;
+  double length_penalty;
+  EarlyStopping early_stopping;
+};
+
+}  // namespace pintpot

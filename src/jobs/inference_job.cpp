@@ -1,0 +1,125 @@
+#include "jobs/inference_job.h"
+
+#include "backends/cpu/processor.h"
+#include "base/disk_space.h"
+#include "base/machine.h"
+#include "graph/passes.h"
+#include "jobs/option_checks.h"
+
+namespace pintpot {
+namespace {
+
+Architecture build(ModelFiles& files, const InferenceOptions& options, bool scores) {
+  const std::string_view precision = check_choice("--precision", options.precision, {"auto", "f32", "bf16"});
+  const Config& config = files.config();
+  Architecture model = find_family(config).describe(config, files.checkpoint().tensors(), files.name());
+  if (scores) score_targets(model.graph);
+  keep_only_outputs(model.graph);
+  assign_types(model.graph, [&](DType stored) {
+    const bool is_natural = precision == "auto" && stored == DType::kBF16 && cpu::has_bf16_products();
+    return is_natural || precision == "bf16" ? DType::kBF16 : DType::kF32;
+  });
+  check_range("--max-context", options.max_context, 1, INT32_MAX);
+  return model;
+}
+
+/// The bytes of pages that go to the scratch file when `pages` are in use.
+uint64_t spilled_bytes(const CachePlan& cache, size_t pages) {
+  return (pages - std::min(pages, cache.resident_pages)) * cache.page_bytes();
+}
+
+}  // namespace
+
+InferenceJob::InferenceJob(ModelFiles& files, InferenceOptions options, const ResourceOptions& resources, Output output)
+    : files_(files),
+      options_(std::move(options)),
+      resources_(resources),
+      output_(output),
+      architecture_(build(files, options_, output == Output::kLogProbabilities)),
+      context_(options_.max_context ? std::min<size_t>(*options_.max_context, facts().longest_context)
+                                    : facts().context),
+      encoder_(files, options_, facts().vocabulary) {}
+
+void InferenceJob::check_length(const Row& row, size_t tokens, size_t more) const {
+  if (tokens + more <= context_) return;
+  naming_row(row, [&] {
+    throw InputError("{} tokens {} the context of {}: shorten the text{}", tokens,
+                     tokens > context_ ? "are more than" : "leave no room for an answer in", context_,
+                     tokens + more <= facts().longest_context ? " or raise --max-context" : "");
+  });
+}
+
+void InferenceJob::report_progress(const Scheduler& scheduler) const {
+  if (work_.tasks > 1) {
+    files_.progress().advance("rows", scheduler.finished_tasks(), work_.tasks, Progress::Unit::kRows);
+  } else if (scheduler.computed_tokens() <= work_.prompt_tokens) {
+    files_.progress().advance("prompt", scheduler.computed_tokens(), work_.prompt_tokens, Progress::Unit::kTokens);
+  }
+}
+
+void InferenceJob::fit(const Workload& work, uint64_t held_bytes, uint64_t setup_bytes) {
+  // A sequence's tokens, scores and text, in buffers that may have doubled.
+  constexpr uint64_t kBytesPerToken = 24;
+  work_ = work;
+  const size_t sequences = std::max<size_t>(work.tasks, 1) * work.width;
+  const uint64_t task_bytes = kKiB + work.longest_sequence * kBytesPerToken;
+  const Limits limits{
+      .rows = std::max<size_t>(work.prompt_tokens, 1),
+      .sequences = sequences,
+      .fewest_sequences = work.width,
+      .longest_sequence = std::max<size_t>(work.longest_sequence, 1),
+      .typical_sequence = std::max<size_t>((work.prompt_tokens + work.new_tokens) * work.width / sequences, 1),
+      .outputs_every_row = output_ == Output::kLogProbabilities,
+      .held_bytes = files_.held_bytes() + held_bytes + task_bytes,
+      .bytes_per_sequence = task_bytes * std::min(Scheduler::kTasksPerSequence, work.tasks),
+      .setup_bytes = files_.peak_bytes() + held_bytes + setup_bytes};
+  plan_ =
+      make_plan(architecture_.graph, limits,
+                {resources_.budget, resources_.threads, cpu::ample_scratch_bytes(), files_.checkpoint().file_bytes()});
+}
+
+JobPlan InferenceJob::plan() const {
+  const WeightPlan& weights = plan_.weights;
+  const CachePlan& cache = plan_.cache;
+  JobPlan report{.items = {{"program, tokenizer and threads", plan_.overhead_bytes, "memory"},
+                           {"resident weights", weights.resident_bytes, "memory"},
+                           {"ring for streamed weights", weights.ring_bytes(), "memory"},
+                           {std::format("activations of {} tokens a pass", plan_.rows), plan_.arena.bytes, "memory"},
+                           {std::format("KV cache of {} at once", plan_.sequences), cache.memory_bytes(), "memory"},
+                           {"weights read in every pass", weights.streamed_bytes, "disk"},
+                           {"KV cache at its longest", spilled_bytes(cache, cache.pages), "disk"}},
+                 .budget_bytes = resources_.budget,
+                 .minimum_memory_bytes = plan_.minimum_bytes,
+                 .planned_memory_bytes = plan_.planned_bytes,
+                 .download_bytes = files_.checkpoint().missing_bytes(),
+                 .disk_bytes = spilled_bytes(cache, cache.pages)};
+  std::vector<File> files = report.download_bytes == 0 ? files_.open_weights(resources_.scratch) : std::vector<File>();
+  files_.end_setup();
+  const Rates rates = measure_rates(architecture_.graph, plan_, files);
+  report.estimated_seconds = estimate_seconds(architecture_.graph, plan_, work_, rates);
+  report.estimate_basis =
+      std::format("{} prompt tokens and {} new ones on {}, with the disk {} {:.1f} GB/s", work_.prompt_tokens,
+                  work_.new_tokens, cpu::instruction_set(), files.empty() ? "taken as" : "at", rates.disk / 1e9);
+  return report;
+}
+
+JobSummary InferenceJob::run() {
+  std::optional<File> scratch;
+  if (plan_.cache.resident_pages < plan_.cache.pages) {
+    scratch = resources_.scratch_file();
+    const uint64_t needed = spilled_bytes(plan_.cache, ceil_div(work_.longest_prompt, cpu::kPageTokens));
+    require_disk_space(scratch->path().parent_path(), needed, "the KV cache", "change --scratch or raise --memory");
+  }
+  std::vector<File> files = files_.open_weights(resources_.scratch);
+  files_.end_setup();
+
+  Engine engine(architecture_.graph, plan_, std::move(files), std::move(scratch));
+  Scheduler scheduler(engine, summary_);
+  execute(scheduler);
+  summary_.total_seconds = stopwatch_.seconds();
+  summary_.peak_memory_bytes = peak_resident_bytes();
+  summary_.budget_bytes = resources_.budget;
+  return summary_;
+}
+
+}  // namespace pintpot

@@ -1,0 +1,52 @@
+#pragma once
+
+#include "base/stopwatch.h"
+#include "jobs/estimate.h"
+#include "jobs/resources.h"
+#include "jobs/row_encoder.h"
+#include "jobs/scheduler.h"
+#include "models/family.h"
+
+namespace pintpot {
+
+/// What generating, chatting and scoring share: a model's graph, fitted to the budget and run by a scheduler.
+class InferenceJob : public Job {
+ public:
+  JobPlan plan() const final;
+  JobSummary run() final;
+
+ protected:
+  enum class Output { kLogits, kLogProbabilities };
+
+  InferenceJob(ModelFiles& files, InferenceOptions options, const ResourceOptions& resources, Output output);
+
+  /// Plans the work, once the subclass knows all of it. `held_bytes` is what the subclass keeps while it runs, and
+  /// `setup_bytes` what it took before. Throws BudgetError.
+  void fit(const Workload& work, uint64_t held_bytes, uint64_t setup_bytes);
+  virtual void execute(Scheduler& scheduler) = 0;
+
+  /// Throws InputError if `tokens` and `more` are together beyond the context.
+  void check_length(const Row& row, size_t tokens, size_t more) const;
+  void report_progress(const Scheduler& scheduler) const;
+  const ModelFacts& facts() const { return architecture_.facts; }
+
+  const Stopwatch stopwatch_;
+  ModelFiles& files_;
+  const InferenceOptions options_;
+  const Resources resources_;
+  JobSummary summary_;
+
+ private:
+  const Output output_;
+  const Architecture architecture_;
+
+ protected:
+  const size_t context_;
+  RowEncoder encoder_;
+
+ private:
+  Workload work_;
+  Plan plan_{};
+};
+
+}  // namespace pintpot

@@ -1,0 +1,15 @@
+#include "pintpot/model.h"
+
+#include "base/machine.h"
+#include "jobs/model_files.h"
+
+namespace pintpot {
+
+Model::Model(const ModelOptions& options, Progress& progress)
+    : files_(std::make_unique<ModelFiles>(options, progress)) {}
+
+Model::~Model() = default;
+
+void own_process() { keep_heap_tight(); }
+
+}  // namespace pintpot

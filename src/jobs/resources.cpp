@@ -1,0 +1,36 @@
+#include "jobs/resources.h"
+
+#include "backends/cpu/processor.h"
+#include "base/environment.h"
+#include "base/machine.h"
+#include "jobs/option_checks.h"
+
+namespace pintpot {
+namespace {
+
+uint64_t size_option(std::string_view option, const std::string& text) {
+  try {
+    return parse_size(text);
+  } catch (const InputError& error) {
+    throw InputError("{}: {}", option, error.what());
+  }
+}
+
+/// Leaves a little for the kernel's page tables and for other programs' growth.
+uint64_t default_budget() { return round_down(available_memory() / 16 * 15, kMiB); }
+
+}  // namespace
+
+Resources::Resources(const ResourceOptions& options)
+    : budget(options.memory ? size_option("--memory", *options.memory) : default_budget()),
+      threads(options.threads ? *options.threads : default_threads()),
+      scratch(options.scratch) {
+  check_range("--threads", options.threads, 1, 4096);
+  check_choice("--device", options.device, {"auto", "cpu"});
+  if (options.gpu_memory) size_option("--gpu-memory", *options.gpu_memory);
+  if (const auto limit = environment_variable({"PINTPOT_CPU"})) cpu::limit_instruction_set(*limit);
+}
+
+File Resources::scratch_file() const { return File::temporary(scratch_folder(scratch), File::Caching::kUncached); }
+
+}  // namespace pintpot

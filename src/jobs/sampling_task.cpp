@@ -1,0 +1,56 @@
+#include <random>
+
+#include "jobs/generation_job.h"
+
+namespace pintpot {
+namespace {
+
+uint64_t fresh_seed() {
+  std::random_device device;
+  return std::uniform_int_distribution<uint64_t>()(device);
+}
+
+class SamplingTask final : public Task {
+ public:
+  SamplingTask(const GenerationContext& context, const Prompt& prompt, size_t sample)
+      : context_(context),
+        prompt_tokens_(prompt.tokens.size()),
+        length_limit_(prompt.length_limit),
+        key_(noise_key(context.settings.seed ? *context.settings.seed : fresh_seed(), prompt.tokens, sample)),
+        answer_(prompt.start_answer(context)) {
+    finished = prompt.tokens.empty();
+    if (finished)
+      answer_.finish("stop");
+    else
+      sequences.push_back({prompt.tokens});
+  }
+
+  size_t first_output() const override { return prompt_tokens_ - 1; }
+
+  void accept(const Matrix& outputs) override {
+    std::vector<TokenId>& tokens = sequences.front().tokens;
+    const std::span scores(outputs.row<float>(0), outputs.columns);
+    context_.sampler.constrain(scores, {tokens, prompt_tokens_, length_limit_});
+    tokens.push_back(context_.sampler.choose(scores, key_, tokens.size()));
+    answer_.add(tokens.back(), tokens.size() == length_limit_);
+    context_.count_tokens(1);
+    finished = answer_.is_finished();
+  }
+
+  void publish() override { answer_.publish(context_.listener); }
+
+ private:
+  const GenerationContext& context_;
+  size_t prompt_tokens_;
+  size_t length_limit_;
+  uint64_t key_;
+  Answer answer_;
+};
+
+}  // namespace
+
+std::unique_ptr<Task> make_sampling_task(const GenerationContext& context, const Prompt& prompt, size_t sample) {
+  return std::make_unique<SamplingTask>(context, prompt, sample);
+}
+
+}  // namespace pintpot

@@ -1,0 +1,64 @@
+#pragma once
+
+#include <deque>
+#include <memory>
+#include <optional>
+#include <vector>
+
+#include "pintpot/job.h"
+#include "runtime/engine.h"
+#include "runtime/sequence.h"
+
+namespace pintpot {
+
+/// One row's work: sequences to put through the model, and what to do with the results.
+class Task {
+ public:
+  virtual ~Task() = default;
+
+  /// The most sequences that it has at once.
+  virtual size_t width() const { return 1; }
+  /// The first position whose result it wants.
+  virtual size_t first_output() const = 0;
+  /// Whether it wants the result at a later position too, and if it scores, of which token.
+  virtual std::optional<int32_t> output_at(size_t /*position*/) const { return 0; }
+  /// Takes the results of one pass, in order. It goes on by adding tokens, and ends by setting `finished`.
+  virtual void accept(const Matrix& outputs) = 0;
+  /// Hands on what is ready. Called only once every earlier task has been published whole.
+  virtual void publish() = 0;
+
+  std::vector<Sequence> sequences;
+  bool finished = false;
+};
+
+/// Runs tasks as one continuous batch: each pass takes the next token of every running sequence and as much of the
+/// waiting prompts as fits, and a task that ends makes room for the next.
+class Scheduler {
+ public:
+  /// Tasks that may wait, finished, for an earlier one, for each that runs.
+  static constexpr size_t kTasksPerSequence = 4;
+
+  Scheduler(Engine& engine, JobSummary& summary) : engine_(engine), summary_(summary) {}
+
+  /// Until `next` gives null and all is published. `after_pass` may throw to stop it.
+  void run(FunctionRef<std::unique_ptr<Task>()> next, FunctionRef<void()> after_pass);
+
+  size_t finished_tasks() const { return finished_tasks_; }
+  size_t computed_tokens() const { return computed_tokens_; }
+
+ private:
+  void share_prefix(const Task& task, Sequence& sequence);
+  void add_to_batch(const Task& task, Sequence& sequence);
+  void run_pass();
+
+  Engine& engine_;
+  JobSummary& summary_;
+  std::deque<std::unique_ptr<Task>> tasks_;
+  /// The last to finish, which the next one probably starts like.
+  std::optional<Sequence> remembered_;
+  Batch batch_;
+  size_t finished_tasks_ = 0;
+  size_t computed_tokens_ = 0;
+};
+
+}  // namespace pintpot

@@ -1,0 +1,100 @@
+#include <cmath>
+
+#include "jobs/inference_job.h"
+#include "jobs/token_spool.h"
+#include "pintpot/model.h"
+
+namespace pintpot {
+namespace {
+
+class ScoreTask final : public Task {
+ public:
+  /// `targets[i]` is the token to score after `tokens[i]`; the last is a real one.
+  ScoreTask(std::vector<TokenId> tokens, std::vector<TokenId> targets, const ScoreListener& listener)
+      : targets_(std::move(targets)),
+        first_output_(std::ranges::find_if(targets_, [](TokenId id) { return id != kNoLabel; }) - targets_.begin()),
+        listener_(listener) {
+    finished = tokens.empty();
+    if (!finished) sequences.push_back({std::move(tokens)});
+  }
+
+  size_t first_output() const override { return first_output_; }
+
+  std::optional<TokenId> output_at(size_t position) const override {
+    return targets_[position] == kNoLabel ? std::nullopt : std::optional(targets_[position]);
+  }
+
+  void accept(const Matrix& outputs) override {
+    for (size_t r = 0; r < outputs.rows; ++r) {
+      logprobs_.push_back(*outputs.row<float>(r));
+      if (!std::isfinite(logprobs_.back())) throw Error("a log-probability is not finite: the weights are damaged");
+    }
+    finished = sequences.front().computed == targets_.size();
+  }
+
+  void publish() override {
+    if (finished) listener_(logprobs_);
+  }
+
+ private:
+  std::vector<TokenId> targets_;
+  size_t first_output_;
+  const ScoreListener& listener_;
+  std::vector<float> logprobs_;
+};
+
+class ScoreJob final : public InferenceJob {
+ public:
+  ScoreJob(ModelFiles& files, RowSource& rows, const InferenceOptions& inference, const ResourceOptions& resources,
+           ScoreListener listener)
+      : InferenceJob(files, inference, resources, Output::kLogProbabilities),
+        spool_(resources_),
+        listener_(std::move(listener)) {
+    Workload work;
+    uint64_t largest_row = 0;
+    while (const auto row = rows.next()) {
+      const Example example = encoder_.example(*row);
+      check_length(*row, example.tokens.size(), 0);
+      // Nothing predicts the first token, and nothing after the last label matters.
+      std::span<const TokenId> targets = std::span(example.labels).subspan(example.labels.empty() ? 0 : 1);
+      while (!targets.empty() && targets.back() == kNoLabel) targets = targets.first(targets.size() - 1);
+      spool_.write(std::span(example.tokens).first(targets.size()));
+      spool_.write(targets);
+      work.add(targets.size(), 0);
+      largest_row = std::max(largest_row, size_of(*row));
+    }
+    spool_.rewind();
+    summary_.rows = work.tasks;
+    summary_.prompt_tokens = work.prompt_tokens;
+    fit(work, TokenSpool::kBytes + encoder_.held_bytes(), encoder_.working_bytes(largest_row));
+  }
+
+ private:
+  void execute(Scheduler& scheduler) override {
+    double sum = 0;
+    size_t count = 0;
+    const ScoreListener tally = [&](const std::vector<float>& logprobs) {
+      for (const float logprob : logprobs) sum += logprob;
+      count += logprobs.size();
+      listener_(logprobs);
+    };
+    const auto next = [&]() -> std::unique_ptr<Task> {
+      auto tokens = spool_.read();
+      return tokens ? std::make_unique<ScoreTask>(*std::move(tokens), *spool_.read(), tally) : nullptr;
+    };
+    scheduler.run(next, [&] { report_progress(scheduler); });
+    if (count > 0) summary_.perplexity = std::exp(-sum / count);
+  }
+
+  TokenSpool spool_;
+  ScoreListener listener_;
+};
+
+}  // namespace
+
+std::unique_ptr<Job> Model::score(RowSource& rows, const InferenceOptions& inference, const ResourceOptions& resources,
+                                  ScoreListener listener) {
+  return std::make_unique<ScoreJob>(*files_, rows, inference, resources, std::move(listener));
+}
+
+}  // namespace pintpot

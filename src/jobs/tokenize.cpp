@@ -1,0 +1,65 @@
+#include "base/machine.h"
+#include "base/stopwatch.h"
+#include "jobs/row_encoder.h"
+#include "jobs/token_spool.h"
+#include "pintpot/model.h"
+#include "plan/budget.h"
+
+namespace pintpot {
+namespace {
+
+class TokenizeJob final : public Job {
+ public:
+  TokenizeJob(ModelFiles& files, RowSource& rows, const ResourceOptions& resources, TokenListener listener)
+      : resources_(resources), spool_(resources_), tokenizer_(files.tokenizer()), listener_(std::move(listener)) {
+    if (tokenizer_ == nullptr) throw InputError("{} has no tokenizer", files.name());
+    const InferenceOptions options;
+    RowEncoder encoder(files, options, tokenizer_->size());
+    uint64_t largest_row = 0;
+    while (const auto row = rows.next()) {
+      const std::vector<TokenId> tokens = encoder.example(*row).tokens;
+      spool_.write(tokens);
+      largest_row = std::max(largest_row, size_of(*row));
+      ++summary_.rows;
+      summary_.prompt_tokens += tokens.size();
+    }
+    spool_.rewind();
+    const uint64_t needed =
+        files.peak_bytes() + TokenSpool::kBytes + encoder.held_bytes() + encoder.working_bytes(largest_row);
+    minimum_bytes_ = require_budget(resources_.budget, needed, needed);
+  }
+
+  JobPlan plan() const override {
+    return {.items = {{"program, tokenizer and rows", minimum_bytes_, "memory"}},
+            .budget_bytes = resources_.budget,
+            .minimum_memory_bytes = minimum_bytes_,
+            .planned_memory_bytes = minimum_bytes_,
+            .estimated_seconds = stopwatch_.seconds(),
+            .estimate_basis = "as long as checking the rows took"};
+  }
+
+  JobSummary run() override {
+    while (const auto tokens = spool_.read()) listener_(*tokens, tokenizer_->decode(*tokens, false));
+    summary_.total_seconds = stopwatch_.seconds();
+    summary_.peak_memory_bytes = peak_resident_bytes();
+    summary_.budget_bytes = resources_.budget;
+    return summary_;
+  }
+
+ private:
+  const Stopwatch stopwatch_;
+  const Resources resources_;
+  TokenSpool spool_;
+  const Tokenizer* tokenizer_;
+  TokenListener listener_;
+  JobSummary summary_;
+  uint64_t minimum_bytes_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Job> Model::tokenize(RowSource& rows, const ResourceOptions& resources, TokenListener listener) {
+  return std::make_unique<TokenizeJob>(*files_, rows, resources, std::move(listener));
+}
+
+}  // namespace pintpot

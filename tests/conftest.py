@@ -1,0 +1,16 @@
+import pytest
+
+
+@pytest.fixture(scope="session")
+def smol():
+    from tiny_models import smol_folder
+
+    return smol_folder()
+
+
+@pytest.fixture(scope="session")
+def tiny(tmp_path_factory):
+    """A random Llama with no tokenizer. Copy it before changing it."""
+    from tiny_models import save_decoder
+
+    return save_decoder(tmp_path_factory.mktemp("tiny"))
