@@ -63,3 +63,20 @@ def plan(command, model, rows, *args):
 
 def flags(**options):
     return [word for name, value in options.items() for word in (f"--{name}", value)]
+
+
+def within(budget, command, model, rows, *args, **options):
+    outcome = on_rows(command, model, rows, *args, "--memory", budget, **options)
+    assert outcome.peak_bytes <= budget
+    assert outcome.stderr == ""
+    return outcome.stdout
+
+
+def assert_same_at_every_budget(command, model, rows, *args, extra=(0, 9 * MIB, 100 * MIB, 1024 * MIB), **options):
+    results = set()
+    for threads in (1, 2, 5):
+        minimum = plan(command, model, rows, *args, "--threads", threads)["minimum_memory_bytes"]
+        for more in extra if threads == 2 else extra[:1]:
+            results.add(within(minimum + more, command, model, rows, *args, "--threads", threads, **options))
+    alone = "".join(on_rows(command, model, [row], *args, **options).stdout for row in rows)
+    assert results == {alone}

@@ -7,28 +7,11 @@ import sys
 
 import pytest
 import torch
-from support import BIN, MIB, SMOL, answers, on_rows, pintpot, plan, scores
+from support import BIN, MIB, SMOL, answers, assert_same_at_every_budget, on_rows, pintpot, plan, scores, within
 from tiny_models import random_ids, save_decoder
 
 SAMPLING = ["--temperature", 0.9, "--seed", 3, "--repetition-penalty", 1.1, "--max-new-tokens", 12]
 PROMPTS = [{"prompt": text} for text in ("Why is the sky blue?", "Count to ten. " * 20, "Hi")]
-
-
-def within(budget, command, model, rows, *args, **options):
-    outcome = on_rows(command, model, rows, *args, "--memory", budget, **options)
-    assert outcome.peak_bytes <= budget
-    assert outcome.stderr == ""
-    return outcome.stdout
-
-
-def assert_same_at_every_budget(command, model, rows, *args, extra=(0, 9 * MIB, 100 * MIB, 1024 * MIB), **options):
-    results = set()
-    for threads in (1, 2, 5):
-        minimum = plan(command, model, rows, *args, "--threads", threads)["minimum_memory_bytes"]
-        for more in extra if threads == 2 else extra[:1]:
-            results.add(within(minimum + more, command, model, rows, *args, "--threads", threads, **options))
-    alone = "".join(on_rows(command, model, [row], *args, **options).stdout for row in rows)
-    assert results == {alone}
 
 
 @pytest.mark.parametrize("instructions", ["", "avx2"])

@@ -74,7 +74,7 @@ def test_tensors_at_odd_addresses_with_no_metadata(tiny, folder):
         (dict(rope_parameters={"rope_type": "longrope", "factor": 2}), "longrope"),
         (dict(rope_parameters={"rope_type": "linear"}), "factor"),
         (dict(partial_rotary_factor=0.5), "partial_rotary_factor"),
-        (dict(hidden_act="relu"), "hidden_act"),
+        (dict(hidden_act="xielu"), "hidden_act"),
         (dict(quantization_config={"quant_method": "hqq"}), "quantization_config"),
         (dict(hidden_size="64"), "hidden_size"),
         (dict(num_attention_heads=0), "num_attention_heads"),
@@ -149,4 +149,4 @@ def test_a_bad_option_is_named(option, tiny):
 
 def test_a_template_that_never_ends(smol):
     endless = "{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}"
-    assert "--chat-template" in refusal(smol, "--chat-template", endless, rows=[{"prompt": "Hi"}])
+    assert "limit" in refusal(smol, "--chat-template", endless, rows=[{"prompt": "Hi"}])

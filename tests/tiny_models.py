@@ -10,6 +10,9 @@ import transformers
 from huggingface_hub import snapshot_download
 from support import SMOL
 
+# The models are small, and threads that spin make a busy machine far slower.
+torch.set_num_threads(1)
+
 VOCABULARY = 301
 LLAMA = dict(
     vocab_size=VOCABULARY,
@@ -80,3 +83,43 @@ def generated_by(model, ids, **options):
     eos = set(eos) if isinstance(eos, list) else {eos}
     answers = output[:, 1 if model.config.is_encoder_decoder else len(ids) :].tolist()
     return [row[: next((i + 1 for i, token in enumerate(row) if token in eos), None)] for row in answers]
+
+
+T5 = dict(d_model=48, d_kv=16, d_ff=72, num_layers=3, num_decoder_layers=2, num_heads=4, decoder_start_token_id=0)
+BART = dict(
+    d_model=48,
+    encoder_layers=3,
+    decoder_layers=2,
+    encoder_attention_heads=4,
+    decoder_attention_heads=2,
+    encoder_ffn_dim=56,
+    decoder_ffn_dim=72,
+    max_position_embeddings=256,
+)
+
+
+def make_seq2seq(family, untie=False, **settings):
+    shape = T5 if family.endswith("t5") else BART
+    config = transformers.AutoConfig.for_model(family, **{"vocab_size": VOCABULARY, **shape, **settings})
+    model = transformers.AutoModelForSeq2SeqLM.from_config(config)
+    if untie:
+        model.lm_head.weight = torch.nn.Parameter(model.lm_head.weight.clone())
+    randomize(model)
+    with torch.no_grad():
+        for name, tensor in model.state_dict().items():
+            if "relative_attention_bias" in name or name == "final_logits_bias":
+                tensor.copy_(torch.randn(tensor.shape, generator=torch.Generator().manual_seed(len(name))))
+            elif name.endswith(".q.weight"):
+                tensor /= 4  # T5 does not scale its scores.
+    return model
+
+
+def load_seq2seq(folder, dtype=torch.float32):
+    return transformers.AutoModelForSeq2SeqLM.from_pretrained(folder, dtype=dtype)
+
+
+@torch.no_grad()
+def target_logprobs_of(model, pair):
+    labels = torch.tensor(pair["labels"])
+    logits = model(torch.tensor([pair["input_ids"]]), labels=labels[None]).logits[0].float()
+    return logits.log_softmax(-1)[labels >= 0].gather(1, labels[labels >= 0, None])[:, 0]

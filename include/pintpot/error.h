@@ -21,6 +21,17 @@ class InputError : public Error {
   using Error::Error;
 };
 
+/// Calls `body`, and puts `origin`, such as an option or a file's line, before any InputError from it.
+template <class Body>
+auto naming(std::string_view origin, const Body& body) {
+  try {
+    return body();
+  } catch (const InputError& error) {
+    if (origin.empty()) throw;
+    throw InputError("{}: {}", origin, error.what());
+  }
+}
+
 /// The job cannot fit in the budget. The command exits with 3.
 class BudgetError : public Error {
  public:

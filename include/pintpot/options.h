@@ -42,14 +42,18 @@ struct InferenceOptions {
   std::optional<std::string> system;
   std::optional<std::string> chat_template;
   std::optional<std::string> chat_template_kwargs;
+  std::optional<std::string> src_lang;
+  std::optional<std::string> tgt_lang;
 
   void declare(auto&& option) {
     option("precision", precision, "The inputs of matrix products: auto, f32 or bf16");
     option("max_context", max_context, "The most tokens in a prompt and its answer (default: the model's)");
-    option("raw", raw, "Use prompts as they are, with no chat template");
+    option("raw", raw, "Use prompts as they are, with no chat template and no cutting into sentences");
     option("system", system, "A system message for rows that have none");
     option("chat_template", chat_template, "Jinja text, a file of it, or the name of one of the model's templates");
     option("chat_template_kwargs", chat_template_kwargs, "A JSON object of variables for the chat template");
+    option("src_lang", src_lang, "A translation model's tag for the language of the text, such as eng_Latn");
+    option("tgt_lang", tgt_lang, "Its tag for the language to translate into");
   }
 };
 

@@ -1,30 +1,27 @@
 #include "base/json.h"
 
+#include "base/json_walk.h"
 #include "pintpot/error.h"
 
 namespace pintpot {
-namespace {
 
-template <class Input>
-Json parse_filtered(Input& input, std::string_view source, const Json::parser_callback_t& keeps) {
+Json parse_json(std::string_view text, std::string_view source) {
+  // The parser's own callback could check the depth, but it makes a long array of objects quadratic.
+  walk_json(text, source, [](JsonPath, const Json&) {});
+  return Json::parse(text);
+}
+
+Json parse_json(std::istream& stream, std::string_view source, const Json::parser_callback_t& keeps) {
   const auto limit_depth = [&](int depth, Json::parse_event_t event, Json& value) {
     if (depth > kMaxJsonDepth) throw InputError("{}: JSON nests deeper than {} levels", source, kMaxJsonDepth);
-    return !keeps || keeps(depth, event, value);
+    return keeps(depth, event, value);
   };
   try {
-    return Json::parse(input, limit_depth);
+    return Json::parse(stream, limit_depth);
   } catch (const Json::exception& error) {
     const std::string_view cause = error.what();
     throw InputError("{}: not valid JSON: {}", source, cause.substr(cause.find(']') + 2, 200));
   }
-}
-
-}  // namespace
-
-Json parse_json(std::string_view text, std::string_view source) { return parse_filtered(text, source, nullptr); }
-
-Json parse_json(std::istream& stream, std::string_view source, const Json::parser_callback_t& keeps) {
-  return parse_filtered(stream, source, keeps);
 }
 
 Json read_json_object(const Path& path) {

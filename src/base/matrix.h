@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstddef>
+#include <span>
 
 #include "base/dtype.h"
 
@@ -14,6 +15,11 @@ struct Matrix {
   size_t columns = 0;
   /// Bytes from one row to the next.
   size_t stride = 0;
+
+  /// One row.
+  static Matrix of(std::span<float> values) {
+    return {reinterpret_cast<std::byte*>(values.data()), DType::kF32, 1, values.size(), values.size_bytes()};
+  }
 
   template <class T = std::byte>
   T* row(size_t index) const {

@@ -58,11 +58,19 @@ Mapping::~Mapping() {
   if (!bytes_.empty()) munmap(data(), size());
 }
 
-bool Mapping::populate(uint64_t offset, uint64_t size) const {
+bool Mapping::advise(uint64_t offset, uint64_t size, int advice) const {
   const uint64_t lead = offset % page_bytes();
-  if (madvise(data() + offset - lead, lead + size, kPopulateRead) == 0) return true;
+  return madvise(data() + offset - lead, lead + size, advice) == 0;
+}
+
+bool Mapping::populate(uint64_t offset, uint64_t size) const {
   // Older kernels only take a hint.
-  return errno == EINVAL && madvise(data() + offset - lead, lead + size, MADV_WILLNEED) == 0;
+  return advise(offset, size, kPopulateRead) || (errno == EINVAL && advise(offset, size, MADV_WILLNEED));
+}
+
+void Mapping::expect_scattered_reads(uint64_t offset, uint64_t size) const {
+  advise(offset, size, MADV_NOHUGEPAGE);
+  advise(offset, size, MADV_RANDOM);
 }
 
 void release_freed_memory() { malloc_trim(0); }

@@ -27,7 +27,12 @@ class Mapping {
   /// Makes a range of a file resident now. False if the file cannot be read there.
   bool populate(uint64_t offset, uint64_t size) const;
 
+  /// Stops reading ahead in a range of a file, so that touching a page reads only that.
+  void expect_scattered_reads(uint64_t offset, uint64_t size) const;
+
  private:
+  bool advise(uint64_t offset, uint64_t size, int advice) const;
+
   std::span<std::byte> bytes_;
 };
 

@@ -9,9 +9,18 @@ namespace pintpot {
 namespace {
 
 Value add_with_weight(Op op, std::vector<ValueId> inputs, size_t width, const Scope& module, const Scope& tensor,
-                      const Shape& shape) {
+                      const Shape& shape, Rows rows = Rows::kAll) {
   GraphBuilder& builder = *module.builder;
-  return builder.add({std::move(op), std::move(inputs), width, builder.weight(tensor.name, shape), module.name});
+  return builder.add(
+      {std::move(op), std::move(inputs), width, builder.weight(tensor.name, shape), module.name, DType::kF32, rows});
+}
+
+Value add_bias(Value x, const Scope& module) {
+  return add_with_weight(op::AddBias{}, {x.id}, x.width, module, module / "bias", {x.width});
+}
+
+Value normalize(Value x, const Scope& module, op::Normalize how) {
+  return add_with_weight(how, {x.id}, x.width, module, module / "weight", {x.width});
 }
 
 }  // namespace
@@ -43,8 +52,9 @@ WeightId GraphBuilder::weight(const std::string& tensor, const Shape& shape) {
 }
 
 Value GraphBuilder::add(Node node) {
-  const size_t width = node.width;
-  return {this, graph_.add(std::move(node)), width};
+  if (!node.inputs.empty()) node.rows = graph_.nodes[node.inputs.front()].rows;
+  const ValueId id = graph_.add(std::move(node));
+  return {this, id, graph_.nodes[id].width, graph_.nodes[id].rows};
 }
 
 void GraphBuilder::ignore(std::string_view suffix) { ignored_suffixes_.emplace(suffix); }
@@ -59,8 +69,13 @@ Graph GraphBuilder::finish() {
   return std::move(graph_);
 }
 
-Value embed(const Scope& module, const Scope& owner, size_t vocabulary, size_t width) {
-  return add_with_weight(op::Embed{}, {}, width, module, owner / "weight", {vocabulary, width});
+Value embed(const Scope& module, const Scope& owner, size_t vocabulary, size_t width, Rows rows) {
+  return add_with_weight(op::Embed{}, {}, width, module, owner / "weight", {vocabulary, width}, rows);
+}
+
+Value embed_positions(const Scope& module, size_t positions, size_t offset, size_t width, Rows rows) {
+  return add_with_weight(op::EmbedPositions{offset}, {}, width, module, module / "weight", {positions + offset, width},
+                         rows);
 }
 
 Value tied_linear(Value x, const Scope& module, const Scope& owner, size_t width) {
@@ -69,34 +84,60 @@ Value tied_linear(Value x, const Scope& module, const Scope& owner, size_t width
 
 Value linear(Value x, const Scope& module, size_t width, Bias bias) {
   const Value y = tied_linear(x, module, module, width);
-  return bias == Bias::kNo ? y : add_with_weight(op::AddBias{}, {y.id}, width, module, module / "bias", {width});
+  return bias == Bias::kNo ? y : add_bias(y, module);
 }
 
-Value rms_norm(Value x, const Scope& module, float epsilon) {
-  return add_with_weight(op::RmsNorm{epsilon}, {x.id}, x.width, module, module / "weight", {x.width});
+Value rms_norm(Value x, const Scope& module, float epsilon) { return normalize(x, module, {epsilon, false}); }
+
+Value layer_norm(Value x, const Scope& module, float epsilon) {
+  return add_bias(normalize(x, module, {epsilon, true}), module);
+}
+
+Value add_row(Value x, const Scope& tensor) {
+  return add_with_weight(op::AddBias{}, {x.id}, x.width, tensor, tensor, {1, x.width});
 }
 
 Value operator+(Value a, Value b) { return a.builder->add({op::Add{}, {a.id, b.id}, a.width}); }
 
-Value swiglu(Value gate, Value up) { return gate.builder->add({op::SwiGlu{}, {gate.id, up.id}, gate.width}); }
+Value scaled(Value x, float factor) { return factor == 1 ? x : x.builder->add({op::Scale{factor}, {x.id}, x.width}); }
 
-Value rotary_angles(const Scope& model, op::RotaryAngles rope) {
-  const size_t width = 2 * rope.frequencies.size();
-  return model.builder->add({std::move(rope), {}, width});
+Value activate(cpu::Activation activation, Value x, std::optional<Value> times) {
+  return x.builder->add({op::Activate{activation}, times ? std::vector{x.id, times->id} : std::vector{x.id}, x.width});
+}
+
+Value sinusoids(const Scope& model, op::Sinusoids waves, Rows rows) {
+  const size_t width = 2 * waves.frequencies.size();
+  return model.builder->add({.op = std::move(waves), .width = width, .rows = rows});
 }
 
 Value rotate(Value x, Value angles) { return x.builder->add({op::Rotate{}, {x.id, angles.id}, x.width}); }
 
-Value causal_attention(Value queries, Value keys, Value values, size_t head_dim, size_t window) {
-  const cpu::AttentionShape shape{.heads = queries.width / head_dim,
-                                  .kv_heads = keys.width / head_dim,
-                                  .head_dim = head_dim,
-                                  .window = window,
-                                  .scale = static_cast<float>(1 / std::sqrt(head_dim)),
-                                  .dtype = DType::kF32};
+Value relative_bias(const Scope& table, size_t buckets, size_t heads, size_t reach,
+                    FunctionRef<size_t(int64_t)> bucket_of) {
+  op::RelativeBias lookup;
+  for (size_t i = 0; i < cpu::bias_columns(reach); ++i)
+    lookup.buckets.push_back(bucket_of(i - cpu::bias_margin(reach)));
+  return add_with_weight(std::move(lookup), {}, heads * cpu::bias_columns(reach), table, table / "weight",
+                         {buckets, heads}, Rows::kOne);
+}
+
+Value attend(Value queries, Value keys, Value values, const AttentionSettings& settings) {
+  using enum op::Attention::Role;
   GraphBuilder& builder = *queries.builder;
+  const cpu::AttentionShape shape{.heads = queries.width / settings.head_dim,
+                                  .kv_heads = keys.width / settings.head_dim,
+                                  .head_dim = settings.head_dim,
+                                  .window = settings.window,
+                                  .scale = settings.scale.value_or(1 / std::sqrt(settings.head_dim)),
+                                  .dtype = DType::kF32};
+  // The encoder's own keys are needed only at once, so they borrow the place that the decoder's first layer gets later.
+  const size_t layer = queries.rows == Rows::kSource ? 0 : builder.next_cache_layer(keys.rows);
+  const bool is_causal = keys.rows != Rows::kSource;
+  if (!is_causal) builder.add({op::Attention{shape, layer, kWriteSource}, {keys.id, values.id}, 0});
+  auto inputs = is_causal ? std::vector{queries.id, keys.id, values.id} : std::vector{queries.id};
+  if (settings.bias) inputs.push_back(settings.bias->id);
   return builder.add(
-      {op::Attention{shape, builder.next_cache_layer()}, {queries.id, keys.id, values.id}, queries.width});
+      {op::Attention{shape, layer, is_causal ? kCausal : kReadSource}, std::move(inputs), queries.width});
 }
 
 }  // namespace pintpot

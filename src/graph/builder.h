@@ -4,6 +4,7 @@
 #include <string>
 #include <string_view>
 
+#include "base/function_ref.h"
 #include "checkpoint/tensor.h"
 #include "graph/graph.h"
 
@@ -16,6 +17,7 @@ struct Value {
   GraphBuilder* builder;
   ValueId id;
   size_t width;
+  Rows rows;
 };
 
 /// A module's name in the checkpoint, such as "model.layers.3.mlp".
@@ -37,8 +39,10 @@ class GraphBuilder {
   bool has(const std::string& tensor) const { return tensors_.contains(tensor); }
   /// Throws InputError if the tensor is missing, or has another shape or a type that kernels cannot read.
   WeightId weight(const std::string& tensor, const Shape& shape);
+  /// A node with inputs has the rows of the first.
   Value add(Node node);
-  size_t next_cache_layer() { return cache_layers_++; }
+  /// A sequence's own pages and its source's are alike, so each kind counts layers from 0.
+  size_t next_cache_layer(Rows of_keys) { return cache_layers_[of_keys]++; }
 
   /// Declares that tensors whose names end so have no bearing on the result.
   void ignore(std::string_view suffix);
@@ -51,21 +55,39 @@ class GraphBuilder {
   Graph graph_;
   std::map<std::string, WeightId> used_;
   std::set<std::string> ignored_suffixes_;
-  size_t cache_layers_ = 0;
+  std::map<Rows, size_t> cache_layers_;
 };
 
 enum class Bias : bool { kNo, kYes };
 
 /// Looks tokens up in the weight of `owner`, which is `module` unless that is tied.
-Value embed(const Scope& module, const Scope& owner, size_t vocabulary, size_t width);
+Value embed(const Scope& module, const Scope& owner, size_t vocabulary, size_t width, Rows rows = Rows::kAll);
+Value embed_positions(const Scope& module, size_t positions, size_t offset, size_t width, Rows rows);
 Value linear(Value x, const Scope& module, size_t width, Bias bias = Bias::kNo);
 /// A linear `module` that uses the weight of `owner`.
 Value tied_linear(Value x, const Scope& module, const Scope& owner, size_t width);
 Value rms_norm(Value x, const Scope& module, float epsilon);
+Value layer_norm(Value x, const Scope& module, float epsilon);
+/// Adds a tensor of the shape [1, width].
+Value add_row(Value x, const Scope& tensor);
 Value operator+(Value a, Value b);
-Value swiglu(Value gate, Value up);
-Value rotary_angles(const Scope& model, op::RotaryAngles rope);
+Value scaled(Value x, float factor);
+Value activate(cpu::Activation activation, Value x, std::optional<Value> times = std::nullopt);
+Value sinusoids(const Scope& model, op::Sinusoids waves, Rows rows = Rows::kAll);
 Value rotate(Value x, Value angles);
-Value causal_attention(Value queries, Value keys, Value values, size_t head_dim, size_t window);
+/// `bucket_of` takes a key's position minus the query's, and is constant beyond `reach` either way.
+Value relative_bias(const Scope& table, size_t buckets, size_t heads, size_t reach,
+                    FunctionRef<size_t(int64_t)> bucket_of);
+
+struct AttentionSettings {
+  size_t head_dim;
+  size_t window = SIZE_MAX;
+  /// By default 1 / sqrt(head_dim).
+  std::optional<float> scale;
+  std::optional<Value> bias;
+};
+
+/// Causal, unless the keys and values are the encoder's: then each query sees all of its source.
+Value attend(Value queries, Value keys, Value values, const AttentionSettings& settings);
 
 }  // namespace pintpot

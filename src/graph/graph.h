@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <cstdint>
 #include <optional>
 #include <string>
@@ -27,8 +28,23 @@ struct Weight {
   uint64_t bytes() const { return rows * row_bytes(); }
 };
 
-/// Which of a pass's rows a value has.
-enum class Rows { kAll, kOutputs };
+/// Which of a pass's rows a value has. A node is skipped in a pass that has none of them.
+enum class Rows {
+  /// The decoder's tokens, and those of them whose result is wanted.
+  kAll,
+  kOutputs,
+  /// The encoder's tokens.
+  kSource,
+  kOne,
+};
+
+struct RowCounts {
+  size_t all;
+  size_t outputs;
+  size_t source;
+
+  size_t of(Rows rows) const { return std::array{all, outputs, source, size_t{1}}[static_cast<size_t>(rows)]; }
+};
 
 struct Node {
   Op op;

@@ -1,10 +1,12 @@
 #pragma once
 
 #include <cstddef>
+#include <optional>
 #include <variant>
 #include <vector>
 
 #include "backends/cpu/attention.h"
+#include "backends/cpu/rowwise.h"
 
 namespace pintpot {
 
@@ -40,10 +42,17 @@ struct Embed {
   static constexpr OpTraits kTraits{.weight = WeightUse::kRows};
 };
 
-/// x / sqrt(mean(x * x) + epsilon) * weight
-struct RmsNorm {
+/// The weight's row for each token's position, plus an offset.
+struct EmbedPositions {
+  static constexpr OpTraits kTraits{.weight = WeightUse::kRows};
+  size_t offset;
+};
+
+/// x / sqrt(mean(x * x) + epsilon) * weight, after taking the mean from x if it `centers`.
+struct Normalize {
   static constexpr OpTraits kTraits{.weight = WeightUse::kWhole, .row_wise = true, .narrows = true};
   float epsilon;
+  bool centers;
 };
 
 /// x * transpose(weight), in x's precision.
@@ -57,6 +66,11 @@ struct TargetLogProbability {
   static constexpr size_t kColumnsAtOnce = 1024;
 };
 
+/// log_softmax(x) at each row's target, for logits that are more than one product.
+struct PickLogProbability {
+  static constexpr OpTraits kTraits{.row_wise = true};
+};
+
 /// x + weight, in every row.
 struct AddBias {
   static constexpr OpTraits kTraits{.weight = WeightUse::kWhole, .row_wise = true, .in_place = true};
@@ -68,16 +82,26 @@ struct Add {
   float scale = 1;
 };
 
-/// gate * sigmoid(gate) * up
-struct SwiGlu {
+struct Scale {
+  static constexpr OpTraits kTraits{.row_wise = true, .in_place = true};
+  float factor;
+};
+
+/// activation(x), times the second input if there is one.
+struct Activate {
   static constexpr OpTraits kTraits{.row_wise = true, .in_place = true, .narrows = true};
+  cpu::Activation activation;
 };
 
 /// scale * cos(position * frequency) for each frequency, then the sines.
-struct RotaryAngles {
+struct Sinusoids {
   static constexpr OpTraits kTraits{};
   std::vector<float> frequencies;
   float scale = 1;
+  size_t first_position = 0;
+  bool sines_first = false;
+  /// A token that gets zeros instead.
+  std::optional<int32_t> blank_token;
 };
 
 /// Turns element i of each head of x with element i + half, by the angles.
@@ -85,11 +109,20 @@ struct Rotate {
   static constexpr OpTraits kTraits{.row_wise = true, .in_place = true};
 };
 
-/// Adds keys and values to a layer of the cache, and lets the queries attend to all that they may see there.
+/// One row: for each head, the weight [buckets, heads] at the bucket of each distance that attention looks up.
+struct RelativeBias {
+  static constexpr OpTraits kTraits{.weight = WeightUse::kWhole};
+  std::vector<size_t> buckets;
+};
+
+/// Works on one layer of the cache: writes keys and values there, lets queries attend to what is there, or both.
+/// Inputs: the queries if it attends, keys and values if it writes, and last a RelativeBias, if any.
 struct Attention {
   static constexpr OpTraits kTraits{.narrows = true};
+  enum class Role { kCausal, kWriteSource, kReadSource };
   cpu::AttentionShape shape;
   size_t layer;
+  Role role;
 };
 
 /// The rows of x at which the batch wants a result.
@@ -104,8 +137,9 @@ struct Convert {
 
 }  // namespace op
 
-using Op = std::variant<op::Embed, op::RmsNorm, op::Linear, op::TargetLogProbability, op::AddBias, op::Add, op::SwiGlu,
-                        op::RotaryAngles, op::Rotate, op::Attention, op::SelectOutputs, op::Convert>;
+using Op = std::variant<op::Embed, op::EmbedPositions, op::Normalize, op::Linear, op::TargetLogProbability,
+                        op::PickLogProbability, op::AddBias, op::Add, op::Scale, op::Activate, op::Sinusoids,
+                        op::RelativeBias, op::Rotate, op::Attention, op::SelectOutputs, op::Convert>;
 
 inline OpTraits traits_of(const Op& any) {
   return std::visit([](const auto& op) { return op.kTraits; }, any);
@@ -114,7 +148,9 @@ inline OpTraits traits_of(const Op& any) {
 /// The floats of working space that an op needs for each row.
 inline size_t workspace_width(const Op& any) {
   if (const auto* attention = std::get_if<op::Attention>(&any)) {
-    return attention->shape.heads * attention->shape.state_floats();
+    return attention->role == op::Attention::Role::kWriteSource
+               ? 0
+               : attention->shape.heads * attention->shape.state_floats();
   }
   return std::holds_alternative<op::TargetLogProbability>(any) ? op::TargetLogProbability::kColumnsAtOnce : 0;
 }

@@ -19,8 +19,12 @@ DType commonest_type(const Graph& graph) {
 
 void score_targets(Graph& graph) {
   Node& head = graph.nodes.back();
-  head.op = op::TargetLogProbability{};
-  head.width = 1;
+  if (std::holds_alternative<op::Linear>(head.op)) {
+    head.op = op::TargetLogProbability{};
+    head.width = 1;
+  } else {
+    graph.add({op::PickLogProbability{}, {static_cast<ValueId>(graph.nodes.size() - 1)}, 1});
+  }
 }
 
 void keep_only_outputs(Graph& graph) {
@@ -37,13 +41,13 @@ void keep_only_outputs(Graph& graph) {
     for (size_t id = 0; id < old.size(); ++id) {
       if (needs_all_rows[id] != (rows == Rows::kAll)) continue;
       for (ValueId& input : old[id].inputs) {
-        if (const Node& source = graph.nodes[moved[input]]; source.rows != rows) {
+        if (const Node& source = graph.nodes[moved[input]]; rows == Rows::kOutputs && source.rows == Rows::kAll) {
           moved[input] =
               graph.add({.op = op::SelectOutputs{}, .inputs = {moved[input]}, .width = source.width, .rows = rows});
         }
         input = moved[input];
       }
-      old[id].rows = rows;
+      if (rows == Rows::kOutputs) old[id].rows = rows;
       moved[id] = graph.add(std::move(old[id]));
     }
   }

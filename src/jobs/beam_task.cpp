@@ -9,13 +9,13 @@ namespace {
 /// Beam search by transformers' rules. Beams share the pages of all that they have in common.
 class BeamTask final : public Task {
  public:
-  BeamTask(const GenerationContext& context, Prompt prompt)
-      : context_(context), settings_(context.settings), prompt_(std::move(prompt)) {
+  BeamTask(const GenerationContext& context, Prompt prompt, GenerationListener& listener)
+      : context_(context), listener_(listener), settings_(context.settings), prompt_(std::move(prompt)) {
     finished = prompt_.tokens.empty();
     if (finished)
       hypotheses_.resize(settings_.num_return_sequences);
     else
-      sequences.push_back({prompt_.tokens});
+      sequences.push_back(Sequence::start(prompt_.tokens, std::move(prompt_.source)));
   }
 
   size_t width() const override { return settings_.num_beams; }
@@ -49,7 +49,7 @@ class BeamTask final : public Task {
     for (const Hypothesis& hypothesis : hypotheses_) {
       Answer answer = spell_out(hypothesis.tokens);
       if (!answer.is_finished()) answer.finish(hypothesis.tokens.empty() ? "stop" : "length");
-      answer.publish(context_.listener);
+      answer.publish(listener_);
     }
   }
 
@@ -113,8 +113,9 @@ class BeamTask final : public Task {
   }
 
   const GenerationContext& context_;
+  GenerationListener& listener_;
   const GenerationSettings& settings_;
-  const Prompt prompt_;
+  Prompt prompt_;
   /// Each running beam's summed log-probability.
   std::vector<float> scores_ = {0};
   /// Finished answers, best first.
@@ -123,8 +124,9 @@ class BeamTask final : public Task {
 
 }  // namespace
 
-std::unique_ptr<Task> make_beam_task(const GenerationContext& context, const Prompt& prompt) {
-  return std::make_unique<BeamTask>(context, prompt);
+std::unique_ptr<Task> make_beam_task(const GenerationContext& context, const Prompt& prompt,
+                                     GenerationListener& listener) {
+  return std::make_unique<BeamTask>(context, prompt, listener);
 }
 
 }  // namespace pintpot

@@ -25,18 +25,19 @@ class Conversation : public GenerationListener {
   Json messages_ = Json::array();
 };
 
-class ChatJob final : private Conversation, public GenerationJob {
+class ChatJob final : public GenerationJob {
  public:
   ChatJob(ModelFiles& files, MessageSource messages, const GenerationOptions& generation,
           const InferenceOptions& inference, const ResourceOptions& resources, GenerationListener& listener)
-      : Conversation(listener),
-        GenerationJob(files, generation, inference, resources, *this),
+      : GenerationJob(files, generation, inference, resources),
+        conversation_(listener),
         next_message_(std::move(messages)) {
+    if (facts().decoder_start) throw InputError("{} is an encoder-decoder, which cannot chat: use run", files.name());
     if (inference.raw) throw InputError("chat needs a chat template, which --raw turns off");
     if (settings_.num_return_sequences > 1)
       throw InputError("chat gives one answer a turn: drop --num-return-sequences");
     encoder_.chat_template();
-    fit(open_ended_work(), sampler_bytes() + encoder_.held_bytes() + open_ended_bytes(), 0);
+    fit(open_ended_work(), sampler_bytes() + encoder_.held_bytes() + encoder_.working_bytes(open_ended_row_bytes()), 0);
   }
 
  private:
@@ -44,11 +45,13 @@ class ChatJob final : private Conversation, public GenerationJob {
   /// of all that stayed the same.
   void execute(Scheduler& scheduler) override {
     while (const auto message = next_message_()) {
-      std::unique_ptr<Task> task = task_for(prompt_for(after_user_says(*message)), 0);
+      ++summary_.rows;
+      std::unique_ptr<Task> task = task_for(prompt_for(conversation_.after_user_says(*message)), 0, conversation_);
       scheduler.run([&] { return std::move(task); }, [] {});
     }
   }
 
+  Conversation conversation_;
   MessageSource next_message_;
 };
 

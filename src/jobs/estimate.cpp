@@ -1,6 +1,7 @@
 #include "jobs/estimate.h"
 
 #include <cstring>
+#include <map>
 
 #include "backends/cpu/matmul.h"
 #include "base/memory.h"
@@ -40,10 +41,13 @@ double measure_disk(const Plan& plan, const File& file, const Mapping& memory) {
 
 }  // namespace
 
-void Workload::add(size_t prompt, size_t most_new_tokens) {
+void Workload::add(size_t source, size_t prompt, size_t most_new_tokens) {
   ++tasks;
   prompt_tokens += prompt;
-  new_tokens += std::min(most_new_tokens, kLikelyAnswerTokens);
+  source_tokens += source;
+  longest_source = std::max(longest_source, source);
+  // A translation or a summary is seldom much longer than its source.
+  new_tokens += std::min({most_new_tokens, kLikelyAnswerTokens, source > 0 ? source + 8 : SIZE_MAX});
   longest_prompt = std::max(longest_prompt, prompt);
   longest_sequence = std::max(longest_sequence, prompt + most_new_tokens);
 }
@@ -51,9 +55,10 @@ void Workload::add(size_t prompt, size_t most_new_tokens) {
 Rates measure_rates(const Graph& graph, const Plan& plan, std::span<const File> files) {
   constexpr size_t kWidth = 1024;
   constexpr size_t kRows = 48;
-  const Node& head = graph.nodes.back();
-  const DType stored = graph.weights[*head.weight].dtype;
-  const DType operand = graph.nodes[head.inputs[0]].dtype;
+  const auto is_product = [](const Node& node) { return traits_of(node.op).weight == WeightUse::kPanels; };
+  const Node& first = *std::ranges::find_if(graph.nodes, is_product);
+  const DType stored = graph.weights[*first.weight].dtype;
+  const DType operand = graph.nodes[first.inputs[0]].dtype;
   const Mapping memory(std::clamp(plan.weights.resident_bytes + plan.weights.ring_bytes(), kMiB, 128 * kMiB));
   std::memset(memory.data(), 0, memory.size());
   const double disk = files.empty() ? kOrdinaryDiskRate : measure_disk(plan, files.front(), memory);
@@ -77,31 +82,40 @@ Rates measure_rates(const Graph& graph, const Plan& plan, std::span<const File> 
 
 double estimate_seconds(const Graph& graph, const Plan& plan, const Workload& work, const Rates& rates) {
   if (work.tasks == 0) return 0;
+  const double mean_source = static_cast<double>(work.source_tokens) / work.tasks;
   const double mean_position = (work.prompt_tokens + work.new_tokens / 2.0) / work.tasks;
-  double weight_bytes = 0;
-  double operations = 0;
-  double output_operations = 0;
+  std::map<Rows, double> operations;
+  std::map<Rows, double> weight_bytes;
   for (const Node& node : graph.nodes) {
     if (const auto* attention = std::get_if<op::Attention>(&node.op)) {
-      operations += 2 * std::min<double>(mean_position, attention->shape.window) * node.width;
+      const bool is_causal = attention->role == op::Attention::Role::kCausal;
+      operations[node.rows] +=
+          4 * node.width * (is_causal ? std::min<double>(mean_position / 2, attention->shape.window) : mean_source);
     }
     if (traits_of(node.op).weight != WeightUse::kPanels) continue;
     const Weight& weight = graph.weights[*node.weight];
-    weight_bytes += weight.bytes();
-    (node.rows == Rows::kAll ? operations : output_operations) += 2.0 * weight.rows * weight.columns;
+    weight_bytes[node.rows] += weight.bytes();
+    operations[node.rows] += 2.0 * weight.rows * weight.columns;
   }
-  const auto pass_seconds = [&](double rows, double outputs, double cached_tokens) {
+  const auto pass_seconds = [&](double computed, double visited, double streamed, double cached_tokens) {
     const double cache_bytes = cached_tokens / cpu::kPageTokens * plan.cache.page_bytes();
     const double spilled = std::max(0.0, cache_bytes - plan.cache.resident_pages * plan.cache.page_bytes());
-    const double computing = (rows * operations + outputs * output_operations) / rates.operations;
-    const double busy = std::max(computing, weight_bytes / rates.memory) + cache_bytes / rates.memory;
-    return std::max(busy, plan.weights.streamed_bytes / rates.disk) + spilled / rates.disk;
+    const double busy = std::max(computed / rates.operations, visited / rates.memory) + cache_bytes / rates.memory;
+    return std::max(busy, streamed / rates.disk) + spilled / rates.disk;
   };
-  const double prefills = ceil_div(work.prompt_tokens, plan.rows);
-  const double rows = work.prompt_tokens / std::max(prefills, 1.0);
+  const auto decoder_seconds = [&](double tokens, double rows, double cached_tokens) {
+    const double computed =
+        rows * operations[Rows::kAll] + std::min<double>(rows, plan.rows.outputs) * operations[Rows::kOutputs];
+    return tokens / rows *
+           pass_seconds(computed, weight_bytes[Rows::kAll] + weight_bytes[Rows::kOutputs], plan.weights.streamed_bytes,
+                        cached_tokens);
+  };
   const double running = std::min(plan.sequences, work.tasks * work.width);
-  return prefills * pass_seconds(rows, std::min<double>(rows, plan.output_rows), mean_position / 2) +
-         work.new_tokens * work.width / running * pass_seconds(running, running, running * mean_position);
+  const double encodings = plan.rows.source == 0 ? 0 : ceil_div(work.source_tokens, plan.rows.source);
+  return encodings * pass_seconds(plan.rows.source * operations[Rows::kSource], weight_bytes[Rows::kSource],
+                                  plan.weights.streamed_encoder_bytes, 0) +
+         decoder_seconds(work.prompt_tokens, plan.rows.all, mean_position / 2) +
+         decoder_seconds(work.new_tokens * work.width, running, running * (mean_position + mean_source / work.width));
 }
 
 }  // namespace pintpot

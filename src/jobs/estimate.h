@@ -17,8 +17,10 @@ struct Workload {
   size_t new_tokens = 0;
   size_t longest_prompt = 0;
   size_t longest_sequence = 0;
+  size_t source_tokens = 0;
+  size_t longest_source = 0;
 
-  void add(size_t prompt, size_t most_new_tokens);
+  void add(size_t source, size_t prompt, size_t most_new_tokens);
 };
 
 /// For each second.

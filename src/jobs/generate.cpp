@@ -1,5 +1,7 @@
 #include "jobs/generation_job.h"
+#include "jobs/passage.h"
 #include "jobs/token_spool.h"
+#include "text/sentences.h"
 
 namespace pintpot {
 namespace {
@@ -8,41 +10,71 @@ class GenerateJob final : public GenerationJob {
  public:
   GenerateJob(ModelFiles& files, RowSource* rows, const GenerationOptions& generation,
               const InferenceOptions& inference, const ResourceOptions& resources, GenerationListener& listener)
-      : GenerationJob(files, generation, inference, resources, listener), spool_(resources_) {
-    if (rows == nullptr) {
-      encoder_.is_chat({.prompt = ""});  // Loads the template, so that it counts.
-      fit(open_ended_work(), sampler_bytes() + TokenSpool::kBytes + encoder_.held_bytes(), open_ended_bytes());
-      return;
-    }
+      : GenerationJob(files, generation, inference, resources),
+        joiner_(listener, settings_.num_return_sequences),
+        spool_(resources_) {
     Workload work{.width = settings_.num_beams};
     uint64_t largest_row = 0;
-    while (const auto row = rows->next()) {
-      const Prompt prompt = prompt_for(*row);
-      spool_.write(prompt.tokens);
-      spool_.write(std::array<int32_t, 2>{prompt.is_continued, static_cast<int32_t>(prompt.length_limit)});
+    if (rows == nullptr) {
+      encoder_.is_chat({.prompt = ""});  // Loads the template, so that it counts.
+      work = open_ended_work();
+      largest_row = open_ended_row_bytes();
+    }
+    while (const auto row = rows != nullptr ? rows->next() : std::nullopt) {
+      add_row(*row, work);
       largest_row = std::max(largest_row, size_of(*row));
-      for (size_t i = 0; i < tasks_per_prompt(); ++i)
-        work.add(prompt.tokens.size(), prompt.length_limit - prompt.tokens.size());
+      ++summary_.rows;
     }
     spool_.rewind();
-    fit(work, sampler_bytes() + TokenSpool::kBytes + encoder_.held_bytes(), encoder_.working_bytes(largest_row));
+    constexpr uint64_t kAnswerBytesPerByte = 16;
+    const uint64_t joining =
+        encoder_.translates() ? settings_.num_return_sequences * kAnswerBytesPerByte * largest_row : 0;
+    fit(work, sampler_bytes() + TokenSpool::kBytes + encoder_.held_bytes() + joining,
+        encoder_.working_bytes(largest_row));
   }
 
  private:
+  /// Translation models drop sentences from a paragraph, so they get one at a time.
+  void add_row(const Row& row, Workload& work) {
+    const std::optional<std::string>& text = row.prompt ? row.prompt : row.text;
+    if (!text || options_.raw || !encoder_.translates()) return add_piece(row, {"", ""}, work);
+    const auto [sentences, gaps] = naming(row.origin, [&] { return split_sentences(*text); });
+    if (sentences.empty()) add_piece({.prompt = ""}, {"", *text}, work);
+    for (size_t i = 0; i < sentences.size(); ++i) {
+      const auto after = i + 1 == sentences.size() ? std::optional<std::string>(gaps.back()) : std::nullopt;
+      add_piece({.text = std::string(sentences[i]), .origin = row.origin}, {std::string(gaps[i]), after}, work);
+    }
+  }
+
+  void add_piece(const Row& row, const Piece& piece, Workload& work) {
+    const Prompt prompt = prompt_for(row);
+    spool_.write(std::array<size_t, 3>{prompt.is_continued, prompt.length_limit, piece.after.has_value()});
+    spool_.write(prompt.tokens);
+    spool_.write(prompt.source);
+    spool_.write(piece.before);
+    if (piece.after) spool_.write(*piece.after);
+    for (size_t i = 0; i < tasks_per_prompt(); ++i) {
+      work.add(prompt.source.size(), prompt.tokens.size(),
+               prompt.tokens.empty() ? 0 : prompt.length_limit - prompt.tokens.size());
+    }
+  }
+
   std::unique_ptr<Task> next_task() {
     if (tasks_made_ % tasks_per_prompt() == 0) {
-      auto tokens = spool_.read();
-      if (!tokens) return nullptr;
-      const auto facts = *spool_.read();
-      prompt_ = {*std::move(tokens), facts[0] != 0, static_cast<size_t>(facts[1])};
+      if (spool_.is_exhausted()) return nullptr;
+      const auto numbers = spool_.read<std::vector<size_t>>();
+      prompt_ = {spool_.read(), spool_.read(), numbers[0] != 0, numbers[1]};
+      joiner_.expect(
+          {spool_.read<std::string>(), numbers[2] != 0 ? std::optional(spool_.read<std::string>()) : std::nullopt});
     }
-    return task_for(prompt_, tasks_made_++ % tasks_per_prompt());
+    return task_for(prompt_, tasks_made_++ % tasks_per_prompt(), joiner_);
   }
 
   void execute(Scheduler& scheduler) override {
     scheduler.run([&] { return next_task(); }, [&] { report_progress(scheduler); });
   }
 
+  PassageJoiner joiner_;
   TokenSpool spool_;
   Prompt prompt_{};
   size_t tasks_made_ = 0;

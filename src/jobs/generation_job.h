@@ -11,7 +11,7 @@ struct GenerationContext {
   const GenerationSettings& settings;
   Sampler& sampler;
   const Tokenizer* tokenizer;
-  GenerationListener& listener;
+
   JobSummary& summary;
   const Stopwatch& stopwatch;
 
@@ -19,7 +19,9 @@ struct GenerationContext {
 };
 
 struct Prompt {
+  /// What the decoder starts with, and what the encoder reads, if there is one.
   std::vector<TokenId> tokens;
+  std::vector<TokenId> source;
   /// Whether the answer goes on with its text, rather than replying to it.
   bool is_continued;
   size_t length_limit;
@@ -28,30 +30,34 @@ struct Prompt {
 };
 
 /// One answer, a token at a time. An empty prompt has an empty answer.
-std::unique_ptr<Task> make_sampling_task(const GenerationContext& context, const Prompt& prompt, size_t sample);
+std::unique_ptr<Task> make_sampling_task(const GenerationContext& context, const Prompt& prompt, size_t sample,
+                                         GenerationListener& listener);
 
 /// The best `num_return_sequences` answers that a beam search finds.
-std::unique_ptr<Task> make_beam_task(const GenerationContext& context, const Prompt& prompt);
+std::unique_ptr<Task> make_beam_task(const GenerationContext& context, const Prompt& prompt,
+                                     GenerationListener& listener);
 
 /// What `run` and `chat` share.
 class GenerationJob : public InferenceJob {
  protected:
   GenerationJob(ModelFiles& files, const GenerationOptions& generation, const InferenceOptions& inference,
-                const ResourceOptions& resources, GenerationListener& listener);
+                const ResourceOptions& resources);
 
   /// Throws InputError if the row leaves no room for an answer.
   Prompt prompt_for(const Row& row);
   size_t tasks_per_prompt() const { return settings_.num_beams > 1 ? 1 : settings_.num_return_sequences; }
-  std::unique_ptr<Task> task_for(const Prompt& prompt, size_t index) const;
+  std::unique_ptr<Task> task_for(const Prompt& prompt, size_t index, GenerationListener& listener) const;
 
-  /// One prompt that is not known yet, and may fill the context; and the memory that encoding it may take.
+  /// One prompt that is not known yet, and may fill the context; and the size of its text.
   Workload open_ended_work() const;
-  uint64_t open_ended_bytes() const;
+  uint64_t open_ended_row_bytes() const;
   uint64_t sampler_bytes() const { return Sampler::memory_bytes(settings_, facts().vocabulary); }
 
-  const GenerationSettings settings_;
+  GenerationSettings settings_;
 
  private:
+  size_t usual_context() const { return options_.max_context ? context_ : std::min(context_, facts().usual_length); }
+
   Sampler sampler_;
   const GenerationContext shared_;
 };

@@ -2,6 +2,7 @@
 
 #include "base/json.h"
 #include "jobs/option_checks.h"
+#include "models/settings.h"
 
 namespace pintpot {
 namespace {
@@ -50,7 +51,9 @@ struct Reader {
 
 }  // namespace
 
-GenerationSettings::GenerationSettings(const GenerationOptions& options, const Config& config, size_t vocabulary) {
+GenerationSettings::GenerationSettings(const GenerationOptions& options, const Config& config,
+                                       const ModelFacts& facts) {
+  const size_t vocabulary = facts.vocabulary;
   refuse_unsupported(config);
   check_choice("--speculate", options.speculate, {"auto", "off"});
   const Reader read{config, vocabulary};
@@ -61,6 +64,9 @@ GenerationSettings::GenerationSettings(const GenerationOptions& options, const C
   const auto fewest_new = read.find("min_new_tokens", options.min_new_tokens, 0, kMostTokens);
   min_new_tokens = fewest_new.value_or(0);
   if (!fewest_new) min_length = read.find("min_length", no_option, 0, kMostTokens).value_or(0);
+  usual_length = facts.usual_length;
+  decoder_start =
+      facts.decoder_start ? read_token(config, "decoder_start_token_id", *facts.decoder_start, vocabulary) : 0;
   eos = read.tokens("eos_token_id");
   stop = options.stop.empty() ? config.get<std::vector<std::string>>("stop_strings", {}) : options.stop;
   if (std::ranges::count(stop, "") > 0) throw InputError("--stop must not be empty");
@@ -107,7 +113,7 @@ size_t GenerationSettings::length_limit(size_t prompt_tokens, size_t context) co
     throw InputError("the prompt's {} tokens reach the model's max_length of {}: set --max-new-tokens", prompt_tokens,
                      *max_length);
   }
-  return std::min(context, max_length.value_or(context));
+  return std::min(context, max_length.value_or(usual_length));
 }
 
 }  // namespace pintpot

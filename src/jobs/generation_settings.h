@@ -5,6 +5,7 @@
 #include <vector>
 
 #include "checkpoint/config.h"
+#include "models/family.h"
 #include "pintpot/options.h"
 #include "text/tokenizer.h"
 
@@ -12,7 +13,7 @@ namespace pintpot {
 
 /// The user's options over the model's generation_config.json, checked. The names are transformers'.
 struct GenerationSettings {
-  GenerationSettings(const GenerationOptions& options, const Config& config, size_t vocabulary);
+  GenerationSettings(const GenerationOptions& options, const Config& config, const ModelFacts& facts);
 
   bool is_eos(TokenId token) const;
   /// The most tokens that a prompt and its answer come to.
@@ -22,6 +23,8 @@ struct GenerationSettings {
   std::optional<size_t> max_length;
   size_t min_new_tokens = 0;
   size_t min_length = 0;
+  size_t usual_length;
+  TokenId decoder_start;
   std::vector<TokenId> eos;
   std::vector<std::string> stop;
   size_t num_return_sequences;

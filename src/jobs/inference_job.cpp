@@ -38,11 +38,11 @@ InferenceJob::InferenceJob(ModelFiles& files, InferenceOptions options, const Re
       architecture_(build(files, options_, output == Output::kLogProbabilities)),
       context_(options_.max_context ? std::min<size_t>(*options_.max_context, facts().longest_context)
                                     : facts().context),
-      encoder_(files, options_, facts().vocabulary) {}
+      encoder_(files, options_, facts()) {}
 
 void InferenceJob::check_length(const Row& row, size_t tokens, size_t more) const {
   if (tokens + more <= context_) return;
-  naming_row(row, [&] {
+  naming(row.origin, [&] {
     throw InputError("{} tokens {} the context of {}: shorten the text{}", tokens,
                      tokens > context_ ? "are more than" : "leave no room for an answer in", context_,
                      tokens + more <= facts().longest_context ? " or raise --max-context" : "");
@@ -62,13 +62,16 @@ void InferenceJob::fit(const Workload& work, uint64_t held_bytes, uint64_t setup
   constexpr uint64_t kBytesPerToken = 24;
   work_ = work;
   const size_t sequences = std::max<size_t>(work.tasks, 1) * work.width;
-  const uint64_t task_bytes = kKiB + work.longest_sequence * kBytesPerToken;
+  const uint64_t task_bytes = kKiB + (work.longest_sequence + work.longest_source) * kBytesPerToken;
   const Limits limits{
       .rows = std::max<size_t>(work.prompt_tokens, 1),
+      .source_rows = work.source_tokens,
       .sequences = sequences,
       .fewest_sequences = work.width,
       .longest_sequence = std::max<size_t>(work.longest_sequence, 1),
       .typical_sequence = std::max<size_t>((work.prompt_tokens + work.new_tokens) * work.width / sequences, 1),
+      .longest_source = work.longest_source,
+      .typical_source = work.source_tokens * work.width / sequences,
       .outputs_every_row = output_ == Output::kLogProbabilities,
       .held_bytes = files_.held_bytes() + held_bytes + task_bytes,
       .bytes_per_sequence = task_bytes * std::min(Scheduler::kTasksPerSequence, work.tasks),
@@ -84,9 +87,11 @@ JobPlan InferenceJob::plan() const {
   JobPlan report{.items = {{"program, tokenizer and threads", plan_.overhead_bytes, "memory"},
                            {"resident weights", weights.resident_bytes, "memory"},
                            {"ring for streamed weights", weights.ring_bytes(), "memory"},
-                           {std::format("activations of {} tokens a pass", plan_.rows), plan_.arena.bytes, "memory"},
+                           {std::format("activations of {} tokens a pass", std::max(plan_.rows.all, plan_.rows.source)),
+                            plan_.arena.bytes, "memory"},
                            {std::format("KV cache of {} at once", plan_.sequences), cache.memory_bytes(), "memory"},
                            {"weights read in every pass", weights.streamed_bytes, "disk"},
+                           {"weights read to encode", weights.streamed_encoder_bytes, "disk"},
                            {"KV cache at its longest", spilled_bytes(cache, cache.pages), "disk"}},
                  .budget_bytes = resources_.budget,
                  .minimum_memory_bytes = plan_.minimum_bytes,
@@ -97,9 +102,9 @@ JobPlan InferenceJob::plan() const {
   files_.end_setup();
   const Rates rates = measure_rates(architecture_.graph, plan_, files);
   report.estimated_seconds = estimate_seconds(architecture_.graph, plan_, work_, rates);
-  report.estimate_basis =
-      std::format("{} prompt tokens and {} new ones on {}, with the disk {} {:.1f} GB/s", work_.prompt_tokens,
-                  work_.new_tokens, cpu::instruction_set(), files.empty() ? "taken as" : "at", rates.disk / 1e9);
+  report.estimate_basis = std::format("{} prompt tokens and {} new ones on {}, with the disk {} {:.1f} GB/s",
+                                      work_.prompt_tokens + work_.source_tokens, work_.new_tokens,
+                                      cpu::instruction_set(), files.empty() ? "taken as" : "at", rates.disk / 1e9);
   return report;
 }
 
@@ -107,7 +112,8 @@ JobSummary InferenceJob::run() {
   std::optional<File> scratch;
   if (plan_.cache.resident_pages < plan_.cache.pages) {
     scratch = resources_.scratch_file();
-    const uint64_t needed = spilled_bytes(plan_.cache, ceil_div(work_.longest_prompt, cpu::kPageTokens));
+    const uint64_t needed =
+        spilled_bytes(plan_.cache, ceil_div(work_.longest_prompt + work_.longest_source, cpu::kPageTokens));
     require_disk_space(scratch->path().parent_path(), needed, "the KV cache", "change --scratch or raise --memory");
   }
   std::vector<File> files = files_.open_weights(resources_.scratch);

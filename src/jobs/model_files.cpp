@@ -31,7 +31,7 @@ const Checkpoint& ModelFiles::checkpoint() {
   return *checkpoint_;
 }
 
-const Tokenizer* ModelFiles::tokenizer() {
+Tokenizer* ModelFiles::tokenizer() {
   if (!tokenizer_)
     tokenizer_ = Tokenizer::load([&](const std::string& file) { return repository().fetch_if_present(file); });
   return tokenizer_ ? &*tokenizer_ : nullptr;

@@ -24,7 +24,7 @@ class ModelFiles {
   Config generation_config();
   const Checkpoint& checkpoint();
   /// Null if there is none.
-  const Tokenizer* tokenizer();
+  Tokenizer* tokenizer();
   std::optional<ChatTemplate> chat_template(const std::optional<std::string>& replacement);
 
   /// The files that the tensors point into, downloaded first if need be.

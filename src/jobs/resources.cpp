@@ -9,11 +9,7 @@ namespace pintpot {
 namespace {
 
 uint64_t size_option(std::string_view option, const std::string& text) {
-  try {
-    return parse_size(text);
-  } catch (const InputError& error) {
-    throw InputError("{}: {}", option, error.what());
-  }
+  return naming(option, [&] { return parse_size(text); });
 }
 
 /// Leaves a little for the kernel's page tables and for other programs' growth.

@@ -11,14 +11,29 @@ bool is_blank(const std::string& text) { return text.find_first_not_of(" \t\r\n"
 
 Json chat_message(std::string_view role, const std::string& content) { return {{"role", role}, {"content", content}}; }
 
-RowEncoder::RowEncoder(ModelFiles& files, const InferenceOptions& options, size_t vocabulary)
+RowEncoder::RowEncoder(ModelFiles& files, const InferenceOptions& options, const ModelFacts& facts)
     : files_(files),
       options_(options),
-      vocabulary_(vocabulary),
+      facts_(facts),
       variables_(parse_json(options.chat_template_kwargs.value_or("{}"), "--chat-template-kwargs")) {
   if (!variables_.is_object()) throw InputError("--chat-template-kwargs must be a JSON object");
   if (options.system && options.raw) throw InputError("--system needs a chat template, which --raw turns off");
   if (options.system || options.chat_template) chat_template();
+  if (options.src_lang || options.tgt_lang) read_languages();
+}
+
+bool RowEncoder::translates() const {
+  return facts_.decoder_start && files_.tokenizer() != nullptr && !files_.tokenizer()->languages().empty();
+}
+
+void RowEncoder::read_languages() {
+  if (!translates()) throw InputError("--src-lang and --tgt-lang need language tags, and {} has none", files_.name());
+  const auto id_of = [&](const char* option, const std::string& tag) {
+    return naming(option, [&] { return files_.tokenizer()->language_id(tag); });
+  };
+  if (options_.src_lang) id_of("--src-lang", *options_.src_lang);
+  if (options_.tgt_lang) target_language_ = id_of("--tgt-lang", *options_.tgt_lang);
+  if (target_language_) check_ids({&*target_language_, 1}, false);
 }
 
 bool RowEncoder::has_template() {
@@ -55,37 +70,68 @@ std::vector<TokenId> RowEncoder::encode(std::string_view text, bool add_special_
 
 std::vector<TokenId> RowEncoder::encode_prompt(const Row& row) {
   if (row.input_ids) return *row.input_ids;
+  if (translates()) {
+    if (!options_.src_lang || !options_.tgt_lang) {
+      const auto tags = files_.tokenizer()->languages();
+      throw InputError("{} is missing: name one of the model's {} languages by its tag, such as {} or {}",
+                       options_.src_lang ? "--tgt-lang" : "--src-lang", tags.size(), tags.front(), tags.back());
+    }
+    files_.tokenizer()->set_source_language(*options_.src_lang);
+  }
   // A template writes its own special tokens.
   return is_chat(row) ? encode(render(row, std::nullopt, true), false)
                       : encode(row.text ? *row.text : *row.prompt, true);
 }
 
-Example RowEncoder::encode_example(const Row& row) {
-  std::vector<TokenId> tokens;
-  if (row.input_ids) {
-    tokens = *row.input_ids;
-  } else if (row.messages || (row.completion && is_chat(row))) {
-    tokens = encode(render(row, row.completion, false), false);
-  } else {
-    tokens = encode((row.text ? *row.text : *row.prompt) + row.completion.value_or(""), true);
-  }
+std::vector<TokenId> RowEncoder::whole(const Row& row) {
+  if (row.input_ids) return *row.input_ids;
+  if (row.messages || (row.completion && is_chat(row))) return encode(render(row, row.completion, false), false);
+  return encode((row.text ? *row.text : *row.prompt) + row.completion.value_or(""), true);
+}
+
+Example RowEncoder::encode_continuation(const Row& row) {
+  std::vector<TokenId> tokens = whole(row);
   std::vector<TokenId> labels = row.labels.value_or(tokens);
   if (labels.size() != tokens.size())
-    throw InputError("there are {} labels for {} input_ids", labels.size(), tokens.size());
+    throw InputError("there are {} input_ids but {} labels", tokens.size(), labels.size());
   if (row.completion) std::fill_n(labels.begin(), std::min(labels.size(), encode_prompt(row).size()), kNoLabel);
-  return {std::move(tokens), std::move(labels)};
+  // Nothing predicts the first token, and the last predicts nothing.
+  if (!labels.empty()) *std::shift_left(labels.begin(), labels.end(), 1) = kNoLabel;
+  return {{}, std::move(tokens), std::move(labels)};
+}
+
+Example RowEncoder::encode_pair(const Row& row) {
+  if (row.prompt && is_blank(*row.prompt) && !row.completion) return {};
+  if (!row.labels && !row.completion) {
+    throw InputError(
+        "an encoder-decoder scores a target: give `completion` with `prompt`, or `labels` with `input_ids`");
+  }
+  Example pair{.source = encode_prompt(row)};
+  if (pair.source.empty()) throw InputError("the source has no tokens");
+  if (row.completion && translates()) files_.tokenizer()->set_source_language(*options_.tgt_lang);
+  pair.targets = row.labels ? *row.labels : encode(*row.completion, true);
+  for (size_t i = 0; i < pair.targets.size(); ++i) {
+    pair.tokens.push_back(i == 0                            ? *facts_.decoder_start
+                          : pair.targets[i - 1] == kNoLabel ? facts_.padding
+                                                            : pair.targets[i - 1]);
+  }
+  return pair;
 }
 
 void RowEncoder::check_ids(std::span<const TokenId> ids, bool are_labels) const {
   for (const TokenId id : ids) {
-    if (static_cast<size_t>(id) < vocabulary_ || (are_labels && id == kNoLabel)) continue;
-    throw InputError("the token id {} is outside the model's vocabulary of {}", id, vocabulary_);
+    if (static_cast<size_t>(id) >= facts_.vocabulary && !(are_labels && id == kNoLabel)) {
+      throw InputError("the token id {} is outside the model's vocabulary of {}", id, facts_.vocabulary);
+    }
+    if (!are_labels && facts_.padding_shifts_positions && id == facts_.padding) {
+      throw InputError("this model takes no padding (id {}, or a label of -100) before a row's end: leave it out", id);
+    }
   }
 }
 
 std::vector<TokenId> RowEncoder::prompt(const Row& row) {
   if (row.prompt && is_blank(*row.prompt)) return {};
-  return naming_row(row, [&] {
+  return naming(row.origin, [&] {
     std::vector<TokenId> tokens = encode_prompt(row);
     if (tokens.empty()) throw InputError("the prompt has no tokens to continue");
     check_ids(tokens, false);
@@ -94,10 +140,15 @@ std::vector<TokenId> RowEncoder::prompt(const Row& row) {
 }
 
 Example RowEncoder::example(const Row& row) {
-  return naming_row(row, [&] {
-    Example example = encode_example(row);
+  return naming(row.origin, [&] {
+    Example example = facts_.decoder_start ? encode_pair(row) : encode_continuation(row);
+    check_ids(example.targets, true);
+    example.length = std::max(example.source.size(), example.tokens.size());
+    // Nothing after the last label matters.
+    while (!example.targets.empty() && example.targets.back() == kNoLabel) example.targets.pop_back();
+    example.tokens.resize(example.targets.size());
     check_ids(example.tokens, false);
-    check_ids(example.labels, true);
+    check_ids(example.source, false);
     return example;
   });
 }

@@ -3,27 +3,38 @@
 #include <memory>
 
 #include "jobs/model_files.h"
+#include "models/family.h"
 #include "pintpot/row.h"
 
 namespace pintpot {
 
 constexpr TokenId kNoLabel = -100;
 
-/// Tokens, and for each the token to score in its place, or kNoLabel.
+/// What the encoder reads, if there is one; the decoder's tokens; and the token to score after each, or kNoLabel.
 struct Example {
+  std::vector<TokenId> source;
   std::vector<TokenId> tokens;
-  std::vector<TokenId> labels;
+  std::vector<TokenId> targets;
+  /// The positions that the row spans, its unscored end included.
+  size_t length = 0;
 };
 
 /// Turns rows into tokens, through the chat template where one applies. Its InputErrors name the row.
 class RowEncoder {
  public:
-  RowEncoder(ModelFiles& files, const InferenceOptions& options, size_t vocabulary);
+  RowEncoder(ModelFiles& files, const InferenceOptions& options, const ModelFacts& facts);
 
-  /// What to continue. Empty only for a blank prompt.
+  /// What to continue, or for an encoder to read. Empty only for a blank prompt.
   std::vector<TokenId> prompt(const Row& row);
   /// A row with a completion scores only that; any other scores all its tokens.
   Example example(const Row& row);
+
+  /// All the row's tokens, its completion's too.
+  std::vector<TokenId> whole(const Row& row);
+
+  /// Whether the model translates between languages that have tags, and the tag that its answers start with.
+  bool translates() const;
+  std::optional<TokenId> target_language() const { return target_language_; }
 
   /// Whether the row becomes a conversation, rather than text to go on with.
   bool is_chat(const Row& row);
@@ -39,12 +50,15 @@ class RowEncoder {
   std::string render(const Row& row, const std::optional<std::string>& answer, bool add_generation_prompt);
   std::vector<TokenId> encode(std::string_view text, bool add_special_tokens);
   std::vector<TokenId> encode_prompt(const Row& row);
-  Example encode_example(const Row& row);
+  Example encode_continuation(const Row& row);
+  Example encode_pair(const Row& row);
+  void read_languages();
   void check_ids(std::span<const TokenId> ids, bool are_labels) const;
 
   ModelFiles& files_;
   const InferenceOptions& options_;
-  size_t vocabulary_;
+  const ModelFacts& facts_;
+  std::optional<TokenId> target_language_;
   Json variables_;
   bool sought_template_ = false;
   std::optional<ChatTemplate> template_;
@@ -54,16 +68,5 @@ Json chat_message(std::string_view role, const std::string& content);
 
 /// The size by which a row counts against the budget.
 uint64_t size_of(const Row& row);
-
-/// Calls `body`, and puts the row's origin before any InputError from it.
-template <class Body>
-auto naming_row(const Row& row, const Body& body) {
-  try {
-    return body();
-  } catch (const InputError& error) {
-    if (row.origin.empty()) throw;
-    throw InputError("{}: {}", row.origin, error.what());
-  }
-}
 
 }  // namespace pintpot

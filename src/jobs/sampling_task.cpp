@@ -12,17 +12,19 @@ uint64_t fresh_seed() {
 
 class SamplingTask final : public Task {
  public:
-  SamplingTask(const GenerationContext& context, const Prompt& prompt, size_t sample)
+  SamplingTask(const GenerationContext& context, const Prompt& prompt, size_t sample, GenerationListener& listener)
       : context_(context),
+        listener_(listener),
         prompt_tokens_(prompt.tokens.size()),
         length_limit_(prompt.length_limit),
-        key_(noise_key(context.settings.seed ? *context.settings.seed : fresh_seed(), prompt.tokens, sample)),
+        key_(noise_key(context.settings.seed ? *context.settings.seed : fresh_seed(),
+                       prompt.source.empty() ? prompt.tokens : prompt.source, sample)),
         answer_(prompt.start_answer(context)) {
     finished = prompt.tokens.empty();
     if (finished)
       answer_.finish("stop");
     else
-      sequences.push_back({prompt.tokens});
+      sequences.push_back(Sequence::start(prompt.tokens, prompt.source));
   }
 
   size_t first_output() const override { return prompt_tokens_ - 1; }
@@ -37,10 +39,11 @@ class SamplingTask final : public Task {
     finished = answer_.is_finished();
   }
 
-  void publish() override { answer_.publish(context_.listener); }
+  void publish() override { answer_.publish(listener_); }
 
  private:
   const GenerationContext& context_;
+  GenerationListener& listener_;
   size_t prompt_tokens_;
   size_t length_limit_;
   uint64_t key_;
@@ -49,8 +52,9 @@ class SamplingTask final : public Task {
 
 }  // namespace
 
-std::unique_ptr<Task> make_sampling_task(const GenerationContext& context, const Prompt& prompt, size_t sample) {
-  return std::make_unique<SamplingTask>(context, prompt, sample);
+std::unique_ptr<Task> make_sampling_task(const GenerationContext& context, const Prompt& prompt, size_t sample,
+                                         GenerationListener& listener) {
+  return std::make_unique<SamplingTask>(context, prompt, sample, listener);
 }
 
 }  // namespace pintpot

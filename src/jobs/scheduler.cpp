@@ -9,7 +9,10 @@ void Scheduler::run(FunctionRef<std::unique_ptr<Task>()> next, FunctionRef<void(
   for (std::unique_ptr<Task> waiting = next(); waiting || !tasks_.empty();) {
     size_t running = 0;
     for (const auto& task : tasks_) running += task->finished ? 0 : task->width();
-    while (waiting && running + waiting->width() <= capacity && tasks_.size() < kTasksPerSequence * capacity) {
+    // A pass that encodes reads many more weights, so wait until it is worth a fair share of the batch.
+    const bool admits = engine_.plan().rows.source == 0 || running <= capacity * 3 / 4;
+    while (admits && waiting && running + waiting->width() <= capacity &&
+           tasks_.size() < kTasksPerSequence * capacity) {
       if (waiting->finished)
         ++finished_tasks_;
       else
@@ -28,6 +31,7 @@ void Scheduler::run(FunctionRef<std::unique_ptr<Task>()> next, FunctionRef<void(
 /// Takes over the whole pages of the longest start that another sequence has in common, even within this pass.
 void Scheduler::share_prefix(const Task& task, Sequence& sequence) {
   const auto consider = [&](const Sequence& other) {
+    if (other.source != sequence.source) return;
     const auto usable = std::span(other.tokens).first(std::min(other.computed, task.first_output()));
     const size_t common = std::ranges::mismatch(usable, sequence.tokens).in1 - usable.begin();
     if (round_down(common, cpu::kPageTokens) <= sequence.computed) return;
@@ -43,21 +47,45 @@ void Scheduler::share_prefix(const Task& task, Sequence& sequence) {
   remembered_.reset();  // Its pages are this one's share of the cache.
 }
 
-void Scheduler::add_to_batch(const Task& task, Sequence& sequence) {
-  const size_t room = engine_.plan().rows - batch_.tokens.size();
-  if (room == 0) return;
-  if (sequence.computed == 0) share_prefix(task, sequence);
+bool Scheduler::add_source(Source& source) {
+  PackedTokens& rows = batch_.sources;
+  const size_t length = source.tokens.size();
+  if (rows.tokens.size() + length > engine_.plan().rows.source) return false;
+  source.cache.prepare(engine_.pages(), 0, length);
+  rows.segments.push_back({rows.tokens.size(), length, 0, source.cache.pages()});
+  rows.source_views.push_back({rows.tokens.size(), length, 0, source.cache.pages(), length});
+  rows.tokens.insert(rows.tokens.end(), source.tokens.begin(), source.tokens.end());
+  return true;
+}
+
+/// False if the pass is full.
+bool Scheduler::add_to_batch(const Task& task, Sequence& sequence) {
+  PackedTokens& rows = batch_.sequences;
+  const size_t room = engine_.plan().rows.all - rows.tokens.size();
+  if (room == 0) return false;
+  if (sequence.computed == 0) {
+    share_prefix(task, sequence);
+    if (sequence.source && !add_source(*sequence.source)) return false;
+  }
   const size_t first = sequence.computed;
-  sequence.computed = std::min(sequence.tokens.size(), first + room);
+  const size_t count = std::min(sequence.tokens.size() - first, room);
+  sequence.computed += count;
   sequence.cache.prepare(engine_.pages(), first, sequence.computed);
-  batch_.segments.push_back({batch_.tokens.size(), sequence.computed - first, first, sequence.cache.pages()});
+  rows.segments.push_back({rows.tokens.size(), count, first, sequence.cache.pages()});
+  if (const auto& source = sequence.source) {
+    // Beams look at their source together, so that it is read once.
+    if (&sequence == &task.sequences.front())
+      rows.source_views.push_back({rows.tokens.size(), 0, 0, source->cache.pages(), source->tokens.size()});
+    rows.source_views.back().rows += count;
+  }
   for (size_t position = first; position < sequence.computed; ++position) {
     if (const auto target = position >= task.first_output() ? task.output_at(position) : std::nullopt) {
-      batch_.output_rows.push_back(batch_.tokens.size());
+      batch_.output_rows.push_back(rows.tokens.size());
       batch_.targets.push_back(*target);
     }
-    batch_.tokens.push_back(sequence.tokens[position]);
+    rows.tokens.push_back(sequence.tokens[position]);
   }
+  return true;
 }
 
 void Scheduler::run_pass() {
@@ -69,10 +97,9 @@ void Scheduler::run_pass() {
   bool has_prompt = false;
   for (const auto& task : tasks_) {
     const size_t before = batch_.output_rows.size();
-    for (Sequence& sequence : task->sequences) {
-      has_prompt = has_prompt || sequence.computed <= task->first_output();
-      add_to_batch(*task, sequence);
-    }
+    if (task->finished) continue;
+    has_prompt = has_prompt || task->sequences.front().computed <= task->first_output();
+    if (!std::ranges::all_of(task->sequences, [&](Sequence& sequence) { return add_to_batch(*task, sequence); })) break;
     if (batch_.output_rows.size() > before) output_counts.emplace_back(task.get(), batch_.output_rows.size() - before);
   }
 
@@ -87,7 +114,7 @@ void Scheduler::run_pass() {
     task->sequences.clear();
   }
 
-  computed_tokens_ += batch_.tokens.size();
+  computed_tokens_ += batch_.sequences.tokens.size() + batch_.sources.tokens.size();
   ++summary_.passes;
   summary_.read_bytes = engine_.bytes_read();
   (has_prompt ? summary_.prefill_seconds : summary_.decode_seconds) += stopwatch.seconds();

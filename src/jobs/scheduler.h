@@ -48,7 +48,8 @@ class Scheduler {
 
  private:
   void share_prefix(const Task& task, Sequence& sequence);
-  void add_to_batch(const Task& task, Sequence& sequence);
+  bool add_source(Source& source);
+  bool add_to_batch(const Task& task, Sequence& sequence);
   void run_pass();
 
   Engine& engine_;

@@ -9,13 +9,12 @@ namespace {
 
 class ScoreTask final : public Task {
  public:
-  /// `targets[i]` is the token to score after `tokens[i]`; the last is a real one.
-  ScoreTask(std::vector<TokenId> tokens, std::vector<TokenId> targets, const ScoreListener& listener)
-      : targets_(std::move(targets)),
+  ScoreTask(Example example, const ScoreListener& listener)
+      : targets_(std::move(example.targets)),
         first_output_(std::ranges::find_if(targets_, [](TokenId id) { return id != kNoLabel; }) - targets_.begin()),
         listener_(listener) {
-    finished = tokens.empty();
-    if (!finished) sequences.push_back({std::move(tokens)});
+    finished = targets_.empty();
+    if (!finished) sequences.push_back(Sequence::start(std::move(example.tokens), std::move(example.source)));
   }
 
   size_t first_output() const override { return first_output_; }
@@ -54,18 +53,14 @@ class ScoreJob final : public InferenceJob {
     uint64_t largest_row = 0;
     while (const auto row = rows.next()) {
       const Example example = encoder_.example(*row);
-      check_length(*row, example.tokens.size(), 0);
-      // Nothing predicts the first token, and nothing after the last label matters.
-      std::span<const TokenId> targets = std::span(example.labels).subspan(example.labels.empty() ? 0 : 1);
-      while (!targets.empty() && targets.back() == kNoLabel) targets = targets.first(targets.size() - 1);
-      spool_.write(std::span(example.tokens).first(targets.size()));
-      spool_.write(targets);
-      work.add(targets.size(), 0);
+      check_length(*row, example.length, 0);
+      for (const auto* tokens : {&example.source, &example.tokens, &example.targets}) spool_.write(*tokens);
+      work.add(example.source.size(), example.tokens.size(), 0);
       largest_row = std::max(largest_row, size_of(*row));
     }
     spool_.rewind();
     summary_.rows = work.tasks;
-    summary_.prompt_tokens = work.prompt_tokens;
+    summary_.prompt_tokens = work.prompt_tokens + work.source_tokens;
     fit(work, TokenSpool::kBytes + encoder_.held_bytes(), encoder_.working_bytes(largest_row));
   }
 
@@ -79,8 +74,8 @@ class ScoreJob final : public InferenceJob {
       listener_(logprobs);
     };
     const auto next = [&]() -> std::unique_ptr<Task> {
-      auto tokens = spool_.read();
-      return tokens ? std::make_unique<ScoreTask>(*std::move(tokens), *spool_.read(), tally) : nullptr;
+      if (spool_.is_exhausted()) return nullptr;
+      return std::make_unique<ScoreTask>(Example{spool_.read(), spool_.read(), spool_.read()}, tally);
     };
     scheduler.run(next, [&] { report_progress(scheduler); });
     if (count > 0) summary_.perplexity = std::exp(-sum / count);

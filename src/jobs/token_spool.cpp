@@ -5,26 +5,9 @@
 
 namespace pintpot {
 
-void TokenSpool::write(std::span<const int32_t> tokens) {
-  const uint32_t count = tokens.size();
-  put(std::as_bytes(std::span(&count, 1)));
-  put(std::as_bytes(tokens));
-  ++unread_lists_;
-}
-
 void TokenSpool::rewind() {
   if (file_) file_->write(round_down(position_, kBytes), buffer());
   position_ = 0;
-}
-
-std::optional<std::vector<int32_t>> TokenSpool::read() {
-  if (unread_lists_ == 0) return std::nullopt;
-  --unread_lists_;
-  uint32_t count = 0;
-  get(std::as_writable_bytes(std::span(&count, 1)));
-  std::vector<int32_t> tokens(count);
-  get(std::as_writable_bytes(std::span(tokens)));
-  return tokens;
 }
 
 void TokenSpool::put(std::span<const std::byte> bytes) {

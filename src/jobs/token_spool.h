@@ -9,18 +9,36 @@
 
 namespace pintpot {
 
-/// Lists of tokens, written and then read back once in order. What outgrows its buffer goes to a scratch file.
+/// Lists of tokens or letters, written and then read back once in order. What outgrows its buffer goes to a scratch
+/// file.
 class TokenSpool {
  public:
   static constexpr uint64_t kBytes = 256 * kKiB;
 
   explicit TokenSpool(const Resources& resources) : resources_(resources) {}
 
-  void write(std::span<const int32_t> tokens);
+  template <std::ranges::contiguous_range List>
+  void write(const List& list) {
+    const uint64_t count = list.size();
+    put(std::as_bytes(std::span(&count, 1)));
+    put(std::as_bytes(std::span(list)));
+    ++unread_lists_;
+  }
+
   /// Ends the writing.
   void rewind();
-  /// Nothing after the last list.
-  std::optional<std::vector<int32_t>> read();
+  bool is_exhausted() const { return unread_lists_ == 0; }
+
+  template <class List = std::vector<int32_t>>
+  List read() {
+    --unread_lists_;
+    uint64_t count = 0;
+    get(std::as_writable_bytes(std::span(&count, 1)));
+    List list;
+    list.resize(count);
+    get(std::as_writable_bytes(std::span(list)));
+    return list;
+  }
 
  private:
   void put(std::span<const std::byte> bytes);

@@ -14,10 +14,11 @@ class TokenizeJob final : public Job {
       : resources_(resources), spool_(resources_), tokenizer_(files.tokenizer()), listener_(std::move(listener)) {
     if (tokenizer_ == nullptr) throw InputError("{} has no tokenizer", files.name());
     const InferenceOptions options;
-    RowEncoder encoder(files, options, tokenizer_->size());
+    const ModelFacts facts{.vocabulary = tokenizer_->size()};
+    RowEncoder encoder(files, options, facts);
     uint64_t largest_row = 0;
     while (const auto row = rows.next()) {
-      const std::vector<TokenId> tokens = encoder.example(*row).tokens;
+      const std::vector<TokenId> tokens = naming(row->origin, [&] { return encoder.whole(*row); });
       spool_.write(tokens);
       largest_row = std::max(largest_row, size_of(*row));
       ++summary_.rows;
@@ -39,7 +40,10 @@ class TokenizeJob final : public Job {
   }
 
   JobSummary run() override {
-    while (const auto tokens = spool_.read()) listener_(*tokens, tokenizer_->decode(*tokens, false));
+    while (!spool_.is_exhausted()) {
+      const std::vector<TokenId> tokens = spool_.read();
+      listener_(tokens, tokenizer_->decode(tokens, false));
+    }
     summary_.total_seconds = stopwatch_.seconds();
     summary_.peak_memory_bytes = peak_resident_bytes();
     summary_.budget_bytes = resources_.budget;

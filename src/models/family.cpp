@@ -6,9 +6,13 @@ namespace pintpot {
 namespace {
 
 constexpr auto kFamilies = std::to_array<Family>({
+    {"bart", bart},
     {"llama", llama},
+    {"m2m_100", m2m_100},
     {"mistral", mistral},
     {"ministral", mistral},
+    {"mt5", mt5},
+    {"t5", t5},
 });
 
 }  // namespace

@@ -12,6 +12,15 @@ struct ModelFacts {
   size_t context;
   /// The most that a user may ask for, which is more where positions are scaled.
   size_t longest_context;
+  /// Where an answer ends if no length is set, for a model whose context is far beyond what it was trained on.
+  size_t usual_length = SIZE_MAX;
+
+  /// Set for an encoder-decoder.
+  std::optional<int32_t> decoder_start;
+  /// What the decoder is given in place of a label that is ignored.
+  int32_t padding = 0;
+  /// Whether transformers leaves that token out when it counts positions. We never pad, so we refuse it.
+  bool padding_shifts_positions = false;
 };
 
 struct Architecture {
@@ -32,7 +41,11 @@ struct Family {
 const Family& find_family(const Config& config);
 
 // The families. Each adds its nodes under `root`, the logits last.
+ModelFacts bart(const Config& config, const Scope& root);
 ModelFacts llama(const Config& config, const Scope& root);
+ModelFacts m2m_100(const Config& config, const Scope& root);
 ModelFacts mistral(const Config& config, const Scope& root);
+ModelFacts mt5(const Config& config, const Scope& root);
+ModelFacts t5(const Config& config, const Scope& root);
 
 }  // namespace pintpot

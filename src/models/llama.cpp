@@ -1,6 +1,7 @@
 // Llama 1 to 3, and Mistral, which adds a sliding window.
 #include "models/family.h"
 #include "models/rope.h"
+#include "models/settings.h"
 
 namespace pintpot {
 namespace {
@@ -23,25 +24,20 @@ struct Settings {
         heads(c.count("num_attention_heads", 32)),
         kv_heads(c.count("num_key_value_heads",
                          c.has("num_key_value_heads") ? heads : defaults.num_key_value_heads.value_or(heads))),
-        head_dim(c.count("head_dim", hidden_size / heads)),
+        head_dim(check_head_dim(c, "head_dim", c.count("head_dim", hidden_size / heads))),
         positions(c.count("max_position_embeddings", defaults.max_position_embeddings)),
         epsilon(c.get("rms_norm_eps", 1e-6)),
         attention_bias{c.get("attention_bias", false)},
         mlp_bias{c.get("mlp_bias", false)},
+        activation(read_activation(c, "hidden_act", c.get<std::string>("hidden_act", "silu"))),
         tied(c.get("tie_word_embeddings", false)) {
-    if (const auto activation = c.get<std::string>("hidden_act", "silu");
-        activation != "silu" && activation != "swish") {
-      throw c.error("hidden_act", "is not supported in this family; only silu is");
-    }
     if (heads % kv_heads != 0) throw c.error("num_key_value_heads", "must divide num_attention_heads");
-    if (head_dim == 0 || head_dim % 2 != 0 || head_dim > cpu::kMaxHeadDim) {
-      throw c.error("head_dim", std::format("must be even and at most {}, not {}", cpu::kMaxHeadDim, head_dim));
-    }
   }
 
   size_t vocab_size, hidden_size, intermediate_size, layers, heads, kv_heads, head_dim, positions;
   float epsilon;
   Bias attention_bias, mlp_bias;
+  cpu::Activation activation;
   bool tied;
 };
 
@@ -51,13 +47,13 @@ Value decoder_layer(const Scope& layer, const Settings& s, Value x, Value angles
   const Value q = rotate(linear(h, attention / "q_proj", s.heads * s.head_dim, s.attention_bias), angles);
   const Value k = rotate(linear(h, attention / "k_proj", s.kv_heads * s.head_dim, s.attention_bias), angles);
   const Value v = linear(h, attention / "v_proj", s.kv_heads * s.head_dim, s.attention_bias);
-  x = x + linear(causal_attention(q, k, v, s.head_dim, window), attention / "o_proj", s.hidden_size, s.attention_bias);
+  x = x + linear(attend(q, k, v, {s.head_dim, window}), attention / "o_proj", s.hidden_size, s.attention_bias);
 
   const Scope mlp = layer / "mlp";
   h = rms_norm(x, layer / "post_attention_layernorm", s.epsilon);
   const Value gate = linear(h, mlp / "gate_proj", s.intermediate_size, s.mlp_bias);
   const Value up = linear(h, mlp / "up_proj", s.intermediate_size, s.mlp_bias);
-  return x + linear(swiglu(gate, up), mlp / "down_proj", s.hidden_size, s.mlp_bias);
+  return x + linear(activate(s.activation, gate, up), mlp / "down_proj", s.hidden_size, s.mlp_bias);
 }
 
 ModelFacts decoder(const Config& config, const Scope& root, const Defaults& defaults, size_t window) {
@@ -77,7 +73,7 @@ ModelFacts decoder(const Config& config, const Scope& root, const Defaults& defa
   };
 
   Value x = embed(table, owner(table, head), s.vocab_size, s.hidden_size);
-  const Value angles = rotary_angles(model, rope.angles);
+  const Value angles = sinusoids(model, rope.angles);
   for (size_t i = 0; i < s.layers; ++i) {
     const bool sees_all = !layer_types.empty() && layer_types[i] == "full_attention";
     x = decoder_layer(model / "layers" / i, s, x, angles, sees_all ? kNoWindow : window);

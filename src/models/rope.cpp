@@ -16,7 +16,7 @@ float interpolate(float frequency, double factor, double share) {
   return t * (frequency / static_cast<float>(factor)) + (1 - t) * frequency;
 }
 
-void scale_as_llama3(const Config& scaling, double factor, double original, op::RotaryAngles& rope) {
+void scale_as_llama3(const Config& scaling, double factor, double original, op::Sinusoids& rope) {
   const double low = scaling.positive("low_freq_factor");
   const double high = scaling.positive("high_freq_factor");
   for (float& frequency : rope.frequencies) {
@@ -25,7 +25,7 @@ void scale_as_llama3(const Config& scaling, double factor, double original, op::
   }
 }
 
-void scale_as_yarn(const Config& scaling, double factor, double original, double theta, op::RotaryAngles& rope) {
+void scale_as_yarn(const Config& scaling, double factor, double original, double theta, op::Sinusoids& rope) {
   const auto pairs = static_cast<double>(rope.frequencies.size());
   const auto pair_that_turns = [&](const char* key, double fallback) {
     const double turns = scaling.is_set(key) ? scaling.positive(key) : fallback;
@@ -58,7 +58,7 @@ Rope read_rope(const Config& config, size_t head_dim, size_t context) {
     }
   }
   const double theta = scaling.positive("rope_theta", config.positive("rope_theta", 10000));
-  op::RotaryAngles rope;
+  op::Sinusoids rope;
   for (size_t i = 0; i < head_dim; i += 2) {
     const float exponent = static_cast<float>(i) / static_cast<float>(head_dim);
     rope.frequencies.push_back(1 / std::pow(static_cast<float>(theta), exponent));

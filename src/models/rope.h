@@ -6,7 +6,7 @@
 namespace pintpot {
 
 struct Rope {
-  op::RotaryAngles angles;
+  op::Sinusoids angles;
   /// The positions that its scaling reaches.
   size_t reach;
 };

@@ -24,7 +24,7 @@ uint64_t place(std::vector<Block>& alive, uint64_t bytes, size_t last_use) {
 
 }  // namespace
 
-ArenaLayout lay_out_arena(const Graph& graph, size_t rows, size_t output_rows) {
+ArenaLayout lay_out_arena(const Graph& graph, const RowCounts& rows) {
   const size_t count = graph.nodes.size();
   std::vector<size_t> last_use(count);
   for (size_t id = 0; id < count; ++id) {
@@ -36,7 +36,7 @@ ArenaLayout lay_out_arena(const Graph& graph, size_t rows, size_t output_rows) {
   std::vector<Block> alive;
   for (size_t id = 0; id < count; ++id) {
     const Node& node = graph.nodes[id];
-    const size_t height = node.rows == Rows::kAll ? rows : output_rows;
+    const size_t height = rows.of(node.rows);
     if (traits_of(node.op).in_place && last_use[node.inputs[0]] == id && node.dtype == DType::kF32) {
       layout.results[id] = layout.results[node.inputs[0]];
       std::ranges::find(alive, layout.results[id], &Block::offset)->last_use = last_use[id];

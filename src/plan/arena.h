@@ -14,6 +14,6 @@ struct ArenaLayout {
 };
 
 /// Values that are never alive together share their place.
-ArenaLayout lay_out_arena(const Graph& graph, size_t rows, size_t output_rows);
+ArenaLayout lay_out_arena(const Graph& graph, const RowCounts& rows);
 
 }  // namespace pintpot

@@ -1,5 +1,7 @@
 #include "plan/plan.h"
 
+#include <map>
+
 #include "base/file.h"
 #include "plan/budget.h"
 #include "plan/weights.h"
@@ -7,7 +9,7 @@
 namespace pintpot {
 namespace {
 
-constexpr size_t kMostSequences = 64;
+constexpr size_t kMostSequences = 128;
 /// Products are at full speed long before this; longer passes only hide a slower disk.
 constexpr size_t kAmpleRows = 512;
 constexpr size_t kMostRows = 2048;
@@ -24,12 +26,16 @@ struct Choices {
 };
 
 CachePlan describe_pages(const Graph& graph) {
-  CachePlan cache;
+  std::map<size_t, uint64_t> layer_bytes;
   for (const Node& node : graph.nodes) {
     if (const auto* attention = std::get_if<op::Attention>(&node.op)) {
-      cache.layer_offsets.push_back(cache.page_bytes() + attention->shape.page_bytes());
-      cache.frame_bytes = std::max(cache.frame_bytes, round_up(attention->shape.page_bytes(), kIoAlignment));
+      layer_bytes[attention->layer] = std::max(layer_bytes[attention->layer], attention->shape.page_bytes());
     }
+  }
+  CachePlan cache;
+  for (const auto& [layer, bytes] : layer_bytes) {
+    cache.layer_offsets.push_back(cache.page_bytes() + bytes);
+    cache.frame_bytes = std::max(cache.frame_bytes, round_up(bytes, kIoAlignment));
   }
   return cache;
 }
@@ -55,25 +61,33 @@ class Planner {
   }
 
  private:
-  static size_t pages_for(size_t tokens) { return ceil_div(tokens, cpu::kPageTokens); }
+  /// For each sequence. Those that run together share their source.
+  size_t pages_for(size_t tokens, size_t source) const {
+    return ceil_div(tokens, cpu::kPageTokens) + ceil_div(source, cpu::kPageTokens * limits_.fewest_sequences);
+  }
+  size_t longest_pages() const { return pages_for(limits_.longest_sequence, limits_.longest_source); }
+  size_t typical_pages() const { return pages_for(limits_.typical_sequence, limits_.typical_source); }
 
   /// A plan in which everything streams that can.
   Plan essentials(const Choices& choices) const {
+    const size_t rows = std::max(std::min(choices.rows, limits_.rows), choices.sequences);
     Plan plan{.threads = machine_.threads,
               .scratch_bytes_each = choices.scratch_bytes,
-              .rows = std::max(std::min(choices.rows, limits_.rows), choices.sequences),
+              .rows = {.all = rows,
+                       .outputs = limits_.outputs_every_row ? rows : choices.sequences,
+                       .source = std::max(std::min(choices.rows, limits_.source_rows), limits_.longest_source)},
               .sequences = choices.sequences,
               .weights = cut_into_panels(graph_, choices.panel_bytes),
               .cache = pages_};
-    plan.output_rows = limits_.outputs_every_row ? plan.rows : plan.sequences;
-    plan.arena = lay_out_arena(graph_, plan.rows, plan.output_rows);
+
+    plan.arena = lay_out_arena(graph_, plan.rows);
     plan.weights.ring_slots = choices.ring_slots;
     plan.weights.readers = std::min(choices.ring_slots, kMostReaders);
-    plan.cache.pages = plan.sequences * pages_for(limits_.longest_sequence);
+    plan.cache.pages = plan.sequences * longest_pages();
     plan.cache.frames = choices.frames;
 
     // The graph and the tables that describe it, a few copies of each; and the lists of pages and of a pass's rows.
-    const uint64_t bookkeeping = graph_.nodes.size() * kKiB + plan.cache.pages * 64 + plan.rows * 64;
+    const uint64_t bookkeeping = graph_.nodes.size() * kKiB + plan.cache.pages * 64 + (rows + plan.rows.source) * 64;
     plan.overhead_bytes = limits_.held_bytes + plan.sequences * limits_.bytes_per_sequence + bookkeeping +
                           (plan.threads + plan.weights.readers) * kThreadBytes + plan.threads * choices.scratch_bytes;
     plan.planned_bytes = total(plan);
@@ -90,16 +104,17 @@ class Planner {
     const uint64_t weights = cut_into_panels(graph_, kMiB).streamed_bytes;
     const uint64_t room =
         std::max(machine_.budget - std::min(machine_.budget, weights + limits_.held_bytes), weights / 2);
-    const uint64_t each = pages_for(limits_.typical_sequence) * pages_.page_bytes();
+    const uint64_t each = typical_pages() * pages_.page_bytes();
     return std::min({room / each, limits_.sequences, kMostSequences});
   }
 
   /// Doubles each choice in turn, for as long as it helps and the essentials stay within `allowance`.
   Choices choose(uint64_t allowance) const {
-    const size_t most_rows = std::min(limits_.rows, machine_.budget > machine_.file_bytes ? kAmpleRows : kMostRows);
+    const size_t most_rows = std::min(std::max(limits_.rows, limits_.source_rows),
+                                      machine_.budget > machine_.file_bytes ? kAmpleRows : kMostRows);
     const size_t most_sequences = useful_sequences();
-    const size_t longest_pages = round_up(pages_for(limits_.longest_sequence), cpu::kBlockPages);
-    const size_t most_frames = std::min(most_sequences * longest_pages, 8 * kMiB / pages_.frame_bytes);
+
+    const size_t most_frames = std::min(most_sequences * longest_pages(), 8 * kMiB / pages_.frame_bytes);
     Choices choices{.sequences = limits_.fewest_sequences};
     for (bool grew = true; grew;) {
       grew = false;
@@ -132,7 +147,7 @@ class Planner {
       cache.resident_pages = wanted == cache.pages && all_fit ? wanted : std::min(wanted, room / cache.page_bytes());
       if (cache.resident_pages == cache.pages) cache.frames = 0;
     };
-    keep_pages(std::min(cache.pages, plan.sequences * pages_for(limits_.typical_sequence)));
+    keep_pages(std::min(cache.pages, plan.sequences * typical_pages()));
 
     WeightPlan& weights = plan.weights;
     const uint64_t with_ring = spare() + weights.ring_bytes();

@@ -12,12 +12,16 @@ namespace pintpot {
 struct Limits {
   /// All the tokens that could go into one pass together.
   size_t rows = 1;
+  size_t source_rows = 0;
   size_t sequences = 1;
   /// Those that must run together, such as the beams of one search.
   size_t fewest_sequences = 1;
   /// The most tokens that a sequence can reach, and how many it probably will.
   size_t longest_sequence = 1;
   size_t typical_sequence = 1;
+  /// The same for the sources that an encoder reads, each whole in one pass.
+  size_t longest_source = 0;
+  size_t typical_source = 0;
   /// Whether any row may want a result, rather than one row of each sequence.
   bool outputs_every_row = false;
 
@@ -47,6 +51,8 @@ struct WeightHome {
   uint64_t panel_bytes = 0;
   /// Of its first panel in the resident pool.
   uint64_t offset = 0;
+  /// Whether only passes that encode need it.
+  bool encodes = false;
 
   size_t resident_rows(const Weight& weight) const { return std::min(weight.rows, resident_panels * panel_rows); }
 };
@@ -58,6 +64,8 @@ struct WeightPlan {
   uint64_t resident_bytes = 0;
   /// Read again in every pass.
   uint64_t streamed_bytes = 0;
+  /// And in every pass that encodes.
+  uint64_t streamed_encoder_bytes = 0;
   size_t ring_slots = 0;
   uint64_t slot_bytes = 0;
   size_t readers = 0;
@@ -82,8 +90,7 @@ struct CachePlan {
 struct Plan {
   size_t threads;
   size_t scratch_bytes_each;
-  size_t rows;
-  size_t output_rows;
+  RowCounts rows;
   size_t sequences;
   ArenaLayout arena;
   WeightPlan weights;

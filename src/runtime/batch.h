@@ -8,20 +8,31 @@ namespace pintpot {
 
 using PageId = uint32_t;
 
-/// Consecutive tokens of one sequence.
+/// Consecutive rows of a pass, and the pages that they attend to.
 struct Segment {
   size_t first_row;
   size_t rows;
   size_t first_position;
-  /// The sequence's pages, up to and including those of these tokens.
   std::span<const PageId> pages;
+  /// If not 0, the pages already hold a source of this length, and every row sees all of it. Otherwise the rows are
+  /// tokens of one sequence, which add themselves to its pages.
+  size_t source_length = 0;
 };
 
-/// One pass: sequences packed end to end, with no padding. A segment may read pages that an earlier one fills.
-struct Batch {
+/// Sequences packed end to end, with no padding. A segment may read pages that an earlier one fills.
+struct PackedTokens {
   std::vector<int32_t> tokens;
   std::vector<Segment> segments;
-  /// The rows whose result is wanted, and for a graph that scores, the token to score at each.
+  /// The same rows again, each with the pages of its source, if the model has an encoder.
+  std::vector<Segment> source_views;
+};
+
+/// One pass.
+struct Batch {
+  /// Whole sources, for the encoder.
+  PackedTokens sources;
+  PackedTokens sequences;
+  /// The rows of `sequences` whose result is wanted, and for a graph that scores, the token to score at each.
   std::vector<uint32_t> output_rows;
   std::vector<int32_t> targets;
 };

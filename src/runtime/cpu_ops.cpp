@@ -1,6 +1,7 @@
 #include "runtime/cpu_ops.h"
 
 #include <cmath>
+#include <functional>
 
 #include "backends/cpu/matmul.h"
 #include "backends/cpu/rowwise.h"
@@ -21,18 +22,30 @@ void with_vector(const Step& step, const Use& use) {
   step.weights.visit(step.weight, [&](size_t, std::span<const Matrix> panels) { use(panels.front()); });
 }
 
-void run(const op::Embed& /*op*/, const Step& step) {
+size_t position_of(const Step& step, size_t row) {
+  const Segment& segment = *std::prev(std::ranges::upper_bound(step.rows.segments, row, {}, &Segment::first_row));
+  return segment.first_position + row - segment.first_row;
+}
+
+void look_up(const Step& step, FunctionRef<size_t(size_t row)> index_of) {
   step.workers.pool.run(step.result.rows, [&](size_t row, size_t worker) {
-    step.weights.copy_row(step.weight, step.batch.tokens[row], step.result.slice_rows(row, 1),
+    step.weights.copy_row(step.weight, index_of(row), step.result.slice_rows(row, 1),
                           {step.workers.scratch_of(worker), cpu::kMinScratchBytes});
   });
 }
 
-void run(const op::RmsNorm& op, const Step& step) {
+void run(const op::Embed& /*op*/, const Step& step) {
+  look_up(step, [&](size_t row) { return step.rows.tokens[row]; });
+}
+
+void run(const op::EmbedPositions& op, const Step& step) {
+  look_up(step, [&](size_t row) { return position_of(step, row) + op.offset; });
+}
+
+void run(const op::Normalize& op, const Step& step) {
   with_vector(step, [&](const Matrix& gain) {
-    over_rows(
-        step, [&](const Matrix& x, const Matrix& y) { cpu::rms_norm(x, gain, op.epsilon, y); }, step.inputs[0],
-        step.result);
+    const auto kernel = [&](const Matrix& x, const Matrix& y) { cpu::normalize(x, gain, op.epsilon, op.centers, y); };
+    over_rows(step, kernel, step.inputs[0], step.result);
   });
 }
 
@@ -64,6 +77,14 @@ void run(const op::TargetLogProbability& /*op*/, const Step& step) {
   for (size_t r = 0; r < sums.size(); ++r) *step.result.row<float>(r) = sums[r].value();
 }
 
+void run(const op::PickLogProbability& /*op*/, const Step& step) {
+  step.workers.pool.run(step.result.rows, [&](size_t row, size_t) {
+    cpu::LogProbability sum;
+    sum.absorb({step.inputs[0].row<float>(row), step.inputs[0].columns}, 0, step.batch.targets[row]);
+    *step.result.row<float>(row) = sum.value();
+  });
+}
+
 void add(const Step& step, const Matrix& addend, float scale) {
   over_rows(
       step, [&](const Matrix& a, const Matrix& b, const Matrix& y) { cpu::add(a, b, scale, y); }, step.inputs[0],
@@ -79,22 +100,39 @@ void run(const op::AddBias& /*op*/, const Step& step) {
 
 void run(const op::Add& op, const Step& step) { add(step, step.inputs[1], op.scale); }
 
-void run(const op::SwiGlu& /*op*/, const Step& step) {
-  over_rows(step, cpu::swiglu, step.inputs[0], step.inputs[1], step.result);
+void run(const op::Scale& op, const Step& step) {
+  over_rows(step, [&](const Matrix& x, const Matrix& y) { cpu::scale(x, op.factor, y); }, step.inputs[0], step.result);
 }
 
-void run(const op::RotaryAngles& op, const Step& step) {
+void run(const op::Activate& op, const Step& step) {
+  over_rows(step, std::bind_front(cpu::activate, op.activation), step.inputs[0], step.inputs[1], step.result);
+}
+
+void run(const op::Sinusoids& op, const Step& step) {
   const size_t half = op.frequencies.size();
-  for (const Segment& segment : step.batch.segments) {
-    for (size_t i = 0; i < segment.rows; ++i) {
-      auto* out = step.result.row<float>(segment.first_row + i);
-      for (size_t pair = 0; pair < half; ++pair) {
-        const float angle = static_cast<float>(segment.first_position + i) * op.frequencies[pair];
-        out[pair] = std::cos(angle) * op.scale;
-        out[half + pair] = std::sin(angle) * op.scale;
-      }
+  step.workers.pool.run(step.result.rows, [&](size_t row, size_t) {
+    float* cosines = step.result.row<float>(row) + (op.sines_first ? half : 0);
+    float* sines = step.result.row<float>(row) + (op.sines_first ? 0 : half);
+    const auto position = static_cast<float>(op.first_position + position_of(step, row));
+    const float scale = step.rows.tokens[row] == op.blank_token ? 0 : op.scale;
+    for (size_t i = 0; i < half; ++i) {
+      const float angle = position * op.frequencies[i];
+      cosines[i] = std::cos(angle) * scale;
+      sines[i] = std::sin(angle) * scale;
     }
-  }
+  });
+}
+
+void run(const op::RelativeBias& op, const Step& step) {
+  with_vector(step, [&](const Matrix& table) {
+    std::vector<float> biases(table.columns);
+    for (size_t i = 0; i < op.buckets.size(); ++i) {
+      if (i == 0 || op.buckets[i] != op.buckets[i - 1])
+        cpu::convert(table.slice_rows(op.buckets[i], 1), Matrix::of(biases));
+      for (size_t head = 0; head < biases.size(); ++head)
+        step.result.row<float>(0)[head * op.buckets.size() + i] = biases[head];
+    }
+  });
 }
 
 void run(const op::Rotate& /*op*/, const Step& step) {
@@ -102,10 +140,16 @@ void run(const op::Rotate& /*op*/, const Step& step) {
 }
 
 void run(const op::Attention& op, const Step& step) {
-  step.pages.visit(op.layer, op.shape, step.batch.segments, [&](std::span<const cpu::AttentionSpan> spans) {
-    cpu::store_keys_and_values(op.shape, step.inputs[1], step.inputs[2], spans, step.workers);
-    cpu::attend(op.shape, step.inputs[0], spans, step.workspace, step.result, step.workers);
-  });
+  using enum op::Attention::Role;
+  const auto& in = step.inputs;
+  step.pages.visit(op.layer, op.shape, op.role == kReadSource ? step.rows.source_views : step.rows.segments,
+                   [&](std::span<const cpu::AttentionSpan> spans) {
+                     if (op.role == kWriteSource)
+                       return cpu::store_keys_and_values(op.shape, in[0], in[1], spans, step.workers);
+                     if (op.role == kCausal) cpu::store_keys_and_values(op.shape, in[1], in[2], spans, step.workers);
+                     cpu::attend(op.shape, in[0], in[op.role == kCausal ? 3 : 1], spans, step.workspace, step.result,
+                                 step.workers);
+                   });
 }
 
 void run(const op::SelectOutputs& /*op*/, const Step& step) {

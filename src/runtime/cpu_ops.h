@@ -10,13 +10,16 @@ namespace pintpot {
 /// Everything that one node works with in one pass.
 struct Step {
   const Batch& batch;
+  /// The side of the batch that the node works on.
+  const PackedTokens& rows;
   const cpu::Workers& workers;
   WeightStore& weights;
   PageCache& pages;
   WeightId weight;
   Matrix result;
   Matrix workspace;
-  std::array<Matrix, 3> inputs;
+  /// Those that the node lacks are empty.
+  std::array<Matrix, 4> inputs;
 };
 
 void run_on_cpu(const Op& op, const Step& step);

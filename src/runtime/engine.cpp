@@ -14,9 +14,8 @@ Engine::Engine(const Graph& graph, const Plan& plan, std::vector<File> files, st
       pool_(plan.threads) {}
 
 Matrix Engine::forward(const Batch& batch) {
-  const auto rows_of = [&](const Node& node) {
-    return node.rows == Rows::kAll ? batch.tokens.size() : batch.output_rows.size();
-  };
+  const RowCounts counts{batch.sequences.tokens.size(), batch.output_rows.size(), batch.sources.tokens.size()};
+  const auto rows_of = [&](const Node& node) { return counts.of(node.rows); };
   const auto in_arena = [&](uint64_t offset, DType dtype, size_t rows, size_t width) {
     return Matrix{arena_.data() + offset, dtype, rows, width, padded_stride(width, dtype)};
   };
@@ -36,13 +35,10 @@ Matrix Engine::forward(const Batch& batch) {
   for (ValueId id = 0; id < graph_.nodes.size(); ++id) {
     const Node& node = graph_.nodes[id];
     if (rows_of(node) == 0) continue;
-    Step step{batch,
-              workers,
-              weights_,
-              pages_,
-              node.weight.value_or(0),
-              value(id),
-              in_arena(plan_.arena.workspaces[id], DType::kF32, rows_of(node), workspace_width(node.op))};
+    Step step{batch,     node.rows == Rows::kSource ? batch.sources : batch.sequences,
+              workers,   weights_,
+              pages_,    node.weight.value_or(0),
+              value(id), in_arena(plan_.arena.workspaces[id], DType::kF32, rows_of(node), workspace_width(node.op))};
     std::ranges::transform(node.inputs, step.inputs.begin(), value);
     run_on_cpu(node.op, step);
   }

@@ -65,15 +65,15 @@ void PageCache::visit(size_t layer, const cpu::AttentionShape& shape, std::span<
     spans_.clear();
   };
   for (const Segment& segment : segments) {
-    const size_t end = ceil_div(segment.first_position + segment.rows, cpu::kPageTokens);
+    const size_t end = segment.pages.size();
     size_t first = shape.first_visible(segment.first_position) / cpu::kBlockTokens * cpu::kBlockPages;
     for (; first < end; first += cpu::kBlockPages) {
       const auto block = segment.pages.subspan(first, std::min(cpu::kBlockPages, end - first));
       const size_t spilled = std::ranges::count_if(block, [&](PageId page) { return is_spilled(page); });
       if (frames_.size() + spilled > plan_.frames) finish_wave();
       if (spans_.empty() || spans_.back().first_row != segment.first_row) {
-        spans_.push_back(
-            {segment.first_row, segment.rows, segment.first_position, first, std::span(addresses_).last(0)});
+        spans_.push_back({segment.first_row, segment.rows, segment.first_position, first, std::span(addresses_).last(0),
+                          segment.source_length});
       }
       for (size_t i = 0; i < block.size(); ++i) addresses_.push_back(bring_in(layer, segment, first + i));
       spans_.back().pages = std::span(addresses_).last(spans_.back().pages.size() + block.size());
@@ -88,11 +88,10 @@ std::byte* PageCache::bring_in(size_t layer, const Segment& segment, size_t inde
   // A shared page takes one frame, so that all its readers see what its owner writes in this wave.
   const size_t frame = std::ranges::find(frames_, page, &Frame::page) - frames_.begin();
   if (frame == frames_.size()) {
+    const size_t stored = segment.source_length > 0 ? SIZE_MAX : segment.first_position;
     frames_.push_back(
         {.page = page,
-         .needs_reading =
-             index * cpu::kPageTokens<segment.first_position, .needs_writing = (index + 1) * cpu::kPageTokens> segment
-                         .first_position});
+         .needs_reading = index * cpu::kPageTokens<stored, .needs_writing = (index + 1) * cpu::kPageTokens> stored});
   }
   return frame_memory_.data() + frame * plan_.frame_bytes;
 }

@@ -24,7 +24,7 @@ class PageCache {
   PageId unshare(PageId page);
 
   /// Shows the pages of one layer that the segments can see, in as many waves as the frames require, and saves those
-  /// that hold the segments' own positions afterwards. A segment has at most one span in a wave.
+  /// that the segments add to afterwards. A segment has at most one span in a wave.
   void visit(size_t layer, const cpu::AttentionShape& shape, std::span<const Segment> segments,
              FunctionRef<void(std::span<const cpu::AttentionSpan>)> use);
 

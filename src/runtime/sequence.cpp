@@ -22,4 +22,9 @@ void PageTable::truncate(size_t positions) {
   for (; pages_.size() > ceil_div(positions, cpu::kPageTokens); pages_.pop_back()) cache_->release(pages_.back());
 }
 
+Sequence Sequence::start(std::vector<int32_t> tokens, std::vector<int32_t> source) {
+  return {.tokens = std::move(tokens),
+          .source = source.empty() ? nullptr : std::make_shared<Source>(std::move(source))};
+}
+
 }  // namespace pintpot

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <memory>
 #include <vector>
 
 #include "runtime/page_cache.h"
@@ -25,11 +26,21 @@ class PageTable {
   std::vector<PageId> pages_;
 };
 
+/// What an encoder reads. Once it has, the pages hold the keys and values that each layer of the decoder attends to.
+struct Source {
+  std::vector<int32_t> tokens;
+  PageTable cache;
+};
+
 struct Sequence {
+  /// `source` is empty for a model with no encoder.
+  static Sequence start(std::vector<int32_t> tokens, std::vector<int32_t> source);
+
   std::vector<int32_t> tokens;
   /// How many of them have been through the model.
   size_t computed = 0;
   PageTable cache;
+  std::shared_ptr<Source> source;
 };
 
 }  // namespace pintpot

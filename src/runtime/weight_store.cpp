@@ -14,6 +14,10 @@ WeightStore::WeightStore(const std::vector<Weight>& weights, const WeightPlan& p
       loaded_(weights.size()) {
   if (plan.mapped) {
     for (const File& file : files_) mapped_files_.emplace_back(file);
+    for (WeightId id = 0; id < weights.size(); ++id) {
+      const Weight& weight = weights[id];
+      if (plan.homes[id].panels == 0) mapped_files_[weight.file].expect_scattered_reads(weight.offset, weight.bytes());
+    }
   }
   for (size_t slot = 0; slot < plan.ring_slots; ++slot) free_slots_.push_back(ring_.data() + slot * plan.slot_bytes);
   for (size_t reader = 0; reader < plan.readers; ++reader) readers_.emplace_back([this] { read_ahead(); });
@@ -158,15 +162,18 @@ void WeightStore::visit(WeightId id, FunctionRef<void(size_t, std::span<const Ma
 void WeightStore::copy_row(WeightId id, size_t row, const Matrix& out, std::span<std::byte> buffer) const {
   const Weight& weight = weights_[id];
   const WeightHome& home = plan_.homes[id];
-  if (home.panels > 0 && (plan_.mapped || row / home.panel_rows < loaded_[id])) {
+  const uint64_t row_offset = weight.offset + row * weight.row_bytes();
+  if (plan_.mapped)
+    return cpu::convert({mapped_files_[weight.file].data() + row_offset, weight.dtype, 1, weight.columns}, out);
+  if (row < loaded_[id] * home.panel_rows) {
     return cpu::convert(view(id, row / home.panel_rows, nullptr).slice_rows(row % home.panel_rows, 1), out);
   }
   const size_t element = dtype_bytes(weight.dtype);
   const size_t step = (buffer.size() - kIoAlignment) / element;
   for (size_t first = 0; first < weight.columns; first += step) {
     const size_t count = std::min(step, weight.columns - first);
-    const uint64_t offset = weight.offset + row * weight.row_bytes() + first * element;
-    std::byte* data = files_[weight.file].read_covering(offset, count * element, buffer.data());
+
+    std::byte* data = files_[weight.file].read_covering(row_offset + first * element, count * element, buffer.data());
     cpu::convert({data, weight.dtype, 1, count}, out.slice_columns(first, count));
   }
   bytes_read_ += weight.row_bytes();

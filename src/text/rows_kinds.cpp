@@ -39,12 +39,7 @@ Row token_row(const Record& record) {
     }
   }
   Row row{.input_ids = integers(record.at("input_ids"))};
-  if (const Column* labels = record.filled("labels")) {
-    row.labels = integers(*labels, true);
-    if (row.labels->size() != row.input_ids->size()) {
-      throw InputError("there are {} `input_ids` but {} `labels`", row.input_ids->size(), row.labels->size());
-    }
-  }
+  if (const Column* labels = record.filled("labels")) row.labels = integers(*labels, true);
   return row;
 }
 

@@ -66,12 +66,12 @@ class Llama {
     Engine engine(graph, plan, std::move(files), File::temporary(folder_, File::Caching::kUncached));
     PageTable table;
     std::vector<float> results;
-    for (size_t first = 0; first < tokens; first += plan.rows) {
-      const size_t rows = std::min(plan.rows, tokens - first);
+    for (size_t first = 0; first < tokens; first += plan.rows.all) {
+      const size_t rows = std::min(plan.rows.all, tokens - first);
       table.prepare(engine.pages(), first, first + rows);
-      Batch batch{.segments = {{0, rows, first, table.pages()}}};
+      Batch batch{.sequences = {.segments = {{0, rows, first, table.pages()}}}};
       for (size_t row = 0; row < rows; ++row) {
-        batch.tokens.push_back((first + row) * 7 % 100);
+        batch.sequences.tokens.push_back((first + row) * 7 % 100);
         if ((first + row) % 50 == 49) batch.output_rows.push_back(row);
       }
       batch.targets.assign(batch.output_rows.size(), 1);

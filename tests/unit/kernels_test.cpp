@@ -88,14 +88,19 @@ TEST_P(Kernels, NarrowingRoundsTiesToEven) {
   EXPECT_EQ(values, (std::vector{1.0F, 1 + 0x1p-6F, 1 + 0x1p-7F}));
 }
 
-TEST_P(Kernels, SwigluIsAccurateAndFiniteAtTheExtremes) {
-  std::vector<float> gate = {-1e30F, -200, -20, -1, 0, 0.3F, 5, 200, 1e30F};
-  std::vector<float> up(gate.size(), 1);
-  std::vector<float> y(gate.size());
-  cpu::swiglu(view_of(gate, 9), view_of(up, 9), view_of(y, 9));
-  for (size_t i = 0; i < y.size(); ++i) {
-    const double expected = gate[i] / (1 + std::exp(-double{gate[i]}));
-    EXPECT_NEAR(y[i], expected, 1e-6 * std::abs(expected) + 1e-7);
+TEST_P(Kernels, ActivationsAreAccurateAndFiniteAtTheExtremes) {
+  using enum cpu::Activation;
+  const std::pair<cpu::Activation, double (*)(double)> formulas[] = {
+      {kSilu, [](double x) { return x / (1 + std::exp(-x)); }},
+      {kRelu, [](double x) { return std::max(x, 0.0); }},
+      {kGelu, [](double x) { return x * std::erfc(-x / std::sqrt(2)) / 2; }},
+      {kTanhGelu, [](double x) { return x * (1 + std::tanh(0.7978845608 * (x + 0.044715 * x * x * x))) / 2; }},
+  };
+  std::vector<float> x = {-1e30F, -200, -20, -3, -1, 0, 0.3F, 2, 5, 200, 1e30F};
+  std::vector<float> y(x.size());
+  for (const auto& [activation, formula] : formulas) {
+    cpu::activate(activation, Matrix::of(x), {}, Matrix::of(y));
+    for (size_t i = 0; i < y.size(); ++i) EXPECT_NEAR(y[i], formula(x[i]), 1e-6 * std::abs(formula(x[i])) + 5e-7);
   }
 }
 

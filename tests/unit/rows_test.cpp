@@ -176,7 +176,6 @@ TEST_F(Rows, TokenIds) {
   for (const char* id : {"-100", "1.5", "2147483648", "\"1\"", "[1]", "null"}) {
     expect_refusal(std::format(R"({{"input_ids":[{}]}})", id), "not a token id");
   }
-  expect_refusal(R"({"input_ids":[1,2],"labels":[1]})", "2 `input_ids` but 1 `labels`");
   expect_refusal(R"({"input_ids":[1,2],"attention_mask":[1,0]})", "`attention_mask` with zeros");
 }
 

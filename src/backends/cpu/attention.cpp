@@ -47,7 +47,9 @@ HWY_INLINE void accumulate(Sums<kRows>& sums, const std::byte* left, size_t left
 /// One query of one head, as it works through the blocks.
 struct Query {
   size_t position;
+  size_t last_key;
   float* state;
+  std::span<const float> bias;
 };
 
 /// The attention of a few queries that share a head of keys and values, over one block.
@@ -96,7 +98,14 @@ class BlockStep {
       return std::clamp(position, first_position, first_position + kBlockTokens) - first_position;
     };
     const size_t begin = offset(shape.first_visible(query.position));
-    const size_t end = offset(query.position + 1);
+    const size_t end = offset(query.last_key + 1);
+    if (!query.bias.empty()) {
+      const size_t middle = query.bias.size() / 2 + first_position;
+      const float* bias =
+          &query.bias[std::min(middle - std::min(middle, query.position), query.bias.size() - kBlockTokens)];
+      for (size_t i = 0; i < kBlockTokens; i += kLanes)
+        store<float>(hn::Add(load<float>(scores, i), load<float>(bias, i)), scores, i);
+    }
     if (end - begin < kBlockTokens) {
       for (size_t i = 0; i < kBlockTokens; i += kLanes) {
         const Floats index = hn::Iota(kFloats, i);
@@ -165,7 +174,7 @@ void attend_blocks(const AttentionShape& shape, const AttentionSpan& span, size_
                    std::span<const Query> queries, const std::byte* operands) {
   const size_t head_bytes = shape.head_bytes();
   const size_t begin = std::max(span.begin(), round_down(shape.first_visible(queries.front().position), kBlockTokens));
-  const size_t end = std::min(span.end(), queries.back().position + 1);
+  const size_t end = std::min(span.end(), queries.back().last_key + 1);
   const auto page_at = [&](size_t position) {
     return span.pages[position / kPageTokens - span.first_page] + kv_head * head_bytes;
   };
@@ -175,7 +184,7 @@ void attend_blocks(const AttentionShape& shape, const AttentionSpan& span, size_
       pages[i] = page_at(block + i * kPageTokens);
     for (size_t first = 0; first < queries.size(); first += kTileRows) {
       const size_t count = std::min(kTileRows, queries.size() - first);
-      const size_t seen = queries[first + count - 1].position + 1;
+      const size_t seen = queries[first + count - 1].last_key + 1;
       if (seen <= block) continue;
       const auto used = std::span(pages).first(std::min(kBlockPages, ceil_div(seen - block, kPageTokens)));
       with_tile_rows(count, [&](auto rows) HWY_ATTR {
@@ -189,8 +198,8 @@ void attend_blocks(const AttentionShape& shape, const AttentionSpan& span, size_
 }  // namespace
 
 /// Queries [first, end) of one head of keys, counted row by row and then by head within its group.
-void attend_share(const AttentionShape& shape, const Matrix& q, const AttentionSpan& span, size_t kv_head, size_t first,
-                  size_t end, const Matrix& state, const Matrix& y, std::byte* scratch) {
+void attend_share(const AttentionShape& shape, const Matrix& q, const Matrix& bias, const AttentionSpan& span,
+                  size_t kv_head, size_t first, size_t end, const Matrix& state, const Matrix& y, std::byte* scratch) {
   const size_t group = shape.heads / shape.kv_heads;
   const size_t dims = shape.padded_dim();
   const auto row_of = [&](size_t index) { return span.first_row + index / group; };
@@ -202,7 +211,12 @@ void attend_share(const AttentionShape& shape, const Matrix& q, const AttentionS
   with_operand_type(shape.dtype, [&]<class T>(std::type_identity<T>) HWY_ATTR {
     for (size_t i = first; i < end; ++i) {
       float* sums = state.row<float>(row_of(i)) + head_of(i) * shape.state_floats();
-      queries[i - first] = {span.first_position + i / group, sums};
+      const size_t position = span.first_position + i / group;
+      const size_t biases = bias.columns / shape.heads;
+      queries[i - first] = {position,
+                            span.source_length > 0 ? span.source_length - 1 : position,
+                            sums,
+                            {bias.row<float>(0) + head_of(i) * biases, biases}};
       convert_row<float, T>(q.row<float>(row_of(i)) + head_of(i) * shape.head_dim,
                             operands + (i - first) * dims * sizeof(T), shape.head_dim);
       if (opens) {
@@ -216,7 +230,7 @@ void attend_share(const AttentionShape& shape, const Matrix& q, const AttentionS
   with_type(y.dtype, [&]<class Out>(std::type_identity<Out>) HWY_ATTR {
     for (size_t i = first; i < end; ++i) {
       const Query& query = queries[i - first];
-      if (query.position < span.begin() || query.position >= span.end()) continue;
+      if (query.last_key < span.begin() || query.last_key >= span.end()) continue;
       const Floats scale = hn::Set(kFloats, 1 / query.state[dims + 1]);
       Out* out = y.row<Out>(row_of(i)) + head_of(i) * shape.head_dim;
       for_each_vector(shape.head_dim, [&](size_t d, size_t n) HWY_ATTR {
@@ -273,8 +287,8 @@ void store_keys_and_values(const AttentionShape& shape, const Matrix& keys, cons
   });
 }
 
-void attend(const AttentionShape& shape, const Matrix& queries, std::span<const AttentionSpan> spans,
-            const Matrix& state, const Matrix& y, const Workers& workers) {
+void attend(const AttentionShape& shape, const Matrix& queries, const Matrix& bias,
+            std::span<const AttentionSpan> spans, const Matrix& state, const Matrix& y, const Workers& workers) {
   const size_t group = shape.heads / shape.kv_heads;
   size_t all_queries = 0;
   for (const AttentionSpan& span : spans) all_queries += span.rows * shape.heads;
@@ -290,7 +304,7 @@ void attend(const AttentionShape& shape, const Matrix& queries, std::span<const 
     for (; index >= shares_of(*span) * shape.kv_heads; ++span) index -= shares_of(*span) * shape.kv_heads;
     // Late queries see the most, so they go first and the short ones fill the end.
     const size_t first = (shares_of(*span) - 1 - index % shares_of(*span)) * share;
-    HWY_DYNAMIC_DISPATCH(attend_share)(shape, queries, *span, index / shares_of(*span), first,
+    HWY_DYNAMIC_DISPATCH(attend_share)(shape, queries, bias, *span, index / shares_of(*span), first,
                                        std::min(first + share, span->rows * group), state, y,
                                        workers.scratch_of(worker));
   });

@@ -39,6 +39,8 @@ struct AttentionSpan {
   size_t first_position;
   size_t first_page;
   std::span<std::byte* const> pages;
+  /// If not 0, every row sees this many positions, instead of those up to its own.
+  size_t source_length;
 
   size_t begin() const { return first_page * kPageTokens; }
   size_t end() const { return (first_page + pages.size()) * kPageTokens; }
@@ -48,10 +50,16 @@ struct AttentionSpan {
 void store_keys_and_values(const AttentionShape& shape, const Matrix& keys, const Matrix& values,
                            std::span<const AttentionSpan> spans, const Workers& workers);
 
-/// Causal attention. A sequence's pages may come over several calls, in order and at most one span a call; `state`
-/// [rows, heads * state_floats()] carries the sums between calls, and a row of y is written once its own position
+/// Scores of a head may be shifted by a bias that depends on the key's position minus the query's, and no longer
+/// changes beyond `reach`. A head's row of such biases starts at the distance -bias_margin(reach).
+constexpr size_t bias_margin(size_t reach) { return reach + kBlockTokens; }
+constexpr size_t bias_columns(size_t reach) { return 2 * bias_margin(reach); }
+
+/// softmax(scale * (q k + bias)) v. `bias` is one row of all heads' biases, or has no columns.
+/// A sequence's pages may come over several calls, in order and at most one span a call; `state`
+/// [rows, heads * state_floats()] carries the sums between calls, and a row of y is written once its last key
 /// has come. y is any plain float.
-void attend(const AttentionShape& shape, const Matrix& queries, std::span<const AttentionSpan> spans,
-            const Matrix& state, const Matrix& y, const Workers& workers);
+void attend(const AttentionShape& shape, const Matrix& queries, const Matrix& bias,
+            std::span<const AttentionSpan> spans, const Matrix& state, const Matrix& y, const Workers& workers);
 
 }  // namespace pintpot::cpu

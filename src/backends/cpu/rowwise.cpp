@@ -24,6 +24,37 @@ HWY_INLINE float largest_of(std::span<const float> values) {
   return hn::ReduceMax(kFloats, largest);
 }
 
+/// x * sigmoid(gate)
+HWY_INLINE Floats gated(Floats x, Floats gate) {
+  const Floats decay = exp2(hn::Min(hn::Mul(gate, hn::Set(kFloats, -kLog2E)), hn::Set(kFloats, 126.0F)));
+  return hn::Div(x, hn::Add(decay, hn::Set(kFloats, 1.0F)));
+}
+
+/// The normal distribution function, within 1e-7, by Zelen and Severo's approximation of its tail.
+HWY_INLINE Floats normal_probability(Floats x) {
+  const Floats one = hn::Set(kFloats, 1.0F);
+  const Floats t = hn::Div(one, hn::MulAdd(hn::Abs(x), hn::Set(kFloats, 0.2316419F), one));
+  Floats series = hn::Set(kFloats, 1.330274429F);
+  PINTPOT_UNROLL
+  for (const float term : {-1.821255978F, 1.781477937F, -0.356563782F, 0.319381530F, 0.0F}) {
+    series = hn::MulAdd(series, t, hn::Set(kFloats, term));
+  }
+  const Floats density =
+      hn::Mul(exp2(hn::Mul(hn::Mul(x, x), hn::Set(kFloats, -kLog2E / 2))), hn::Set(kFloats, 0.398942280F));
+  const Floats tail = hn::Mul(density, series);
+  return hn::IfThenElse(hn::IsNegative(x), tail, hn::Sub(one, tail));
+}
+
+HWY_INLINE Floats activated(Activation activation, Floats x) {
+  if (activation == Activation::kSilu) return gated(x, x);
+  if (activation == Activation::kRelu) return hn::IfThenZeroElse(hn::Lt(x, hn::Zero(kFloats)), x);
+  if (activation == Activation::kGelu) return hn::Mul(x, normal_probability(x));
+  // (1 + tanh(z)) / 2 is sigmoid(2z).
+  constexpr float kSlope = 1.595769122F;
+  return gated(x,
+               hn::Mul(x, hn::MulAdd(hn::Mul(x, x), hn::Set(kFloats, 0.044715F * kSlope), hn::Set(kFloats, kSlope))));
+}
+
 /// The sum of exp(value - largest).
 HWY_INLINE float sum_of_exponentials(std::span<const float> values, float largest) {
   Floats sums = hn::Zero(kFloats);
@@ -44,21 +75,23 @@ void convert(const Matrix& x, const Matrix& y) {
   });
 }
 
-void rms_norm(const Matrix& x, const Matrix& gain, float epsilon, const Matrix& y) {
+void normalize(const Matrix& x, const Matrix& gain, float epsilon, bool centers, const Matrix& y) {
   with_type(gain.dtype, [&]<class Gain>(std::type_identity<Gain>) HWY_ATTR {
     with_type(y.dtype, [&]<class Out>(std::type_identity<Out>) HWY_ATTR {
       for (size_t r = 0; r < y.rows; ++r) {
         const std::byte* in = x.row(r);
-        std::byte* out = y.row(r);
-        const std::byte* gains = gain.data;
+        Floats sums = hn::Zero(kFloats);
+        if (centers)
+          for_each_vector(y.columns, [&](size_t i, size_t n) HWY_ATTR { sums = hn::Add(sums, load<float>(in, i, n)); });
+        const Floats mean = hn::Set(kFloats, hn::ReduceSum(kFloats, sums) / y.columns);
         Floats squares = hn::Zero(kFloats);
         for_each_vector(y.columns, [&](size_t i, size_t n) HWY_ATTR {
-          const Floats value = load<float>(in, i, n);
+          const Floats value = hn::IfThenElseZero(hn::FirstN(kFloats, n), hn::Sub(load<float>(in, i, n), mean));
           squares = hn::MulAdd(value, value, squares);
         });
         const Floats scale = hn::Set(kFloats, 1 / std::sqrt(hn::ReduceSum(kFloats, squares) / y.columns + epsilon));
-        for_each_vector(y.columns, [&](size_t i, size_t n) HWY_ATTR {
-          store<Out>(hn::Mul(hn::Mul(load<float>(in, i, n), scale), load<Gain>(gains, i, n)), out, i, n);
+        for_each_vector(y.columns, [&, gains = gain.data, out = y.row(r)](size_t i, size_t n) HWY_ATTR {
+          store<Out>(hn::Mul(hn::Mul(hn::Sub(load<float>(in, i, n), mean), scale), load<Gain>(gains, i, n)), out, i, n);
         });
       }
     });
@@ -75,13 +108,21 @@ void add(const Matrix& a, const Matrix& b, float scale, const Matrix& y) {
   });
 }
 
-void swiglu(const Matrix& gate, const Matrix& up, const Matrix& y) {
+void scale(const Matrix& x, float factor, const Matrix& y) {
+  for (size_t r = 0; r < y.rows; ++r) {
+    for_each_vector(y.columns, [factor, in = x.row(r), out = y.row(r)](size_t i, size_t n) HWY_ATTR {
+      store<float>(hn::Mul(load<float>(in, i, n), hn::Set(kFloats, factor)), out, i, n);
+    });
+  }
+}
+
+void activate(Activation activation, const Matrix& x, const Matrix& up, const Matrix& y) {
   with_type(y.dtype, [&]<class Out>(std::type_identity<Out>) HWY_ATTR {
     for (size_t r = 0; r < y.rows; ++r) {
-      for_each_vector(y.columns, [gate = gate.row(r), up = up.row(r), y = y.row(r)](size_t i, size_t n) HWY_ATTR {
-        const Floats g = load<float>(gate, i, n);
-        const Floats decay = exp2(hn::Min(hn::Mul(g, hn::Set(kFloats, -kLog2E)), hn::Set(kFloats, 126.0F)));
-        store<Out>(hn::Mul(hn::Div(g, hn::Add(decay, hn::Set(kFloats, 1.0F))), load<float>(up, i, n)), y, i, n);
+      const std::byte* factors = up.columns > 0 ? up.row(r) : nullptr;
+      for_each_vector(y.columns, [=, in = x.row(r), out = y.row(r)](size_t i, size_t n) HWY_ATTR {
+        const Floats value = activated(activation, load<float>(in, i, n));
+        store<Out>(factors != nullptr ? hn::Mul(value, load<float>(factors, i, n)) : value, out, i, n);
       });
     }
   });
@@ -152,9 +193,10 @@ HWY_AFTER_NAMESPACE();
 namespace pintpot::cpu {
 
 HWY_EXPORT(convert);
-HWY_EXPORT(rms_norm);
+HWY_EXPORT(normalize);
 HWY_EXPORT(add);
-HWY_EXPORT(swiglu);
+HWY_EXPORT(scale);
+HWY_EXPORT(activate);
 HWY_EXPORT(rotate);
 HWY_EXPORT(find_largest);
 HWY_EXPORT(find_above);
@@ -163,13 +205,17 @@ HWY_EXPORT(absorb_logits);
 
 void convert(const Matrix& x, const Matrix& y) { HWY_DYNAMIC_DISPATCH(convert)(x, y); }
 
-void rms_norm(const Matrix& x, const Matrix& gain, float epsilon, const Matrix& y) {
-  HWY_DYNAMIC_DISPATCH(rms_norm)(x, gain, epsilon, y);
+void normalize(const Matrix& x, const Matrix& gain, float epsilon, bool centers, const Matrix& y) {
+  HWY_DYNAMIC_DISPATCH(normalize)(x, gain, epsilon, centers, y);
 }
 
 void add(const Matrix& a, const Matrix& b, float scale, const Matrix& y) { HWY_DYNAMIC_DISPATCH(add)(a, b, scale, y); }
 
-void swiglu(const Matrix& gate, const Matrix& up, const Matrix& y) { HWY_DYNAMIC_DISPATCH(swiglu)(gate, up, y); }
+void scale(const Matrix& x, float factor, const Matrix& y) { HWY_DYNAMIC_DISPATCH(scale)(x, factor, y); }
+
+void activate(Activation activation, const Matrix& x, const Matrix& up, const Matrix& y) {
+  HWY_DYNAMIC_DISPATCH(activate)(activation, x, up, y);
+}
 
 void rotate(const Matrix& x, const Matrix& angles, const Matrix& y) { HWY_DYNAMIC_DISPATCH(rotate)(x, angles, y); }
 

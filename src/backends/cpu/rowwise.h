@@ -12,14 +12,19 @@ namespace pintpot::cpu {
 /// Between any two plain floats, rounding to nearest even.
 void convert(const Matrix& x, const Matrix& y);
 
-/// y = x / sqrt(mean(x * x) + epsilon) * gain. The gain is one row; it and y are any plain float.
-void rms_norm(const Matrix& x, const Matrix& gain, float epsilon, const Matrix& y);
+/// y = x / sqrt(mean(x * x) + epsilon) * gain, after taking the mean from x if `centers`. The gain is one row; it and
+/// y are any plain float.
+void normalize(const Matrix& x, const Matrix& gain, float epsilon, bool centers, const Matrix& y);
 
 /// y = a + scale * b. b is any plain float, and a stride of 0 repeats its row.
 void add(const Matrix& a, const Matrix& b, float scale, const Matrix& y);
 
-/// y = gate * sigmoid(gate) * up, in any plain float.
-void swiglu(const Matrix& gate, const Matrix& up, const Matrix& y);
+void scale(const Matrix& x, float factor, const Matrix& y);
+
+enum class Activation { kSilu, kRelu, kGelu, kTanhGelu };
+
+/// y = activation(x), times `up` unless that has no columns. y is any plain float.
+void activate(Activation activation, const Matrix& x, const Matrix& up, const Matrix& y);
 
 /// Rotates element i of each head with element i + half. A row of `angles` is one head wide: cosines, then sines.
 void rotate(const Matrix& x, const Matrix& angles, const Matrix& y);

@@ -1,0 +1,41 @@
+#include "models/settings.h"
+
+#include <algorithm>
+#include <array>
+
+namespace pintpot {
+
+cpu::Activation read_activation(const Config& config, std::string_view key, const std::string& name) {
+  using enum cpu::Activation;
+  if (name == "silu" || name == "swish") return kSilu;
+  if (name == "relu") return kRelu;
+  if (name == "gelu" || name == "gelu_python") return kGelu;
+  if (name == "gelu_new" || name == "gelu_pytorch_tanh" || name == "gelu_fast") return kTanhGelu;
+  throw config.error(key, "is an unknown activation; pintpot has silu, relu, gelu and gelu_new");
+}
+
+int32_t read_token(const Config& config, std::string_view key, int64_t fallback, size_t vocabulary) {
+  const int64_t token = config.get(key, fallback);
+  if (static_cast<size_t>(token) >= vocabulary) throw config.error(key, "is outside the vocabulary");
+  return static_cast<int32_t>(token);
+}
+
+size_t check_head_dim(const Config& config, std::string_view key, size_t head_dim) {
+  if (head_dim > 0 && head_dim % 2 == 0 && head_dim <= cpu::kMaxHeadDim) return head_dim;
+  throw config.error(
+      key, std::format("gives heads {} wide, but they must be even and at most {}", head_dim, cpu::kMaxHeadDim));
+}
+
+SharedTables::SharedTables(const Config& config, const Scope& root, const Scope& model)
+    : encoder(model / "encoder.embed_tokens"), decoder(model / "decoder.embed_tokens"), head(root / "lm_head") {
+  const bool tied = config.get("tie_word_embeddings", true);
+  const std::array tables = {model / "shared", decoder, encoder, head};
+  const auto stored = std::ranges::find_if(tables, [](const Scope& table) { return table.has("weight"); });
+  const Scope& shared = stored == tables.end() || (stored->name == head.name && !tied) ? tables.front() : *stored;
+  root.builder->ignore((tables.front() / "weight").name);
+  if (!encoder.has("weight")) encoder = shared;
+  if (!decoder.has("weight")) decoder = shared;
+  if (!head.has("weight") && tied) head = shared;
+}
+
+}  // namespace pintpot

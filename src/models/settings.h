@@ -1,0 +1,26 @@
+#pragma once
+
+#include "checkpoint/config.h"
+#include "graph/builder.h"
+
+// Readings of config.json that families share. Each throws InputError, naming `key`.
+namespace pintpot {
+
+/// `name` is transformers' name for it.
+cpu::Activation read_activation(const Config& config, std::string_view key, const std::string& name);
+
+int32_t read_token(const Config& config, std::string_view key, int64_t fallback, size_t vocabulary);
+
+size_t check_head_dim(const Config& config, std::string_view key, size_t head_dim);
+
+/// Which stored matrix serves each use of an encoder-decoder's vocabulary. Files hold any subset of the four, and
+/// the tie flag can be stale, so a matrix that is stored always serves its own use.
+struct SharedTables {
+  SharedTables(const Config& config, const Scope& root, const Scope& model);
+
+  Scope encoder;
+  Scope decoder;
+  Scope head;
+};
+
+}  // namespace pintpot
