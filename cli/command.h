@@ -52,5 +52,6 @@ class Command {
 using Commands = std::vector<std::unique_ptr<Command>>;
 
 void add_inference_commands(CLI::App& program, Console& console, Commands& commands);
+void add_checkpoint_commands(CLI::App& program, Console& console, Commands& commands);
 
 }  // namespace pintpot::cli

@@ -1,6 +1,6 @@
 """Each module lists its CASES, with their targets."""
 
-from bench.suites import batch, memory, resident, start, streamed
+from bench.suites import adapters, batch, memory, resident, start, streamed
 
 SUITES = {
     "memory": memory.CASES,
@@ -8,4 +8,5 @@ SUITES = {
     "batch": batch.CASES,
     "resident": resident.CASES,
     "start": start.CASES,
+    "adapters": adapters.CASES,
 }

@@ -8,6 +8,7 @@
 #include <vector>
 
 #include "pintpot/error.h"
+#include "pintpot/inspection.h"
 #include "pintpot/job.h"
 #include "pintpot/options.h"
 #include "pintpot/progress.h"
@@ -63,6 +64,14 @@ class Model {
 
   /// Needs only the tokenizer's files, so it works for any family.
   std::unique_ptr<Job> tokenize(RowSource& rows, const ResourceOptions& resources, TokenListener listener);
+
+  /// Writes a whole model, with its adapters folded in. It goes by names and shapes, so it works for any family.
+  std::unique_ptr<Job> convert(const RewriteOptions& options, const ResourceOptions& resources);
+  /// The same, but refuses a model without an adapter.
+  std::unique_ptr<Job> merge(const RewriteOptions& options, const ResourceOptions& resources);
+
+  /// Throws InputError only if there is nothing to describe.
+  Inspection inspect();
 
  private:
   std::unique_ptr<ModelFiles> files_;

@@ -13,8 +13,14 @@ struct ModelOptions {
   /// A folder, a weights file or a Hub id.
   std::string model;
   std::optional<std::string> revision;
+  std::vector<std::string> adapter;
+  std::optional<std::string> base;
 
-  void declare(auto&& option) { option("revision", revision, "The Hub branch, tag or commit"); }
+  void declare(auto&& option) {
+    option("revision", revision, "The Hub branch, tag or commit");
+    option("adapter", adapter, "A peft adapter to apply; may be repeated");
+    option("base", base, "For a MODEL that is an adapter: its base, in place of the one that it names");
+  }
 };
 
 /// What a job may use. None of it changes a result.
@@ -91,6 +97,26 @@ struct GenerationOptions {
     option("stop", stop, "End an answer before this text; may be repeated");
     option("seed", seed, "Makes sampling repeatable");
     option("speculate", speculate, "auto or off; both make one token in a pass");
+  }
+};
+
+/// How merge and convert write a model.
+struct RewriteOptions {
+  std::string output_dir;
+  bool overwrite = false;
+  std::optional<std::string> dtype;
+  std::optional<std::string> to;
+  std::optional<std::string> format;
+  std::optional<std::string> max_shard_size;
+  std::optional<int64_t> pad_to_multiple_of;
+
+  void declare(auto&& option) {
+    option("overwrite", overwrite, "Replace the folder, once the new model is whole");
+    option("dtype", dtype, "bfloat16, float16 or float32 (default: each tensor's own)");
+    option("to", to, "The encoding of the weights: bf16, f16 or f32");
+    option("format", format, "safetensors");
+    option("max_shard_size", max_shard_size, "The most bytes of tensors in a file (default: 5GB)");
+    option("pad_to_multiple_of", pad_to_multiple_of, "Add mean rows until the vocabulary is a multiple of this");
   }
 };
 

@@ -79,6 +79,12 @@ File::~File() {
   if (descriptor_ >= 0) close(descriptor_);
 }
 
+File File::cached_view() const {
+  File view = open(std::filesystem::exists(path_) ? path_ : Path(std::format("/proc/self/fd/{}", descriptor_)));
+  view.path_ = path_;
+  return view;
+}
+
 uint64_t File::size() const {
   struct stat status{};
   if (fstat(descriptor_, &status) != 0) fail("examine", path_);
@@ -119,6 +125,11 @@ void File::write(uint64_t offset, std::span<const std::byte> bytes) const {
 
 void File::resize(uint64_t size) const {
   if (ftruncate(descriptor_, size) != 0) fail("resize", path_);
+}
+
+void File::reserve(uint64_t size) const {
+  if (size > 0 && fallocate(descriptor_, 0, 0, size) != 0 && errno != EOPNOTSUPP && errno != EINTR)
+    fail("write", path_);
 }
 
 void File::sync() const {

@@ -37,6 +37,9 @@ class File {
   File& operator=(File&& other) noexcept;
   ~File();
 
+  /// The same file, named or not, for reading through the page cache.
+  File cached_view() const;
+
   const Path& path() const { return path_; }
   int descriptor() const { return descriptor_; }
   uint64_t size() const;
@@ -49,6 +52,8 @@ class File {
   std::byte* read_covering(uint64_t offset, uint64_t size, std::byte* buffer) const;
 
   void resize(uint64_t size) const;
+  /// Claims the disk space at once, so that writes in any order can run side by side.
+  void reserve(uint64_t size) const;
   /// Returns once the data is on the disk.
   void sync() const;
   /// Takes what cached reads have left out of the page cache.

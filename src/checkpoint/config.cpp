@@ -41,6 +41,14 @@ Config::Config() : object_(std::make_shared<Json>(Json::object())) {}
 
 Config::Config(const Path& path) : object_(std::make_shared<Json>(read_json_object(path))), source_(path.string()) {}
 
+Config::Config(Json object, std::string source)
+    : object_(std::make_shared<Json>(std::move(object))), source_(std::move(source)) {}
+
+uint64_t Config::memory_bytes() const {
+  // The worst case is a list of digits, in a vector that has just doubled.
+  return dump_json(*object_).size() * sizeof(Json);
+}
+
 bool Config::has(std::string_view key) const { return object_->contains(key); }
 
 bool Config::is_set(std::string_view key) const {

@@ -19,9 +19,13 @@ class Config {
   /// With no keys.
   Config();
   explicit Config(const Path& path);
+  Config(nlohmann::ordered_json object, std::string source);
 
   const std::string& source() const { return source_; }
   const nlohmann::ordered_json& json() const { return *object_; }
+
+  /// A bound on the heap that the object takes.
+  uint64_t memory_bytes() const;
 
   /// Even if null.
   bool has(std::string_view key) const;

@@ -1,11 +1,18 @@
 #include "checkpoint/tensor.h"
 
+#include <functional>
+#include <numeric>
+
 namespace pintpot {
 
 std::string format_shape(const Shape& shape) {
   std::string text;
   for (const uint64_t extent : shape) text += (text.empty() ? "" : ", ") + std::to_string(extent);
   return "[" + text + "]";
+}
+
+uint64_t element_count(const Shape& shape) {
+  return std::accumulate(shape.begin(), shape.end(), uint64_t{1}, std::multiplies());
 }
 
 std::optional<uint64_t> tensor_bytes(DType dtype, const Shape& shape) {

@@ -23,12 +23,16 @@ struct StoredTensor {
   /// From the start of the file.
   uint64_t offset;
   uint64_t bytes;
+
+  bool operator==(const StoredTensor&) const = default;
 };
 
 using TensorMap = std::map<std::string, StoredTensor, std::less<>>;
 
 /// Such as "[2048, 576]".
 std::string format_shape(const Shape& shape);
+
+uint64_t element_count(const Shape& shape);
 
 /// Nothing if the size overflows or is no whole number of bytes.
 std::optional<uint64_t> tensor_bytes(DType dtype, const Shape& shape);

@@ -76,6 +76,11 @@ struct AddBias {
   static constexpr OpTraits kTraits{.weight = WeightUse::kWhole, .row_wise = true, .in_place = true};
 };
 
+/// x * weight, element by element, in every row.
+struct Gain {
+  static constexpr OpTraits kTraits{.weight = WeightUse::kWhole, .row_wise = true, .in_place = true};
+};
+
 /// a + scale * b
 struct Add {
   static constexpr OpTraits kTraits{.row_wise = true, .in_place = true};
@@ -138,7 +143,7 @@ struct Convert {
 }  // namespace op
 
 using Op = std::variant<op::Embed, op::EmbedPositions, op::Normalize, op::Linear, op::TargetLogProbability,
-                        op::PickLogProbability, op::AddBias, op::Add, op::Scale, op::Activate, op::Sinusoids,
+                        op::PickLogProbability, op::AddBias, op::Gain, op::Add, op::Scale, op::Activate, op::Sinusoids,
                         op::RelativeBias, op::Rotate, op::Attention, op::SelectOutputs, op::Convert>;
 
 inline OpTraits traits_of(const Op& any) {

@@ -9,10 +9,9 @@
 namespace pintpot {
 namespace {
 
-Architecture build(ModelFiles& files, const InferenceOptions& options, bool scores) {
+Architecture build(JobWeights& weights, const InferenceOptions& options, bool scores) {
   const std::string_view precision = check_choice("--precision", options.precision, {"auto", "f32", "bf16"});
-  const Config& config = files.config();
-  Architecture model = find_family(config).describe(config, files.checkpoint().tensors(), files.name());
+  Architecture model = weights.describe();
   if (scores) score_targets(model.graph);
   keep_only_outputs(model.graph);
   assign_types(model.graph, [&](DType stored) {
@@ -35,7 +34,8 @@ InferenceJob::InferenceJob(ModelFiles& files, InferenceOptions options, const Re
       options_(std::move(options)),
       resources_(resources),
       output_(output),
-      architecture_(build(files, options_, output == Output::kLogProbabilities)),
+      weights_(files),
+      architecture_(build(weights_, options_, output == Output::kLogProbabilities)),
       context_(options_.max_context ? std::min<size_t>(*options_.max_context, facts().longest_context)
                                     : facts().context),
       encoder_(files, options_, facts()) {}
@@ -73,12 +73,11 @@ void InferenceJob::fit(const Workload& work, uint64_t held_bytes, uint64_t setup
       .longest_source = work.longest_source,
       .typical_source = work.source_tokens * work.width / sequences,
       .outputs_every_row = output_ == Output::kLogProbabilities,
-      .held_bytes = files_.held_bytes() + held_bytes + task_bytes,
+      .held_bytes = files_.held_bytes() + weights_.held_bytes() + held_bytes + task_bytes,
       .bytes_per_sequence = task_bytes * std::min(Scheduler::kTasksPerSequence, work.tasks),
-      .setup_bytes = files_.peak_bytes() + held_bytes + setup_bytes};
-  plan_ =
-      make_plan(architecture_.graph, limits,
-                {resources_.budget, resources_.threads, cpu::ample_scratch_bytes(), files_.checkpoint().file_bytes()});
+      .setup_bytes = files_.peak_bytes() + weights_.held_bytes() + weights_.setup_bytes() + held_bytes + setup_bytes};
+  plan_ = make_plan(architecture_.graph, limits,
+                    {resources_.budget, resources_.threads, cpu::ample_scratch_bytes(), weights_.file_bytes()});
 }
 
 JobPlan InferenceJob::plan() const {
@@ -92,13 +91,15 @@ JobPlan InferenceJob::plan() const {
                            {std::format("KV cache of {} at once", plan_.sequences), cache.memory_bytes(), "memory"},
                            {"weights read in every pass", weights.streamed_bytes, "disk"},
                            {"weights read to encode", weights.streamed_encoder_bytes, "disk"},
-                           {"KV cache at its longest", spilled_bytes(cache, cache.pages), "disk"}},
+                           {"KV cache at its longest", spilled_bytes(cache, cache.pages), "disk"},
+                           {"weights derived from the adapter", weights_.scratch_bytes(), "disk"}},
                  .budget_bytes = resources_.budget,
                  .minimum_memory_bytes = plan_.minimum_bytes,
                  .planned_memory_bytes = plan_.planned_bytes,
-                 .download_bytes = files_.checkpoint().missing_bytes(),
-                 .disk_bytes = spilled_bytes(cache, cache.pages)};
-  std::vector<File> files = report.download_bytes == 0 ? files_.open_weights(resources_.scratch) : std::vector<File>();
+                 .download_bytes = weights_.missing_bytes(),
+                 .disk_bytes = spilled_bytes(cache, cache.pages) + weights_.scratch_bytes()};
+  std::vector<File> files =
+      report.download_bytes == 0 ? files_.checkpoint().open(resources_.scratch) : std::vector<File>();
   files_.end_setup();
   const Rates rates = measure_rates(architecture_.graph, plan_, files);
   report.estimated_seconds = estimate_seconds(architecture_.graph, plan_, work_, rates);
@@ -116,7 +117,8 @@ JobSummary InferenceJob::run() {
         spilled_bytes(plan_.cache, ceil_div(work_.longest_prompt + work_.longest_source, cpu::kPageTokens));
     require_disk_space(scratch->path().parent_path(), needed, "the KV cache", "change --scratch or raise --memory");
   }
-  std::vector<File> files = files_.open_weights(resources_.scratch);
+  std::vector<File> files =
+      weights_.open(resources_, plan_.planned_bytes - std::min(plan_.planned_bytes, plan_.minimum_bytes));
   files_.end_setup();
 
   Engine engine(architecture_.graph, plan_, std::move(files), std::move(scratch));

@@ -2,6 +2,7 @@
 
 #include "base/stopwatch.h"
 #include "jobs/estimate.h"
+#include "jobs/job_weights.h"
 #include "jobs/resources.h"
 #include "jobs/row_encoder.h"
 #include "jobs/scheduler.h"
@@ -38,6 +39,7 @@ class InferenceJob : public Job {
 
  private:
   const Output output_;
+  JobWeights weights_;
   const Architecture architecture_;
 
  protected:

@@ -1,63 +1,145 @@
 #include "jobs/model_files.h"
 
+#include <algorithm>
+
 #include "base/machine.h"
 #include "base/memory.h"
+#include "checkpoint/discovery.h"
 
 namespace pintpot {
 
 ModelFiles::ModelFiles(const ModelOptions& options, Progress& progress)
-    : name_(options.model),
-      progress_(progress),
-      program_bytes_(program_bytes()),
-      location_(locate(options.model, options.revision, progress)) {}
+    : name_(options.model), chosen_base_(options.base), progress_(progress), program_bytes_(program_bytes()) {
+  Location location = locate(options.model, options.revision, progress);
+  if (is_adapter(location)) {
+    adapter_sources_.push_back({name_, std::move(location)});
+  } else if (options.base) {
+    throw InputError("--base is for a MODEL that is an adapter, and {} has no {}", name_, kAdapterConfigFile);
+  } else {
+    if (options.adapter.empty() && !location.weights_file && location.repository->contains(kAdapterConfigFile)) {
+      progress.note(std::format("{} holds a whole model and an adapter; add --adapter {} to apply that", name_, name_));
+    }
+    base_ = std::move(location);
+  }
+  for (const std::string& name : options.adapter) adapter_sources_.push_back({name, locate(name, {}, progress)});
+}
+
+/// Trainers save the base's config.json beside some adapters, and some folders hold a merged model too.
+bool ModelFiles::is_adapter(const Location& location) const {
+  Repository& repository = *location.repository;
+  if (!repository.contains(kAdapterConfigFile)) return false;
+  if (chosen_base_ || !repository.contains("config.json")) return true;
+  if (location.weights_file) return location.weights_file->starts_with("adapter_model");
+  return std::ranges::none_of(repository.list(), [](const std::string& file) {
+    return (file.starts_with("model") || file.starts_with("pytorch_model")) && is_weights_file(file);
+  });
+}
+
+const Location& ModelFiles::base() {
+  if (base_) return *base_;
+  if (chosen_base_) return base_.emplace(locate(*chosen_base_, {}, progress_));
+  const Config settings = read_adapter_config(*adapter_sources_.front().location.repository);
+  const auto name = settings.get<std::string>("base_model_name_or_path", "");
+  if (name.empty()) throw InputError("{} names no base model: give one with --base", settings.source());
+  try {
+    const auto revision = std::filesystem::exists(name) ? std::nullopt : settings.find<std::string>("revision");
+    return base_.emplace(locate(name, revision, progress_));
+  } catch (const InputError& error) {
+    throw InputError("{} names the base {}: {}. If it is elsewhere, give it with --base", settings.source(), name,
+                     error.what());
+  }
+}
 
 const Config& ModelFiles::config() {
   if (!config_) {
-    const auto path = repository().fetch_if_present("config.json");
+    Repository& repository = *base().repository;
+    const auto path = repository.fetch_if_present("config.json");
     if (!path)
-      throw InputError("{} is missing, so this is no Hugging Face checkpoint", repository().describe("config.json"));
+      throw InputError("{} is missing, so this is no Hugging Face checkpoint", repository.describe("config.json"));
     config_.emplace(*path);
   }
   return *config_;
 }
 
-Config ModelFiles::generation_config() {
-  const auto path = repository().fetch_if_present("generation_config.json");
-  return path ? Config(*path) : config();
-}
-
 const Checkpoint& ModelFiles::checkpoint() {
-  if (!checkpoint_) checkpoint_.emplace(location_);
+  if (!checkpoint_) checkpoint_.emplace(base());
   return *checkpoint_;
 }
 
+const Adapter& ModelFiles::adapter(size_t index) {
+  AdapterSource& source = adapter_sources_[index];
+  if (!source.adapter) source.adapter.emplace(source.name, source.location);
+  return *source.adapter;
+}
+
+AdaptedModel ModelFiles::adapt(uint64_t pad_to_multiple_of) {
+  std::vector<AdaptedModel::Layer> layers;
+  layers.reserve(adapter_count());
+  for (size_t i = 0; i < adapter_count(); ++i) layers.push_back({&adapter(i), side_files().grown_token_count(i + 1)});
+  const Config& settings = config();
+  return {checkpoint(), settings, layers, pad_to_multiple_of};
+}
+
+const SideFiles& ModelFiles::side_files() {
+  base();
+  if (!side_files_) side_files_.emplace(repositories());
+  return *side_files_;
+}
+
+Config ModelFiles::generation_config() {
+  const auto path = side_files().fetch("generation_config.json");
+  return path ? Config(*path) : config();
+}
+
 Tokenizer* ModelFiles::tokenizer() {
-  if (!tokenizer_)
-    tokenizer_ = Tokenizer::load([&](const std::string& file) { return repository().fetch_if_present(file); });
+  if (!tokenizer_) tokenizer_ = Tokenizer::load([&](const std::string& file) { return side_files().fetch(file); });
   return tokenizer_ ? &*tokenizer_ : nullptr;
 }
 
 std::optional<ChatTemplate> ModelFiles::chat_template(const std::optional<std::string>& replacement) {
-  return ChatTemplate::load([&](const std::string& file) { return repository().fetch_if_present(file); }, replacement);
+  return ChatTemplate::load([&](const std::string& file) { return side_files().fetch(file); }, replacement);
 }
 
-std::vector<File> ModelFiles::open_weights(const std::optional<std::string>& scratch) {
-  return checkpoint().open(scratch);
+std::vector<Path> ModelFiles::local_paths() {
+  std::vector<Path> paths;
+  const auto add = [&](const Checkpoint& checkpoint, const char* settings) {
+    Repository& repository = checkpoint.repository();
+    const Path path = repository.fetch(settings);
+    paths.insert(paths.end(), {path.parent_path(), path});
+    for (const std::string& file : checkpoint.files()) {
+      if (repository.contains(file) && repository.missing_bytes(file) == 0) paths.push_back(repository.fetch(file));
+    }
+  };
+  add(checkpoint(), "config.json");
+  for (size_t i = 0; i < adapter_count(); ++i) add(adapter(i).checkpoint(), kAdapterConfigFile);
+  return paths;
+}
+
+std::vector<Repository*> ModelFiles::repositories() const {
+  std::vector<Repository*> all;
+  if (base_) all.push_back(base_->repository.get());
+  for (const AdapterSource& source : adapter_sources_) all.push_back(source.location.repository.get());
+  return all;
 }
 
 void ModelFiles::end_setup() {
-  repository().disconnect();
+  for (Repository* repository : repositories()) repository->disconnect();
   release_freed_memory();
 }
 
 uint64_t ModelFiles::held_bytes() const {
-  return program_bytes_ + repository().retained_bytes() + (checkpoint_ ? checkpoint_->memory_bytes() : 0) +
-         (tokenizer_ ? tokenizer_->memory_bytes() : 0);
+  uint64_t total =
+      program_bytes_ + (checkpoint_ ? checkpoint_->memory_bytes() : 0) + (tokenizer_ ? tokenizer_->memory_bytes() : 0);
+  for (const AdapterSource& source : adapter_sources_) total += source.adapter ? source.adapter->memory_bytes() : 0;
+  for (const Repository* repository : repositories()) total += repository->retained_bytes();
+  return total;
 }
 
 uint64_t ModelFiles::peak_bytes() const {
-  return held_bytes() + repository().working_bytes() - repository().retained_bytes() +
-         (tokenizer_ ? tokenizer_->loading_bytes() - tokenizer_->memory_bytes() : 0);
+  uint64_t total = held_bytes() + (tokenizer_ ? tokenizer_->loading_bytes() - tokenizer_->memory_bytes() : 0);
+  for (const Repository* repository : repositories())
+    total += repository->working_bytes() - repository->retained_bytes();
+  return total;
 }
 
 }  // namespace pintpot

@@ -2,6 +2,8 @@
 
 #include <optional>
 
+#include "checkpoint/adapter/adapted_model.h"
+#include "checkpoint/adapter/side_files.h"
 #include "checkpoint/checkpoint.h"
 #include "checkpoint/config.h"
 #include "pintpot/options.h"
@@ -10,25 +12,35 @@
 
 namespace pintpot {
 
-/// The parts of a checkpoint, each fetched and read when a job first asks for it.
+/// The parts of a base and its adapters, each fetched and read when a job first asks for it.
 class ModelFiles {
  public:
   ModelFiles(const ModelOptions& options, Progress& progress);
 
   const std::string& name() const { return name_; }
   Progress& progress() const { return progress_; }
-  Repository& repository() const { return *location_.repository; }
 
+  // The base's own.
   const Config& config();
+  const Checkpoint& checkpoint();
+
+  /// A MODEL that is an adapter comes first.
+  size_t adapter_count() const { return adapter_sources_.size(); }
+  const Adapter& adapter(size_t index);
+  /// It borrows from this object.
+  AdaptedModel adapt(uint64_t pad_to_multiple_of = 1);
+
+  // An adapter's win over the base's.
   /// generation_config.json, or config.json, where older checkpoints keep the same keys.
   Config generation_config();
-  const Checkpoint& checkpoint();
   /// Null if there is none.
   Tokenizer* tokenizer();
   std::optional<ChatTemplate> chat_template(const std::optional<std::string>& replacement);
+  const SideFiles& side_files();
 
-  /// The files that the tensors point into, downloaded first if need be.
-  std::vector<File> open_weights(const std::optional<std::string>& scratch);
+  /// The files on this machine that a job may read, which it must not write over.
+  std::vector<Path> local_paths();
+
   /// Gives back the difference between peak_bytes() and held_bytes().
   void end_setup();
 
@@ -37,12 +49,26 @@ class ModelFiles {
   uint64_t peak_bytes() const;
 
  private:
+  struct AdapterSource {
+    std::string name;
+    Location location;
+    std::optional<Adapter> adapter;
+  };
+
+  bool is_adapter(const Location& location) const;
+  const Location& base();
+  /// The base's, if it has been looked for, and then each adapter's.
+  std::vector<Repository*> repositories() const;
+
   std::string name_;
+  std::optional<std::string> chosen_base_;
   Progress& progress_;
   uint64_t program_bytes_;
-  Location location_;
+  std::optional<Location> base_;
+  std::vector<AdapterSource> adapter_sources_;
   std::optional<Config> config_;
   std::optional<Checkpoint> checkpoint_;
+  std::optional<SideFiles> side_files_;
   std::optional<Tokenizer> tokenizer_;
 };
 

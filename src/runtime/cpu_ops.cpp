@@ -98,6 +98,13 @@ void run(const op::AddBias& /*op*/, const Step& step) {
   });
 }
 
+void run(const op::Gain& /*op*/, const Step& step) {
+  with_vector(step, [&](const Matrix& gains) {
+    over_rows(
+        step, [&](const Matrix& x, const Matrix& y) { cpu::scale_columns(x, gains, y); }, step.inputs[0], step.result);
+  });
+}
+
 void run(const op::Add& op, const Step& step) { add(step, step.inputs[1], op.scale); }
 
 void run(const op::Scale& op, const Step& step) {

@@ -144,6 +144,36 @@ void rotate(const Matrix& x, const Matrix& angles, const Matrix& y) {
   }
 }
 
+void scale_columns(const Matrix& x, const Matrix& gains, const Matrix& y) {
+  with_type(gains.dtype, [&]<class Gain>(std::type_identity<Gain>) HWY_ATTR {
+    for (size_t r = 0; r < y.rows; ++r) {
+      for_each_vector(y.columns, [gains = gains.data, x = x.row(r), y = y.row(r)](size_t i, size_t n) HWY_ATTR {
+        store<float>(hn::Mul(load<float>(x, i, n), load<Gain>(gains, i, n)), y, i, n);
+      });
+    }
+  });
+}
+
+float sum_of_squares(std::span<const float> values) {
+  Floats squares = hn::Zero(kFloats);
+  for_each_vector(values.size(), [&](size_t i, size_t n) HWY_ATTR {
+    const Floats value = load<float>(values.data(), i, n);
+    squares = hn::MulAdd(value, value, squares);
+  });
+  return hn::ReduceSum(kFloats, squares);
+}
+
+bool all_finite(const Matrix& x) {
+  auto finite = hn::FirstN(kFloats, kLanes);
+  with_type(x.dtype, [&]<class T>(std::type_identity<T>) HWY_ATTR {
+    for (size_t r = 0; r < x.rows; ++r) {
+      for_each_vector(x.columns, [&finite, row = x.row(r)](size_t i, size_t n)
+                                     HWY_ATTR { finite = hn::And(finite, hn::IsFinite(load<T>(row, i, n))); });
+    }
+  });
+  return hn::AllTrue(kFloats, finite);
+}
+
 size_t find_largest(std::span<const float> values) {
   const float largest = largest_of(values);
   size_t found = values.size();
@@ -198,6 +228,9 @@ HWY_EXPORT(add);
 HWY_EXPORT(scale);
 HWY_EXPORT(activate);
 HWY_EXPORT(rotate);
+HWY_EXPORT(scale_columns);
+HWY_EXPORT(sum_of_squares);
+HWY_EXPORT(all_finite);
 HWY_EXPORT(find_largest);
 HWY_EXPORT(find_above);
 HWY_EXPORT(log_softmax);
@@ -218,6 +251,14 @@ void activate(Activation activation, const Matrix& x, const Matrix& up, const Ma
 }
 
 void rotate(const Matrix& x, const Matrix& angles, const Matrix& y) { HWY_DYNAMIC_DISPATCH(rotate)(x, angles, y); }
+
+void scale_columns(const Matrix& x, const Matrix& gains, const Matrix& y) {
+  HWY_DYNAMIC_DISPATCH(scale_columns)(x, gains, y);
+}
+
+float sum_of_squares(std::span<const float> values) { return HWY_DYNAMIC_DISPATCH(sum_of_squares)(values); }
+
+bool all_finite(const Matrix& x) { return HWY_DYNAMIC_DISPATCH(all_finite)(x); }
 
 size_t find_largest(std::span<const float> values) { return HWY_DYNAMIC_DISPATCH(find_largest)(values); }
 

@@ -29,6 +29,14 @@ void activate(Activation activation, const Matrix& x, const Matrix& up, const Ma
 /// Rotates element i of each head with element i + half. A row of `angles` is one head wide: cosines, then sines.
 void rotate(const Matrix& x, const Matrix& angles, const Matrix& y);
 
+/// y = x * gains, where `gains` is one row of any plain float.
+void scale_columns(const Matrix& x, const Matrix& gains, const Matrix& y);
+
+float sum_of_squares(std::span<const float> values);
+
+/// x is any plain float.
+bool all_finite(const Matrix& x);
+
 /// The first of the largest values, or values.size() if one is NaN or the largest is infinite.
 size_t find_largest(std::span<const float> values);
 

@@ -1,0 +1,69 @@
+#include "command.h"
+#include "inspection_report.h"
+#include "pintpot/model.h"
+
+namespace pintpot::cli {
+namespace {
+
+class Rewrite : public Command {
+ protected:
+  Rewrite(CLI::App& program, Console& console, const std::string& name, const std::string& description)
+      : Command(program, console, name, description) {
+    app_.add_option("-o,--output-dir,--output", options_.output_dir, "The folder of the new model")
+        ->required()
+        ->group("OUTPUT");
+    bind(options_, "OUTPUT");
+  }
+
+  RewriteOptions options_;
+};
+
+class Merge final : public Rewrite {
+ public:
+  Merge(CLI::App& program, Console& console)
+      : Rewrite(program, console, "merge", "Write a model with its adapters folded in") {
+    app_.add_option("ADAPTER", adapters_, "Applied in turn")->excludes("--adapter");
+  }
+
+  void run() override {
+    if (!adapters_.empty()) model_.adapter = adapters_;
+    Model model(model_, console_);
+    carry_out(*model.merge(options_, resources_));
+  }
+
+ private:
+  std::vector<std::string> adapters_;
+};
+
+class Convert final : public Rewrite {
+ public:
+  Convert(CLI::App& program, Console& console)
+      : Rewrite(program, console, "convert", "Write a model as safetensors, in another type or other shards") {}
+
+  void run() override {
+    Model model(model_, console_);
+    carry_out(*model.convert(options_, resources_));
+  }
+};
+
+class Inspect final : public Command {
+ public:
+  Inspect(CLI::App& program, Console& console)
+      : Command(program, console, "inspect",
+                "Say what a model or adapter is, what it needs and what is wrong with it") {}
+
+  void run() override {
+    const Inspection report = Model(model_, console_).inspect();
+    console_.print(json_ ? inspection_as_json(report) : inspection_as_text(report));
+  }
+};
+
+}  // namespace
+
+void add_checkpoint_commands(CLI::App& program, Console& console, Commands& commands) {
+  commands.push_back(std::make_unique<Inspect>(program, console));
+  commands.push_back(std::make_unique<Merge>(program, console));
+  commands.push_back(std::make_unique<Convert>(program, console));
+}
+
+}  // namespace pintpot::cli

@@ -1,0 +1,31 @@
+#pragma once
+
+#include <cstddef>
+
+#include "base/matrix.h"
+#include "base/size.h"
+
+namespace pintpot::cpu {
+
+/// The right factor of a low-rank product, [rank, columns] in f32, cut into strips of columns that lie one after
+/// another. It owns nothing.
+struct PackedFactor {
+  static constexpr size_t kStripColumns = 64;
+
+  float* data;
+  size_t rank;
+  size_t columns;
+
+  static size_t floats(size_t rank, size_t columns) { return rank * round_up(columns, kStripColumns); }
+
+  /// Fills the factor's rows from `first` on, out of any plain float.
+  void set_rows(size_t first, const Matrix& rows) const;
+};
+
+/// y = base + scale * left * right, on the calling thread.
+///
+/// Shapes:   base and y [m, n] in any plain floats, left [m, rank] in f32. y may be base.
+/// Numerics: each element sums over the rank in order, in f32, and is rounded once, to y's type.
+void add_low_rank(const Matrix& base, const Matrix& left, const PackedFactor& right, float scale, const Matrix& y);
+
+}  // namespace pintpot::cpu

@@ -1,0 +1,56 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <vector>
+
+#include "checkpoint/config.h"
+#include "checkpoint/repository.h"
+#include "text/tokenizer/pattern.h"
+
+namespace pintpot {
+
+constexpr const char* kAdapterConfigFile = "adapter_config.json";
+
+/// Throws InputError if there is none.
+Config read_adapter_config(Repository& repository);
+
+/// What adapter_config.json says about the result.
+class AdapterSettings {
+ public:
+  /// Throws InputError for a variant that is not implemented, or one that was trained over altered weights.
+  explicit AdapterSettings(Config config);
+
+  const Config& config() const { return config_; }
+
+  // `module` is a name as peft saw it, such as "model.layers.0.mlp.up_proj".
+  uint64_t rank(std::string_view module) const;
+  float scale(std::string_view module) const;
+  /// Whether modules_to_save covers the module or one around it.
+  bool saves_whole(std::string_view module) const;
+  /// The rows that the module's trainable tokens stand for.
+  std::vector<int64_t> token_rows(std::string_view module) const;
+  /// The names of the module's own parameters that target_parameters can mean.
+  std::vector<std::string> targeted_parameters(const std::string& module) const;
+
+  /// Whether peft took every stack of experts to be [experts, in, out]. Nothing for a version that may or may not.
+  std::optional<bool> stacks_are_input_major() const;
+
+  uint64_t memory_bytes() const { return memory_bytes_; }
+
+ private:
+  struct Override {
+    tokenizing::Pattern pattern;
+    double value;
+  };
+
+  std::vector<Override> read_overrides(const char* key, bool is_count);
+  static double look_up(const std::vector<Override>& overrides, std::string_view module, double fallback);
+
+  Config config_;
+  uint64_t memory_bytes_;
+  std::vector<Override> ranks_;
+  std::vector<Override> alphas_;
+};
+
+}  // namespace pintpot

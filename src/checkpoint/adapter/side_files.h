@@ -1,0 +1,34 @@
+#pragma once
+
+#include <map>
+#include <string>
+#include <vector>
+
+#include "checkpoint/repository.h"
+
+namespace pintpot {
+
+/// The files of a model besides its weights and config.json, where adapters may bring their own. A tokenizer and a
+/// chat template each come whole from the last repository that has one.
+class SideFiles {
+ public:
+  /// The base, then each adapter.
+  explicit SideFiles(std::vector<Repository*> layers);
+
+  /// The file on this machine, downloaded first if need be.
+  std::optional<Path> fetch(const std::string& name) const;
+  /// What a whole model carries, with the repository that each file comes from.
+  std::map<std::string, Repository*> list() const;
+
+  /// The ids of the tokenizer in `layer`, if it has one with more than the base's; else 0.
+  uint64_t grown_token_count(size_t layer) const;
+
+ private:
+  Repository* owner_of(const std::string& name) const;
+
+  std::vector<Repository*> layers_;
+  size_t tokenizer_layer_ = 0;
+  size_t template_layer_ = 0;
+};
+
+}  // namespace pintpot

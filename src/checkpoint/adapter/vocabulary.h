@@ -1,0 +1,55 @@
+#pragma once
+
+#include <set>
+#include <string>
+#include <vector>
+
+#include "base/json.h"
+#include "checkpoint/config.h"
+#include "checkpoint/recipe.h"
+
+namespace pintpot {
+
+/// The tensors that have a row for each token, and the ties among them. While edits are made, every use of a tied
+/// matrix has a recipe of its own.
+class Vocabulary {
+ public:
+  /// Adds the uses that the files leave out to `tensors`, which must outlive this.
+  Vocabulary(RecipeMap& tensors, const Config& config);
+
+  /// 0 if the embedding cannot be told by its name and shape.
+  uint64_t size() const { return size_; }
+  /// Needs size() > 0.
+  const std::string& embedding() const { return tied_.front(); }
+  bool has_row_for_each_token(const std::string& tensor) const;
+  /// The uses of one matrix, the stored one first, if `tensor` is among them; or else just `tensor`.
+  std::vector<std::string> tied_with(const std::string& tensor) const;
+  /// Whether the head and the embedding began as one matrix.
+  bool has_tied_head() const;
+
+  /// Cuts rows off, or adds the mean row. Tells whether any tensor gained rows.
+  bool resize(uint64_t size);
+  /// For a model that now ends in something else.
+  void remove_head();
+
+  /// Stores tied uses once if they are still alike, and records the size and any broken tie in `config`.
+  void finish(Json& config);
+
+ private:
+  void tie(const std::string& use);
+  void untie(Json& config) const;
+
+  RecipeMap& tensors_;
+  uint64_t size_ = 0;
+  uint64_t original_size_ = 0;
+  std::string head_;
+  bool can_untie_ = true;
+  std::vector<std::string> members_;
+  std::vector<std::string> tied_;
+  /// Uses that the files hold as a copy, which may or may not equal the embedding.
+  RecipeMap separate_;
+  /// Uses that the files list over the embedding's own bytes.
+  std::set<std::string> stored_aliases_;
+};
+
+}  // namespace pintpot

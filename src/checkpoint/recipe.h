@@ -1,0 +1,89 @@
+#pragma once
+
+#include <variant>
+
+#include "checkpoint/tensor.h"
+
+namespace pintpot {
+
+// Changes to a tensor that is read as a matrix. Operands are plain floats, and the arithmetic is f32.
+namespace edit {
+
+/// Adds scale * left * right. A stack of matrices shares one tall `left` and has a `right` for each.
+struct LowRank {
+  /// [rows, rank]
+  StoredTensor left;
+  /// [matrices * rank, columns]
+  StoredTensor right;
+  uint64_t rank;
+  float scale;
+  /// Of one matrix in the stack.
+  uint64_t rows_each;
+
+  bool operator==(const LowRank&) const = default;
+};
+
+/// Scales each row to the length given for it, as DoRA does.
+struct NormalizeRows {
+  StoredTensor lengths;
+  /// The result is each row's multiplier, in place of the row.
+  bool only_gains = false;
+
+  bool operator==(const NormalizeRows&) const = default;
+};
+
+/// The same for each column of the first `rows` rows.
+struct NormalizeColumns {
+  StoredTensor lengths;
+  uint64_t rows;
+
+  bool operator==(const NormalizeColumns&) const = default;
+};
+
+/// Adds scale * values, of the same shape.
+struct Add {
+  StoredTensor values;
+  float scale;
+
+  bool operator==(const Add&) const = default;
+};
+
+/// Row rows[i] becomes row i of `values`.
+struct SetRows {
+  std::vector<int64_t> rows;
+  StoredTensor values;
+
+  bool operator==(const SetRows&) const = default;
+};
+
+/// Every row from `from_row` on becomes the mean of those before it.
+struct Grow {
+  uint64_t from_row;
+
+  bool operator==(const Grow&) const = default;
+};
+
+}  // namespace edit
+
+using Edit =
+    std::variant<edit::LowRank, edit::NormalizeRows, edit::NormalizeColumns, edit::Add, edit::SetRows, edit::Grow>;
+
+/// How to make a tensor from bytes in files: a source, edits in turn, and one rounding to `dtype`.
+struct Recipe {
+  /// The tensor as it is stored.
+  explicit Recipe(const StoredTensor& stored) : source(stored), dtype(stored.dtype), shape(stored.shape) {}
+
+  StoredTensor source;
+  DType dtype;
+  Shape shape;
+  std::vector<Edit> edits;
+  /// The width of the matrix that the edits see.
+  uint64_t columns = 1;
+
+  uint64_t bytes() const { return element_count(shape) * dtype_bits(dtype) / 8; }
+  bool operator==(const Recipe&) const = default;
+};
+
+using RecipeMap = std::map<std::string, Recipe, std::less<>>;
+
+}  // namespace pintpot

@@ -1,0 +1,125 @@
+#include "graph/adapters.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/size.h"
+
+namespace pintpot {
+namespace {
+
+/// Far enough apart that several lanes share the making of many small ones.
+constexpr uint64_t kDerivedAlignment = 64 * kKiB;
+
+bool has_nodes(const Edit& any) {
+  return std::holds_alternative<edit::LowRank>(any) || std::holds_alternative<edit::NormalizeRows>(any);
+}
+
+/// The source's own type where that loses nothing that a merge would keep in f32.
+DType derived_type(const Recipe& recipe) {
+  const auto keeps_type = [&](const Edit& any) {
+    const auto* tokens = std::get_if<edit::SetRows>(&any);
+    return tokens != nullptr ? tokens->values.dtype == recipe.source.dtype : std::holds_alternative<edit::Grow>(any);
+  };
+  return std::ranges::all_of(recipe.edits, keeps_type) ? recipe.source.dtype : DType::kF32;
+}
+
+Recipe first_edits(Recipe recipe, size_t count) {
+  recipe.edits.resize(count);
+  recipe.dtype = derived_type(recipe);
+  return recipe;
+}
+
+class AdapterPass {
+ public:
+  AdapterPass(Graph& graph, const RecipeMap& tensors, uint32_t derived_file)
+      : graph_(graph), tensors_(tensors), derived_file_(derived_file), followers_(graph.weights.size()) {}
+
+  std::vector<DerivedWeight> run() {
+    std::vector<Node> old = std::exchange(graph_.nodes, {});
+    std::vector<bool> only_in_layers(graph_.weights.size(), true);
+    for (const Node& node : old) {
+      if (node.weight && !std::holds_alternative<op::Linear>(node.op)) only_in_layers[*node.weight] = false;
+    }
+    for (WeightId id = 0; id < only_in_layers.size(); ++id) split_edits(id, only_in_layers[id]);
+
+    std::vector<ValueId> moved(old.size());
+    for (size_t id = 0; id < old.size(); ++id) {
+      Node& node = old[id];
+      for (ValueId& input : node.inputs) input = moved[input];
+      moved[id] = graph_.add(node);
+      if (!node.weight) continue;
+      for (const Follower& follower : followers_[*node.weight]) moved[id] = follow(node, moved[id], follower);
+    }
+    return std::move(derived_);
+  }
+
+ private:
+  /// An edit that is computed after its layer: a low-rank product, or with no `down` a gain.
+  struct Follower {
+    std::optional<WeightId> down;
+    WeightId last;
+    float scale = 1;
+  };
+
+  WeightId add_weight(std::string name, const StoredTensor& tensor, size_t rows, size_t columns) {
+    graph_.weights.push_back({std::move(name), tensor.dtype, rows, columns, tensor.file, tensor.offset});
+    return graph_.weights.size() - 1;
+  }
+
+  void derive(WeightId id, Recipe recipe) {
+    Weight& weight = graph_.weights[id];
+    weight.dtype = recipe.dtype;
+    weight.file = derived_file_;
+    weight.offset =
+        derived_.empty() ? 0 : round_up(derived_.back().offset + derived_.back().recipe.bytes(), kDerivedAlignment);
+    derived_.push_back({weight.name, std::move(recipe), weight.offset});
+  }
+
+  void split_edits(WeightId id, bool can_follow) {
+    const Weight weight = graph_.weights[id];
+    const Recipe& recipe = tensors_.at(weight.name);
+    size_t step = recipe.edits.size();
+    while (can_follow && step > 0 && has_nodes(recipe.edits[step - 1])) --step;
+    if (step > 0) derive(id, first_edits(recipe, step));
+
+    for (; step < recipe.edits.size(); ++step) {
+      if (const auto* product = std::get_if<edit::LowRank>(&recipe.edits[step])) {
+        followers_[id].push_back({add_weight(weight.name + " (lora_A)", product->right, product->rank, weight.columns),
+                                  add_weight(weight.name + " (lora_B)", product->left, weight.rows, product->rank),
+                                  product->scale});
+        continue;
+      }
+      Recipe gains = first_edits(recipe, step + 1);
+      std::get<edit::NormalizeRows>(gains.edits.back()).only_gains = true;
+      gains.shape = {weight.rows};
+      followers_[id].push_back({.last = add_weight(weight.name + " (DoRA's gains)", recipe.source, 1, weight.rows)});
+      derive(followers_[id].back().last, std::move(gains));
+    }
+  }
+
+  ValueId follow(const Node& layer, ValueId result, const Follower& follower) {
+    const auto add = [&](Op op, std::vector<ValueId> inputs, size_t width, std::optional<WeightId> weight) {
+      return graph_.add({std::move(op), std::move(inputs), width, weight, layer.module, DType::kF32, layer.rows});
+    };
+    if (!follower.down) return add(op::Gain{}, {result}, layer.width, follower.last);
+    const ValueId narrow = add(op::Linear{}, layer.inputs, graph_.weights[*follower.down].rows, follower.down);
+    const ValueId update = add(op::Linear{}, {narrow}, layer.width, follower.last);
+    return add(op::Add{follower.scale}, {result, update}, layer.width, std::nullopt);
+  }
+
+  Graph& graph_;
+  const RecipeMap& tensors_;
+  uint32_t derived_file_;
+  /// For each of the family's weights.
+  std::vector<std::vector<Follower>> followers_;
+  std::vector<DerivedWeight> derived_;
+};
+
+}  // namespace
+
+std::vector<DerivedWeight> add_adapters(Graph& graph, const RecipeMap& tensors, uint32_t derived_file) {
+  return AdapterPass(graph, tensors, derived_file).run();
+}
+
+}  // namespace pintpot

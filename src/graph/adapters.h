@@ -1,0 +1,21 @@
+#pragma once
+
+#include "checkpoint/recipe.h"
+#include "graph/graph.h"
+
+namespace pintpot {
+
+/// A weight that no file holds, to be made before the graph runs.
+struct DerivedWeight {
+  std::string name;
+  Recipe recipe;
+  uint64_t offset;
+};
+
+/// Makes a graph that was built over the recipes' sources compute with their results. It comes before other passes.
+///
+/// LoRA on a linear layer becomes two thin products and a sum, and DoRA a gain after them. Any other edit is made
+/// ahead of time: those weights move to `derived_file`, at the offsets returned, as do DoRA's gains.
+std::vector<DerivedWeight> add_adapters(Graph& graph, const RecipeMap& tensors, uint32_t derived_file);
+
+}  // namespace pintpot

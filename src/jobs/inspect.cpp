@@ -1,0 +1,109 @@
+#include <set>
+
+#include "base/json.h"
+#include "checkpoint/adapter/names.h"
+#include "jobs/model_files.h"
+#include "models/family.h"
+#include "pintpot/model.h"
+
+namespace pintpot {
+namespace {
+
+/// The message of the InputError that `work` throws, if it does.
+std::optional<std::string> refusal_of(FunctionRef<void()> work) {
+  try {
+    work();
+    return std::nullopt;
+  } catch (const InputError& error) {
+    return error.what();
+  }
+}
+
+Inspection::Weights describe(const Checkpoint& checkpoint) {
+  Inspection::Weights weights{.tensors = checkpoint.tensors().size(), .download_bytes = checkpoint.missing_bytes()};
+  // PyTorch files list a tied matrix under each of its names.
+  std::set<std::tuple<uint32_t, uint64_t, uint64_t>> counted;
+  for (const auto& [_, tensor] : checkpoint.tensors()) {
+    if (!counted.emplace(tensor.file, tensor.offset, tensor.bytes).second) continue;
+    weights.parameters += element_count(tensor.shape);
+    weights.bytes += tensor.bytes;
+    weights.encodings[std::string(dtype_name(tensor.dtype))] += tensor.bytes;
+  }
+  return weights;
+}
+
+Inspection::Adapter describe(const Adapter& adapter) {
+  const Config& config = adapter.settings().config();
+  Inspection::Adapter report{.name = adapter.name(),
+                             .base = config.get<std::string>("base_model_name_or_path", ""),
+                             .rank = config.count("r", 8),
+                             .alpha = config.get("lora_alpha", 8.0),
+                             .weights = describe(adapter.checkpoint())};
+  std::set<std::string> targets;
+  for (const auto& [module, _] : adapter.factors()) targets.emplace(leaf_of(module));
+  report.targets.assign(targets.begin(), targets.end());
+  for (const auto& [tensor, _] : adapter.replacements()) report.replaced.push_back(tensor);
+  for (const char* key : {"use_rslora", "use_dora", "rank_pattern", "alpha_pattern", "lora_bias", "fan_in_fan_out",
+                          "target_parameters", "trainable_token_indices", "ensure_weight_tying"}) {
+    if (config.is_set(key)) report.variants.emplace_back(key);
+  }
+  return report;
+}
+
+Inspection::Base describe_base(ModelFiles& files) {
+  const Config& config = files.config();
+  Inspection::Base base{.family = config.get<std::string>("model_type", "unknown"),
+                        .architectures = config.get<std::vector<std::string>>("architectures", {}),
+                        .weights = describe(files.checkpoint())};
+  if (config.is_set("quantization_config")) {
+    base.quantization = config.get<Config>("quantization_config").get<std::string>("quant_method", "unknown");
+  }
+  return base;
+}
+
+class NoListener final : public GenerationListener {
+  void on_answer(const Generation& /*answer*/) override {}
+};
+
+uint64_t smallest_budget(Model& model) {
+  NoListener listener;
+  try {
+    // No job fits in a byte, and the refusal comes before anything is tried or read.
+    model.generate(nullptr, {}, {}, {.memory = "1"}, listener);
+  } catch (const BudgetError& error) {
+    return error.minimum_memory_bytes;
+  }
+  return 1;
+}
+
+}  // namespace
+
+Inspection Model::inspect() {
+  Inspection report;
+  const auto passes = [&](FunctionRef<void()> check) {
+    const auto problem = refusal_of(check);
+    if (problem) report.problems.push_back(*problem);
+    return !problem;
+  };
+  for (size_t i = 0; i < files_->adapter_count(); ++i)
+    passes([&] { report.adapters.push_back(describe(files_->adapter(i))); });
+  const auto read_base = [&] { report.base = describe_base(*files_); };
+  // With nothing to tell but a problem, there is no report.
+  if (files_->adapter_count() == 0) read_base();
+  if (!report.base) passes(read_base);
+  if (!report.problems.empty()) return report;
+
+  const bool fits = passes([&] {
+    const AdaptedModel model = files_->adapt();
+    if (model.vocabulary() > 0) {
+      report.base->vocabulary = model.vocabulary();
+      report.base->tied = model.has_tied_head();
+    }
+    report.notes = model.notes();
+  });
+  if (fits) report.cannot_run = refusal_of([&] { find_family(files_->config()); });
+  if (fits && !report.cannot_run) passes([&] { report.minimum_memory_bytes = smallest_budget(*this); });
+  return report;
+}
+
+}  // namespace pintpot

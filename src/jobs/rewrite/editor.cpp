@@ -1,0 +1,279 @@
+#include "jobs/rewrite/editor.h"
+
+#include <algorithm>
+#include <cmath>
+#include <cstring>
+
+#include "backends/cpu/low_rank.h"
+#include "backends/cpu/rowwise.h"
+#include "pintpot/error.h"
+
+namespace pintpot {
+namespace {
+
+size_t operand_floats(const Edit& any, size_t columns) {
+  if (const auto* product = std::get_if<edit::LowRank>(&any)) return cpu::PackedFactor::floats(product->rank, columns);
+  const bool needs_row = std::holds_alternative<edit::NormalizeColumns>(any) || std::holds_alternative<edit::Grow>(any);
+  return needs_row ? cpu::PackedFactor::floats(1, columns) : 0;
+}
+
+/// The operands of edits lie one after another. Where those of edit `step` begin.
+size_t operand_offset(const Recipe& recipe, size_t step) {
+  size_t floats = 0;
+  for (const Edit& any : std::span(recipe.edits).first(step)) floats += operand_floats(any, recipe.columns);
+  return floats;
+}
+
+/// The rows of one matrix if the tensor is a stack of them.
+uint64_t stacked_rows(const Recipe& recipe) {
+  for (const Edit& any : recipe.edits) {
+    const auto* product = std::get_if<edit::LowRank>(&any);
+    if (product != nullptr && element_count(product->right.shape) > product->rank * recipe.columns) {
+      return product->rows_each;
+    }
+  }
+  return INT64_MAX;
+}
+
+size_t result_columns(const Recipe& recipe) {
+  const auto* last = recipe.edits.empty() ? nullptr : std::get_if<edit::NormalizeRows>(&recipe.edits.back());
+  return last != nullptr && last->only_gains ? 1 : recipe.columns;
+}
+
+Matrix float_rows(void* data, size_t rows, size_t columns) {
+  return {static_cast<std::byte*>(data), DType::kF32, rows, columns, columns * sizeof(float)};
+}
+
+/// Rows that keep their type keep their bits.
+void copy_rows(const Matrix& from, const Matrix& to) {
+  const size_t row_bytes = to.columns * dtype_bytes(to.dtype);
+  if (from.dtype == to.dtype && from.stride == row_bytes)
+    return void(std::memcpy(to.data, from.data, to.rows * row_bytes));
+  if (from.columns > 1 || from.stride != dtype_bytes(from.dtype)) return cpu::convert(from, to);
+  cpu::convert({from.data, from.dtype, 1, to.rows}, {to.data, to.dtype, 1, to.rows});
+}
+
+}  // namespace
+
+void EditingNeeds::add(const Recipe& recipe) {
+  if (recipe.edits.empty()) return;
+  has_edits = true;
+  has_steps |= recipe.edits.size() > 1 || !std::holds_alternative<edit::LowRank>(recipe.edits.front());
+  row_bytes = std::max(row_bytes, recipe.columns * sizeof(float));
+  operand_bytes =
+      std::max(operand_bytes, round_up(operand_offset(recipe, recipe.edits.size()) * sizeof(float), kIoAlignment));
+  for (const Edit& any : recipe.edits) {
+    if (const auto* product = std::get_if<edit::LowRank>(&any)) {
+      row_bytes = std::max(row_bytes, product->rank * sizeof(float));
+      operations += 2.0 * element_count(product->left.shape) * recipe.columns;
+    }
+  }
+}
+
+uint64_t Editor::side_bytes(const EditingNeeds& needs, uint64_t block_bytes) {
+  return needs.has_edits ? round_up(std::max(needs.row_bytes, block_bytes / 16), kIoAlignment) : 0;
+}
+
+Editor::Editor(std::span<const File> files, const EditingNeeds& needs, uint64_t block_bytes, OperandCache& operands,
+               std::counting_semaphore<>& cores)
+    : source_(files, block_bytes),
+      side_(files, side_bytes(needs, block_bytes)),
+      side_floats_(side_bytes(needs, block_bytes)),
+      work_(needs.has_steps ? block_bytes : 0),
+      operands_(operands),
+      cores_(cores) {}
+
+uint64_t Editor::memory_bytes(const EditingNeeds& needs, uint64_t block_bytes) {
+  const uint64_t side = side_bytes(needs, block_bytes);
+  // The work rows, and a sum in double for each column.
+  const uint64_t steps = needs.has_steps ? block_bytes + 2 * needs.row_bytes + kIoAlignment : 0;
+  return TensorReader::memory_bytes(block_bytes) + TensorReader::memory_bytes(side) + side + steps;
+}
+
+void Editor::make(std::string_view name, const Recipe& recipe, uint64_t begin, uint64_t end, std::byte* out) {
+  if (recipe.edits.empty() && recipe.dtype == recipe.source.dtype) {
+    return void(std::memcpy(out, source_.bytes(recipe.source, begin, end - begin), end - begin));
+  }
+  name_ = name;
+  recipe_ = &recipe;
+  const size_t steps = recipe.edits.size();
+  const size_t columns = result_columns(recipe);
+  const size_t stride = columns * dtype_bytes(recipe.dtype);
+  const uint64_t end_row = ceil_div(end, stride);
+  uint64_t row = begin / stride;
+  out -= begin % stride;
+  const auto make_batch = [&](float* operands) {
+    const Matrix rows{out, recipe.dtype, batch_rows(steps, row, end_row), columns, stride};
+    edit_rows(steps, row, rows.rows, operands, &rows);
+    if (recipe.dtype == DType::kF16) check_overflow(row, rows);
+    row += rows.rows;
+    out += rows.rows * stride;
+  };
+  while (row < end_row) {
+    if (operand_offset(recipe, steps) == 0) {
+      make_batch(nullptr);
+    } else {
+      const uint64_t matrix = row / stacked_rows(recipe);
+      operands_.with({&recipe, matrix}, [&](float* operands) { prepare(matrix, operands); }, make_batch);
+    }
+  }
+}
+
+size_t Editor::batch_rows(size_t steps, uint64_t first, uint64_t end) const {
+  const size_t columns = recipe_->columns;
+  const size_t side_floats = side_floats_.size() / sizeof(float);
+  end =
+      std::min({end, round_up(first + 1, stacked_rows(*recipe_)), first + source_.most_rows(recipe_->source, columns)});
+  if (work_.size() > 0) end = std::min(end, first + work_.size() / sizeof(float) / columns);
+  for (const Edit& any : std::span(recipe_->edits).first(steps)) {
+    if (const auto* grow = std::get_if<edit::Grow>(&any)) {
+      if (first < grow->from_row) end = std::min(end, grow->from_row);
+    } else if (const auto* product = std::get_if<edit::LowRank>(&any)) {
+      end = std::min(end, first + side_floats / product->rank);
+    } else {
+      end = std::min(end, first + side_floats / (std::holds_alternative<edit::Add>(any) ? columns : 1));
+    }
+  }
+  return end - first;
+}
+
+Matrix Editor::edit_rows(size_t steps, uint64_t first, size_t count, float* operands, const Matrix* out) {
+  const Recipe& recipe = *recipe_;
+  const auto adds_these_rows = [&](const Edit& any) {
+    return std::holds_alternative<edit::Grow>(any) && std::get<edit::Grow>(any).from_row <= first;
+  };
+  size_t step = steps;
+  while (step > 0 && !adds_these_rows(recipe.edits[step - 1])) --step;
+
+  Batch batch{first};
+  if (step == 0) {
+    batch.rows = source_.rows(recipe.source, recipe.columns, first, count);
+  } else {
+    batch.rows = float_rows(operands + operand_offset(recipe, step - 1), count, recipe.columns);
+    batch.rows.stride = 0;
+  }
+  for (; step < steps; ++step) {
+    batch.target = out != nullptr && step + 1 == steps ? *out : work_rows(count);
+    batch.operands = operands + operand_offset(recipe, step);
+    std::visit([&](const auto& edit) { apply(edit, batch); }, recipe.edits[step]);
+  }
+  if (out != nullptr && batch.rows.data != out->data) copy_rows(batch.rows, *out);
+  return batch.rows;
+}
+
+/// What was not finite in the source, such as a mask, may stay so.
+void Editor::check_overflow(uint64_t first, const Matrix& out) {
+  const Matrix flat{out.data, out.dtype, 1, out.rows * out.columns};
+  if (cpu::all_finite(flat)) return;
+  const StoredTensor& source = recipe_->source;
+  const bool is_stored = (first + out.rows) * out.columns <= element_count(source.shape);
+  const Matrix before = is_stored ? source_.rows(source, 1, first * out.columns, flat.columns) : Matrix{};
+  for (size_t i = 0; i < flat.columns; ++i) {
+    if (cpu::all_finite(flat.slice_columns(i, 1)) || (is_stored && !cpu::all_finite(before.slice_rows(i, 1)))) continue;
+    throw InputError("a value of {} overflows float16, whose largest is 65504: use --dtype bfloat16 or float32", name_);
+  }
+}
+
+void Editor::prepare(uint64_t matrix, float* operands) {
+  const size_t columns = recipe_->columns;
+  for (size_t step = 0; step < recipe_->edits.size(); ++step) {
+    const Edit& any = recipe_->edits[step];
+    float* own = operands + operand_offset(*recipe_, step);
+    if (const auto* product = std::get_if<edit::LowRank>(&any)) {
+      const cpu::PackedFactor right{own, product->rank, columns};
+      const size_t most = source_.most_rows(product->right, columns);
+      for (size_t k = 0; k < right.rank; k += most) {
+        const Matrix rows =
+            source_.rows(product->right, columns, matrix * right.rank + k, std::min(most, right.rank - k));
+        require_finite(rows);
+        right.set_rows(k, rows);
+      }
+    } else if (const auto* grow = std::get_if<edit::Grow>(&any)) {
+      const std::vector<double> sums = sum_columns(step, grow->from_row, false, operands);
+      for (size_t c = 0; c < columns; ++c) own[c] = sums[c] / grow->from_row;
+    } else if (const auto* normalize = std::get_if<edit::NormalizeColumns>(&any)) {
+      const std::vector<double> squares = sum_columns(step, normalize->rows, true, operands);
+      const float* lengths = side_floats(normalize->lengths, columns, 0, 1).row<float>(0);
+      for (size_t c = 0; c < columns; ++c) own[c] = lengths[c] / std::sqrt(squares[c]);
+      require_finite(float_rows(own, 1, columns));
+    }
+  }
+}
+
+std::vector<double> Editor::sum_columns(size_t steps, uint64_t rows, bool squares, float* operands) {
+  std::vector<double> sums(recipe_->columns);
+  for (uint64_t first = 0; first < rows;) {
+    Batch batch{first, edit_rows(steps, first, batch_rows(steps, first, rows), operands, nullptr)};
+    move_to_work(batch);
+    for (size_t r = 0; r < batch.rows.rows; ++r) {
+      const float* row = batch.rows.row<float>(r);
+      for (size_t c = 0; c < sums.size(); ++c) sums[c] += squares ? row[c] * row[c] : row[c];
+    }
+    first += batch.rows.rows;
+  }
+  return sums;
+}
+
+void Editor::apply(const edit::LowRank& edit, Batch& batch) {
+  const Matrix left = side_floats(edit.left, edit.rank, batch.first_row, batch.rows.rows);
+  cores_.acquire();
+  cpu::add_low_rank(batch.rows, left, {batch.operands, edit.rank, recipe_->columns}, edit.scale, batch.target);
+  cores_.release();
+  batch.rows = batch.target;
+}
+
+void Editor::apply(const edit::NormalizeRows& edit, Batch& batch) {
+  move_to_work(batch);
+  const size_t count = batch.rows.rows;
+  const Matrix gains = side_floats(edit.lengths, 1, batch.first_row, count);
+  for (size_t r = 0; r < count; ++r) {
+    const std::span row(batch.rows.row<float>(r), batch.rows.columns);
+    const float gain = *gains.row<float>(r) /= std::sqrt(cpu::sum_of_squares(row));
+    for (float& value : row) value *= gain;
+  }
+  require_finite(float_rows(gains.data, 1, count));
+  if (edit.only_gains) batch.rows = gains;
+}
+
+void Editor::apply(const edit::NormalizeColumns& /*edit*/, Batch& batch) {
+  move_to_work(batch);
+  cpu::scale_columns(batch.rows, float_rows(batch.operands, 1, batch.rows.columns), batch.rows);
+}
+
+void Editor::apply(const edit::Add& edit, Batch& batch) {
+  move_to_work(batch);
+  cpu::add(batch.rows, side_floats(edit.values, batch.rows.columns, batch.first_row, batch.rows.rows), edit.scale,
+           batch.rows);
+}
+
+void Editor::apply(const edit::SetRows& edit, Batch& batch) {
+  if (batch.rows.data != batch.target.data) copy_rows(batch.rows, batch.target);
+  batch.rows = batch.target;
+  for (size_t i = 0; i < edit.rows.size(); ++i) {
+    const uint64_t row = edit.rows[i] - batch.first_row;
+    if (row >= batch.rows.rows) continue;
+    cpu::convert(side_floats(edit.values, batch.rows.columns, i, 1), batch.rows.slice_rows(row, 1));
+  }
+}
+
+Matrix Editor::work_rows(size_t count) const { return float_rows(work_.data(), count, recipe_->columns); }
+
+void Editor::move_to_work(Batch& batch) const {
+  const Matrix work = work_rows(batch.rows.rows);
+  if (batch.rows.data != work.data) cpu::convert(batch.rows, work);
+  batch.rows = work;
+}
+
+Matrix Editor::side_floats(const StoredTensor& tensor, size_t columns, uint64_t first, size_t count) {
+  const Matrix flat = float_rows(side_floats_.data(), 1, count * columns);
+  cpu::convert({side_.rows(tensor, columns, first, count).data, tensor.dtype, 1, flat.columns}, flat);
+  require_finite(flat);
+  return float_rows(flat.data, count, columns);
+}
+
+void Editor::require_finite(const Matrix& values) const {
+  if (cpu::all_finite(values)) return;
+  throw InputError("the adapter's update of {} is not finite, as happens when training diverges", name_);
+}
+
+}  // namespace pintpot
