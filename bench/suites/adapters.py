@@ -45,7 +45,8 @@ def merge(rank: int, settings: Settings) -> Figures:
             peaks.append(process.run(ours.PINTPOT, "merge", base, adapter, *options).peak_bytes)
 
         copies = [partial(file_copy.copy_files, name, machine.weight_files(base), output) for name in file_copy.METHODS]
-        mine, *theirs = alternate(settings, *(partial(seconds_of, work) for work in [our_merge, *copies]), best=min)
+        works: list[Callable[[], None]] = [our_merge, *copies]
+        mine, *theirs = alternate(settings, *(partial(seconds_of, work) for work in works), best=min)
     if max(peaks) > BUDGET_BYTES:
         raise Failure(f"pintpot held {max(peaks)} bytes under a budget of {BUDGET_BYTES}")
     each = ", ".join(f"{name} {seconds:.1f} s" for name, seconds in zip(file_copy.METHODS, theirs, strict=True))
@@ -57,7 +58,8 @@ def decode(budget_bytes: int | None, settings: Settings) -> Figures:
         return ours.Generation(settings, model, [ours.token_row(1)], 1 + DECODED_TOKENS).run(budget_bytes).decode_rate
 
     with base_and_adapter(settings, 16) as (base, adapter):
-        return Figures(*alternate(settings, partial(rate, adapter), partial(rate, base)))
+        mine, theirs = alternate(settings, partial(rate, adapter), partial(rate, base))
+    return Figures(mine, theirs)
 
 
 CASES = [
