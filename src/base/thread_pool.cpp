@@ -6,6 +6,8 @@
 #include <chrono>
 #include <utility>
 
+#include "pintpot/error.h"
+
 namespace pintpot {
 namespace {
 
@@ -26,18 +28,26 @@ bool spin_until(const Condition& met) {
 
 }  // namespace
 
-ThreadPool::ThreadPool(size_t threads) {
-  for (size_t worker = 1; worker < threads; ++worker) workers_.emplace_back([this, worker] { serve(worker); });
+std::vector<std::jthread> start_threads(size_t count, const std::function<void(std::stop_token, size_t)>& body) {
+  std::vector<std::jthread> threads;
+  try {
+    while (threads.size() < count) threads.emplace_back(body, threads.size());
+  } catch (const std::system_error& error) {
+    throw Error("cannot start {} threads: {}. Lower --threads", count, error.what());
+  }
+  return threads;
 }
 
-ThreadPool::~ThreadPool() {
-  stopping_ = true;
-  ++epoch_;
-  epoch_.notify_all();
-}
+ThreadPool::ThreadPool(size_t threads)
+    : workers_(
+          start_threads(threads - 1, [this](const std::stop_token& stop, size_t index) { serve(stop, index + 1); })) {}
 
-void ThreadPool::serve(size_t worker) {
-  for (uint32_t seen = 0; !stopping_;) {
+void ThreadPool::serve(const std::stop_token& stop, size_t worker) {
+  const std::stop_callback wake(stop, [this] {
+    ++epoch_;
+    epoch_.notify_all();
+  });
+  for (uint32_t seen = 0; !stop.stop_requested();) {
     if (!spin_until([&] { return epoch_ != seen; })) epoch_.wait(seen);
     seen = epoch_;
     drain(worker);

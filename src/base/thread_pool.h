@@ -4,6 +4,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <exception>
+#include <functional>
 #include <mutex>
 #include <thread>
 #include <vector>
@@ -16,13 +17,16 @@ namespace pintpot {
 /// What to count against a budget for each thread's touched stack and bookkeeping.
 constexpr uint64_t kThreadBytes = 96 * kKiB;
 
+/// Threads that run until they are asked to stop, which also happens if a later one cannot be started.
+/// Throws Error.
+std::vector<std::jthread> start_threads(size_t count, const std::function<void(std::stop_token, size_t index)>& body);
+
 /// Fork-join workers that spin briefly between jobs and then sleep. The caller is worker 0.
 class ThreadPool {
  public:
   using Task = FunctionRef<void(size_t index, size_t worker)>;
 
   explicit ThreadPool(size_t threads);
-  ~ThreadPool();
 
   size_t size() const { return workers_.size() + 1; }
 
@@ -33,7 +37,7 @@ class ThreadPool {
   void run_ranges(size_t count, size_t grain, FunctionRef<void(size_t begin, size_t end)> task);
 
  private:
-  void serve(size_t worker);
+  void serve(const std::stop_token& stop, size_t worker);
   void drain(size_t worker);
 
   // A job ends when its tasks do, not when every worker has seen it, so a worker that lost its core delays nothing.
@@ -42,7 +46,7 @@ class ThreadPool {
   const Task* task_ = nullptr;
   size_t count_ = 0;
   alignas(64) std::atomic<uint32_t> epoch_ = 0;
-  std::atomic<bool> stopping_ = false;
+
   std::mutex failure_mutex_;
   std::exception_ptr failure_;
   std::vector<std::jthread> workers_;

@@ -89,9 +89,9 @@ std::byte* PageCache::bring_in(size_t layer, const Segment& segment, size_t inde
   const size_t frame = std::ranges::find(frames_, page, &Frame::page) - frames_.begin();
   if (frame == frames_.size()) {
     const size_t stored = segment.source_length > 0 ? SIZE_MAX : segment.first_position;
-    frames_.push_back(
-        {.page = page,
-         .needs_reading = index * cpu::kPageTokens<stored, .needs_writing = (index + 1) * cpu::kPageTokens> stored});
+    const bool has_content = index * cpu::kPageTokens < stored;
+    const bool gains_content = index >= stored / cpu::kPageTokens;
+    frames_.push_back({page, has_content, gains_content});
   }
   return frame_memory_.data() + frame * plan_.frame_bytes;
 }

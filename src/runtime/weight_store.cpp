@@ -20,13 +20,7 @@ WeightStore::WeightStore(const std::vector<Weight>& weights, const WeightPlan& p
     }
   }
   for (size_t slot = 0; slot < plan.ring_slots; ++slot) free_slots_.push_back(ring_.data() + slot * plan.slot_bytes);
-  for (size_t reader = 0; reader < plan.readers; ++reader) readers_.emplace_back([this] { read_ahead(); });
-}
-
-WeightStore::~WeightStore() {
-  const std::scoped_lock lock(mutex_);
-  stopping_ = true;
-  readable_.notify_all();
+  readers_ = start_threads(plan.readers, [this](const std::stop_token& stop, size_t) { read_ahead(stop); });
 }
 
 uint64_t WeightStore::file_offset(WeightId id, size_t panel) const {
@@ -80,14 +74,13 @@ void WeightStore::begin_pass(std::span<const WeightId> visits) {
   if (!upcoming_.empty()) readable_.notify_all();
 }
 
-void WeightStore::read_ahead() {
+void WeightStore::read_ahead(const std::stop_token& stop) {
+  const auto can_read = [&] {
+    return !upcoming_.empty() &&
+           (!free_slots_.empty() || !is_streamed(upcoming_.front().weight, upcoming_.front().first));
+  };
   std::unique_lock lock(mutex_);
-  while (true) {
-    readable_.wait(lock, [&] {
-      return stopping_ || (!upcoming_.empty() &&
-                           (!free_slots_.empty() || !is_streamed(upcoming_.front().weight, upcoming_.front().first)));
-    });
-    if (stopping_) return;
+  while (readable_.wait(lock, stop, can_read) && !stop.stop_requested()) {
     const Run run = take_panel(upcoming_);
     Transfer& transfer = transfers_.emplace_back(run.weight, run.first, nullptr);
     if (is_streamed(run.weight, run.first)) {

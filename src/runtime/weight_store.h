@@ -21,7 +21,6 @@ namespace pintpot {
 class WeightStore {
  public:
   WeightStore(const std::vector<Weight>& weights, const WeightPlan& plan, std::vector<File> files);
-  ~WeightStore();
 
   /// Names the weights that visit() will be given next, in order. Reading runs on into a guessed repeat of them.
   void begin_pass(std::span<const WeightId> visits);
@@ -54,7 +53,7 @@ class WeightStore {
   Matrix view(WeightId id, size_t panel, std::byte* slot) const;
   bool is_streamed(WeightId id, size_t panel) const { return panel >= plan_.homes[id].resident_panels; }
   static Run take_panel(std::deque<Run>& runs);
-  void read_ahead();
+  void read_ahead(const std::stop_token& stop);
   void read(const Transfer& transfer);
   size_t await_arrivals(WeightId id);
   void release(size_t transfers);
@@ -71,14 +70,14 @@ class WeightStore {
   mutable std::atomic<uint64_t> bytes_read_ = 0;
 
   std::mutex mutex_;
-  std::condition_variable readable_;
+  std::condition_variable_any readable_;
   std::condition_variable arrived_;
   std::deque<Run> upcoming_;
   /// Begun or done, in the order of use.
   std::deque<Transfer> transfers_;
   std::vector<std::byte*> free_slots_;
   std::exception_ptr failure_;
-  bool stopping_ = false;
+
   std::vector<std::jthread> readers_;
 };
 

@@ -54,7 +54,7 @@ class Kernels : public testing::TestWithParam<const char*> {
 };
 
 TEST_P(Kernels, AProductIsRightAndTheSameHoweverItIsCut) {
-  constexpr size_t kM = 53;
+  constexpr size_t kM = 67;
   constexpr size_t kN = 37;
   for (const size_t k : {3, 64, 2091}) {
     std::vector<float> xs = random_values(kM * k);

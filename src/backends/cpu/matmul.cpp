@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <utility>
 
 #include "backends/cpu/targets.h"
 
@@ -19,7 +20,9 @@ namespace {
 constexpr size_t kBlockBytes = 4096;
 constexpr size_t kLineBytes = 64;
 /// From this many rows of x on, copying weights into aligned tiles pays for itself.
-constexpr size_t kPackingRows = 48;
+constexpr size_t kPackingRows = 52;
+/// How far ahead of use weights are fetched: several times what memory delivers during one wait for it.
+constexpr size_t kFetchAheadBytes = 16 * kKiB;
 
 /// One register tile's work on one block of k.
 struct Tile {
@@ -69,7 +72,8 @@ HWY_NOINLINE void multiply_tile(const Tile& tile) {
   size_t v = 0;
   do {
     PINTPOT_UNROLL
-    for (size_t line = 0; line < kLinesFetched; ++line) __builtin_prefetch(upcoming + line * kLineBytes, 0, 2);
+    for (size_t line = 0; line < kLinesFetched; ++line)
+      __builtin_prefetch(upcoming + line * kLineBytes, 0, kPacked ? 2 : 3);
     upcoming += tile.upcoming_step;
     typename P::Operand x[kRows];
     PINTPOT_UNROLL
@@ -138,7 +142,7 @@ class Share {
   void multiply_in_place() const {
     const size_t step = kTileColumns * kStoredVectorBytes / ceil_div(x_.rows, kTileRows);
     for (size_t n = 0; n < w_.rows; n += kTileColumns) {
-      const std::byte* upcoming = w_.row(n + kTileColumns);
+      const std::byte* upcoming = w_.row(n) + std::max(kTileColumns * w_.stride, kFetchAheadBytes);
       for (size_t v = 0; v < whole_vectors(); v += kBlockVectors) {
         for (size_t m = 0; m < x_.rows; m += kTileRows) {
           Tile tile = tile_at(m, n, v);
@@ -157,11 +161,13 @@ class Share {
     const size_t row_bytes = std::min(kBlockVectors, whole_vectors()) * kVectorBytes;
     const size_t slabs = ceil_div(w_.rows, round_down(scratch_bytes / row_bytes, kTileColumns));
     const size_t slab_rows = round_up(ceil_div(w_.rows, slabs), kTileColumns);
-    for (size_t first = 0; first < w_.rows; first += slab_rows) {
-      const size_t end = std::min(w_.rows, first + slab_rows);
-      for (size_t v = 0; v < whole_vectors(); v += kBlockVectors) {
+    for (size_t v = 0; v < whole_vectors(); v += kBlockVectors) {
+      for (size_t first = 0; first < w_.rows; first += slab_rows) {
+        const size_t end = std::min(w_.rows, first + slab_rows);
+        const bool starts_over = end == w_.rows && v + kBlockVectors < whole_vectors();
         pack(first, end, v, scratch);
-        multiply_slab(first, end, v, scratch);
+        multiply_slab(first, end, v, scratch,
+                      w_.row(starts_over ? 0 : end) + (starts_over ? v + kBlockVectors : v) * kStoredVectorBytes);
       }
     }
   }
@@ -180,14 +186,17 @@ class Share {
     }
   }
 
-  void multiply_slab(size_t first, size_t end, size_t v, const std::byte* packed) const {
+  /// Each tile fetches one row meanwhile: of the next tile of x, or in the last sweeps, of the next slab.
+  void multiply_slab(size_t first, size_t end, size_t v, const std::byte* packed, const std::byte* next_slab) const {
     for (size_t m = 0; m < x_.rows; m += kTileRows) {
+      const bool fetches_weights = x_.rows - m <= kTileColumns * kTileRows;
       Tile tile = tile_at(m, first, v);
       tile.w[0] = packed;
-      tile.upcoming_step = kVectorBytes;
+      tile.upcoming_step = fetches_weights ? kStoredVectorBytes : kVectorBytes;
       for (size_t n = first, index = 0; n < end; n += kTileColumns, ++index) {
         tile.columns = std::min(kTileColumns, end - n);
-        tile.upcoming = tile.x + (index < kTileRows ? (kTileRows + index) * x_.stride : 0);
+        tile.upcoming = fetches_weights ? std::exchange(next_slab, next_slab + w_.stride)
+                                        : tile.x + (index < kTileRows ? (kTileRows + index) * x_.stride : 0);
         run<T, true>(tile, m);
         tile.w[0] += tile.vectors * kTileColumns * kVectorBytes;
         tile.y += kTileColumns * sizeof(float);
@@ -242,12 +251,13 @@ HWY_EXPORT(multiply_share);
 
 void multiply(const Matrix& x, std::span<const Matrix> panels, const Matrix& y, const Workers& workers) {
   constexpr size_t kColumnGrain = 16;  // A cache line of y, so that no two threads write to one.
-  constexpr size_t kRowGrain = 48;
+  constexpr size_t kRowGrain = 60;
+  constexpr size_t kMostSharesEach = 8;
   constexpr size_t kSmallestSharedWork = 32 * kKiB;
   const size_t threads = x.rows * y.columns * x.columns < kSmallestSharedWork ? 1 : workers.pool.size();
   // Several shares a thread even out cores of unequal speed, while each still fills the scratch.
   const size_t bytes = y.columns * std::min<size_t>(panels[0].stride, 4 * kKiB);
-  const size_t shares = threads * ceil_div(bytes, threads * workers.scratch_bytes_each);
+  const size_t shares = threads * std::min(ceil_div(bytes, threads * workers.scratch_bytes_each), kMostSharesEach);
   const size_t columns = round_up(ceil_div(y.columns, shares), kColumnGrain);
   const size_t column_shares = ceil_div(y.columns, columns);
   const size_t rows = round_up(ceil_div(x.rows, ceil_div(threads, column_shares)), kRowGrain);

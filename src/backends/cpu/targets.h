@@ -4,4 +4,4 @@
 // costs build time and resident code.
 #define HWY_DISABLED_TARGETS (HWY_SSSE3 | HWY_SSE4 | HWY_AVX3_DL | HWY_AVX10_2 | HWY_ALL_SVE | HWY_RVV)
 
-#define PINTPOT_UNROLL _Pragma("GCC unroll 16")
+#define PINTPOT_UNROLL _Pragma("GCC unroll 32")
