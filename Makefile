@@ -8,6 +8,7 @@ export CCACHE_BASEDIR := $(realpath .)
 BOOTSTRAP := .env/bootstrap/.ready
 TOOLCHAIN := .env/build/.ready
 REFERENCES := .env/python/.ready
+PEERS := .env/python/.peers-ready
 CXX_FILES = $(shell find include src cli tests bench -name '*.cpp' -o -name '*.h')
 
 .PHONY: all run test test-full test-programs sanitize lint format bench clean
@@ -44,7 +45,7 @@ format: $(REFERENCES)
 	clang-format -i $(CXX_FILES)
 	ruff format -q .
 
-bench: all $(REFERENCES)
+bench: all $(PEERS)
 	cmake --build build/release --target peak_memory
 	python -m bench $(ARGS)
 
@@ -66,4 +67,8 @@ $(TOOLCHAIN): environment.yml $(BOOTSTRAP)
 $(REFERENCES): requirements-dev.txt $(BOOTSTRAP)
 	.env/bootstrap/bin/uv venv --quiet --allow-existing --python $(PYTHON) .env/python
 	.env/bootstrap/bin/uv pip install --quiet --python .env/python -r requirements-dev.txt
+	touch $@
+
+$(PEERS): requirements-bench.txt $(REFERENCES)
+	.env/bootstrap/bin/uv pip install --quiet --python .env/python -r requirements-bench.txt
 	touch $@

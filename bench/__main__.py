@@ -8,7 +8,7 @@ from pathlib import Path
 
 from bench import machine, process
 from bench.arguments import existing_path, positive
-from bench.harness import Case, Settings
+from bench.harness import Case, Settings, delete_temporary_models
 from bench.report import print_table
 from bench.suites import SUITES
 
@@ -61,7 +61,10 @@ def main() -> int:
     )
     peers = ", ".join(f"{package} {version(package)}" for package in ("torch", "transformers", "accelerate"))
     print(f"{machine.describe()}. {peers}. {settings.threads} threads, best of {settings.rounds}.\n")
-    return 0 if print_table(cases, settings) else 1
+    try:
+        return 0 if print_table(cases, settings) else 1
+    finally:
+        delete_temporary_models(settings)
 
 
 if __name__ == "__main__":

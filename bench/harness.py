@@ -1,6 +1,7 @@
 """What suites are made of: cases, the settings of a run, and the rule for comparing."""
 
-import tempfile
+import os
+import shutil
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -30,6 +31,10 @@ class Settings:
     keep: bool = False
     llama_cpp_source: Path | None = None
     llama_bench: Path | None = None
+
+    @property
+    def temporary_models(self) -> Path:
+        return self.scratch / f"random-{os.getpid()}"
 
 
 @dataclass(frozen=True)
@@ -62,16 +67,25 @@ def alternate(
     return [best(list(figures)) for figures in zip(*rounds, strict=True)]
 
 
+def delete_temporary_models(settings: Settings) -> None:
+    if settings.temporary_models.exists():
+        shutil.rmtree(settings.temporary_models)
+
+
+def random_model(settings: Settings, name: str) -> Path:
+    """Written once for all the rows of a run, unless the disk is too small to hold every shape at once."""
+    kept, temporary = settings.scratch / name, settings.temporary_models / name
+    for folder in (kept, temporary):
+        if (folder / "config.json").exists():
+            return folder
+    if shutil.disk_usage(settings.scratch).free < 2 * SHAPES[name].weight_bytes:  # A row may write a copy.
+        delete_temporary_models(settings)
+    folder = kept if settings.keep else temporary
+    write_model(SHAPES[name], folder)
+    return folder
+
+
 @contextmanager
 def model_folder(settings: Settings, model: str) -> Iterator[Path]:
-    """A Hub id's snapshot, or random weights in a shape. Those are deleted afterwards, unless found or to be kept."""
-    kept = settings.scratch / model
-    if model not in SHAPES:
-        yield download(model)
-    elif (kept / "config.json").exists():
-        yield kept
-    else:
-        with tempfile.TemporaryDirectory(dir=settings.scratch) as temporary:
-            folder = kept if settings.keep else Path(temporary)
-            write_model(SHAPES[model], folder)
-            yield folder
+    """A Hub id's snapshot, or random weights in a shape."""
+    yield random_model(settings, model) if model in SHAPES else download(model)

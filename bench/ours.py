@@ -17,6 +17,8 @@ QUESTION = "Why is the sky blue?"
 class Run:
     stats: dict[str, float]
     peak_bytes: int
+    seconds: float
+    answers: list[list[int]]
 
     def per_second(self, count: str, seconds: str) -> float:
         if not self.stats[seconds]:
@@ -35,6 +37,8 @@ class Generation:
     rows: list[dict[str, Any]]
     new_tokens: int
     max_context: int | None = None
+    options: tuple[object, ...] = ()
+    may_end_early: bool = False
 
     def minimum_memory_bytes(self) -> int:
         return int(json.loads(self._execute("--plan").stdout)["minimum_memory_bytes"])
@@ -47,21 +51,24 @@ class Generation:
             stats = json.loads(stats_path.read_text())
         if budget_bytes and finished.peak_bytes > budget_bytes:
             raise Failure(f"pintpot held {finished.peak_bytes} bytes under a budget of {budget_bytes}")
-        if stats["new_tokens"] != len(self.rows) * self.new_tokens:
+        if not self.may_end_early and stats["new_tokens"] != len(self.rows) * self.new_tokens:
             raise Failure(f"pintpot made {stats['new_tokens']} of {len(self.rows) * self.new_tokens} tokens")
-        return Run(stats, finished.peak_bytes)
+        answers = [json.loads(line)["token_ids"] for line in finished.stdout.splitlines()]
+        return Run(stats, finished.peak_bytes, finished.seconds, answers)
 
     def _execute(self, *options: object) -> process.Finished:
         context = ["--max-context", self.max_context] if self.max_context else []
         with tempfile.NamedTemporaryFile("w", suffix=".jsonl") as file:
             file.writelines(json.dumps(row) + "\n" for row in self.rows)
             file.flush()
-            job = ["--input", file.name, "--json", *context, *options]
-            return generate(self.settings, self.model, self.new_tokens, *job)
+            job = ["--input", file.name, "--json", *context, *self.options, *options]
+            return generate(self.settings, self.model, self.new_tokens, *job, may_end_early=self.may_end_early)
 
 
-def generate(settings: Settings, model: Path, new_tokens: int, *options: object) -> process.Finished:
-    length = ["--max-new-tokens", new_tokens, "--min-new-tokens", new_tokens]
+def generate(
+    settings: Settings, model: Path, new_tokens: int, *options: object, may_end_early: bool = False
+) -> process.Finished:
+    length = ["--max-new-tokens", new_tokens, "--min-new-tokens", 0 if may_end_early else new_tokens]
     method = ["--device", "cpu", "--threads", settings.threads, "--temperature", 0, "--speculate", "off"]
     return process.run(PINTPOT, "run", model, *options, *length, *method)
 

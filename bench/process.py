@@ -16,6 +16,7 @@ BIN = Path(__file__).resolve().parent.parent / "build/release/bin"
 class Finished:
     stdout: bytes
     first_byte_seconds: float
+    seconds: float
     peak_bytes: int
 
 
@@ -31,8 +32,9 @@ def run(program: str | Path, *arguments: object) -> Finished:
             first_byte = child.stdout.read(1)
             first_byte_seconds = time.perf_counter() - start
             stdout = first_byte + child.stdout.read()
+        seconds = time.perf_counter() - start
         if child.returncode != 0:
             errors.seek(0)
             cause = errors.read()[-2000:].decode(errors="replace").strip()
             raise Failure(f"{shlex.join(command)} exited with {child.returncode}\n{cause}".strip())
-        return Finished(stdout, first_byte_seconds, int(peak.read()))
+        return Finished(stdout, first_byte_seconds, seconds, int(peak.read()))

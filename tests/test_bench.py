@@ -12,9 +12,10 @@ from bench.__main__ import select
 from bench.checkpoints.folders import write_adapter, write_model
 from bench.checkpoints.shapes import SHAPES
 from bench.checkpoints.weights import split_into_shards
-from bench.harness import MIB, Case, Failure, Figures, Settings, alternate, model_folder
+from bench.harness import MIB, Case, Failure, Figures, Settings, alternate, delete_temporary_models, model_folder
 from bench.report import print_table
 from bench.suites.memory import text_of_length
+from bench.suites.seq2seq import translation
 
 NARROW = dict(hidden_size=64, intermediate_size=96, num_attention_heads=4, num_key_value_heads=2)
 ENGLISH = "The keeper of the lighthouse walked down to the harbour every morning, and asked why the sky was blue."
@@ -65,11 +66,36 @@ def test_a_narrow_checkpoint_and_its_adapter_work_in_the_references(name, tokens
     assert 0.05 < (adapted - logits).std() < 1.2
 
 
+@pytest.mark.full
+def test_a_narrow_nllb_translates_as_in_transformers(tmp_path):
+    from transformers import AutoModelForSeq2SeqLM, AutoTokenizer
+
+    assert SHAPES["nllb-3.3b"].weight_bytes == 4 * 3_344_863_232
+    narrow = dict(
+        d_model=64, encoder_ffn_dim=96, decoder_ffn_dim=96, encoder_attention_heads=4, decoder_attention_heads=4
+    )
+    write_model(SHAPES["nllb-3.3b"].with_layers(2).with_config(**narrow), tmp_path)
+    tokenizer = AutoTokenizer.from_pretrained(tmp_path)
+    assert (type(tokenizer).__name__, len(tokenizer)) == ("NllbTokenizer", 256_204)
+    assert tokenizer.convert_tokens_to_ids(["eng_Latn", "kor_Hang"]) == [256_047, 256_098]
+    model, problems = AutoModelForSeq2SeqLM.from_pretrained(tmp_path, output_loading_info=True)
+    assert not any(problems.values())
+    inputs = tokenizer(ENGLISH, return_tensors="pt")
+    expected = model.generate(**inputs, forced_bos_token_id=256_098, min_new_tokens=5, max_new_tokens=5)
+    run = translation(Settings(tmp_path, threads=1, rounds=1), tmp_path, [ENGLISH], 5).run()
+    assert run.answers == expected[:, 1:].tolist()
+    assert run.stats["prompt_tokens"] < 1.6 * len(ENGLISH.split())
+
+
 @pytest.mark.parametrize("keep", [False, True])
-def test_a_random_model_is_deleted_unless_kept(keep, tmp_path, monkeypatch):
+def test_a_random_model_is_shared_then_deleted_unless_kept(keep, tmp_path, monkeypatch):
     monkeypatch.setitem(SHAPES, "narrow", SHAPES["llama-2-13b"].with_config(**NARROW))
-    with model_folder(Settings(tmp_path, threads=1, rounds=1, keep=keep), "narrow") as folder:
-        assert machine.weight_files(folder)
+    settings = Settings(tmp_path, threads=1, rounds=1, keep=keep)
+    with model_folder(settings, "narrow") as folder:
+        written = machine.weight_files(folder)[0].stat().st_mtime_ns
+    with model_folder(settings, "narrow") as again:
+        assert machine.weight_files(again)[0].stat().st_mtime_ns == written
+    delete_temporary_models(settings)
     assert list(tmp_path.iterdir()) == ([folder] if keep else [])
 
 

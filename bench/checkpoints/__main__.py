@@ -24,7 +24,7 @@ def main() -> None:
 
     shape = SHAPES[options.shape]
     if options.layers:
-        shape = shape.with_config(num_hidden_layers=options.layers)
+        shape = shape.with_layers(options.layers)
     if options.lora_r:
         write_adapter(shape, options.folder, options.lora_r, options.base, options.seed)
     else:

@@ -19,11 +19,12 @@ def write_model(shape: Shape, folder: Path, seed: int = 0) -> None:
         write_safetensors(folder / name, tensors, values)
     if len(shards) > 1:
         index = {
-            "metadata": {"total_size": sum(tensor.bytes_as(values.dtype) for tensor in shape.tensors(shape))},
+            "metadata": {"total_size": shape.weight_bytes},
             "weight_map": {tensor.name: name for name, tensors in shards.items() for tensor in tensors},
         }
         write_json(folder / "model.safetensors.index.json", index)
-    write_json(folder / "generation_config.json", {key: shape.config[key] for key in ("bos_token_id", "eos_token_id")})
+    generation = {key: value for key, value in shape.config.items() if key.endswith("_token_id") or key == "max_length"}
+    write_json(folder / "generation_config.json", generation)
     write_json(folder / "config.json", shape.config)
 
 
@@ -38,7 +39,7 @@ def write_adapter(shape: Shape, folder: Path, rank: int, base: str | None = None
     write_safetensors(folder / "adapter_model.safetensors", factors, RandomValues("float32", seed))
     config = {
         "peft_type": "LORA",
-        "task_type": "CAUSAL_LM",
+        "task_type": "SEQ_2_SEQ_LM" if shape.config.get("is_encoder_decoder") else "CAUSAL_LM",
         "base_model_name_or_path": base,
         "r": rank,
         "lora_alpha": 2 * rank,

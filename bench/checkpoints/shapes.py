@@ -21,6 +21,13 @@ class Shape:
     def with_config(self, **changes: Any) -> Self:
         return replace(self, config=self.config | changes)
 
+    def with_layers(self, layers: int) -> Self:
+        return self.with_config(**{key: layers for key in self.config if key.endswith("_layers")})
+
+    @property
+    def weight_bytes(self) -> int:
+        return sum(tensor.bytes_as(self.config["torch_dtype"]) for tensor in self.tensors(self))
+
 
 def llama_tensors(shape: Shape) -> Iterator[Tensor]:
     """In the order of transformers' modules, which decides where shards end."""
@@ -72,9 +79,55 @@ def llama(generation: int, layers: int, hidden: int, inner: int, heads: int, kv_
     return Shape(config, llama_tensors, vocabulary, max_shard_bytes)
 
 
+def m2m_100_tensors(shape: Shape) -> Iterator[Tensor]:
+    config = shape.config
+    hidden = config["d_model"]
+
+    def with_bias(module: str, *size: int) -> Iterator[Tensor]:
+        yield Tensor(f"model.{module}.weight", size, adaptable=len(size) == 2)
+        yield Tensor(f"model.{module}.bias", size[:1], gain=0)
+
+    yield Tensor("model.shared.weight", (config["vocab_size"], hidden))
+    for stack, attentions in {"encoder": ["self_attn"], "decoder": ["self_attn", "encoder_attn"]}.items():
+        inner = config[f"{stack}_ffn_dim"]
+        for number in range(config[f"{stack}_layers"]):
+            layer = f"{stack}.layers.{number}"
+            for attention in attentions:
+                for projection in ("k_proj", "v_proj", "q_proj", "out_proj"):
+                    yield from with_bias(f"{layer}.{attention}.{projection}", hidden, hidden)
+                yield from with_bias(f"{layer}.{attention}_layer_norm", hidden)
+            yield from with_bias(f"{layer}.fc1", inner, hidden)
+            yield from with_bias(f"{layer}.fc2", hidden, inner)
+            yield from with_bias(f"{layer}.final_layer_norm", hidden)
+        yield from with_bias(f"{stack}.layer_norm", hidden)
+
+
+def nllb(layers: int, hidden: int, inner: int, heads: int) -> Shape:
+    stack = {"layers": layers, "ffn_dim": inner, "attention_heads": heads}
+    config = {
+        "architectures": ["M2M100ForConditionalGeneration"],
+        "model_type": "m2m_100",
+        "is_encoder_decoder": True,
+        "torch_dtype": "float32",
+        "d_model": hidden,
+        **{f"{name}_{key}": value for name in ("encoder", "decoder") for key, value in stack.items()},
+        "max_position_embeddings": 1024,
+        "activation_function": "relu",
+        "scale_embedding": True,
+        "vocab_size": 256_206,
+        "max_length": 200,
+        "bos_token_id": 0,
+        "pad_token_id": 1,
+        "eos_token_id": 2,
+        "decoder_start_token_id": 2,
+    }
+    return Shape(config, m2m_100_tensors, tokenizer.NLLB, 7 * GB)
+
+
 SHAPES = {
     "llama-2-13b": llama(2, layers=40, hidden=5120, inner=13824, heads=40, kv_heads=40),
     "llama-3-8b": llama(3, layers=32, hidden=4096, inner=14336, heads=32, kv_heads=8),
     # The whole model has 80 layers and takes 141 GB.
     "llama-3-70b-width": llama(3, layers=4, hidden=8192, inner=28672, heads=64, kv_heads=8),
+    "nllb-3.3b": nllb(layers=24, hidden=2048, inner=8192, heads=16),
 }

@@ -4,6 +4,7 @@ The tokens start as SmolLM2's, so that English takes a realistic number of them,
 """
 
 import json
+import string
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from itertools import islice
@@ -16,6 +17,7 @@ from bench.checkpoints.weights import write_json
 from bench.hub import SMOL_135M
 
 Merge = tuple[str, str]
+Settings = dict[str, object]
 
 BYTE_LEVEL_SPACE = "Ġ"
 SENTENCEPIECE_SPACE = "▁"
@@ -23,6 +25,7 @@ LLAMA_3_WORDS = (
     r"(?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+"
     r"|\s+(?!\S)|\s+"
 )
+LATIN_TO_CYRILLIC = str.maketrans(string.ascii_letters, "".join(map(chr, range(ord("А"), ord("А") + 52))))
 CHAT_TEMPLATE = (
     "{{ bos_token }}{% for message in messages %}"
     "{{ message.role | capitalize }}: {{ message.content }}{{ eos_token }}\n"
@@ -32,7 +35,7 @@ CHAT_TEMPLATE = (
 
 @dataclass(frozen=True)
 class Vocabulary:
-    style: Callable[["Vocabulary"], Tokenizer]
+    style: Callable[["Vocabulary"], tuple[Tokenizer, Settings]]
     size: int
     merges: int
     specials: tuple[str, ...]
@@ -89,7 +92,16 @@ def numbered(tokens: list[str]) -> dict[str, int]:
     return {token: number for number, token in enumerate(tokens)}
 
 
-def byte_level(vocabulary: Vocabulary) -> Tokenizer:
+def for_chat(tokenizer: Tokenizer, vocabulary: Vocabulary) -> tuple[Tokenizer, Settings]:
+    tokenizer.add_special_tokens(list(vocabulary.specials))
+    bos = vocabulary.bos
+    tokenizer.post_processor = processors.TemplateProcessing(
+        single=f"{bos} $A", pair=f"{bos} $A {bos}:1 $B:1", special_tokens=[(bos, tokenizer.token_to_id(bos))]
+    )
+    return tokenizer, {"tokenizer_class": "PreTrainedTokenizerFast", "chat_template": CHAT_TEMPLATE}
+
+
+def byte_level(vocabulary: Vocabulary) -> tuple[Tokenizer, Settings]:
     alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
     tokens, merges = grow(alphabet, english_merges(), vocabulary.first_special_id, vocabulary.merges)
     tokenizer = Tokenizer(models.BPE(numbered(tokens), merges, ignore_merges=True))
@@ -100,20 +112,27 @@ def byte_level(vocabulary: Vocabulary) -> Tokenizer:
         ]
     )
     tokenizer.decoder = decoders.ByteLevel()
-    return tokenizer
+    return for_chat(tokenizer, vocabulary)
 
 
-def sentencepiece(vocabulary: Vocabulary) -> Tokenizer:
-    reserved = [*vocabulary.specials, *(f"<0x{byte:02X}>" for byte in range(256))]
+def sentencepiece_pieces(size: int, merge_count: int, scripts: list[dict[int, int]]) -> tuple[list[str], list[Merge]]:
+    """English, spelt again in each further script."""
     alphabet = [BYTE_LEVEL_SPACE, *map(chr, range(ord("!"), ord("~") + 1))]
-    seeds = [merge for merge in english_merges() if is_english("".join(merge))]
-    tokens, merges = grow(alphabet, seeds, vocabulary.size - len(reserved), vocabulary.merges)
+    english = [merge for merge in english_merges() if is_english("".join(merge))]
+    seeds = english + [(left.translate(to), right.translate(to)) for to in scripts for left, right in english]
+    alphabet += [chr(letter) for script in scripts for letter in script.values()]
+    tokens, merges = grow(alphabet, list(dict.fromkeys(seeds)), size, merge_count)
 
     def respell(token: str) -> str:
         return token.replace(BYTE_LEVEL_SPACE, SENTENCEPIECE_SPACE)
 
-    ids = numbered([*reserved, *map(respell, tokens)])
-    merges = [(respell(left), respell(right)) for left, right in merges]
+    return list(map(respell, tokens)), [(respell(left), respell(right)) for left, right in merges]
+
+
+def sentencepiece(vocabulary: Vocabulary) -> tuple[Tokenizer, Settings]:
+    reserved = [*vocabulary.specials, *(f"<0x{byte:02X}>" for byte in range(256))]
+    tokens, merges = sentencepiece_pieces(vocabulary.size - len(reserved), vocabulary.merges, [])
+    ids = numbered([*reserved, *tokens])
     tokenizer = Tokenizer(models.BPE(ids, merges, unk_token=reserved[0], fuse_unk=True, byte_fallback=True))
     tokenizer.normalizer = normalizers.Sequence(
         [normalizers.Prepend(SENTENCEPIECE_SPACE), normalizers.Replace(" ", SENTENCEPIECE_SPACE)]
@@ -121,9 +140,25 @@ def sentencepiece(vocabulary: Vocabulary) -> Tokenizer:
     tokenizer.decoder = decoders.Sequence(
         [decoders.Replace(SENTENCEPIECE_SPACE, " "), decoders.ByteFallback(), decoders.Fuse(), decoders.Strip(" ", 1)]
     )
-    return tokenizer
+    return for_chat(tokenizer, vocabulary)
 
 
+def language_tagged(vocabulary: Vocabulary) -> tuple[Tokenizer, Settings]:
+    # Here, because importing transformers takes seconds.
+    from transformers.models.nllb.tokenization_nllb import FAIRSEQ_LANGUAGE_CODES
+
+    first, last = vocabulary.specials, [*FAIRSEQ_LANGUAGE_CODES, "<mask>"]
+    size = vocabulary.size - len(first) - len(last)
+    tokens, merges = sentencepiece_pieces(size, vocabulary.merges, [LATIN_TO_CYRILLIC])
+    tokenizer = Tokenizer(models.BPE(numbered([*first, *tokens, *last]), merges, unk_token="<unk>", fuse_unk=True))
+    tokenizer.add_special_tokens([*first, *last])
+    tokenizer.pre_tokenizer = pre_tokenizers.Metaspace()
+    tokenizer.decoder = decoders.Metaspace()
+    return tokenizer, {"tokenizer_class": "NllbTokenizer", "additional_special_tokens": FAIRSEQ_LANGUAGE_CODES}
+
+
+# Its count of merges is an estimate: a little over two for each token, as in the others.
+NLLB = Vocabulary(language_tagged, 256_204, 560_000, ("<s>", "<pad>", "</s>", "<unk>"), 0, bos="<s>", eos="</s>")
 LLAMA_2 = Vocabulary(sentencepiece, 32_000, 61_249, ("<unk>", "<s>", "</s>"), 0, bos="<s>", eos="</s>")
 LLAMA_3 = Vocabulary(
     byte_level,
@@ -137,18 +172,7 @@ LLAMA_3 = Vocabulary(
 
 
 def write_tokenizer(vocabulary: Vocabulary, folder: Path) -> None:
-    tokenizer = vocabulary.style(vocabulary)
-    tokenizer.add_special_tokens(list(vocabulary.specials))
-    bos = vocabulary.bos
-    tokenizer.post_processor = processors.TemplateProcessing(
-        single=f"{bos} $A", pair=f"{bos} $A {bos}:1 $B:1", special_tokens=[(bos, tokenizer.token_to_id(bos))]
-    )
+    tokenizer, settings = vocabulary.style(vocabulary)
     tokenizer.save(str(folder / "tokenizer.json"))
-    settings = {
-        "tokenizer_class": "PreTrainedTokenizerFast",
-        "bos_token": bos,
-        "eos_token": vocabulary.eos,
-        "clean_up_tokenization_spaces": False,
-        "chat_template": CHAT_TEMPLATE,
-    }
-    write_json(folder / "tokenizer_config.json", settings)
+    common = {"bos_token": vocabulary.bos, "eos_token": vocabulary.eos, "clean_up_tokenization_spaces": False}
+    write_json(folder / "tokenizer_config.json", settings | common)

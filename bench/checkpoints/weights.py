@@ -17,7 +17,7 @@ BYTES_BETWEEN_DROPS = 64 << 20
 
 @dataclass(frozen=True)
 class Tensor:
-    """A vector is all ones, as a norm's gain. A matrix is normal, scaled to multiply its input's size by `gain`."""
+    """A vector holds `gain` throughout. A matrix is normal, scaled to multiply its input's size by `gain`."""
 
     name: str
     shape: tuple[int, ...]
@@ -37,7 +37,7 @@ class RandomValues:
 
     def chunks(self, tensor: Tensor) -> Iterator[memoryview]:
         if len(tensor.shape) == 1:
-            yield self._encode(np.ones(tensor.shape, np.float32)).data
+            yield self._encode(np.full(tensor.shape, tensor.gain, np.float32)).data
             return
         rows, width = math.prod(tensor.shape[:-1]), tensor.shape[-1]
         pool = self._encode(self._normal * (tensor.gain / math.sqrt(width)))

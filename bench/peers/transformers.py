@@ -10,9 +10,13 @@ from bench.harness import Settings
 PROGRAM = Path(__file__).with_name("transformers_program.py")
 
 
-def generate(settings: Settings, model: Path, prompt: str, new_tokens: int, **loading: object) -> process.Finished:
+def generate(
+    settings: Settings, model: Path, prompt: str, new_tokens: int, languages: tuple[str, ...] = (), **loading: object
+) -> process.Finished:
+    """With a source and a target language it translates, and with none it chats."""
+    job = [model, prompt, new_tokens, settings.threads, json.dumps(loading), *languages]
     # Isolated, or else this module would shadow the package.
-    return process.run(sys.executable, "-I", PROGRAM, model, prompt, new_tokens, settings.threads, json.dumps(loading))
+    return process.run(sys.executable, "-I", PROGRAM, *job)
 
 
 def decode_rate(finished: process.Finished) -> float:

@@ -5,7 +5,7 @@ import json
 import time
 
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoModelForCausalLM, AutoModelForSeq2SeqLM, AutoTokenizer
 
 
 class Printer:
@@ -30,13 +30,20 @@ def main() -> None:
     parser.add_argument("new_tokens", type=int)
     parser.add_argument("threads", type=int)
     parser.add_argument("loading", type=json.loads, help="further arguments of from_pretrained")
+    parser.add_argument("languages", nargs="*", help="the source's and the target's, to translate")
     options = parser.parse_args()
 
     torch.set_num_threads(options.threads)
     tokenizer = AutoTokenizer.from_pretrained(options.model)
-    model = AutoModelForCausalLM.from_pretrained(options.model, dtype="auto", **options.loading)
-    chat = [{"role": "user", "content": options.prompt}]
-    inputs = tokenizer.apply_chat_template(chat, add_generation_prompt=True, return_tensors="pt")
+    loader = AutoModelForSeq2SeqLM if options.languages else AutoModelForCausalLM
+    model = loader.from_pretrained(options.model, dtype="auto", **options.loading)
+    if options.languages:
+        tokenizer.src_lang, target = options.languages
+        inputs = tokenizer(options.prompt, return_tensors="pt")
+        inputs["forced_bos_token_id"] = tokenizer.convert_tokens_to_ids(target)
+    else:
+        chat = [{"role": "user", "content": options.prompt}]
+        inputs = tokenizer.apply_chat_template(chat, add_generation_prompt=True, return_tensors="pt")
     length = {"min_new_tokens": options.new_tokens, "max_new_tokens": options.new_tokens}
     with torch.inference_mode():
         model.generate(**inputs, **length, do_sample=False, streamer=Printer())
