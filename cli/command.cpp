@@ -24,6 +24,11 @@ void Command::carry_out(Job& job) {
   const auto check_stats = [&] {
     if (!stats) throw InputError("--stats: cannot write {}", stats_path_);
   };
+  if (const CLI::Option* input = app_.get_option_no_throw("--input"); input != nullptr && input->count() > 0) {
+    std::error_code absent;
+    if (std::filesystem::equivalent(input->as<std::string>(), stats_path_, absent))
+      throw InputError("--stats would overwrite --input");
+  }
   if (!stats_path_.empty()) stats.open(stats_path_);
   check_stats();
   const JobSummary summary = job.run();

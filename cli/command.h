@@ -2,9 +2,11 @@
 
 #include <CLI/CLI.hpp>
 #include <algorithm>
+#include <charconv>
 #include <memory>
 
 #include "console.h"
+#include "pintpot/error.h"
 #include "pintpot/job.h"
 #include "pintpot/options.h"
 
@@ -30,9 +32,30 @@ class Command {
       if constexpr (std::is_same_v<Field, bool>) {
         app_.add_flag("--" + name, field, help)->group(group);
       } else {
-        app_.add_option("--" + name, field, help)->group(group)->allow_extra_args(false);
+        bind_text("--" + name, field, help)->group(group);
       }
     });
+  }
+
+  /// Takes the value exactly as typed. CLI11's own conversions read `[a,b]` as a list, 010 as octal and "" as unset.
+  template <class Field>
+  CLI::Option* bind_text(const std::string& name, Field& field, const std::string& help) {
+    using Value = typename Field::value_type;
+    const auto take = [name, &field](const std::string& text) {
+      if constexpr (std::is_arithmetic_v<Value>) {
+        const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), field.emplace());
+        if (error != std::errc() || end != text.data() + text.size()) {
+          throw InputError("{} takes a {}number, not '{}'", name, std::is_integral_v<Value> ? "whole " : "", text);
+        }
+      } else if constexpr (requires { field.push_back(text); }) {
+        field.push_back(text);
+      } else {
+        field = text;
+      }
+    };
+    return app_.add_option_function<std::string>(name, take, help)
+        ->trigger_on_parse()
+        ->type_name(std::is_arithmetic_v<Value> ? "NUMBER" : "TEXT");
   }
 
   /// Prints the job's plan if --plan is set, and otherwise runs it and prints the closing line.

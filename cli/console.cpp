@@ -71,6 +71,7 @@ void Console::print(std::string_view text) {
   if (has_terminal && !text.empty()) {
     clear_bar();
     is_mid_line_ = text.back() != '\n';
+    next_draw_ = std::chrono::steady_clock::now() + 5 * kDrawInterval;  // Text that flows is its own sign of life.
   }
   if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
     const char* cause = std::strerror(errno);

@@ -26,7 +26,7 @@ class RowCommand : public Command {
       : Command(program, console, name, description), argument_name_(std::move(argument_name)) {
     CLI::Option* input = app_.add_option("--input", input_,
                                          "A file of rows: JSON Lines, a JSON array or a line of text each; - is stdin");
-    app_.add_option(argument_name_, argument_, "One row's text")->excludes(input);
+    bind_text(argument_name_, argument_, "One row's text")->excludes(input);
     app_.add_option("--prompt", format_.prompt,
                     "Makes each row's prompt from its columns, such as 'Summarize:\\n{dialogue}'")
         ->needs(input);
@@ -39,6 +39,7 @@ class RowCommand : public Command {
   std::unique_ptr<RowSource> open(std::optional<std::string> Row::* field) const {
     if (input_) return open_rows(*input_, format_);
     if (!argument_) throw InputError("give {} or --input FILE", argument_name_);
+    if (argument_ == "-") throw InputError("to read rows from stdin, use --input -");
     Row row{.origin = argument_name_};
     row.*field = argument_;
     return std::make_unique<OneRow>(std::move(row));
@@ -103,10 +104,22 @@ class Chat final : public Command {
   }
 
  private:
+  static bool read_line(std::string& line) {
+    constexpr size_t kLongestLine = 1 << 20;
+    line.clear();
+    for (char c = 0; std::cin.get(c) && c != '\n'; line += c) {
+      if (line.size() == kLongestLine) throw InputError("a message is over the limit of 1 MiB");
+    }
+    return !std::cin.eof() || !line.empty();
+  }
+
   static std::optional<std::string> read_message() {
     for (std::string line;;) {
       if (is_terminal(STDIN_FILENO)) std::cerr << "> ";
-      if (!std::getline(std::cin, line)) return std::nullopt;
+      if (!read_line(line)) {
+        if (is_terminal(STDIN_FILENO)) std::cerr << '\n';
+        return std::nullopt;
+      }
       if (line.starts_with("\xEF\xBB\xBF")) line.erase(0, 3);
       if (line.ends_with('\r')) line.pop_back();
       if (line == "/exit") return std::nullopt;
@@ -140,15 +153,21 @@ class Score final : public RowCommand {
 class Tokenize final : public RowCommand {
  public:
   Tokenize(CLI::App& program, Console& console)
-      : RowCommand(program, console, "tokenize", "Turn text into token ids", "TEXT") {}
+      : RowCommand(program, console, "tokenize", "Turn text into token ids", "TEXT") {
+    bind(inference_, "INPUT");
+  }
 
   void run() override {
     const auto rows = open(&Row::text);
     Model model(model_, console_);
-    carry_out(*model.tokenize(*rows, resources_, [&](const std::vector<int32_t>& token_ids, const std::string& text) {
-      console_.print(json_ ? tokens_as_json(token_ids, text) : tokens_as_text(token_ids));
-    }));
+    carry_out(*model.tokenize(*rows, inference_, resources_,
+                              [&](const std::vector<int32_t>& token_ids, const std::string& text) {
+                                console_.print(json_ ? tokens_as_json(token_ids, text) : tokens_as_text(token_ids));
+                              }));
   }
+
+ private:
+  InferenceOptions inference_;
 };
 
 }  // namespace

@@ -24,7 +24,7 @@ std::vector<std::string> arguments_with_dashes(CLI::App& program, std::span<char
 int run(std::span<char*> arguments, Console& console) {
   CLI::App program("Runs Hugging Face checkpoints of any size inside one memory budget.", "pintpot");
   program.set_version_flag("--version", std::format("pintpot {}", version()));
-  program.require_subcommand(1);
+  program.require_subcommand(0, 1);
   Commands commands;
   add_inference_commands(program, console, commands);
   add_checkpoint_commands(program, console, commands);
@@ -34,9 +34,12 @@ int run(std::span<char*> arguments, Console& console) {
     return program.exit(error) == 0 ? kDone : kBadInput;
   }
   for (const auto& command : commands) {
-    if (command->was_chosen()) command->run();
+    if (!command->was_chosen()) continue;
+    command->run();
+    return kDone;
   }
-  return kDone;
+  std::cerr << program.help();
+  return kBadInput;
 }
 
 }  // namespace

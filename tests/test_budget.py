@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import sys
 
@@ -78,6 +79,25 @@ def test_memory_does_not_grow_with_the_file(tiny):
     budget = plan("score", tiny, rows[:100])["minimum_memory_bytes"] + 2 * MIB
     lines = within(budget, "score", tiny, rows).splitlines()
     assert [json.loads(line)["logprobs"] for line in lines[::1999]] == scores(tiny, rows[::1999])
+
+
+@pytest.mark.parametrize("command", ["run", "score", "tokenize", "chat"])
+@pytest.mark.parametrize("megabytes", [0.9, 4, 15])
+def test_refusing_a_huge_row_stays_in_the_budget(command, megabytes, smol):
+    source = [] if command == "chat" else ["--input", "-"]
+    status = 2 if command == "chat" or megabytes == 15 else 3
+    outcome = pintpot(command, smol, *source, "--memory", "64MiB", stdin="a" * int(megabytes * 1e6), status=status)
+    assert outcome.peak_bytes <= 64 * MIB
+
+
+def test_the_budget_named_for_a_large_row_works(smol):
+    rows = [{"text": "word " * 200_000}]
+    refusal = on_rows("tokenize", smol, rows, "--memory", "64MiB", status=3)
+    within(int(re.search(r"--memory (\d+)MiB", refusal.stderr)[1]) * MIB, "tokenize", smol, rows)
+
+
+def test_unused_columns_cost_little(smol):
+    within(64 * MIB, "run", smol, [{"prompt": "Hi", "html": "x" * 10**6}], "--max-new-tokens", 1)
 
 
 def test_prompts_share_each_pass(tiny, tmp_path):

@@ -2,14 +2,16 @@
 
 import json
 import os
+import pty
 import re
 import shutil
 import struct
+import subprocess
 
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
-from support import SMOL, answers, on_rows, pintpot, scores
+from support import BIN, SMOL, answers, on_rows, pintpot, scores, write_rows
 from tiny_models import edit_json, random_ids
 
 ROWS = random_ids([9])
@@ -75,6 +77,7 @@ def test_tensors_at_odd_addresses_with_no_metadata(tiny, folder):
         (dict(rope_parameters={"rope_type": "linear"}), "factor"),
         (dict(partial_rotary_factor=0.5), "partial_rotary_factor"),
         (dict(hidden_act="xielu"), "hidden_act"),
+        (dict(is_causal=False), "is_causal"),
         (dict(quantization_config={"quant_method": "hqq"}), "quantization_config"),
         (dict(hidden_size="64"), "hidden_size"),
         (dict(num_attention_heads=0), "num_attention_heads"),
@@ -132,6 +135,9 @@ def test_a_bad_row_stops_the_job_before_any_answer(row, cause, tiny):
         ["--precision", "f8"],
         ["--temperature", -1],
         ["--temperature", "nan"],
+        ["--temperature", ""],
+        ["--top-k", "5.5"],
+        ["--scratch", "/dev/null/folder"],
         ["--top-p", 1.5],
         ["--max-new-tokens", 0],
         ["--max-context", -4],
@@ -150,3 +156,37 @@ def test_a_bad_option_is_named(option, tiny):
 def test_a_template_that_never_ends(smol):
     endless = "{% for a in range(99999) %}{% for b in range(99999) %}{% endfor %}{% endfor %}"
     assert "limit" in refusal(smol, "--chat-template", endless, rows=[{"prompt": "Hi"}])
+
+
+def test_values_are_taken_as_typed(smol):
+    command = ["run", smol, "1, 2, 3, 4,", "--raw", "--max-new-tokens", "010", "--json"]
+    [row] = pintpot(*command, "--stop", "[6]", "--stop", "[]", "--stop", "[x,7]").rows
+    assert len(row["token_ids"]) == 10 and "6, 7" in row["text"]
+    assert pintpot("tokenize", smol, "", "--json", "--precision", "f32").rows == [{"token_ids": [], "text": ""}]
+
+
+def test_stats_never_overwrite_the_rows(tiny, tmp_path):
+    rows = write_rows(tmp_path / "rows.jsonl", [{"input_ids": [5, 6]}])
+    pintpot("score", tiny, "--input", rows, "--stats", rows, status=2)
+    assert "input_ids" in rows.read_text()
+
+
+def test_a_lone_id_is_checked_too(tiny):
+    assert "vocabulary" in refusal(tiny, rows=[[999]], command="score")
+
+
+def test_threads_that_cannot_start(tiny):
+    limited = f"ulimit -v 400000; exec '{BIN}/pintpot' score '{tiny}' --input - --threads 512"
+    done = subprocess.run(["sh", "-c", limited], input=b'{"input_ids": [5, 6]}', capture_output=True, timeout=60)
+    assert done.returncode == 1 and b"--threads" in done.stderr
+
+
+def test_the_bar_moves_before_any_row_is_done(smol, tmp_path):
+    rows = write_rows(tmp_path / "rows.jsonl", [{"text": f"{number} is"} for number in range(4)])
+    screen, terminal = pty.openpty()
+    command = [BIN / "pintpot", "run", smol, "--input", rows, "--min-new-tokens", "8", "--max-new-tokens", "8"]
+    subprocess.run(command, stdout=subprocess.DEVNULL, stderr=terminal, check=True)
+    done, total = map(int, re.search(rb"tokens \[.*?(\d+)/(\d+)", os.read(screen, 65536)).groups())
+    assert 0 < done < total
+    os.close(screen)
+    os.close(terminal)

@@ -33,9 +33,11 @@ def folder(tiny, tmp_path):
     ],
     ids=str,
 )
-@pytest.mark.parametrize("early_stopping", [False, True, "never"])
-def test_search_follows_transformers(options, early_stopping, folder):
-    edit_json(folder / "generation_config.json", eos_token_id=EOS, early_stopping=early_stopping)
+@pytest.mark.parametrize(
+    "settings", [{}, dict(early_stopping=True, renormalize_logits=True), dict(early_stopping="never")], ids=str
+)
+def test_search_follows_transformers(options, settings, folder):
+    edit_json(folder / "generation_config.json", eos_token_id=EOS, **settings)
     model = load_decoder(folder)
     expected = [answer for ids in ROWS for answer in generated_by(model, ids, max_new_tokens=30, **options)]
     assert answers(folder, ROWS, "--max-new-tokens", 30, *flags(**options)) == expected
@@ -87,6 +89,11 @@ def test_samples_follow_transformers_distribution(options, tiny):
     seen = collections.Counter(token for [token] in drawn)
     for token, chance in enumerate(chances):
         assert abs(seen[token] - count * chance) <= (4.5 * (count * chance) ** 0.5 + 2 if chance else 0)
+
+
+def test_forced_tokens_leave_no_empty_answers(folder):
+    edit_json(folder / "generation_config.json", forced_eos_token_id=2)
+    assert answers(folder, ROWS[:1], *flags(num_beams=4, num_return_sequences=3, max_new_tokens=1)) == [[2]] * 3
 
 
 def test_seeds(tiny):

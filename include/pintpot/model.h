@@ -63,7 +63,8 @@ class Model {
                              ScoreListener listener);
 
   /// Needs only the tokenizer's files, so it works for any family.
-  std::unique_ptr<Job> tokenize(RowSource& rows, const ResourceOptions& resources, TokenListener listener);
+  std::unique_ptr<Job> tokenize(RowSource& rows, const InferenceOptions& inference, const ResourceOptions& resources,
+                                TokenListener listener);
 
   /// Writes a whole model, with its adapters folded in. It goes by names and shapes, so it works for any family.
   std::unique_ptr<Job> convert(const RewriteOptions& options, const ResourceOptions& resources);

@@ -23,13 +23,14 @@ struct ModelOptions {
   }
 };
 
-/// What a job may use. None of it changes a result.
+/// What a job may use. Only the precision changes a result.
 struct ResourceOptions {
   std::optional<std::string> memory;
   std::optional<std::string> gpu_memory;
   std::optional<std::string> device;
   std::optional<int64_t> threads;
   std::optional<std::string> scratch;
+  std::optional<std::string> precision;
 
   void declare(auto&& option) {
     option("memory", memory, "RAM for the whole process, such as 512MiB or 4G (default: what is free)");
@@ -37,12 +38,12 @@ struct ResourceOptions {
     option("device", device, "auto or cpu");
     option("threads", threads, "Threads that compute (default: one for each core)");
     option("scratch", scratch, "A folder on a disk for what does not fit in memory");
+    option("precision", precision, "The inputs of a model's matrix products: auto, f32 or bf16");
   }
 };
 
 /// How rows become tokens and pass through the model.
 struct InferenceOptions {
-  std::optional<std::string> precision;
   std::optional<int64_t> max_context;
   bool raw = false;
   std::optional<std::string> system;
@@ -52,7 +53,6 @@ struct InferenceOptions {
   std::optional<std::string> tgt_lang;
 
   void declare(auto&& option) {
-    option("precision", precision, "The inputs of matrix products: auto, f32 or bf16");
     option("max_context", max_context, "The most tokens in a prompt and its answer (default: the model's)");
     option("raw", raw, "Use prompts as they are, with no chat template and no cutting into sentences");
     option("system", system, "A system message for rows that have none");

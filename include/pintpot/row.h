@@ -37,6 +37,8 @@ class RowSource {
   virtual ~RowSource() = default;
   /// Nothing at the end. Throws InputError, naming the line.
   virtual std::optional<Row> next() = 0;
+  /// Refuses a larger record before it is held whole, for the sake of the memory budget.
+  virtual void limit_records(uint64_t /*bytes*/) {}
 };
 
 /// How a file's records become rows.
@@ -44,8 +46,6 @@ struct RowFormat {
   /// Templates over a record's columns, such as "Summarize:\n{dialogue}".
   std::optional<std::string> prompt;
   std::optional<std::string> completion;
-  /// A larger record is refused before it is held whole.
-  uint64_t max_record_bytes = uint64_t{16} << 20;
 };
 
 /// JSON Lines, a JSON array or plain text, from a file, a pipe, or stdin for "-". A line of plain text becomes a row's

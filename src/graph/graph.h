@@ -55,6 +55,8 @@ struct Node {
   std::string module;
   DType dtype = DType::kF32;
   Rows rows = Rows::kAll;
+
+  bool is_product() const { return traits_of(op).weight == WeightUse::kPanels; }
 };
 
 /// A computation over byte ranges in files. Nodes run in order, and the last one is the result.

@@ -7,8 +7,6 @@
 namespace pintpot {
 namespace {
 
-bool is_product(const Node& node) { return traits_of(node.op).weight == WeightUse::kPanels; }
-
 DType commonest_type(const Graph& graph) {
   std::map<DType, uint64_t> elements;
   for (const Weight& weight : graph.weights) elements[weight.dtype] += weight.rows * weight.columns;
@@ -55,7 +53,7 @@ void keep_only_outputs(Graph& graph) {
 
 void assign_types(Graph& graph, FunctionRef<DType(DType stored)> operand_type) {
   const auto input_type = [&](const Node& node) {
-    return is_product(node) ? operand_type(graph.weights[*node.weight].dtype) : DType::kF32;
+    return node.is_product() ? operand_type(graph.weights[*node.weight].dtype) : DType::kF32;
   };
   std::vector<Node> old = std::exchange(graph.nodes, {});
   std::vector<bool> read_as_f32(old.size());

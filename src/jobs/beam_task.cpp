@@ -10,12 +10,18 @@ namespace {
 class BeamTask final : public Task {
  public:
   BeamTask(const GenerationContext& context, Prompt prompt, GenerationListener& listener)
-      : context_(context), listener_(listener), settings_(context.settings), prompt_(std::move(prompt)) {
+      : context_(context),
+        listener_(listener),
+        settings_(context.settings),
+        prompt_(std::move(prompt)),
+        running_{{0, prompt_.start_answer(context)}} {
     finished = prompt_.tokens.empty();
-    if (finished)
-      hypotheses_.resize(settings_.num_return_sequences);
-    else
+    if (finished) {
+      running_.front().answer.finish("stop");
+      hypotheses_ = running_;
+    } else {
       sequences.push_back(Sequence::start(prompt_.tokens, std::move(prompt_.source)));
+    }
   }
 
   size_t width() const override { return settings_.num_beams; }
@@ -25,19 +31,19 @@ class BeamTask final : public Task {
     const size_t length = sequences.front().tokens.size() + 1;
     const std::vector<Step> steps = best_steps(outputs);
     std::vector<Sequence> beams;
-    scores_.clear();
+    std::vector<Hypothesis> running;
     for (size_t rank = 0; rank < steps.size() && beams.size() < width(); ++rank) {
       const Step& step = steps[rank];
-      Sequence beam = sequences[step.beam];
-      beam.tokens.push_back(step.token);
-      const auto answer = std::span(beam.tokens).subspan(prompt_.tokens.size());
-      if (length < prompt_.length_limit && !settings_.is_eos(step.token) && !meets_stop_string(answer)) {
-        beams.push_back(std::move(beam));
-        scores_.push_back(step.score);
+      Answer answer = running_[step.beam].answer;
+      answer.add(step.token, length == prompt_.length_limit);
+      if (!answer.is_finished()) {
+        beams.emplace_back(sequences[step.beam]).tokens.push_back(step.token);
+        running.push_back({step.score, std::move(answer)});
       } else if (rank < width()) {
-        keep({normalized(step.score, length), {answer.begin(), answer.end()}});
+        keep({normalized(step.score, length), std::move(answer)});
       }
     }
+    running_ = std::move(running);
     finished = beams.empty() || !may_improve(length);
     if (!beams.empty()) sequences = std::move(beams);
     context_.count_tokens(1);
@@ -45,12 +51,9 @@ class BeamTask final : public Task {
 
   void publish() override {
     if (!finished) return;
-    hypotheses_.resize(settings_.num_return_sequences);
-    for (const Hypothesis& hypothesis : hypotheses_) {
-      Answer answer = spell_out(hypothesis.tokens);
-      if (!answer.is_finished()) answer.finish(hypothesis.tokens.empty() ? "stop" : "length");
-      answer.publish(listener_);
-    }
+    // Forced tokens can leave fewer answers than were asked for; the best then stands in.
+    for (size_t i = 0; i < settings_.num_return_sequences; ++i)
+      Answer(hypotheses_[i < hypotheses_.size() ? i : 0].answer).publish(listener_);
   }
 
  private:
@@ -61,7 +64,7 @@ class BeamTask final : public Task {
   };
   struct Hypothesis {
     float score;
-    std::vector<TokenId> tokens;
+    Answer answer;
   };
 
   /// Best first, and enough that a full set of beams goes on even if every end of text is among them.
@@ -72,9 +75,10 @@ class BeamTask final : public Task {
       const std::span scores(outputs.row<float>(beam), outputs.columns);
       cpu::log_softmax(scores);
       context_.sampler.constrain(scores, {sequences[beam].tokens, prompt_.tokens.size(), prompt_.length_limit});
-      const auto floor = [&] { return steps.size() < wanted ? -HUGE_VALF : steps.back().score - scores_[beam]; };
+      if (settings_.renormalize_logits) cpu::log_softmax(scores);
+      const auto floor = [&] { return steps.size() < wanted ? -HUGE_VALF : steps.back().score - running_[beam].score; };
       for (size_t token = 0; (token = cpu::find_above(scores, floor(), token)) < scores.size(); ++token) {
-        const float score = scores[token] + scores_[beam];
+        const float score = scores[token] + running_[beam].score;
         steps.insert(std::ranges::upper_bound(steps, score, std::greater(), &Step::score),
                      {score, beam, static_cast<TokenId>(token)});
         if (steps.size() > wanted) steps.pop_back();
@@ -99,25 +103,15 @@ class BeamTask final : public Task {
     if (hypotheses_.size() < width()) return true;
     if (settings_.early_stopping == kYes) return false;
     if (settings_.early_stopping == kNever && settings_.length_penalty > 0) length = prompt_.length_limit;
-    return normalized(scores_.front(), length) > hypotheses_.back().score;
-  }
-
-  Answer spell_out(std::span<const TokenId> tokens) const {
-    Answer answer = prompt_.start_answer(context_);
-    for (const TokenId token : tokens) answer.add(token, false);
-    return answer;
-  }
-
-  bool meets_stop_string(std::span<const TokenId> tokens) const {
-    return !settings_.stop.empty() && spell_out(tokens).is_finished();
+    return normalized(running_.front().score, length) > hypotheses_.back().score;
   }
 
   const GenerationContext& context_;
   GenerationListener& listener_;
   const GenerationSettings& settings_;
   Prompt prompt_;
-  /// Each running beam's summed log-probability.
-  std::vector<float> scores_ = {0};
+  /// One for each sequence, with its summed log-probability.
+  std::vector<Hypothesis> running_;
   /// Finished answers, best first.
   std::vector<Hypothesis> hypotheses_;
 };

@@ -41,7 +41,8 @@ double measure_disk(const Plan& plan, const File& file, const Mapping& memory) {
 
 }  // namespace
 
-void Workload::add(size_t source, size_t prompt, size_t most_new_tokens) {
+size_t Workload::add(size_t source, size_t prompt, size_t most_new_tokens) {
+  const size_t before = likely_tokens();
   ++tasks;
   prompt_tokens += prompt;
   source_tokens += source;
@@ -50,13 +51,14 @@ void Workload::add(size_t source, size_t prompt, size_t most_new_tokens) {
   new_tokens += std::min({most_new_tokens, kLikelyAnswerTokens, source > 0 ? source + 8 : SIZE_MAX});
   longest_prompt = std::max(longest_prompt, prompt);
   longest_sequence = std::max(longest_sequence, prompt + most_new_tokens);
+  return likely_tokens() - before;
 }
 
 Rates measure_rates(const Graph& graph, const Plan& plan, std::span<const File> files) {
   constexpr size_t kWidth = 1024;
   constexpr size_t kRows = 48;
-  const auto is_product = [](const Node& node) { return traits_of(node.op).weight == WeightUse::kPanels; };
-  const Node& first = *std::ranges::find_if(graph.nodes, is_product);
+
+  const Node& first = *std::ranges::find_if(graph.nodes, &Node::is_product);
   const DType stored = graph.weights[*first.weight].dtype;
   const DType operand = graph.nodes[first.inputs[0]].dtype;
   const Mapping memory(std::clamp(plan.weights.resident_bytes + plan.weights.ring_bytes(), kMiB, 128 * kMiB));
@@ -92,7 +94,7 @@ double estimate_seconds(const Graph& graph, const Plan& plan, const Workload& wo
       operations[node.rows] +=
           4 * node.width * (is_causal ? std::min<double>(mean_position / 2, attention->shape.window) : mean_source);
     }
-    if (traits_of(node.op).weight != WeightUse::kPanels) continue;
+    if (!node.is_product()) continue;
     const Weight& weight = graph.weights[*node.weight];
     weight_bytes[node.rows] += weight.bytes();
     operations[node.rows] += 2.0 * weight.rows * weight.columns;

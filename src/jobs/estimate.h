@@ -20,7 +20,9 @@ struct Workload {
   size_t source_tokens = 0;
   size_t longest_source = 0;
 
-  void add(size_t source, size_t prompt, size_t most_new_tokens);
+  /// Returns the row's part of likely_tokens().
+  size_t add(size_t source, size_t prompt, size_t most_new_tokens);
+  size_t likely_tokens() const { return source_tokens + prompt_tokens + new_tokens; }
 };
 
 /// For each second.

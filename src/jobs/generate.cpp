@@ -14,28 +14,25 @@ class GenerateJob final : public GenerationJob {
         joiner_(listener, settings_.num_return_sequences),
         spool_(resources_) {
     Workload work{.width = settings_.num_beams};
-    uint64_t largest_row = 0;
-    if (rows == nullptr) {
+    RowSizes largest;
+    if (rows != nullptr) {
+      largest = encoder_.read_all(*rows, resources_.budget, [&](const Row& row) { add_row(row, work); });
+    } else {
       encoder_.is_chat({.prompt = ""});  // Loads the template, so that it counts.
       work = open_ended_work();
-      largest_row = open_ended_row_bytes();
-    }
-    while (const auto row = rows != nullptr ? rows->next() : std::nullopt) {
-      add_row(*row, work);
-      largest_row = std::max(largest_row, size_of(*row));
-      ++summary_.rows;
+      largest = open_ended_row();
     }
     spool_.rewind();
     constexpr uint64_t kAnswerBytesPerByte = 16;
-    const uint64_t joining =
-        encoder_.translates() ? settings_.num_return_sequences * kAnswerBytesPerByte * largest_row : 0;
-    fit(work, sampler_bytes() + TokenSpool::kBytes + encoder_.held_bytes() + joining,
-        encoder_.working_bytes(largest_row));
+    const uint64_t joining = settings_.num_return_sequences *
+                             (sizeof(Generation) + (encoder_.translates() ? kAnswerBytesPerByte * largest.text : 0));
+    fit(work, sampler_bytes() + TokenSpool::kBytes + encoder_.held_bytes() + joining, encoder_.working_bytes(largest));
   }
 
  private:
   /// Translation models drop sentences from a paragraph, so they get one at a time.
   void add_row(const Row& row, Workload& work) {
+    ++summary_.rows;
     const std::optional<std::string>& text = row.prompt ? row.prompt : row.text;
     if (!text || options_.raw || !encoder_.translates()) return add_piece(row, {"", ""}, work);
     const auto [sentences, gaps] = naming(row.origin, [&] { return split_sentences(*text); });
@@ -48,22 +45,23 @@ class GenerateJob final : public GenerationJob {
 
   void add_piece(const Row& row, const Piece& piece, Workload& work) {
     const Prompt prompt = prompt_for(row);
-    spool_.write(std::array<size_t, 3>{prompt.is_continued, prompt.length_limit, piece.after.has_value()});
+    const size_t most_new_tokens = prompt.tokens.empty() ? 0 : prompt.length_limit - prompt.tokens.size();
+    size_t likely_tokens = 0;
+    for (size_t i = 0; i < tasks_per_prompt(); ++i)
+      likely_tokens = work.add(prompt.source.size(), prompt.tokens.size(), most_new_tokens);
+    spool_.write(
+        std::array<size_t, 4>{prompt.is_continued, prompt.length_limit, piece.after.has_value(), likely_tokens});
     spool_.write(prompt.tokens);
     spool_.write(prompt.source);
     spool_.write(piece.before);
     if (piece.after) spool_.write(*piece.after);
-    for (size_t i = 0; i < tasks_per_prompt(); ++i) {
-      work.add(prompt.source.size(), prompt.tokens.size(),
-               prompt.tokens.empty() ? 0 : prompt.length_limit - prompt.tokens.size());
-    }
   }
 
   std::unique_ptr<Task> next_task() {
     if (tasks_made_ % tasks_per_prompt() == 0) {
       if (spool_.is_exhausted()) return nullptr;
       const auto numbers = spool_.read<std::vector<size_t>>();
-      prompt_ = {spool_.read(), spool_.read(), numbers[0] != 0, numbers[1]};
+      prompt_ = {spool_.read(), spool_.read(), numbers[0] != 0, numbers[1], numbers[3]};
       joiner_.expect(
           {spool_.read<std::string>(), numbers[2] != 0 ? std::optional(spool_.read<std::string>()) : std::nullopt});
     }

@@ -35,8 +35,10 @@ Prompt GenerationJob::prompt_for(const Row& row) {
 }
 
 std::unique_ptr<Task> GenerationJob::task_for(const Prompt& prompt, size_t index, GenerationListener& listener) const {
-  return settings_.num_beams > 1 ? make_beam_task(shared_, prompt, listener)
-                                 : make_sampling_task(shared_, prompt, index, listener);
+  auto task = settings_.num_beams > 1 ? make_beam_task(shared_, prompt, listener)
+                                      : make_sampling_task(shared_, prompt, index, listener);
+  task->likely_tokens = prompt.likely_tokens;
+  return task;
 }
 
 Workload GenerationJob::open_ended_work() const {
@@ -52,9 +54,9 @@ Workload GenerationJob::open_ended_work() const {
   return work;
 }
 
-uint64_t GenerationJob::open_ended_row_bytes() const {
+RowSizes GenerationJob::open_ended_row() const {
   constexpr uint64_t kGenerousBytesPerToken = 6;
-  return usual_context() * kGenerousBytesPerToken;
+  return {.text = 16 * kKiB + usual_context() * kGenerousBytesPerToken};
 }
 
 }  // namespace pintpot

@@ -25,6 +25,7 @@ struct Prompt {
   /// Whether the answer goes on with its text, rather than replying to it.
   bool is_continued;
   size_t length_limit;
+  size_t likely_tokens = 1;
 
   Answer start_answer(const GenerationContext& context) const;
 };
@@ -50,7 +51,7 @@ class GenerationJob : public InferenceJob {
 
   /// One prompt that is not known yet, and may fill the context; and the size of its text.
   Workload open_ended_work() const;
-  uint64_t open_ended_row_bytes() const;
+  RowSizes open_ended_row() const;
   uint64_t sampler_bytes() const { return Sampler::memory_bytes(settings_, facts().vocabulary); }
 
   GenerationSettings settings_;

@@ -11,9 +11,10 @@ constexpr int64_t kMostTokens = INT32_MAX;
 
 /// Keys that change what transformers generates and that are not implemented, with the value at which each does not.
 void refuse_unsupported(const Config& config) {
-  for (const char* key : {"sequence_bias", "epsilon_cutoff", "eta_cutoff", "top_h", "exponential_decay_length_penalty",
-                          "encoder_no_repeat_ngram_size", "penalty_alpha", "dola_layers", "constraints",
-                          "force_words_ids", "forced_decoder_ids", "watermarking_config", "token_healing"}) {
+  for (const char* key :
+       {"sequence_bias", "epsilon_cutoff", "eta_cutoff", "top_h", "exponential_decay_length_penalty",
+        "encoder_no_repeat_ngram_size", "penalty_alpha", "dola_layers", "constraints", "force_words_ids",
+        "forced_decoder_ids", "watermarking_config", "token_healing", "max_time"}) {
     if (config.is_set(key)) throw config.error(key, "is not supported: remove it to generate without");
   }
   for (const char* key : {"encoder_repetition_penalty", "guidance_scale", "num_beam_groups"}) {
@@ -72,8 +73,9 @@ GenerationSettings::GenerationSettings(const GenerationOptions& options, const C
   if (std::ranges::count(stop, "") > 0) throw InputError("--stop must not be empty");
 
   // Asking for a filter is asking to sample.
-  const bool samples = options.temperature || options.top_k || options.top_p || options.min_p || options.typical_p ||
-                       (config.get("do_sample", false) && options.num_beams.value_or(1) == 1);
+  const bool asks_to_sample =
+      options.temperature || options.top_k || options.top_p || options.min_p || options.typical_p;
+  const bool samples = asks_to_sample || (config.get("do_sample", false) && options.num_beams.value_or(1) == 1);
   temperature = samples ? read.find("temperature", options.temperature, 0, 1e6).value_or(1) : 0;
   top_k = std::max<int64_t>(read.find("top_k", options.top_k, -1, kMostTokens).value_or(50), 0);
   top_p = read.find("top_p", options.top_p, 0, 1).value_or(1);
@@ -93,13 +95,17 @@ GenerationSettings::GenerationSettings(const GenerationOptions& options, const C
   begin_suppress_tokens = read.tokens("begin_suppress_tokens");
 
   // Asking to sample sets the model's own beams aside.
-  num_beams = temperature > 0 && !options.num_beams ? 1 : read.find("num_beams", options.num_beams, 1, 64).value_or(1);
+  num_beams = temperature > 0 && asks_to_sample && !options.num_beams
+                  ? 1
+                  : read.find("num_beams", options.num_beams, 1, 64).value_or(1);
+  renormalize_logits = config.get("renormalize_logits", false);
   length_penalty = read.find("length_penalty", options.length_penalty, -100, 100).value_or(1);
   early_stopping = config.json().value("early_stopping", Json()) == "never" ? EarlyStopping::kNever
                    : config.get("early_stopping", false)                    ? EarlyStopping::kYes
                                                                             : EarlyStopping::kNo;
   num_return_sequences = read.find("num_return_sequences", options.num_return_sequences, 1, 65536).value_or(1);
-  if (num_beams > 1 && temperature > 0) throw InputError("--num-beams does not sample: use --temperature 0 with it");
+  if (num_beams > 1 && temperature > 0)
+    throw InputError("beam search cannot also sample: use --temperature 0 or --num-beams 1");
   if (temperature == 0 && num_return_sequences > num_beams) {
     throw InputError("--num-return-sequences {} needs a --temperature above 0, or as many beams", num_return_sequences);
   }

@@ -47,6 +47,7 @@ struct GenerationSettings {
 
   enum class EarlyStopping { kNo, kYes, kNever };
   size_t num_beams;
+  bool renormalize_logits;
   double length_penalty;
   EarlyStopping early_stopping;
 };

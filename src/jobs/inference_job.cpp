@@ -9,17 +9,17 @@
 namespace pintpot {
 namespace {
 
-Architecture build(JobWeights& weights, const InferenceOptions& options, bool scores) {
-  const std::string_view precision = check_choice("--precision", options.precision, {"auto", "f32", "bf16"});
+Architecture build(JobWeights& weights, const Resources& resources, bool scores) {
   Architecture model = weights.describe();
   if (scores) score_targets(model.graph);
   keep_only_outputs(model.graph);
-  assign_types(model.graph, [&](DType stored) {
-    const bool is_natural = precision == "auto" && stored == DType::kBF16 && cpu::has_bf16_products();
-    return is_natural || precision == "bf16" ? DType::kBF16 : DType::kF32;
-  });
-  check_range("--max-context", options.max_context, 1, INT32_MAX);
+  assign_types(model.graph, [&](DType stored) { return resources.operand_type(stored); });
   return model;
+}
+
+size_t context_of(const InferenceOptions& options, const ModelFacts& facts) {
+  check_range("--max-context", options.max_context, 1, INT32_MAX);
+  return options.max_context ? std::min<size_t>(*options.max_context, facts.longest_context) : facts.context;
 }
 
 /// The bytes of pages that go to the scratch file when `pages` are in use.
@@ -35,26 +35,21 @@ InferenceJob::InferenceJob(ModelFiles& files, InferenceOptions options, const Re
       resources_(resources),
       output_(output),
       weights_(files),
-      architecture_(build(weights_, options_, output == Output::kLogProbabilities)),
-      context_(options_.max_context ? std::min<size_t>(*options_.max_context, facts().longest_context)
-                                    : facts().context),
+      architecture_(build(weights_, resources_, output == Output::kLogProbabilities)),
+      context_(context_of(options_, facts())),
       encoder_(files, options_, facts()) {}
 
 void InferenceJob::check_length(const Row& row, size_t tokens, size_t more) const {
   if (tokens + more <= context_) return;
   naming(row.origin, [&] {
-    throw InputError("{} tokens {} the context of {}: shorten the text{}", tokens,
+    throw InputError("{} tokens {} the context of {}{}", tokens,
                      tokens > context_ ? "are more than" : "leave no room for an answer in", context_,
-                     tokens + more <= facts().longest_context ? " or raise --max-context" : "");
+                     tokens + more <= facts().longest_context ? ": raise --max-context" : "");
   });
 }
 
 void InferenceJob::report_progress(const Scheduler& scheduler) const {
-  if (work_.tasks > 1) {
-    files_.progress().advance("rows", scheduler.finished_tasks(), work_.tasks, Progress::Unit::kRows);
-  } else if (scheduler.computed_tokens() <= work_.prompt_tokens) {
-    files_.progress().advance("prompt", scheduler.computed_tokens(), work_.prompt_tokens, Progress::Unit::kTokens);
-  }
+  files_.progress().advance("tokens", scheduler.progress(), work_.likely_tokens(), Progress::Unit::kTokens);
 }
 
 void InferenceJob::fit(const Workload& work, uint64_t held_bytes, uint64_t setup_bytes) {
@@ -113,8 +108,10 @@ JobSummary InferenceJob::run() {
   std::optional<File> scratch;
   if (plan_.cache.resident_pages < plan_.cache.pages) {
     scratch = resources_.scratch_file();
-    const uint64_t needed =
-        spilled_bytes(plan_.cache, ceil_div(work_.longest_prompt + work_.longest_source, cpu::kPageTokens));
+    // The most it could take is often far more than it will, so ask for the longest prompt or a typical batch.
+    const size_t batch_tokens = work_.likely_tokens() / std::max<size_t>(work_.tasks, 1) * plan_.sequences;
+    const size_t tokens = std::max(work_.longest_prompt + work_.longest_source, batch_tokens);
+    const uint64_t needed = spilled_bytes(plan_.cache, std::min(plan_.cache.pages, ceil_div(tokens, cpu::kPageTokens)));
     require_disk_space(scratch->path().parent_path(), needed, "the KV cache", "change --scratch or raise --memory");
   }
   std::vector<File> files =

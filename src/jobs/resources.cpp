@@ -20,11 +20,18 @@ uint64_t default_budget() { return round_down(available_memory() / 16 * 15, kMiB
 Resources::Resources(const ResourceOptions& options)
     : budget(options.memory ? size_option("--memory", *options.memory) : default_budget()),
       threads(options.threads ? *options.threads : default_threads()),
-      scratch(options.scratch) {
+      scratch(options.scratch),
+      precision(check_choice("--precision", options.precision, {"auto", "f32", "bf16"})) {
   check_range("--threads", options.threads, 1, 4096);
   check_choice("--device", options.device, {"auto", "cpu"});
   if (options.gpu_memory) size_option("--gpu-memory", *options.gpu_memory);
+  if (scratch) scratch_file();  // Fails now rather than in mid-job.
   if (const auto limit = environment_variable({"PINTPOT_CPU"})) cpu::limit_instruction_set(*limit);
+}
+
+DType Resources::operand_type(DType stored) const {
+  const bool is_natural = precision == "auto" && stored == DType::kBF16 && cpu::has_bf16_products();
+  return is_natural || precision == "bf16" ? DType::kBF16 : DType::kF32;
 }
 
 File Resources::scratch_file() const { return File::temporary(scratch_folder(scratch), File::Caching::kUncached); }

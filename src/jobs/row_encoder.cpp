@@ -1,11 +1,19 @@
 #include "jobs/row_encoder.h"
 
+#include "jobs/token_spool.h"
+#include "plan/budget.h"
 #include "text/rows.h"
 
 namespace pintpot {
 namespace {
 
-bool is_blank(const std::string& text) { return text.find_first_not_of(" \t\r\n") == std::string::npos; }
+uint64_t text_bytes(const Row& row) {
+  uint64_t bytes = 0;
+  for (const auto* text : {&row.text, &row.prompt, &row.messages, &row.completion, &row.template_variables}) {
+    bytes += *text ? (*text)->size() : 0;
+  }
+  return bytes;
+}
 
 }  // namespace
 
@@ -23,7 +31,7 @@ RowEncoder::RowEncoder(ModelFiles& files, const InferenceOptions& options, const
 }
 
 bool RowEncoder::translates() const {
-  return facts_.decoder_start && files_.tokenizer() != nullptr && !files_.tokenizer()->languages().empty();
+  return files_.tokenizer() != nullptr && !files_.tokenizer()->languages().empty();
 }
 
 void RowEncoder::read_languages() {
@@ -31,7 +39,10 @@ void RowEncoder::read_languages() {
   const auto id_of = [&](const char* option, const std::string& tag) {
     return naming(option, [&] { return files_.tokenizer()->language_id(tag); });
   };
-  if (options_.src_lang) id_of("--src-lang", *options_.src_lang);
+  if (options_.src_lang) {
+    id_of("--src-lang", *options_.src_lang);
+    files_.tokenizer()->set_source_language(*options_.src_lang);
+  }
   if (options_.tgt_lang) target_language_ = id_of("--tgt-lang", *options_.tgt_lang);
   if (target_language_) check_ids({&*target_language_, 1}, false);
 }
@@ -45,6 +56,12 @@ const ChatTemplate& RowEncoder::chat_template() {
   if (!has_template())
     throw InputError("{} has no chat template for messages: give one with --chat-template", files_.name());
   return *template_;
+}
+
+/// Blank text is still something for a decoder to continue, if it has tokens.
+bool RowEncoder::is_blank(const Row& row) const {
+  const std::optional<std::string>& text = facts_.decoder_start && row.text ? row.text : row.prompt;
+  return text && text->find_first_not_of(" \t\r\n") == std::string::npos;
 }
 
 bool RowEncoder::is_chat(const Row& row) { return row.messages || (row.prompt && !options_.raw && has_template()); }
@@ -84,7 +101,10 @@ std::vector<TokenId> RowEncoder::encode_prompt(const Row& row) {
 }
 
 std::vector<TokenId> RowEncoder::whole(const Row& row) {
-  if (row.input_ids) return *row.input_ids;
+  if (row.input_ids) {
+    check_ids(*row.input_ids, false);
+    return *row.input_ids;
+  }
   if (row.messages || (row.completion && is_chat(row))) return encode(render(row, row.completion, false), false);
   return encode((row.text ? *row.text : *row.prompt) + row.completion.value_or(""), true);
 }
@@ -101,7 +121,7 @@ Example RowEncoder::encode_continuation(const Row& row) {
 }
 
 Example RowEncoder::encode_pair(const Row& row) {
-  if (row.prompt && is_blank(*row.prompt) && !row.completion) return {};
+  if (is_blank(row) && !row.completion) return {};
   if (!row.labels && !row.completion) {
     throw InputError(
         "an encoder-decoder scores a target: give `completion` with `prompt`, or `labels` with `input_ids`");
@@ -130,10 +150,10 @@ void RowEncoder::check_ids(std::span<const TokenId> ids, bool are_labels) const 
 }
 
 std::vector<TokenId> RowEncoder::prompt(const Row& row) {
-  if (row.prompt && is_blank(*row.prompt)) return {};
+  if (is_blank(row)) return {};
   return naming(row.origin, [&] {
     std::vector<TokenId> tokens = encode_prompt(row);
-    if (tokens.empty()) throw InputError("the prompt has no tokens to continue");
+    if (tokens.empty() && !row.text) throw InputError("the prompt has no tokens to continue");
     check_ids(tokens, false);
     return tokens;
   });
@@ -153,20 +173,34 @@ Example RowEncoder::example(const Row& row) {
   });
 }
 
-uint64_t RowEncoder::working_bytes(uint64_t row_bytes) const {
+uint64_t RowEncoder::working_bytes(const RowSizes& row) const {
   constexpr uint64_t kParsedBytesPerByte = 16;
   constexpr uint64_t kTemplateText = 8 * kKiB;
-  row_bytes += options_.system.value_or("").size() + options_.chat_template_kwargs.value_or("").size();
-  const uint64_t rendering = template_ ? ChatTemplate::rendering_bytes(row_bytes) + kParsedBytesPerByte * row_bytes : 0;
-  return row_reading_bytes(row_bytes) + std::max(rendering, Tokenizer::encoding_bytes(row_bytes + kTemplateText));
+  const uint64_t text =
+      row.text + options_.system.value_or("").size() + options_.chat_template_kwargs.value_or("").size();
+  const uint64_t rendering = template_ ? ChatTemplate::rendering_bytes(text) + kParsedBytesPerByte * text : 0;
+  return row_reading_bytes(std::max(row.record, text)) +
+         std::max(rendering, Tokenizer::encoding_bytes(text + kTemplateText));
 }
 
-uint64_t size_of(const Row& row) {
-  uint64_t bytes = 0;
-  for (const auto* text : {&row.text, &row.prompt, &row.messages, &row.completion, &row.template_variables}) {
-    bytes += *text ? (*text)->size() : 0;
+RowSizes RowEncoder::read_all(RowSource& rows, uint64_t budget, FunctionRef<void(const Row&)> use) {
+  // A budget that is too small anyway still reads ordinary rows, so that its refusal can name the exact minimum.
+  constexpr uint64_t kLeastRoom = 16 * kMiB;
+  const auto in_use = [&] { return files_.peak_bytes() + held_bytes() + TokenSpool::kBytes; };
+  const auto room = [&] { return std::max(budget - std::min(budget, in_use()), kLeastRoom); };
+  rows.limit_records(room() / kReadingBytesPerByte);
+  RowSizes largest;
+  while (const auto row = rows.next()) {
+    largest = {std::max(largest.record, row->source_bytes), std::max(largest.text, text_bytes(*row))};
+    if (!row->input_ids) files_.tokenizer();
+    if (working_bytes(largest) <= room())
+      use(*row);
+    else
+      is_chat(*row);  // Loads the template, so that it counts.
   }
-  return std::max(bytes, row.source_bytes);
+  if (const uint64_t needed = in_use() + working_bytes(largest); working_bytes(largest) > room())
+    require_budget(budget, needed, needed);
+  return largest;
 }
 
 }  // namespace pintpot

@@ -19,10 +19,19 @@ struct Example {
   size_t length = 0;
 };
 
+/// The largest of some rows: the record that it was read from, and the text that goes to the tokenizer.
+struct RowSizes {
+  uint64_t record = 0;
+  uint64_t text = 0;
+};
+
 /// Turns rows into tokens, through the chat template where one applies. Its InputErrors name the row.
 class RowEncoder {
  public:
   RowEncoder(ModelFiles& files, const InferenceOptions& options, const ModelFacts& facts);
+
+  /// Shows `use` each row, unless encoding one would break the budget: then it throws BudgetError.
+  RowSizes read_all(RowSource& rows, uint64_t budget, FunctionRef<void(const Row&)> use);
 
   /// What to continue, or for an encoder to read. Empty only for a blank prompt.
   std::vector<TokenId> prompt(const Row& row);
@@ -43,10 +52,11 @@ class RowEncoder {
 
   uint64_t held_bytes() const { return template_ ? template_->memory_bytes() : 0; }
   /// The most further memory that a row of this size takes on its way to tokens.
-  uint64_t working_bytes(uint64_t row_bytes) const;
+  uint64_t working_bytes(const RowSizes& row) const;
 
  private:
   bool has_template();
+  bool is_blank(const Row& row) const;
   std::string render(const Row& row, const std::optional<std::string>& answer, bool add_generation_prompt);
   std::vector<TokenId> encode(std::string_view text, bool add_special_tokens);
   std::vector<TokenId> encode_prompt(const Row& row);
@@ -65,8 +75,5 @@ class RowEncoder {
 };
 
 Json chat_message(std::string_view role, const std::string& content);
-
-/// The size by which a row counts against the budget.
-uint64_t size_of(const Row& row);
 
 }  // namespace pintpot

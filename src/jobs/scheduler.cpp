@@ -13,19 +13,30 @@ void Scheduler::run(FunctionRef<std::unique_ptr<Task>()> next, FunctionRef<void(
     const bool admits = engine_.plan().rows.source == 0 || running <= capacity * 3 / 4;
     while (admits && waiting && running + waiting->width() <= capacity &&
            tasks_.size() < kTasksPerSequence * capacity) {
-      if (waiting->finished)
-        ++finished_tasks_;
-      else
-        running += waiting->width();
+      if (!waiting->finished) running += waiting->width();
       tasks_.push_back(std::exchange(waiting, next()));
     }
     if (running > 0) run_pass();
     for (; !tasks_.empty(); tasks_.pop_front()) {
       tasks_.front()->publish();
       if (!tasks_.front()->finished) break;
+      published_tokens_ += tasks_.front()->likely_tokens;
     }
     after_pass();
   }
+}
+
+size_t Scheduler::progress() const {
+  size_t tokens = published_tokens_;
+  for (const auto& task : tasks_) {
+    if (task->finished) {
+      tokens += task->likely_tokens;
+    } else if (const Sequence& sequence = task->sequences.front(); sequence.computed > 0) {
+      tokens +=
+          std::min(sequence.computed + (sequence.source ? sequence.source->tokens.size() : 0), task->likely_tokens - 1);
+    }
+  }
+  return tokens;
 }
 
 /// Takes over the whole pages of the longest start that another sequence has in common, even within this pass.
@@ -109,12 +120,10 @@ void Scheduler::run_pass() {
     task->accept(outputs.slice_rows(first, count));
     first += count;
     if (!task->finished) continue;
-    ++finished_tasks_;
     remembered_ = std::move(task->sequences.front());
     task->sequences.clear();
   }
 
-  computed_tokens_ += batch_.sequences.tokens.size() + batch_.sources.tokens.size();
   ++summary_.passes;
   summary_.read_bytes = engine_.bytes_read();
   (has_prompt ? summary_.prefill_seconds : summary_.decode_seconds) += stopwatch.seconds();

@@ -29,6 +29,8 @@ class Task {
 
   std::vector<Sequence> sequences;
   bool finished = false;
+  /// Its share of the job's progress.
+  size_t likely_tokens = 0;
 };
 
 /// Runs tasks as one continuous batch: each pass takes the next token of every running sequence and as much of the
@@ -43,8 +45,8 @@ class Scheduler {
   /// Until `next` gives null and all is published. `after_pass` may throw to stop it.
   void run(FunctionRef<std::unique_ptr<Task>()> next, FunctionRef<void()> after_pass);
 
-  size_t finished_tasks() const { return finished_tasks_; }
-  size_t computed_tokens() const { return computed_tokens_; }
+  /// How many of the tasks' likely tokens are done with.
+  size_t progress() const;
 
  private:
   void share_prefix(const Task& task, Sequence& sequence);
@@ -58,8 +60,7 @@ class Scheduler {
   /// The last to finish, which the next one probably starts like.
   std::optional<Sequence> remembered_;
   Batch batch_;
-  size_t finished_tasks_ = 0;
-  size_t computed_tokens_ = 0;
+  size_t published_tokens_ = 0;
 };
 
 }  // namespace pintpot

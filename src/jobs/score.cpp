@@ -14,6 +14,7 @@ class ScoreTask final : public Task {
         first_output_(std::ranges::find_if(targets_, [](TokenId id) { return id != kNoLabel; }) - targets_.begin()),
         listener_(listener) {
     finished = targets_.empty();
+    likely_tokens = example.source.size() + targets_.size();
     if (!finished) sequences.push_back(Sequence::start(std::move(example.tokens), std::move(example.source)));
   }
 
@@ -50,18 +51,16 @@ class ScoreJob final : public InferenceJob {
         spool_(resources_),
         listener_(std::move(listener)) {
     Workload work;
-    uint64_t largest_row = 0;
-    while (const auto row = rows.next()) {
-      const Example example = encoder_.example(*row);
-      check_length(*row, example.length, 0);
+    const RowSizes largest = encoder_.read_all(rows, resources_.budget, [&](const Row& row) {
+      const Example example = encoder_.example(row);
+      check_length(row, example.length, 0);
       for (const auto* tokens : {&example.source, &example.tokens, &example.targets}) spool_.write(*tokens);
       work.add(example.source.size(), example.tokens.size(), 0);
-      largest_row = std::max(largest_row, size_of(*row));
-    }
+    });
     spool_.rewind();
     summary_.rows = work.tasks;
     summary_.prompt_tokens = work.prompt_tokens + work.source_tokens;
-    fit(work, TokenSpool::kBytes + encoder_.held_bytes(), encoder_.working_bytes(largest_row));
+    fit(work, TokenSpool::kBytes + encoder_.held_bytes(), encoder_.working_bytes(largest));
   }
 
  private:

@@ -10,23 +10,22 @@ namespace {
 
 class TokenizeJob final : public Job {
  public:
-  TokenizeJob(ModelFiles& files, RowSource& rows, const ResourceOptions& resources, TokenListener listener)
+  TokenizeJob(ModelFiles& files, RowSource& rows, const InferenceOptions& options, const ResourceOptions& resources,
+              TokenListener listener)
       : resources_(resources), spool_(resources_), tokenizer_(files.tokenizer()), listener_(std::move(listener)) {
     if (tokenizer_ == nullptr) throw InputError("{} has no tokenizer", files.name());
-    const InferenceOptions options;
+
     const ModelFacts facts{.vocabulary = tokenizer_->size()};
     RowEncoder encoder(files, options, facts);
-    uint64_t largest_row = 0;
-    while (const auto row = rows.next()) {
-      const std::vector<TokenId> tokens = naming(row->origin, [&] { return encoder.whole(*row); });
+    const RowSizes largest = encoder.read_all(rows, resources_.budget, [&](const Row& row) {
+      const std::vector<TokenId> tokens = naming(row.origin, [&] { return encoder.whole(row); });
       spool_.write(tokens);
-      largest_row = std::max(largest_row, size_of(*row));
       ++summary_.rows;
       summary_.prompt_tokens += tokens.size();
-    }
+    });
     spool_.rewind();
     const uint64_t needed =
-        files.peak_bytes() + TokenSpool::kBytes + encoder.held_bytes() + encoder.working_bytes(largest_row);
+        files.peak_bytes() + TokenSpool::kBytes + encoder.held_bytes() + encoder.working_bytes(largest);
     minimum_bytes_ = require_budget(resources_.budget, needed, needed);
   }
 
@@ -62,8 +61,9 @@ class TokenizeJob final : public Job {
 
 }  // namespace
 
-std::unique_ptr<Job> Model::tokenize(RowSource& rows, const ResourceOptions& resources, TokenListener listener) {
-  return std::make_unique<TokenizeJob>(*files_, rows, resources, std::move(listener));
+std::unique_ptr<Job> Model::tokenize(RowSource& rows, const InferenceOptions& inference,
+                                     const ResourceOptions& resources, TokenListener listener) {
+  return std::make_unique<TokenizeJob>(*files_, rows, inference, resources, std::move(listener));
 }
 
 }  // namespace pintpot

@@ -27,6 +27,7 @@ const Family& find_family(const Config& config) {
   if (config.is_set("quantization_config")) {
     throw config.error("quantization_config", "is set, and quantized checkpoints are not supported");
   }
+  if (!config.get("is_causal", true)) throw config.error("is_causal", "is not supported");
   const auto model_type = config.get<std::string>("model_type");
   std::string known;
   for (const Family& family : kFamilies) {

@@ -16,7 +16,7 @@ class FileRows final : public RowSource {
   FileRows(const std::string& path, const RowFormat& format) {
     if (format.prompt) prompt_.emplace(*format.prompt, "--prompt");
     if (format.completion) completion_.emplace(*format.completion, "--completion");
-    container_ = open_container(path, format.max_record_bytes);
+    container_ = open_container(path);
     if (!prompt_ && container_->holds_bare_lines()) prompt_.emplace("{text}", "--prompt");
   }
 
@@ -28,6 +28,8 @@ class FileRows final : public RowSource {
       throw InputError("{}: {}", container_->origin(), error.what());
     }
   }
+
+  void limit_records(uint64_t bytes) override { container_->max_record_bytes = std::min(bytes, kMaxRecordBytes); }
 
  private:
   Row row_from(const Record& record) const {

@@ -43,7 +43,7 @@ void check_encoding(std::string_view text) {
 /// What the formats made of text share: the line count, and one record's bytes within the limit.
 class TextContainer : public Container {
  public:
-  TextContainer(InputStream input, uint64_t max_record_bytes) : input_(std::move(input)), limit_(max_record_bytes) {}
+  explicit TextContainer(InputStream input) : input_(std::move(input)) {}
 
   std::string origin() const override { return std::format("{} line {}", input_.name(), record_line_); }
 
@@ -55,8 +55,10 @@ class TextContainer : public Container {
     for (size_t end = kNowhere; end == kNowhere && !input_.peek().empty();) {
       end = find_end(input_.peek());
       const std::string_view piece = input_.peek().substr(0, end);
-      if (record_.size() + piece.size() > limit_)
-        throw InputError("the record is over the limit of {}", format_size(limit_));
+      if (record_.size() + piece.size() > max_record_bytes) {
+        throw InputError("the record is over the limit of {}{}", format_size(max_record_bytes),
+                         max_record_bytes < kMaxRecordBytes ? ", which a larger --memory raises" : "");
+      }
       record_ += piece;
       line_ += std::ranges::count(piece, '\n');
       input_.skip(piece.size());
@@ -70,7 +72,6 @@ class TextContainer : public Container {
   uint64_t record_line_ = 1;
 
  private:
-  uint64_t limit_;
   std::string record_;
 };
 
@@ -219,7 +220,7 @@ bool looks_like_json(InputStream& input) {
 
 }  // namespace
 
-std::unique_ptr<Container> open_container(const std::string& path, uint64_t max_record_bytes) {
+std::unique_ptr<Container> open_container(const std::string& path) {
   InputStream input(path);
   const std::string extension = folded(Path(path).extension().string());
   refuse_unread_formats(input, extension);
@@ -227,12 +228,12 @@ std::unique_ptr<Container> open_container(const std::string& path, uint64_t max_
 
   const bool named_json = extension == ".json" || extension == ".jsonl" || extension == ".ndjson";
   if (extension == ".txt" || !(named_json || looks_like_json(input))) {
-    return std::make_unique<PlainLines>(std::move(input), max_record_bytes);
+    return std::make_unique<PlainLines>(std::move(input));
   }
   // Both kinds of JSON go by both names.
   size_t offset = 0;
-  if (peek_visible(input, offset) == '[') return std::make_unique<JsonArray>(std::move(input), max_record_bytes);
-  return std::make_unique<JsonLines>(std::move(input), max_record_bytes);
+  if (peek_visible(input, offset) == '[') return std::make_unique<JsonArray>(std::move(input));
+  return std::make_unique<JsonLines>(std::move(input));
 }
 
 }  // namespace pintpot

@@ -4,9 +4,12 @@
 #include <optional>
 #include <string>
 
+#include "base/size.h"
 #include "text/rows_record.h"
 
 namespace pintpot {
+
+constexpr uint64_t kMaxRecordBytes = 16 * kMiB;
 
 /// A file's records, one at a time. Each format of file is one of these.
 class Container {
@@ -19,9 +22,11 @@ class Container {
   virtual std::string origin() const = 0;
   /// Whether its records are bare lines, which it gives as the column `text`.
   virtual bool holds_bare_lines() const { return false; }
+
+  uint64_t max_record_bytes = kMaxRecordBytes;
 };
 
 /// Tells the format by the extension, or else by the first bytes. Throws InputError.
-std::unique_ptr<Container> open_container(const std::string& path, uint64_t max_record_bytes);
+std::unique_ptr<Container> open_container(const std::string& path);
 
 }  // namespace pintpot

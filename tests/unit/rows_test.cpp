@@ -21,6 +21,7 @@ class Rows : public testing::Test {
   std::vector<Row> read(const std::string& content, const std::string& name = "rows", const RowFormat& format = {}) {
     std::ofstream(folder_ / name, std::ios::binary) << content;
     const auto source = open_rows(folder_ / name, format);
+    source->limit_records(record_limit_);
     std::vector<Row> rows;
     while (auto row = source->next()) rows.push_back(std::move(*row));
     EXPECT_FALSE(source->next());
@@ -44,6 +45,8 @@ class Rows : public testing::Test {
       EXPECT_NE(std::string_view(error.what()).find(cause), std::string_view::npos) << error.what();
     }
   }
+
+  uint64_t record_limit_ = UINT64_MAX;
 
  private:
   std::filesystem::path folder_ = testing::TempDir() + "pintpot rows " + std::to_string(std::random_device()());
@@ -107,9 +110,10 @@ TEST_F(Rows, OtherFormatsAreRefusedByName) {
 }
 
 TEST_F(Rows, LimitsAreExact) {
-  const RowFormat small{.max_record_bytes = 12};
-  EXPECT_EQ(one(R"({"text":"a"})", small).source_bytes, 12U);
-  expect_refusal(R"({"text":"ab"})", "over the limit of 12 B", "rows", small);
+  record_limit_ = 12;
+  EXPECT_EQ(one(R"({"text":"a"})").source_bytes, 12U);
+  expect_refusal(R"({"text":"ab"})", "over the limit of 12 B");
+  record_limit_ = UINT64_MAX;
   const auto nested = [](size_t depth) {
     return R"({"text":"a","x":)" + std::string(depth - 1, '[') + std::string(depth - 1, ']') + "}";
   };
