@@ -11,8 +11,27 @@
 namespace pintpot {
 namespace {
 
+/// A small left factor is held whole, after the right one, which saves each block a read. Others give 0.
+size_t held_left_floats(const edit::LowRank& product) {
+  constexpr uint64_t kMostFloats = 4 * kMiB / sizeof(float);
+  const uint64_t floats = element_count(product.left.shape);
+  return floats == product.rows_each * product.rank && floats <= kMostFloats ? floats : 0;
+}
+
+Matrix float_rows(void* data, size_t rows, size_t columns) {
+  return {static_cast<std::byte*>(data), DType::kF32, rows, columns, columns * sizeof(float)};
+}
+
+Matrix held_left(const edit::LowRank& product, size_t columns, float* operands) {
+  return float_rows(operands + cpu::PackedFactor::floats(product.rank, columns),
+                    held_left_floats(product) / product.rank, product.rank);
+}
+
 size_t operand_floats(const Edit& any, size_t columns) {
-  if (const auto* product = std::get_if<edit::LowRank>(&any)) return cpu::PackedFactor::floats(product->rank, columns);
+  if (const auto* product = std::get_if<edit::LowRank>(&any)) {
+    return cpu::PackedFactor::floats(product->rank, columns) +
+           round_up(held_left_floats(*product), cpu::PackedFactor::kStripColumns);
+  }
   const bool needs_row = std::holds_alternative<edit::NormalizeColumns>(any) || std::holds_alternative<edit::Grow>(any);
   return needs_row ? cpu::PackedFactor::floats(1, columns) : 0;
 }
@@ -40,10 +59,6 @@ size_t result_columns(const Recipe& recipe) {
   return last != nullptr && last->only_gains ? 1 : recipe.columns;
 }
 
-Matrix float_rows(void* data, size_t rows, size_t columns) {
-  return {static_cast<std::byte*>(data), DType::kF32, rows, columns, columns * sizeof(float)};
-}
-
 /// Rows that keep their type keep their bits.
 void copy_rows(const Matrix& from, const Matrix& to) {
   const size_t row_bytes = to.columns * dtype_bytes(to.dtype);
@@ -51,6 +66,11 @@ void copy_rows(const Matrix& from, const Matrix& to) {
     return void(std::memcpy(to.data, from.data, to.rows * row_bytes));
   if (from.columns > 1 || from.stride != dtype_bytes(from.dtype)) return cpu::convert(from, to);
   cpu::convert({from.data, from.dtype, 1, to.rows}, {to.data, to.dtype, 1, to.rows});
+}
+
+/// With the rows that straddle a block's ends, which would otherwise cost two more waits for the disk.
+uint64_t source_bytes(const EditingNeeds& needs, uint64_t block_bytes) {
+  return block_bytes + 2 * round_up(needs.row_bytes, kIoAlignment);
 }
 
 }  // namespace
@@ -76,7 +96,7 @@ uint64_t Editor::side_bytes(const EditingNeeds& needs, uint64_t block_bytes) {
 
 Editor::Editor(std::span<const File> files, const EditingNeeds& needs, uint64_t block_bytes, OperandCache& operands,
                std::counting_semaphore<>& cores)
-    : source_(files, block_bytes),
+    : source_(files, source_bytes(needs, block_bytes)),
       side_(files, side_bytes(needs, block_bytes)),
       side_floats_(side_bytes(needs, block_bytes)),
       work_(needs.has_steps ? block_bytes : 0),
@@ -87,7 +107,7 @@ uint64_t Editor::memory_bytes(const EditingNeeds& needs, uint64_t block_bytes) {
   const uint64_t side = side_bytes(needs, block_bytes);
   // The work rows, and a sum in double for each column.
   const uint64_t steps = needs.has_steps ? block_bytes + 2 * needs.row_bytes + kIoAlignment : 0;
-  return TensorReader::memory_bytes(block_bytes) + TensorReader::memory_bytes(side) + side + steps;
+  return TensorReader::memory_bytes(source_bytes(needs, block_bytes)) + TensorReader::memory_bytes(side) + side + steps;
 }
 
 void Editor::make(std::string_view name, const Recipe& recipe, uint64_t begin, uint64_t end, std::byte* out) {
@@ -129,7 +149,7 @@ size_t Editor::batch_rows(size_t steps, uint64_t first, uint64_t end) const {
     if (const auto* grow = std::get_if<edit::Grow>(&any)) {
       if (first < grow->from_row) end = std::min(end, grow->from_row);
     } else if (const auto* product = std::get_if<edit::LowRank>(&any)) {
-      end = std::min(end, first + side_floats / product->rank);
+      if (held_left_floats(*product) == 0) end = std::min(end, first + side_floats / product->rank);
     } else {
       end = std::min(end, first + side_floats / (std::holds_alternative<edit::Add>(any) ? columns : 1));
     }
@@ -188,6 +208,13 @@ void Editor::prepare(uint64_t matrix, float* operands) {
         require_finite(rows);
         right.set_rows(k, rows);
       }
+      const Matrix left = held_left(*product, columns, own);
+      const size_t most_left = source_.most_rows(product->left, left.columns);
+      for (size_t r = 0; r < left.rows; r += most_left) {
+        const Matrix rows = source_.rows(product->left, left.columns, r, std::min(most_left, left.rows - r));
+        require_finite(rows);
+        copy_rows(rows, left.slice_rows(r, rows.rows));
+      }
     } else if (const auto* grow = std::get_if<edit::Grow>(&any)) {
       const std::vector<double> sums = sum_columns(step, grow->from_row, false, operands);
       for (size_t c = 0; c < columns; ++c) own[c] = sums[c] / grow->from_row;
@@ -215,7 +242,9 @@ std::vector<double> Editor::sum_columns(size_t steps, uint64_t rows, bool square
 }
 
 void Editor::apply(const edit::LowRank& edit, Batch& batch) {
-  const Matrix left = side_floats(edit.left, edit.rank, batch.first_row, batch.rows.rows);
+  const Matrix held = held_left(edit, recipe_->columns, batch.operands);
+  const Matrix left = held.rows > 0 ? held.slice_rows(batch.first_row, batch.rows.rows)
+                                    : side_floats(edit.left, edit.rank, batch.first_row, batch.rows.rows);
   cores_.acquire();
   cpu::add_low_rank(batch.rows, left, {batch.operands, edit.rank, recipe_->columns}, edit.scale, batch.target);
   cores_.release();

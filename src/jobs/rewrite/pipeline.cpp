@@ -8,11 +8,14 @@ namespace pintpot {
 namespace {
 
 constexpr uint64_t kSmallestBlockBytes = 256 * kKiB;
-constexpr uint64_t kAmpleBlockBytes = 4 * kMiB;
+constexpr uint64_t kAmpleBufferBytes = 4 * kMiB;
 /// Transfers in flight that keep a disk busy.
-constexpr size_t kWaitingLanes = 6;
+constexpr size_t kWaitingLanes = 9;
 /// No disk feeds more than this.
 constexpr size_t kMostComputingLanes = 16;
+
+/// What a buffer holds beyond its block. Editor's reader takes the same.
+uint64_t slack_bytes(const PipelineShape& shape) { return 2 * shape.margin_bytes() + kIoAlignment; }
 
 }  // namespace
 
@@ -31,14 +34,17 @@ PipelineShape PipelineShape::within(uint64_t room, const EditingNeeds& needs, si
   };
   const size_t ample_lanes = std::min(threads, kMostComputingLanes) + kWaitingLanes;
   while (shape.lanes < ample_lanes && adopt(shape.lanes + 1, shape.block_bytes)) continue;
-  while (shape.block_bytes < kAmpleBlockBytes && adopt(shape.lanes, 2 * shape.block_bytes)) continue;
+  // A block and its margins fill whole huge pages, and one transfer.
+  for (uint64_t buffer = 2 * kSmallestBlockBytes; buffer <= kAmpleBufferBytes; buffer *= 2) {
+    if (buffer > shape.block_bytes + slack_bytes(shape)) adopt(shape.lanes, buffer - slack_bytes(shape));
+  }
   return shape;
 }
 
 size_t PipelineShape::operand_slots() const { return ceil_div(lanes, 3); }
 
 uint64_t PipelineShape::memory_bytes() const {
-  const uint64_t lane = Editor::memory_bytes(needs, block_bytes) + block_bytes + 2 * margin_bytes() + kThreadBytes;
+  const uint64_t lane = Editor::memory_bytes(needs, block_bytes) + block_bytes + slack_bytes(*this) + kThreadBytes;
   return lanes * lane + operand_slots() * needs.operand_bytes;
 }
 
@@ -50,7 +56,7 @@ Pipeline::Pipeline(std::span<const File> inputs, const PipelineShape& shape)
   lanes_.reserve(shape.lanes);
   while (lanes_.size() < shape.lanes) {
     lanes_.push_back({Editor(inputs, shape.needs, shape.block_bytes, operands_, cores_),
-                      Mapping(shape.block_bytes + 2 * shape.margin_bytes())});
+                      Mapping(shape.block_bytes + slack_bytes(shape))});
   }
 }
 
