@@ -2,13 +2,25 @@
 
 import json
 import shutil
+from contextlib import closing
 
 import peft
 import pytest
 import torch
 import transformers
-from peft_adapters import IDS, LINEARS, assert_same_logits, load_quietly, logits_of, save_adapter, save_base, tensors_in
+from peft_adapters import (
+    IDS,
+    LINEARS,
+    assert_same_logits,
+    contents_of,
+    load_quietly,
+    logits_of,
+    save_adapter,
+    save_base,
+    tensors_in,
+)
 from safetensors.torch import load_file, save_file
+from stand_in_hub import StandInHub
 from support import MIB, answers, on_rows, pintpot, plan, scores
 from tiny_models import LLAMA, VOCABULARY, edit_json, generated_by, logprobs_of, save_decoder
 from tokenizers import Tokenizer, models, pre_tokenizers
@@ -81,6 +93,19 @@ def test_variant(bases, variant, tied, tmp_path):
     assert_same_scores(base, reference, "--adapter", adapter, ids=ids)
     if tied and variant in STAY_TIED:
         assert config_of(merged)["tie_word_embeddings"] and "lm_head.weight" not in tensors_in(merged)
+
+
+@pytest.mark.parametrize("variant", ["tokens", "grown with tokens", "head", *KEEPING_TIES])
+def test_a_tied_head_that_the_base_stores_as_a_copy(bases, variant, tmp_path):
+    base, adapter = shutil.copytree(bases[True], tmp_path / "base"), tmp_path / "adapter"
+    tensors = tensors_in(bases[True])
+    save_file(tensors | {"lm_head.weight": tensors["model.embed_tokens.weight"].clone()}, base / "model.safetensors")
+    reference = save_adapter(adapter, base, **(VARIANTS | KEEPING_TIES)[variant])
+    merged = merge(adapter, out=tmp_path / "merged")
+    assert_same_logits(merged, reference)
+    assert_same_scores(adapter, reference)
+    if variant == "tokens":
+        assert config_of(merged)["tie_word_embeddings"]
 
 
 SMALL = dict(vocab_size=VOCABULARY, bos_token_id=1, eos_token_id=2, pad_token_id=0)
@@ -195,6 +220,62 @@ def test_tokens_without_rows_get_the_mean_row(worded, tmp_path):
         torch.testing.assert_close(after[name], torch.cat([before[name], before[name].mean(0, keepdim=True)]))
     assert (tmp_path / "merged/chat_template.jinja").read_text().startswith("w5")
     assert_same_scores(adapter, load_quietly(tmp_path / "merged"), ids=[*IDS, VOCABULARY, 4])
+
+
+def test_saved_rows_need_no_note_about_a_bias_that_peft_leaves_out(tmp_path):
+    shape = dict(vocab_size=VOCABULARY, d_model=32, encoder_layers=1, decoder_layers=1, auto=T5["auto"])
+    base = save_base(tmp_path / "base", "bart", **shape)
+    reference = save_adapter(tmp_path / "adapter", base, target_modules=["q_proj"], vocabulary=GROWN)
+    assert_same_logits(merge(tmp_path / "adapter", out=tmp_path / "merged"), reference)
+
+
+def test_chat_speaks_with_the_adapter(worded, tmp_path):
+    adapter = tmp_path / "adapter"
+    reference = save_adapter(adapter, worded, vocabulary=GROWN).get_base_model()
+    save_tokenizer(
+        adapter, added=["<pad>", "<turn>"], template="{% for m in messages %}<turn> {{ m.content }} {% endfor %}"
+    )
+    first, second = pintpot(
+        "chat", worded, "--adapter", adapter, "--json", "--max-new-tokens", 6, stdin="w9\nw7\n"
+    ).rows
+    history = transformers.AutoTokenizer.from_pretrained(adapter).encode(f"<turn> w9 <turn> {first['text']} <turn> w7")
+    assert [first["token_ids"]] == generated_by(reference, [GROWN - 1, 9], max_new_tokens=6)
+    assert [second["token_ids"]] == generated_by(reference, history, max_new_tokens=6)
+
+
+def test_a_tokenizer_without_a_template_keeps_the_one_in_the_bases_config(worded, tmp_path):
+    (worded / "chat_template.jinja").unlink()
+    edit_json(worded / "tokenizer_config.json", chat_template="w6 {{ messages[0].content }}")
+    adapter = tmp_path / "adapter"
+    reference = save_adapter(adapter, worded).get_base_model()
+    save_tokenizer(adapter)
+    assert answers(adapter, [{"prompt": "w9"}], "--max-new-tokens", 6) == generated_by(
+        reference, [6, 9], max_new_tokens=6
+    )
+    merged = merge(adapter, out=tmp_path / "merged")
+    assert transformers.AutoTokenizer.from_pretrained(merged).chat_template.startswith("w6")
+
+
+def test_an_adapter_and_its_base_from_the_hub(worded, tmp_path):
+    adapter = tmp_path / "adapter"
+    reference = save_adapter(adapter, worded, vocabulary=GROWN)
+    save_tokenizer(adapter, added=["<pad>", "<turn>"])
+    expected = contents_of(merge(adapter, out=tmp_path / "local"))
+    edit_json(adapter / "adapter_config.json", base_model_name_or_path="maker/base", revision="first")
+    with closing(StandInHub()) as hub:
+        hub.publish("maker/base", contents_of(worded), revision="first")
+        hub.publish("tuner/lora", contents_of(adapter) | {"training_args.bin": b"unwanted"}, revision="best")
+        hub.publish("tuner/latest", contents_of(adapter))
+        env = {"HOME": str(tmp_path / "home"), "HF_ENDPOINT": hub.url}
+        job = ["merge", "tuner/lora", "--revision", "best", "-o", tmp_path / "merged"]
+        [planned] = pintpot(*job, "--plan", "--json", env=env).rows
+        assert planned["download_bytes"] >= sum(t.nbytes for t in (tensors_in(worded) | tensors_in(adapter)).values())
+        budget = planned["minimum_memory_bytes"]
+        assert pintpot(*job, "--memory", budget, env=env).peak_bytes <= budget
+        assert bool(contents_of(tmp_path / "merged") == expected)
+        [ours] = scores(worded, [IDS], "--adapter", "tuner/latest", env=env)
+        assert not any("training_args" in request.path for request in hub.requests)
+    torch.testing.assert_close(torch.tensor(ours), logprobs_of(reference, IDS), atol=1e-3, rtol=0)
 
 
 def test_a_base_that_was_already_short_of_rows_stays_so(worded, tmp_path):

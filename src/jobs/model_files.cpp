@@ -97,7 +97,8 @@ Tokenizer* ModelFiles::tokenizer() {
 }
 
 std::optional<ChatTemplate> ModelFiles::chat_template(const std::optional<std::string>& replacement) {
-  return ChatTemplate::load([&](const std::string& file) { return side_files().fetch(file); }, replacement);
+  return ChatTemplate::load([&](const std::string& file) { return side_files().fetch(file); },
+                            replacement ? replacement : side_files().displaced_template());
 }
 
 std::vector<Path> ModelFiles::local_paths() {

@@ -54,7 +54,10 @@ StoredTensor AdapterBinder::placed(StoredTensor tensor) const {
 }
 
 std::vector<std::string> AdapterBinder::claim(const std::string& tensor, bool is_shared) {
-  std::vector<std::string> uses = is_shared ? vocabulary_.tied_with(tensor) : std::vector{tensor};
+  return claim(is_shared ? vocabulary_.tied_with(tensor) : std::vector{tensor});
+}
+
+std::vector<std::string> AdapterBinder::claim(std::vector<std::string> uses) {
   std::erase_if(uses, [&](const std::string& use) { return !claimed_.insert(use).second; });
   return uses;
 }
@@ -128,7 +131,7 @@ bool AdapterBinder::add_score_head(const std::string& name, const StoredTensor& 
 }
 
 void AdapterBinder::set_token_rows() {
-  // peft shares the embedding's rows with its tied uses, unless one was given other rows.
+  // peft shares the embedding's rows with every use that the config ties, unless one was given other rows.
   std::map<std::string, edit::SetRows> edits;
   for (const auto& [module, values] : adapter_.token_rows()) {
     const auto tensor = names_.find(module + ".weight");
@@ -138,7 +141,7 @@ void AdapterBinder::set_token_rows() {
     }
     const Shape& shape = tensors_.at(*tensor).shape;
     std::vector<int64_t> rows = settings_.token_rows(module);
-    if (rows.empty() && vocabulary_.tied_with(*tensor).size() > 1 && adapter_.token_rows().size() > 1) continue;
+    if (rows.empty() && vocabulary_.declared_with(*tensor).size() > 1 && adapter_.token_rows().size() > 1) continue;
     if (shape.size() != 2 || values.shape != Shape{rows.size(), shape[1]}) {
       fail_shape(std::format("the tensor of {} trainable tokens in {}", rows.size(), module), values.shape, *tensor);
     }
@@ -150,8 +153,9 @@ void AdapterBinder::set_token_rows() {
   }
   for (const auto& [tensor, rows] : edits) {
     const auto agrees = [&](const std::string& use) { return !edits.contains(use) || edits.at(use).rows == rows.rows; };
-    const bool is_shared = std::ranges::all_of(vocabulary_.tied_with(tensor), agrees);
-    for (const std::string& use : claim(tensor, is_shared)) add_edit(use, rows.values.shape[1], rows);
+    std::vector<std::string> uses = vocabulary_.declared_with(tensor);
+    if (!std::ranges::all_of(uses, agrees)) uses = {tensor};
+    for (const std::string& use : claim(uses)) add_edit(use, rows.values.shape[1], rows);
   }
 }
 

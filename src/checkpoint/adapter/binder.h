@@ -22,6 +22,7 @@ class AdapterBinder {
   StoredTensor placed(StoredTensor tensor) const;
   /// The tensors that an edit of `tensor` goes to. Where tied uses share it, the first is edited for all.
   std::vector<std::string> claim(const std::string& tensor, bool is_shared);
+  std::vector<std::string> claim(std::vector<std::string> uses);
   void add_edit(const std::string& tensor, uint64_t columns, const Edit& edit);
   [[noreturn]] void fail_shape(const std::string& what, const Shape& found, const std::string& tensor) const;
 

@@ -117,6 +117,16 @@ std::map<std::string, Repository*> SideFiles::list() const {
   return files;
 }
 
+std::optional<std::string> SideFiles::displaced_template() const {
+  Repository& repository = *layers_[template_layer_];
+  std::optional<std::string> text;
+  if (owner_of("tokenizer_config.json") == &repository || has_any(repository, kTemplates)) return text;
+  walk_if_present(repository, "tokenizer_config.json", [&](JsonPath path, const Json& value) {
+    if (path.size() == 1 && path[0] == "chat_template" && value.is_string()) text = value.get<std::string>();
+  });
+  return text;
+}
+
 uint64_t SideFiles::grown_token_count(size_t layer) const {
   // Some bases have more tokens than rows themselves, which is none of the adapter's doing.
   const uint64_t count = count_tokens(*layers_[layer]);

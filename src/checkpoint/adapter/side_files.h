@@ -23,6 +23,9 @@ class SideFiles {
   /// The ids of the tokenizer in `layer`, if it has one with more than the base's; else 0.
   uint64_t grown_token_count(size_t layer) const;
 
+  /// The chat template, if it lies in a tokenizer_config.json that an adapter replaces with one that has none.
+  std::optional<std::string> displaced_template() const;
+
  private:
   Repository* owner_of(const std::string& name) const;
 

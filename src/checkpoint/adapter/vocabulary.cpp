@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <ranges>
 
 #include "checkpoint/adapter/names.h"
 
@@ -64,6 +65,7 @@ Vocabulary::Vocabulary(RecipeMap& tensors, const Config& config) : tensors_(tens
   if (embedding.empty() || stated == 0) return;
   size_ = original_size_ = stated;
   members_ = tied_ = {embedding};
+  stored_embedding_ = tensors.at(embedding).source;
 
   if (leaf_of(parent_of(embedding)) == "shared") {
     const std::string prefix = embedding.substr(0, embedding.rfind("shared."));
@@ -89,8 +91,7 @@ void Vocabulary::tie(const std::string& use) {
   if (recipe == embedding) {
     tied_.push_back(use);
   } else {
-    separate_.emplace(use, recipe);
-    separate_.emplace(tied_.front(), embedding);
+    copies_.emplace(use, recipe.source);
   }
 }
 
@@ -102,6 +103,12 @@ bool Vocabulary::has_tied_head() const { return std::ranges::count(tied_, head_)
 
 std::vector<std::string> Vocabulary::tied_with(const std::string& tensor) const {
   return std::ranges::count(tied_, tensor) > 0 ? tied_ : std::vector{tensor};
+}
+
+std::vector<std::string> Vocabulary::declared_with(const std::string& tensor) const {
+  std::vector<std::string> uses = tied_;
+  std::ranges::copy(std::views::keys(copies_), std::back_inserter(uses));
+  return std::ranges::count(uses, tensor) > 0 ? uses : std::vector{tensor};
 }
 
 bool Vocabulary::resize(uint64_t size) {
@@ -116,7 +123,7 @@ bool Vocabulary::resize(uint64_t size) {
       }
       recipe.columns = is_bias ? 1 : recipe.shape.back();
       recipe.edits.emplace_back(edit::Grow{rows});
-      grew = true;
+      grew |= !is_bias;
     }
     rows = size;
   }
@@ -126,7 +133,7 @@ bool Vocabulary::resize(uint64_t size) {
 
 void Vocabulary::remove_head() {
   tensors_.erase(head_);
-  separate_.erase(head_);
+  copies_.erase(head_);
   std::erase(members_, head_);
   std::erase(tied_, head_);
 }
@@ -138,10 +145,15 @@ void Vocabulary::finish(Json& config) {
       if (size_ != original_size_ && place->contains(key)) (*place)[key] = size_;
     }
   }
-  const auto is_shared = [&](const std::string& use) { return tensors_.at(use) == tensors_.at(tied_.front()); };
-  const auto is_unchanged = [&](const auto& entry) { return tensors_.at(entry.first) == entry.second; };
+  const Recipe& embedding = tensors_.at(tied_.front());
+  const auto is_shared = [&](const std::string& use) { return tensors_.at(use) == embedding; };
+  // A copy that was edited as the embedding was equals it if it did before.
+  const auto is_in_step = [&](const auto& copy) {
+    const Recipe& recipe = tensors_.at(copy.first);
+    return embedding.source == stored_embedding_ && recipe.source == copy.second && recipe.edits == embedding.edits;
+  };
   const bool states_no_tie = config.value(kTieKey, Json()) == false;
-  if (!std::ranges::all_of(tied_, is_shared) || !std::ranges::all_of(separate_, is_unchanged)) return untie(config);
+  if (!std::ranges::all_of(tied_, is_shared) || !std::ranges::all_of(copies_, is_in_step)) return untie(config);
   // Without the flag, some families load each of an encoder-decoder's embeddings from its own name.
   const auto is_stored_alias = [&](const std::string& use) { return states_no_tie && stored_aliases_.contains(use); };
   for (const std::string& use : std::span(tied_).subspan(1)) {

@@ -24,6 +24,8 @@ class Vocabulary {
   bool has_row_for_each_token(const std::string& tensor) const;
   /// The uses of one matrix, the stored one first, if `tensor` is among them; or else just `tensor`.
   std::vector<std::string> tied_with(const std::string& tensor) const;
+  /// The same, with the uses that the files hold as a copy.
+  std::vector<std::string> declared_with(const std::string& tensor) const;
   /// Whether the head and the embedding began as one matrix.
   bool has_tied_head() const;
 
@@ -47,7 +49,8 @@ class Vocabulary {
   std::vector<std::string> members_;
   std::vector<std::string> tied_;
   /// Uses that the files hold as a copy, which may or may not equal the embedding.
-  RecipeMap separate_;
+  TensorMap copies_;
+  StoredTensor stored_embedding_{};
   /// Uses that the files list over the embedding's own bytes.
   std::set<std::string> stored_aliases_;
 };

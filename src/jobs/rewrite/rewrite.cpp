@@ -102,6 +102,7 @@ class RewriteJob final : public Job {
     output_.begin(weight_bytes_ + side_bytes_);
     for (const std::string& note : model_.notes()) files_.progress().note(note);
     for (const auto& [name, owner] : side_files_) output_.copy(name, owner->fetch(name));
+    if (const auto text = files_.side_files().displaced_template()) output_.write("chat_template.jinja", *text);
     const uint64_t read_bytes = write_weights();
     // Last, so that what a kill leaves behind is no model to any reader.
     output_.write("config.json", config_text());
