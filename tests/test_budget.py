@@ -100,10 +100,21 @@ def test_unused_columns_cost_little(smol):
     within(64 * MIB, "run", smol, [{"prompt": "Hi", "html": "x" * 10**6}], "--max-new-tokens", 1)
 
 
-def test_prompts_share_each_pass(tiny, tmp_path):
-    answers(tiny, random_ids([8] * 32), "--min-new-tokens", 10, "--max-new-tokens", 10, "--stats", tmp_path / "stats")
+@pytest.mark.parametrize(("options", "passes"), [([], 10), (["--max-concurrency", 8], 40)])
+def test_prompts_share_each_pass(options, passes, tiny, tmp_path):
+    answers(
+        tiny,
+        random_ids([8] * 32),
+        "--min-new-tokens",
+        10,
+        "--max-new-tokens",
+        10,
+        "--stats",
+        tmp_path / "stats",
+        *options,
+    )
     stats = json.loads((tmp_path / "stats").read_text())
-    assert (stats["passes"], stats["new_tokens"]) == (10, 320)
+    assert (stats["passes"], stats["new_tokens"]) == (passes, 320)
 
 
 def cached_bytes(path):

@@ -1,11 +1,10 @@
 """Translating with encoder-decoders, in f32.
 
 flan-t5's answers end by themselves, and the clocks cover only the passes through the model. pintpot has no load phase,
-so each of its processes is charged with bringing the weights in from the page cache. Random weights never end an
+so it is charged with bringing the weights in from the page cache. Random weights never end an
 answer, so NLLB's have a fixed length. Its rows take minutes, and get one round.
 """
 
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 
@@ -36,17 +35,16 @@ def against_ctranslate2(calls: list[list[str]], beams: int, precision: str, sett
     model = download(FLAN_T5_BASE)
     translator = ctranslate2.Translator(settings, FLAN_T5_BASE, precision, calls, beams, LENGTH_LIMIT)
     tuning = translator.fastest_tuning()
-    generation = ours.Generation(
-        settings, model, [], LENGTH_LIMIT, options=(*F32, "--num-beams", beams), may_end_early=True
-    )
+    rows = [{"prompt": prompt} for call in calls for prompt in call]
+    options = (*F32, "--num-beams", beams, "--max-concurrency", len(calls[0]))
+    generation = ours.Generation(settings, model, rows, LENGTH_LIMIT, options=options, may_end_early=True)
     answers = {}
 
     def our_rate() -> float:
         machine.preload(machine.weight_files(model))
-        runs = [replace(generation, rows=[{"prompt": prompt} for prompt in call]).run() for call in calls]
-        answers["ours"] = [answer for run in runs for answer in run.answers]
-        seconds = sum(run.stats["prefill_seconds"] + run.stats["decode_seconds"] for run in runs)
-        return sum(map(len, answers["ours"])) / seconds
+        run = generation.run()
+        answers["ours"] = run.answers
+        return sum(map(len, run.answers)) / (run.stats["prefill_seconds"] + run.stats["decode_seconds"])
 
     def their_rate() -> float:
         result = translator.translate(tuning)

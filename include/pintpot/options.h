@@ -80,6 +80,7 @@ struct GenerationOptions {
   std::vector<std::string> stop;
   std::optional<int64_t> seed;
   std::optional<std::string> speculate;
+  std::optional<int64_t> max_concurrency;
 
   void declare(auto&& option) {
     option("max_new_tokens", max_new_tokens, "Stop after this many tokens (default: at the end of the context)");
@@ -97,6 +98,7 @@ struct GenerationOptions {
     option("stop", stop, "End an answer before this text; may be repeated");
     option("seed", seed, "Makes sampling repeatable");
     option("speculate", speculate, "auto or off; both make one token in a pass");
+    option("max_concurrency", max_concurrency, "The most rows that run at once (default: as many as pay)");
   }
 };
 

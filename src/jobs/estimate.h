@@ -12,6 +12,7 @@ struct Workload {
   size_t tasks = 0;
   /// Sequences in each task.
   size_t width = 1;
+  size_t most_at_once = SIZE_MAX;
   size_t prompt_tokens = 0;
   /// As many as are likely, not the most there can be.
   size_t new_tokens = 0;

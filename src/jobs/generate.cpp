@@ -1,4 +1,5 @@
 #include "jobs/generation_job.h"
+#include "jobs/option_checks.h"
 #include "jobs/passage.h"
 #include "jobs/token_spool.h"
 #include "text/sentences.h"
@@ -13,7 +14,9 @@ class GenerateJob final : public GenerationJob {
       : GenerationJob(files, generation, inference, resources),
         joiner_(listener, settings_.num_return_sequences),
         spool_(resources_) {
-    Workload work{.width = settings_.num_beams};
+    check_range("--max-concurrency", generation.max_concurrency, 1, INT32_MAX);
+    Workload work{.width = settings_.num_beams,
+                  .most_at_once = static_cast<size_t>(generation.max_concurrency.value_or(INT32_MAX))};
     RowSizes largest;
     if (rows != nullptr) {
       largest = encoder_.read_all(*rows, resources_.budget, [&](const Row& row) { add_row(row, work); });

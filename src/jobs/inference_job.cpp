@@ -61,7 +61,7 @@ void InferenceJob::fit(const Workload& work, uint64_t held_bytes, uint64_t setup
   const Limits limits{
       .rows = std::max<size_t>(work.prompt_tokens, 1),
       .source_rows = work.source_tokens,
-      .sequences = sequences,
+      .sequences = std::clamp<size_t>(work.tasks, 1, work.most_at_once) * work.width,
       .fewest_sequences = work.width,
       .longest_sequence = std::max<size_t>(work.longest_sequence, 1),
       .typical_sequence = std::max<size_t>((work.prompt_tokens + work.new_tokens) * work.width / sequences, 1),

@@ -25,10 +25,16 @@ constexpr size_t kTileLanes = kTileColumns * kLanes;
 template <size_t kRows>
 using Sums = Floats[kRows][kTileColumns];
 
+/// One head's part of a page, and how far it is from there to the part that is likely to be read a block later.
+struct HeadPage {
+  const std::byte* data;
+  ptrdiff_t to_upcoming;
+};
+
 /// sums[r][c] += left[r][k] * right[c][k], over `cells` values of k.
 template <class T, size_t kRows>
 HWY_INLINE void accumulate(Sums<kRows>& sums, const std::byte* left, size_t left_stride,
-                           const std::array<const std::byte*, kTileColumns>& right, size_t right_step, size_t cells) {
+                           const std::array<HeadPage, kTileColumns>& right, size_t right_step, size_t cells) {
   using P = Product<T>;
   size_t k = 0;
   do {
@@ -37,7 +43,11 @@ HWY_INLINE void accumulate(Sums<kRows>& sums, const std::byte* left, size_t left
     for (size_t r = 0; r < kRows; ++r) cell[r] = P::broadcast_cell(left + r * left_stride + k * kCellBytes);
     PINTPOT_UNROLL
     for (size_t c = 0; c < kTileColumns; ++c) {
-      const auto vector = P::template read<T>(right[c] + k * right_step);
+      const std::byte* from = right[c].data + k * right_step;
+      // Low tiles are those of decoding, which reads each page once. A page is too short for the processor to see that
+      // coming.
+      if constexpr (kRows < 6) __builtin_prefetch(from + right[c].to_upcoming);
+      const auto vector = P::template read<T>(from);
       PINTPOT_UNROLL
       for (size_t r = 0; r < kRows; ++r) sums[r][c] = P::accumulate(cell[r], vector, sums[r][c]);
     }
@@ -57,7 +67,7 @@ template <class T, size_t kRows>
 class BlockStep {
  public:
   static HWY_NOINLINE void run(const AttentionShape& shape, const Query* queries, const std::byte* operands,
-                               std::span<const std::byte* const> pages, size_t first_position) {
+                               std::span<const HeadPage> pages, size_t first_position) {
     HWY_ALIGN float scores[kRows][kBlockTokens];
     HWY_ALIGN T weights[kRows][kBlockTokens];
     float decay[kRows];
@@ -69,15 +79,16 @@ class BlockStep {
  private:
   static constexpr size_t kPerCell = Product<T>::kPerCell;
 
-  static HWY_INLINE void score(const AttentionShape& shape, const std::byte* operands,
-                               std::span<const std::byte* const> pages, float (&scores)[kRows][kBlockTokens]) {
+  static HWY_INLINE void score(const AttentionShape& shape, const std::byte* operands, std::span<const HeadPage> pages,
+                               float (&scores)[kRows][kBlockTokens]) {
     for (size_t first = 0; first < pages.size() * kPageTokens; first += kTileLanes) {
-      std::array<const std::byte*, kTileColumns> keys;
+      std::array<HeadPage, kTileColumns> keys;
       Sums<kRows> sums;
       PINTPOT_UNROLL
       for (size_t c = 0; c < kTileColumns; ++c) {
         const size_t position = first + c * kLanes;
-        keys[c] = pages[std::min(position / kPageTokens, pages.size() - 1)] + position % kPageTokens * kCellBytes;
+        keys[c] = pages[std::min(position / kPageTokens, pages.size() - 1)];
+        keys[c].data += position % kPageTokens * kCellBytes;
         PINTPOT_UNROLL
         for (size_t r = 0; r < kRows; ++r) sums[r][c] = hn::Zero(kFloats);
       }
@@ -135,9 +146,8 @@ class BlockStep {
     return decay;
   }
 
-  static HWY_INLINE void add_values(const AttentionShape& shape, const Query* queries,
-                                    std::span<const std::byte* const> pages, const T (&weights)[kRows][kBlockTokens],
-                                    const float* decay) {
+  static HWY_INLINE void add_values(const AttentionShape& shape, const Query* queries, std::span<const HeadPage> pages,
+                                    const T (&weights)[kRows][kBlockTokens], const float* decay) {
     const size_t dims = shape.padded_dim();
     for (size_t first = 0; first < dims; first += kTileLanes) {
       // Columns beyond the head repeat its last, and store the same sums again.
@@ -152,10 +162,11 @@ class BlockStep {
         }
       }
       for (size_t page = 0; page < pages.size(); ++page) {
-        std::array<const std::byte*, kTileColumns> values;
+        std::array<HeadPage, kTileColumns> values;
         PINTPOT_UNROLL
         for (size_t c = 0; c < kTileColumns; ++c)
-          values[c] = pages[page] + kPageTokens * dims * sizeof(T) + dim[c] * kCellBytes;
+          values[c] = {pages[page].data + kPageTokens * dims * sizeof(T) + dim[c] * kCellBytes,
+                       pages[page].to_upcoming};
         accumulate<T>(sums, reinterpret_cast<const std::byte*>(&weights[0][page * kPageTokens]), sizeof weights[0],
                       values, dims * kCellBytes, kPageTokens / kPerCell);
       }
@@ -179,9 +190,14 @@ void attend_blocks(const AttentionShape& shape, const AttentionSpan& span, size_
     return span.pages[position / kPageTokens - span.first_page] + kv_head * head_bytes;
   };
   for (size_t block = begin; block < end; block += kBlockTokens) {
-    std::array<const std::byte*, kBlockPages> pages{};
-    for (size_t i = 0; i < kBlockPages && block + i * kPageTokens < end; ++i)
-      pages[i] = page_at(block + i * kPageTokens);
+    std::array<HeadPage, kBlockPages> pages{};
+    for (size_t i = 0; i < kBlockPages && block + i * kPageTokens < end; ++i) {
+      const size_t position = block + i * kPageTokens;
+      // After this head's last block comes the next head's first.
+      const std::byte* upcoming = position + kBlockTokens < end ? page_at(position + kBlockTokens)
+                                                                : page_at(begin + i * kPageTokens) + head_bytes;
+      pages[i] = {page_at(position), upcoming - page_at(position)};
+    }
     for (size_t first = 0; first < queries.size(); first += kTileRows) {
       const size_t count = std::min(kTileRows, queries.size() - first);
       const size_t seen = queries[first + count - 1].last_key + 1;
@@ -241,16 +257,17 @@ void attend_share(const AttentionShape& shape, const Matrix& q, const Matrix& bi
 }
 
 void store_head(const AttentionShape& shape, const Matrix& keys, const Matrix& values, const AttentionSpan& span,
-                size_t kv_head) {
+                size_t page_index, size_t kv_head) {
   with_operand_type(shape.dtype, [&]<class T>(std::type_identity<T>) HWY_ATTR {
     constexpr size_t kPerCell = Product<T>::kPerCell;
     const size_t dims = shape.head_dim;
     const size_t head_bytes = shape.head_bytes();
-    const size_t end = std::min(span.end(), span.first_position + span.rows);
-    for (size_t position = std::max(span.begin(), span.first_position); position < end; ++position) {
+    const size_t end = std::min((page_index + 1) * kPageTokens, span.first_position + span.rows);
+    std::byte* page = span.pages[page_index - span.first_page] + kv_head * head_bytes;
+    for (size_t position = std::max(page_index * kPageTokens, span.first_position); position < end; ++position) {
       const size_t row = span.first_row + position - span.first_position;
       const size_t slot = position % kPageTokens;
-      std::byte* page = span.pages[position / kPageTokens - span.first_page] + kv_head * head_bytes;
+
       // Hidden positions are multiplied by zero, so they must be finite.
       if (slot == 0) std::memset(page, 0, head_bytes);
       T rounded[kMaxHeadDim];
@@ -276,13 +293,22 @@ HWY_EXPORT(store_head);
 
 void store_keys_and_values(const AttentionShape& shape, const Matrix& keys, const Matrix& values,
                            std::span<const AttentionSpan> spans, const Workers& workers) {
-  size_t rows = 0;
-  for (const AttentionSpan& span : spans) rows += span.rows;
-  constexpr size_t kSmallestSharedWork = 2048;
-  const size_t grain = ceil_div(kSmallestSharedWork, rows * shape.head_dim);
-  workers.pool.run_ranges(shape.kv_heads, grain, [&](size_t begin, size_t end) {
-    for (size_t head = begin; head < end; ++head) {
-      for (const AttentionSpan& span : spans) HWY_DYNAMIC_DISPATCH(store_head)(shape, keys, values, span, head);
+  // Page by page, so that two threads seldom wait for the same fresh memory.
+  const auto first_of = [](const AttentionSpan& span) {
+    return std::max(span.first_page, span.first_position / kPageTokens);
+  };
+  const auto heads_of = [&](const AttentionSpan& span) {
+    return (std::max(first_of(span), span.first_page + span.pages.size()) - first_of(span)) * shape.kv_heads;
+  };
+  size_t heads = 0;
+  for (const AttentionSpan& span : spans) heads += heads_of(span);
+  constexpr size_t kSmallestShare = 1024;
+  workers.pool.run_ranges(heads, kSmallestShare / shape.head_dim, [&](size_t begin, size_t end) {
+    const AttentionSpan* span = spans.data();
+    for (size_t index = begin, passed = 0; index < end; ++index) {
+      while (index - passed >= heads_of(*span)) passed += heads_of(*span++);
+      HWY_DYNAMIC_DISPATCH(store_head)(shape, keys, values, *span, first_of(*span) + (index - passed) / shape.kv_heads,
+                                       (index - passed) % shape.kv_heads);
     }
   });
 }
@@ -299,14 +325,19 @@ void attend(const AttentionShape& shape, const Matrix& queries, const Matrix& bi
   size_t shares = 0;
   for (const AttentionSpan& span : spans) shares += shares_of(span) * shape.kv_heads;
 
-  workers.pool.run(shares, [&](size_t index, size_t worker) {
+  // Short shares go in runs, so that a thread can fetch its next head early.
+  const size_t run = all_queries > shares * 6 ? 1 : ceil_div(shares, 4 * workers.pool.size());
+  workers.pool.run(ceil_div(shares, run), [&](size_t task, size_t worker) {
     const AttentionSpan* span = spans.data();
-    for (; index >= shares_of(*span) * shape.kv_heads; ++span) index -= shares_of(*span) * shape.kv_heads;
-    // Late queries see the most, so they go first and the short ones fill the end.
-    const size_t first = (shares_of(*span) - 1 - index % shares_of(*span)) * share;
-    HWY_DYNAMIC_DISPATCH(attend_share)(shape, queries, bias, *span, index / shares_of(*span), first,
-                                       std::min(first + share, span->rows * group), state, y,
-                                       workers.scratch_of(worker));
+    for (size_t next = task * run, passed = 0; next < std::min(shares, (task + 1) * run); ++next) {
+      while (next - passed >= shares_of(*span) * shape.kv_heads) passed += shares_of(*span++) * shape.kv_heads;
+      const size_t index = next - passed;
+      // Late queries see the most, so they go first and the short ones fill the end.
+      const size_t first = (shares_of(*span) - 1 - index % shares_of(*span)) * share;
+      HWY_DYNAMIC_DISPATCH(attend_share)(shape, queries, bias, *span, index / shares_of(*span), first,
+                                         std::min(first + share, span->rows * group), state, y,
+                                         workers.scratch_of(worker));
+    }
   });
 }
 

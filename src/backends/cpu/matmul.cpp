@@ -58,12 +58,23 @@ HWY_INLINE auto add_lanes(Floats a, Floats b, Floats c, Floats d) {
                                                   hn::BitCast(kFloats, hn::InterleaveUpper(pairs, ab, cd))));
 }
 
-/// Packed weights lie vector by vector in the order in which they are used; others lie as the checkpoint has them.
-template <class T, class Stored, bool kPacked, size_t kRows>
+/// How a tile meets its weights.
+enum class Access {
+  /// As the checkpoint has them, as their only user, so that it fetches as much as it reads.
+  kOnce,
+  /// The same, sharing them and the fetching with other tiles.
+  kShared,
+  /// Vector by vector, in the order of use.
+  kPacked,
+};
+
+template <class T, class Stored, Access kAccess, size_t kRows>
 HWY_NOINLINE void multiply_tile(const Tile& tile) {
   using P = Product<T>;
+  constexpr bool kPacked = kAccess == Access::kPacked;
   constexpr size_t kStep = kPacked ? kTileColumns * kVectorBytes : P::kPerVector * sizeof(Stored);
-  constexpr size_t kLinesFetched = kPacked ? 1 : ceil_div(kTileColumns * kStep, kLineBytes);
+  constexpr size_t kLinesFetched =
+      kPacked ? 1 : ceil_div(kTileColumns * kStep, (kAccess == Access::kOnce ? 1 : 2) * kLineBytes);
   Floats sums[kRows][kTileColumns];
   PINTPOT_UNROLL
   for (size_t i = 0; i < kRows * kTileColumns; ++i) sums[i / kTileColumns][i % kTileColumns] = hn::Zero(kFloats);
@@ -133,23 +144,32 @@ class Share {
     return tile;
   }
 
-  template <class Weight, bool kPacked>
-  HWY_INLINE void run(const Tile& tile, size_t m) const {
-    with_tile_rows(x_.rows - m, [&](auto rows) HWY_ATTR { multiply_tile<T, Weight, kPacked, rows()>(tile); });
+  template <class Weight, Access kAccess>
+  static HWY_INLINE void run(const Tile& tile, size_t height) {
+    with_tile_rows(height, [&](auto rows) HWY_ATTR { multiply_tile<T, Weight, kAccess, rows()>(tile); });
   }
 
   /// Few rows: memory sets the pace, so read each weight once where it lies, and fetch the next rows meanwhile.
   void multiply_in_place() const {
-    const size_t step = kTileColumns * kStoredVectorBytes / ceil_div(x_.rows, kTileRows);
+    // Tiles are as even as can be, since a thin one at the end would wait on its loads.
+    const size_t tiles = ceil_div(x_.rows, kTileRows);
+    const size_t lowest = x_.rows / tiles;
+    const size_t taller = x_.rows % tiles;
+    const size_t step = ceil_div(kTileColumns * kStoredVectorBytes, tiles);
     for (size_t n = 0; n < w_.rows; n += kTileColumns) {
       const std::byte* upcoming = w_.row(n) + std::max(kTileColumns * w_.stride, kFetchAheadBytes);
       for (size_t v = 0; v < whole_vectors(); v += kBlockVectors) {
-        for (size_t m = 0; m < x_.rows; m += kTileRows) {
-          Tile tile = tile_at(m, n, v);
-          tile.upcoming = upcoming;
-          tile.upcoming_step = step;
-          upcoming += step * tile.vectors;
-          run<Stored, false>(tile, m);
+        Tile tile = tile_at(0, n, v);
+        tile.upcoming_step = step;
+        for (size_t i = 0; i < tiles; ++i) {
+          const size_t height = lowest + (i < taller ? 1 : 0);
+          tile.upcoming = std::exchange(upcoming, upcoming + step * tile.vectors);
+          if (tiles == 1)
+            run<Stored, Access::kOnce>(tile, height);
+          else
+            run<Stored, Access::kShared>(tile, height);
+          tile.x += height * x_.stride;
+          tile.y += height * y_.stride;
         }
       }
     }
@@ -197,7 +217,7 @@ class Share {
         tile.columns = std::min(kTileColumns, end - n);
         tile.upcoming = fetches_weights ? std::exchange(next_slab, next_slab + w_.stride)
                                         : tile.x + (index < kTileRows ? (kTileRows + index) * x_.stride : 0);
-        run<T, true>(tile, m);
+        run<T, Access::kPacked>(tile, x_.rows - m);
         tile.w[0] += tile.vectors * kTileColumns * kVectorBytes;
         tile.y += kTileColumns * sizeof(float);
       }
@@ -222,7 +242,7 @@ class Share {
         tile.x = tile.upcoming = x[0];
         tile.x_stride = kVectorBytes;
         tile.vectors = 1;
-        run<Stored, false>(tile, m);
+        run<Stored, Access::kOnce>(tile, x_.rows - m);
       }
     }
   }
@@ -262,7 +282,8 @@ void multiply(const Matrix& x, std::span<const Matrix> panels, const Matrix& y, 
   const size_t column_shares = ceil_div(y.columns, columns);
   const size_t rows = round_up(ceil_div(x.rows, ceil_div(threads, column_shares)), kRowGrain);
 
-  workers.pool.run(column_shares * ceil_div(x.rows, rows), [&](size_t index, size_t worker) {
+  // By value, so that another core gets all it needs from neighbouring cache lines.
+  workers.pool.run(column_shares * ceil_div(x.rows, rows), [=](size_t index, size_t worker) {
     const size_t m = index / column_shares * rows;
     const size_t height = std::min(rows, x.rows - m);
     const size_t begin = index % column_shares * columns;
