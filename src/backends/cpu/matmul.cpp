@@ -179,7 +179,8 @@ class Share {
   void multiply_packed(std::byte* scratch, size_t scratch_bytes) const {
     if (whole_vectors() == 0) return;
     const size_t row_bytes = std::min(kBlockVectors, whole_vectors()) * kVectorBytes;
-    const size_t slabs = ceil_div(w_.rows, round_down(scratch_bytes / row_bytes, kTileColumns));
+    // The first slab cannot be fetched ahead, so with less of x to use it on it is kept smaller.
+    const size_t slabs = ceil_div(w_.rows, round_down(std::min(scratch_bytes / row_bytes, x_.rows / 2), kTileColumns));
     const size_t slab_rows = round_up(ceil_div(w_.rows, slabs), kTileColumns);
     for (size_t v = 0; v < whole_vectors(); v += kBlockVectors) {
       for (size_t first = 0; first < w_.rows; first += slab_rows) {
@@ -275,9 +276,9 @@ void multiply(const Matrix& x, std::span<const Matrix> panels, const Matrix& y, 
   constexpr size_t kMostSharesEach = 8;
   constexpr size_t kSmallestSharedWork = 32 * kKiB;
   const size_t threads = x.rows * y.columns * x.columns < kSmallestSharedWork ? 1 : workers.pool.size();
-  // Several shares a thread even out cores of unequal speed, while each still fills the scratch.
+  // Several shares a thread even out cores of unequal speed, while each still has a few slabs.
   const size_t bytes = y.columns * std::min<size_t>(panels[0].stride, 4 * kKiB);
-  const size_t shares = threads * std::min(ceil_div(bytes, threads * workers.scratch_bytes_each), kMostSharesEach);
+  const size_t shares = threads * std::min(ceil_div(bytes, threads * 4 * workers.scratch_bytes_each), kMostSharesEach);
   const size_t columns = round_up(ceil_div(y.columns, shares), kColumnGrain);
   const size_t column_shares = ceil_div(y.columns, columns);
   const size_t rows = round_up(ceil_div(x.rows, ceil_div(threads, column_shares)), kRowGrain);
