@@ -126,8 +126,11 @@ class Planner {
         grew = true;
       };
       grow(&Choices::sequences, most_sequences, allowance);
-      grow(&Choices::panel_bytes, 4 * kMiB, allowance);
-      grow(&Choices::ring_slots, 8, allowance);
+      grow(&Choices::panel_bytes, 2 * kMiB, allowance);
+      // A long ring rides out pauses, and its slots have left the caches when the disk writes them again. But rows come
+      // first.
+      grow(&Choices::ring_slots, 32,
+           choices.ring_slots < 8 || choices.rows >= std::min(most_rows, kAmpleRows) ? allowance : 0);
       grow(&Choices::rows, most_rows, choices.rows < kAmpleRows ? allowance : allowance / 2);
       grow(&Choices::scratch_bytes, machine_.ample_scratch_bytes, allowance);
       grow(&Choices::frames, most_frames, allowance);
