@@ -1,4 +1,4 @@
-# Everything is installed under .env and built under build; nothing else on the machine changes.
+# Everything is installed under .env and built under build. Downloads and compiled objects are cached in ~/.cache.
 PYTHON ?= python3
 ENV := $(realpath .)/.env
 export PINTPOT_TOOLCHAIN := $(ENV)/build
@@ -57,7 +57,7 @@ build/%/build.ninja: CMakePresets.json $(TOOLCHAIN)
 	touch $@
 
 $(BOOTSTRAP):
-	$(PYTHON) -m pip install --quiet --upgrade --target .env/bootstrap py-rattler pyyaml uv
+	tools/pip $(PYTHON) install --quiet --upgrade --target .env/bootstrap py-rattler pyyaml uv
 	touch $@
 
 $(TOOLCHAIN): environment.yml $(BOOTSTRAP)

@@ -1,6 +1,8 @@
 """Runs the built programs as a user would."""
 
+import ctypes
 import json
+import mmap
 import subprocess
 import tempfile
 from dataclasses import dataclass
@@ -80,3 +82,12 @@ def assert_same_at_every_budget(command, model, rows, *args, extra=(0, 9 * MIB, 
             results.add(within(minimum + more, command, model, rows, *args, "--threads", threads, **options))
     alone = "".join(on_rows(command, model, [row], *args, **options).stdout for row in rows)
     assert results == {alone}
+
+
+def cached_bytes(path):
+    """How much of a file the page cache holds."""
+    with open(path, "rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_COPY) as view:
+        pages = ctypes.create_string_buffer(-(-len(view) // mmap.PAGESIZE))
+        start = ctypes.c_void_p(ctypes.addressof(ctypes.c_char.from_buffer(view)))
+        assert ctypes.CDLL(None).mincore(start, ctypes.c_size_t(len(view)), pages) == 0
+    return sum(page & 1 for page in pages.raw) * mmap.PAGESIZE

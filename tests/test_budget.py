@@ -8,7 +8,19 @@ import sys
 
 import pytest
 import torch
-from support import BIN, MIB, SMOL, answers, assert_same_at_every_budget, on_rows, pintpot, plan, scores, within
+from support import (
+    BIN,
+    MIB,
+    SMOL,
+    answers,
+    assert_same_at_every_budget,
+    cached_bytes,
+    on_rows,
+    pintpot,
+    plan,
+    scores,
+    within,
+)
 from tiny_models import random_ids, save_decoder
 
 SAMPLING = ["--temperature", 0.9, "--seed", 3, "--repetition-penalty", 1.1, "--max-new-tokens", 12]
@@ -117,15 +129,12 @@ def test_prompts_share_each_pass(options, passes, tiny, tmp_path):
     assert (stats["passes"], stats["new_tokens"]) == (passes, 320)
 
 
-def cached_bytes(path):
-    return int(subprocess.check_output(["fincore", "--bytes", "--noheadings", "--output", "RES", path]))
-
-
 @pytest.mark.parametrize("has_direct_reads", [True, False])
 def test_streaming_leaves_the_page_cache_alone(has_direct_reads, tmp_path):
     weights = save_decoder(tmp_path, intermediate_size=40000) / "model.safetensors"
     rows = random_ids([20])
     expected = on_rows("score", tmp_path, rows).stdout
+    assert cached_bytes(weights) > 40 * MIB
     with open(weights) as file:
         os.fsync(file.fileno())
         os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)

@@ -12,7 +12,7 @@ import pytest
 import torch
 from peft_adapters import LINEARS, assert_same_logits, contents_of, load_quietly, save_adapter, tensors_in
 from safetensors.torch import save_file
-from support import BIN, MIB, pintpot
+from support import BIN, MIB, cached_bytes, pintpot
 from tiny_models import edit_json, load_decoder, save_decoder
 
 
@@ -188,5 +188,4 @@ def test_the_page_cache_is_left_alone(large, tmp_path):
     pintpot("merge", large, "-o", tmp_path / "out")
     if subprocess.check_output(["stat", "-f", "-c", "%T", tmp_path], text=True).strip() == "tmpfs":
         pytest.skip("the temporary folder is kept in RAM")
-    command = ["fincore", "--bytes", "--noheadings", "--output", "RES", tmp_path / "out/model.safetensors"]
-    assert int(subprocess.check_output(command)) < MIB
+    assert cached_bytes(tmp_path / "out/model.safetensors") < MIB

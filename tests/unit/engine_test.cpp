@@ -107,7 +107,9 @@ TEST(Planner, StaysInEveryBudgetAndStreamsLessWithMore) {
     const Plan plan = model.plan(budget, 8, 4096);
     EXPECT_LE(plan.planned_bytes, budget);
     EXPECT_EQ(plan.minimum_bytes, minimum);
-    EXPECT_LE(plan.weights.streamed_bytes, streamed);
+    // Working space and the probable pages, 2 GiB here, come before weights.
+    if (budget < 4 * kGiB) continue;
+    EXPECT_TRUE(plan.weights.streamed_bytes + budget / 4 < streamed || plan.weights.streamed_bytes == 0) << budget;
     streamed = plan.weights.streamed_bytes;
   }
   EXPECT_EQ(streamed, 0U);
