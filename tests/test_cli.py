@@ -11,7 +11,7 @@ import subprocess
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
-from support import BIN, SMOL, answers, on_rows, pintpot, scores, write_rows
+from support import BIN, SMOL, answers, on_rows, pintpot, plan, scores, write_rows
 from tiny_models import edit_json, random_ids
 
 ROWS = random_ids([9])
@@ -44,11 +44,19 @@ def test_one_closing_line(smol):
     assert pintpot("score", smol, "Hi there").stderr.startswith("perplexity ")
 
 
+def test_scoring_counts_as_prompt_time_in_every_pass(tiny, tmp_path):
+    rows = random_ids([500])
+    smallest = plan("score", tiny, rows)["minimum_memory_bytes"]
+    scores(tiny, rows, "--memory", smallest, "--stats", tmp_path / "stats")
+    stats = json.loads((tmp_path / "stats").read_text())
+    assert stats["passes"] > 1 and stats["decode_seconds"] == 0
+
+
 def test_a_plan_downloads_no_weights(tmp_path):
     env = os.environ | {"HF_HUB_CACHE": str(tmp_path)}
-    [plan] = pintpot("run", SMOL, "Hi", "--plan", "--json", "--memory", "64MiB", env=env).rows
-    assert plan["minimum_memory_bytes"] <= plan["planned_memory_bytes"] <= 64 << 20
-    assert plan["download_bytes"] > 260e6 and plan["estimated_seconds"] > 0
+    [report] = pintpot("run", SMOL, "Hi", "--plan", "--json", "--memory", "64MiB", env=env).rows
+    assert report["minimum_memory_bytes"] <= report["planned_memory_bytes"] <= 64 << 20
+    assert report["download_bytes"] > 260e6 and report["estimated_seconds"] > 0
     assert "Smallest budget" in pintpot("run", SMOL, "Hi", "--plan", env=env).stdout
     pintpot("run", SMOL, "Hi", "--memory", "8MiB", env=env, status=3)
     assert sum(file.stat().st_size for file in tmp_path.rglob("blobs/*")) < 10e6

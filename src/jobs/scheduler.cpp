@@ -85,8 +85,9 @@ bool Scheduler::add_to_batch(const Task& task, Sequence& sequence) {
   rows.segments.push_back({rows.tokens.size(), count, first, sequence.cache.pages()});
   if (const auto& source = sequence.source) {
     // Beams look at their source together, so that it is read once.
-    if (&sequence == &task.sequences.front())
+    if (&sequence == &task.sequences.front()) {
       rows.source_views.push_back({rows.tokens.size(), 0, 0, source->cache.pages(), source->tokens.size()});
+    }
     rows.source_views.back().rows += count;
   }
   for (size_t position = first; position < sequence.computed; ++position) {
@@ -109,7 +110,8 @@ void Scheduler::run_pass() {
   for (const auto& task : tasks_) {
     const size_t before = batch_.output_rows.size();
     if (task->finished) continue;
-    has_prompt = has_prompt || task->sequences.front().computed <= task->first_output();
+    const Sequence& lead = task->sequences.front();
+    has_prompt = has_prompt || lead.computed <= task->first_output() || lead.computed + 1 < lead.tokens.size();
     if (!std::ranges::all_of(task->sequences, [&](Sequence& sequence) { return add_to_batch(*task, sequence); })) break;
     if (batch_.output_rows.size() > before) output_counts.emplace_back(task.get(), batch_.output_rows.size() - before);
   }
