@@ -26,8 +26,9 @@ void Command::carry_out(Job& job) {
   };
   if (const CLI::Option* input = app_.get_option_no_throw("--input"); input != nullptr && input->count() > 0) {
     std::error_code absent;
-    if (std::filesystem::equivalent(input->as<std::string>(), stats_path_, absent))
+    if (std::filesystem::equivalent(input->as<std::string>(), stats_path_, absent)) {
       throw InputError("--stats would overwrite --input");
+    }
   }
   if (!stats_path_.empty()) stats.open(stats_path_);
   check_stats();

@@ -40,7 +40,7 @@ class Command {
   /// Takes the value exactly as typed. CLI11's own conversions read `[a,b]` as a list, 010 as octal and "" as unset.
   template <class Field>
   CLI::Option* bind_text(const std::string& name, Field& field, const std::string& help) {
-    using Value = typename Field::value_type;
+    using Value = Field::value_type;
     const auto take = [name, &field](const std::string& text) {
       if constexpr (std::is_arithmetic_v<Value>) {
         const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), field.emplace());

@@ -35,8 +35,9 @@ struct Table {
   void add(const Inspection::Weights& weights) {
     std::vector<std::string> sizes;
     sizes.reserve(weights.encodings.size());
-    for (const auto& [type, bytes] : weights.encodings)
+    for (const auto& [type, bytes] : weights.encodings) {
       sizes.push_back(std::format("{} of {}", format_size(bytes), type));
+    }
     add("  Parameters", std::format("{} in {} tensors", weights.parameters, weights.tensors));
     add("  Weights", joined(sizes));
     if (weights.download_bytes > 0) add("  To download", format_size(weights.download_bytes));

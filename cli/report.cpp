@@ -12,8 +12,9 @@ namespace {
 template <class Number>
 std::string join(const std::vector<Number>& numbers, std::string_view separator) {
   std::string text;
-  for (const Number number : numbers)
+  for (const Number number : numbers) {
     std::format_to(std::back_inserter(text), "{}{}", text.empty() ? "" : separator, number);
+  }
   return text;
 }
 
@@ -49,8 +50,9 @@ std::string plan_as_text(const JobPlan& plan) {
 
 std::string plan_as_json(const JobPlan& plan) {
   Json items = Json::array();
-  for (const JobPlan::Item& item : plan.items)
+  for (const JobPlan::Item& item : plan.items) {
     items.push_back({{"name", item.name}, {"bytes", item.bytes}, {"home", item.home}});
+  }
   return dump_json({{"minimum_memory_bytes", plan.minimum_memory_bytes},
                     {"planned_memory_bytes", plan.planned_memory_bytes},
                     {"budget_bytes", plan.budget_bytes},
@@ -93,10 +95,12 @@ std::string closing_line(const JobSummary& summary) {
   };
   if (summary.perplexity) text += std::format("perplexity {:.4f}, ", *summary.perplexity);
   if (summary.rows > 1) text += std::format("{} rows, ", summary.rows);
-  if (summary.prompt_tokens > 0)
+  if (summary.prompt_tokens > 0) {
     add_work(std::format("{} tokens in", summary.prompt_tokens), summary.prompt_tokens, summary.prefill_seconds);
-  if (summary.new_tokens > 0)
+  }
+  if (summary.new_tokens > 0) {
     add_work(std::format("{} out", summary.new_tokens), summary.decode_tokens, summary.decode_seconds);
+  }
   if (summary.written_bytes > 0) text += std::format("{} written, ", format_size(summary.written_bytes));
   return text + std::format("{} in all, peak memory {} of {}", format_duration(summary.total_seconds),
                             format_size(summary.peak_memory_bytes), format_size(summary.budget_bytes));

@@ -128,8 +128,9 @@ void File::resize(uint64_t size) const {
 }
 
 void File::reserve(uint64_t size) const {
-  if (size > 0 && fallocate(descriptor_, 0, 0, size) != 0 && errno != EOPNOTSUPP && errno != EINTR)
+  if (size > 0 && fallocate(descriptor_, 0, 0, size) != 0 && errno != EOPNOTSUPP && errno != EINTR) {
     fail("write", path_);
+  }
 }
 
 void File::sync() const {

@@ -106,8 +106,9 @@ uint64_t program_bytes() {
     dl_iterate_phdr(
         [](dl_phdr_info* object, size_t, void* sum) {
           for (const auto& segment : std::span(object->dlpi_phdr, object->dlpi_phnum)) {
-            if (segment.p_type == PT_LOAD)
+            if (segment.p_type == PT_LOAD) {
               *static_cast<uint64_t*>(sum) += covering_bytes(segment.p_vaddr, segment.p_memsz);
+            }
           }
           return 0;
         },

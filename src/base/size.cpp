@@ -1,6 +1,7 @@
 #include "base/size.h"
 
 #include <array>
+#include <bit>
 #include <cctype>
 #include <charconv>
 #include <cmath>
@@ -38,9 +39,8 @@ uint64_t parse_size(std::string_view text) {
 
 std::string format_size(uint64_t bytes) {
   constexpr std::array kUnits = {"B", "KiB", "MiB", "GiB", "TiB", "PiB", "EiB"};
-  auto value = static_cast<double>(bytes);
-  size_t unit = 0;
-  for (; value >= 1024; value /= 1024) ++unit;
+  const int unit = (std::bit_width(bytes | 1) - 1) / 10;
+  const double value = std::ldexp(static_cast<double>(bytes), -10 * unit);
   const int decimals = value >= 100 || value == std::floor(value) ? 0 : value >= 10 ? 1 : 2;
   return std::format("{:.{}f} {}", value, decimals, kUnits[unit]);
 }

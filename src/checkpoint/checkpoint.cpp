@@ -40,8 +40,9 @@ TensorMap join_shards(const Repository& repository, const std::string& index_nam
   for (WeightsHeader& shard : headers) {
     unlisted.merge(shard.tensors);
     for (const auto& [name, _] : shard.tensors) {
-      if (!tensors.contains(name))
+      if (!tensors.contains(name)) {
         throw InputError("{} does not say which of two shards holds tensor {}", source, name);
+      }
     }
   }
   tensors.merge(unlisted);

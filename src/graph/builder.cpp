@@ -115,8 +115,9 @@ Value rotate(Value x, Value angles) { return x.builder->add({op::Rotate{}, {x.id
 Value relative_bias(const Scope& table, size_t buckets, size_t heads, size_t reach,
                     FunctionRef<size_t(int64_t)> bucket_of) {
   op::RelativeBias lookup;
-  for (size_t i = 0; i < cpu::bias_columns(reach); ++i)
+  for (size_t i = 0; i < cpu::bias_columns(reach); ++i) {
     lookup.buckets.push_back(bucket_of(i - cpu::bias_margin(reach)));
+  }
   return add_with_weight(std::move(lookup), {}, heads * cpu::bias_columns(reach), table, table / "weight",
                          {buckets, heads}, Rows::kOne);
 }

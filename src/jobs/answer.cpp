@@ -17,8 +17,9 @@ bool Answer::append(const std::string& piece) {
   const size_t before = text.size();
   text += piece;
   size_t end = std::string::npos;
-  for (const std::string& stop : settings_->stop)
+  for (const std::string& stop : settings_->stop) {
     end = std::min(end, text.find(stop, before - std::min(before, stop.size())));
+  }
   if (end == std::string::npos) return false;
   text.resize(end);
   stream_.reset();

@@ -52,8 +52,9 @@ class BeamTask final : public Task {
   void publish() override {
     if (!finished) return;
     // Forced tokens can leave fewer answers than were asked for; the best then stands in.
-    for (size_t i = 0; i < settings_.num_return_sequences; ++i)
+    for (size_t i = 0; i < settings_.num_return_sequences; ++i) {
       Answer(hypotheses_[i < hypotheses_.size() ? i : 0].answer).publish(listener_);
+    }
   }
 
  private:

@@ -34,8 +34,9 @@ class ChatJob final : public GenerationJob {
         next_message_(std::move(messages)) {
     if (facts().decoder_start) throw InputError("{} is an encoder-decoder, which cannot chat: use run", files.name());
     if (inference.raw) throw InputError("chat needs a chat template, which --raw turns off");
-    if (settings_.num_return_sequences > 1)
+    if (settings_.num_return_sequences > 1) {
       throw InputError("chat gives one answer a turn: drop --num-return-sequences");
+    }
     if (files.tokenizer() == nullptr) throw InputError("{} has no tokenizer", files.name());
     encoder_.chat_template();
     fit(open_ended_work(), sampler_bytes() + encoder_.held_bytes() + encoder_.working_bytes(open_ended_row()), 0);
@@ -48,11 +49,13 @@ class ChatJob final : public GenerationJob {
     while (const auto message = next_message_()) {
       ++summary_.rows;
       // Encoding checks that it is UTF-8, which the JSON below would paper over.
-      if (message->size() <= open_ended_row().text)
+      if (message->size() <= open_ended_row().text) {
         naming("the message", [&] { files_.tokenizer()->encode(*message, false); });
+      }
       const Row row = conversation_.after_user_says(*message);
-      if (row.messages->size() > open_ended_row().text)
+      if (row.messages->size() > open_ended_row().text) {
         throw InputError("the conversation is too long for the context of {} tokens", context_);
+      }
       std::unique_ptr<Task> task = task_for(prompt_for(row), 0, conversation_);
       scheduler.run([&] { return std::move(task); }, [] {});
     }

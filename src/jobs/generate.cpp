@@ -39,7 +39,7 @@ class GenerateJob final : public GenerationJob {
     const std::optional<std::string>& text = row.prompt ? row.prompt : row.text;
     if (!text || options_.raw || !encoder_.translates()) return add_piece(row, {"", ""}, work);
     const auto [sentences, gaps] = naming(row.origin, [&] { return split_sentences(*text); });
-    if (sentences.empty()) add_piece({.prompt = ""}, {"", *text}, work);
+    if (sentences.empty()) add_piece({.prompt = ""}, {"", text}, work);
     for (size_t i = 0; i < sentences.size(); ++i) {
       const auto after = i + 1 == sentences.size() ? std::optional<std::string>(gaps.back()) : std::nullopt;
       add_piece({.text = std::string(sentences[i]), .origin = row.origin}, {std::string(gaps[i]), after}, work);
@@ -50,8 +50,9 @@ class GenerateJob final : public GenerationJob {
     const Prompt prompt = prompt_for(row);
     const size_t most_new_tokens = prompt.tokens.empty() ? 0 : prompt.length_limit - prompt.tokens.size();
     size_t likely_tokens = 0;
-    for (size_t i = 0; i < tasks_per_prompt(); ++i)
+    for (size_t i = 0; i < tasks_per_prompt(); ++i) {
       likely_tokens = work.add(prompt.source.size(), prompt.tokens.size(), most_new_tokens);
+    }
     spool_.write(
         std::array<size_t, 4>{prompt.is_continued, prompt.length_limit, piece.after.has_value(), likely_tokens});
     spool_.write(prompt.tokens);

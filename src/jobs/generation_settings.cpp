@@ -104,8 +104,9 @@ GenerationSettings::GenerationSettings(const GenerationOptions& options, const C
                    : config.get("early_stopping", false)                    ? EarlyStopping::kYes
                                                                             : EarlyStopping::kNo;
   num_return_sequences = read.find("num_return_sequences", options.num_return_sequences, 1, 65536).value_or(1);
-  if (num_beams > 1 && temperature > 0)
+  if (num_beams > 1 && temperature > 0) {
     throw InputError("beam search cannot also sample: use --temperature 0 or --num-beams 1");
+  }
   if (temperature == 0 && num_return_sequences > num_beams) {
     throw InputError("--num-return-sequences {} needs a --temperature above 0, or as many beams", num_return_sequences);
   }

@@ -85,8 +85,9 @@ Inspection Model::inspect() {
     if (problem) report.problems.push_back(*problem);
     return !problem;
   };
-  for (size_t i = 0; i < files_->adapter_count(); ++i)
+  for (size_t i = 0; i < files_->adapter_count(); ++i) {
     passes([&] { report.adapters.push_back(describe(files_->adapter(i))); });
+  }
   const auto read_base = [&] { report.base = describe_base(*files_); };
   // With nothing to tell but a problem, there is no report.
   if (files_->adapter_count() == 0) read_base();

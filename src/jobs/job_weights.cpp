@@ -9,8 +9,9 @@ JobWeights::JobWeights(ModelFiles& files) : files_(files) {}
 
 Architecture JobWeights::describe() {
   const Family& family = find_family(files_.config());
-  if (files_.adapter_count() == 0)
+  if (files_.adapter_count() == 0) {
     return family.describe(files_.config(), files_.checkpoint().tensors(), files_.name());
+  }
 
   adapted_ = files_.adapt();
   TensorMap sources;

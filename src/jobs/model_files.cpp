@@ -54,8 +54,9 @@ const Config& ModelFiles::config() {
   if (!config_) {
     Repository& repository = *base().repository;
     const auto path = repository.fetch_if_present("config.json");
-    if (!path)
+    if (!path) {
       throw InputError("{} is missing, so this is no Hugging Face checkpoint", repository.describe("config.json"));
+    }
     config_.emplace(*path);
   }
   return *config_;
@@ -138,8 +139,9 @@ uint64_t ModelFiles::held_bytes() const {
 
 uint64_t ModelFiles::peak_bytes() const {
   uint64_t total = held_bytes() + (tokenizer_ ? tokenizer_->loading_bytes() - tokenizer_->memory_bytes() : 0);
-  for (const Repository* repository : repositories())
+  for (const Repository* repository : repositories()) {
     total += repository->working_bytes() - repository->retained_bytes();
+  }
   return total;
 }
 

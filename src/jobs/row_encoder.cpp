@@ -53,8 +53,9 @@ bool RowEncoder::has_template() {
 }
 
 const ChatTemplate& RowEncoder::chat_template() {
-  if (!has_template())
+  if (!has_template()) {
     throw InputError("{} has no chat template for messages: give one with --chat-template", files_.name());
+  }
   return *template_;
 }
 
@@ -112,8 +113,9 @@ std::vector<TokenId> RowEncoder::whole(const Row& row) {
 Example RowEncoder::encode_continuation(const Row& row) {
   std::vector<TokenId> tokens = whole(row);
   std::vector<TokenId> labels = row.labels.value_or(tokens);
-  if (labels.size() != tokens.size())
+  if (labels.size() != tokens.size()) {
     throw InputError("there are {} input_ids but {} labels", tokens.size(), labels.size());
+  }
   if (row.completion) std::fill_n(labels.begin(), std::min(labels.size(), encode_prompt(row).size()), kNoLabel);
   // Nothing predicts the first token, and the last predicts nothing.
   if (!labels.empty()) *std::shift_left(labels.begin(), labels.end(), 1) = kNoLabel;
@@ -193,13 +195,14 @@ RowSizes RowEncoder::read_all(RowSource& rows, uint64_t budget, FunctionRef<void
   while (const auto row = rows.next()) {
     largest = {std::max(largest.record, row->source_bytes), std::max(largest.text, text_bytes(*row))};
     if (!row->input_ids) files_.tokenizer();
-    if (working_bytes(largest) <= room())
+    if (working_bytes(largest) <= room()) {
       use(*row);
-    else
+    } else
       is_chat(*row);  // Loads the template, so that it counts.
   }
-  if (const uint64_t needed = in_use() + working_bytes(largest); working_bytes(largest) > room())
+  if (const uint64_t needed = in_use() + working_bytes(largest); working_bytes(largest) > room()) {
     require_budget(budget, needed, needed);
+  }
   return largest;
 }
 

@@ -56,8 +56,9 @@ void Sampler::constrain(std::span<float> scores, const Progression& sequence) {
   for (const auto& word : settings_.bad_words) {
     if (ends_with(tokens, std::span(word).first(word.size() - 1))) scores[word.back()] = -INFINITY;
   }
-  if (tokens.size() < std::max(settings_.min_length, sequence.prompt_tokens + settings_.min_new_tokens))
+  if (tokens.size() < std::max(settings_.min_length, sequence.prompt_tokens + settings_.min_new_tokens)) {
     ban(scores, settings_.eos);
+  }
   if (tokens.size() == 1) force(scores, settings_.forced_bos);
   if (tokens.size() + 1 == sequence.length_limit) force(scores, settings_.forced_eos);
   ban(scores, settings_.suppress_tokens);

@@ -21,10 +21,11 @@ class SamplingTask final : public Task {
                        prompt.source.empty() ? prompt.tokens : prompt.source, sample)),
         answer_(prompt.start_answer(context)) {
     finished = prompt.tokens.empty();
-    if (finished)
+    if (finished) {
       answer_.finish("stop");
-    else
+    } else {
       sequences.push_back(Sequence::start(prompt.tokens, prompt.source));
+    }
   }
 
   size_t first_output() const override { return prompt_tokens_ - 1; }

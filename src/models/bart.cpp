@@ -79,8 +79,9 @@ Value stack(const Config& c, const Scope& model, const Scope& table, const Setti
 
 ModelFacts sequence_to_sequence(const Config& config, const Scope& root, Variant variant) {
   const Settings s(config, variant);
-  for (const char* name : {"coder.version", "embed_positions.weights", "embed_positions._float_tensor"})
+  for (const char* name : {"coder.version", "embed_positions.weights", "embed_positions._float_tensor"}) {
     root.builder->ignore(name);
+  }
   const Scope model = root.has("encoder.layers.0.fc1.weight") ? root : root / "model";
   const SharedTables tables(config, root, model);
   const Value encoded = stack(config, model, tables.encoder, s, std::nullopt);

@@ -60,8 +60,9 @@ ModelFacts decoder(const Config& config, const Scope& root, const Defaults& defa
   const Settings s(config, defaults);
   const Rope rope = read_rope(config, s.head_dim, s.positions);
   const auto layer_types = config.get<std::vector<std::string>>("layer_types", {});
-  if (!layer_types.empty() && layer_types.size() != s.layers)
+  if (!layer_types.empty() && layer_types.size() != s.layers) {
     throw config.error("layer_types", "must name every layer");
+  }
   root.builder->ignore("rotary_emb.inv_freq");
 
   const Scope model = root.has("norm.weight") ? root : root / "model";

@@ -67,8 +67,9 @@ void run(const op::TargetLogProbability& /*op*/, const Step& step) {
         const Matrix logits = step.workspace.slice_columns(0, part.rows);
         cpu::multiply(step.inputs[0], {&part, 1}, logits, step.workers);
         step.workers.pool.run_ranges(sums.size(), 4, [&](size_t begin, size_t end) {
-          for (size_t r = begin; r < end; ++r)
+          for (size_t r = begin; r < end; ++r) {
             sums[r].absorb({logits.row<float>(r), part.rows}, column, step.batch.targets[r]);
+          }
         });
         column += part.rows;
       }
@@ -134,10 +135,12 @@ void run(const op::RelativeBias& op, const Step& step) {
   with_vector(step, [&](const Matrix& table) {
     std::vector<float> biases(table.columns);
     for (size_t i = 0; i < op.buckets.size(); ++i) {
-      if (i == 0 || op.buckets[i] != op.buckets[i - 1])
+      if (i == 0 || op.buckets[i] != op.buckets[i - 1]) {
         cpu::convert(table.slice_rows(op.buckets[i], 1), Matrix::of(biases));
-      for (size_t head = 0; head < biases.size(); ++head)
+      }
+      for (size_t head = 0; head < biases.size(); ++head) {
         step.result.row<float>(0)[head * op.buckets.size() + i] = biases[head];
+      }
     }
   });
 }
@@ -151,8 +154,9 @@ void run(const op::Attention& op, const Step& step) {
   const auto& in = step.inputs;
   step.pages.visit(op.layer, op.shape, op.role == kReadSource ? step.rows.source_views : step.rows.segments,
                    [&](std::span<const cpu::AttentionSpan> spans) {
-                     if (op.role == kWriteSource)
+                     if (op.role == kWriteSource) {
                        return cpu::store_keys_and_values(op.shape, in[0], in[1], spans, step.workers);
+                     }
                      if (op.role == kCausal) cpu::store_keys_and_values(op.shape, in[1], in[2], spans, step.workers);
                      cpu::attend(op.shape, in[0], in[op.role == kCausal ? 3 : 1], spans, step.workspace, step.result,
                                  step.workers);

@@ -26,8 +26,9 @@ Matrix Engine::forward(const Batch& batch) {
 
   visits_.clear();
   for (const Node& node : graph_.nodes) {
-    if (node.weight && rows_of(node) > 0 && traits_of(node.op).weight != WeightUse::kRows)
+    if (node.weight && rows_of(node) > 0 && traits_of(node.op).weight != WeightUse::kRows) {
       visits_.push_back(*node.weight);
+    }
   }
   weights_.begin_pass(visits_);
 

@@ -156,8 +156,9 @@ void WeightStore::copy_row(WeightId id, size_t row, const Matrix& out, std::span
   const Weight& weight = weights_[id];
   const WeightHome& home = plan_.homes[id];
   const uint64_t row_offset = weight.offset + row * weight.row_bytes();
-  if (plan_.mapped)
+  if (plan_.mapped) {
     return cpu::convert({mapped_files_[weight.file].data() + row_offset, weight.dtype, 1, weight.columns}, out);
+  }
   if (row < loaded_[id] * home.panel_rows) {
     return cpu::convert(view(id, row / home.panel_rows, nullptr).slice_rows(row % home.panel_rows, 1), out);
   }

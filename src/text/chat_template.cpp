@@ -139,8 +139,9 @@ std::string ChatTemplate::render(const Json& messages, bool add_generation_promp
   has_objects(variables, "documents");
   const jinja::Template& chosen = parsed_->choose(has_objects(variables, "tools"));
   const uint64_t input_bytes = least_text_bytes(messages) + least_text_bytes(variables);
-  if (input_bytes > kMaxInputBytes)
+  if (input_bytes > kMaxInputBytes) {
     throw InputError("a conversation passes the limit of {}", format_size(kMaxInputBytes));
+  }
 
   return chosen.render(rendering_limits(input_bytes, messages.size()), [&](Dict& names) {
     names.reserve(parsed_->files.special_tokens.size() + variables.size() + 4);

@@ -180,8 +180,9 @@ ChatTemplateFiles ChatTemplateFiles::read(FileFinder find, const std::optional<s
     throw InputError("the chat template '{}' is not Jinja text, a file, or the name of one of the checkpoint's ({})",
                      *replacement, files.names.empty() ? "it has none" : files.names);
   }
-  for (const auto* source : {&files.standard, &files.tool_use})
+  for (const auto* source : {&files.standard, &files.tool_use}) {
     files.reading_bytes += *source ? 2 * (*source)->text.size() : 0;
+  }
   return files;
 }
 

@@ -119,8 +119,9 @@ Row chat_row(const Record& record, const Column& messages) {
   const Column* system = nonempty_text(record, "system");
   for_each_message(messages, [&](const Record& message) {
     const Column* from = message.find("role") ? nullptr : message.find("from");
-    if (system && (from ? sharegpt_role(*from) : message.at("role").text()) != "system")
+    if (system && (from ? sharegpt_role(*from) : message.at("role").text()) != "system") {
       conversation.add("system", *system);
+    }
     system = nullptr;
     if (from) {
       conversation.add(sharegpt_role(*from), message.at("value"));

@@ -73,8 +73,9 @@ Record Record::from_json(JsonView object) {
 }
 
 const Column* Record::find(std::string_view name) const {
-  if (const Column* exact = only_match(columns, [&](const Column& column) { return column.name == name; }))
+  if (const Column* exact = only_match(columns, [&](const Column& column) { return column.name == name; })) {
     return exact;
+  }
   return only_match(columns, [&](const Column& column) {
     return std::ranges::equal(trimmed(column.name), trimmed(name), {}, lower, lower);
   });

@@ -48,8 +48,9 @@ void serve(const Path& folder) {
                     {"loading_bytes", tokenizer->loading_bytes()}};
   std::cout << loaded << '\n' << std::flush;
   // Not dump_json, which would hide text that is not UTF-8.
-  for (std::string line; std::getline(std::cin, line);)
+  for (std::string line; std::getline(std::cin, line);) {
     std::cout << answer(*tokenizer, parse_json(line, "request")) << '\n';
+  }
 }
 
 }  // namespace

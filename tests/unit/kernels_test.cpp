@@ -34,8 +34,9 @@ class Kernels : public testing::TestWithParam<const char*> {
   /// Multiples of 1/64 below 2, which every type holds exactly.
   std::vector<float> random_values(size_t count) {
     std::vector<float> values(count);
-    for (float& value : values)
+    for (float& value : values) {
       value = std::ldexp(std::uniform_int_distribution(-127, 127)(random_), -6 - random_() % 8);
+    }
     return values;
   }
 
@@ -43,8 +44,9 @@ class Kernels : public testing::TestWithParam<const char*> {
     ThreadPool pool(threads);
     std::vector<std::byte> scratch(threads * cpu::kMinScratchBytes);
     std::vector<Matrix> panels;
-    for (size_t row = 0; row < w.rows; row += panel_rows)
+    for (size_t row = 0; row < w.rows; row += panel_rows) {
       panels.push_back(w.slice_rows(row, std::min(panel_rows, w.rows - row)));
+    }
     std::vector<float> y(x.rows * w.rows, NAN);
     cpu::multiply(x, panels, view_of(y, w.rows), {pool, scratch.data(), cpu::kMinScratchBytes});
     return y;

@@ -114,8 +114,9 @@ class BlockStep {
       const size_t middle = query.bias.size() / 2 + first_position;
       const float* bias =
           &query.bias[std::min(middle - std::min(middle, query.position), query.bias.size() - kBlockTokens)];
-      for (size_t i = 0; i < kBlockTokens; i += kLanes)
+      for (size_t i = 0; i < kBlockTokens; i += kLanes) {
         store<float>(hn::Add(load<float>(scores, i), load<float>(bias, i)), scores, i);
+      }
     }
     if (end - begin < kBlockTokens) {
       for (size_t i = 0; i < kBlockTokens; i += kLanes) {
@@ -164,9 +165,10 @@ class BlockStep {
       for (size_t page = 0; page < pages.size(); ++page) {
         std::array<HeadPage, kTileColumns> values;
         PINTPOT_UNROLL
-        for (size_t c = 0; c < kTileColumns; ++c)
+        for (size_t c = 0; c < kTileColumns; ++c) {
           values[c] = {pages[page].data + kPageTokens * dims * sizeof(T) + dim[c] * kCellBytes,
                        pages[page].to_upcoming};
+        }
         accumulate<T>(sums, reinterpret_cast<const std::byte*>(&weights[0][page * kPageTokens]), sizeof weights[0],
                       values, dims * kCellBytes, kPageTokens / kPerCell);
       }

@@ -83,8 +83,9 @@ HWY_NOINLINE void multiply_tile(const Tile& tile) {
   size_t v = 0;
   do {
     PINTPOT_UNROLL
-    for (size_t line = 0; line < kLinesFetched; ++line)
+    for (size_t line = 0; line < kLinesFetched; ++line) {
       __builtin_prefetch(upcoming + line * kLineBytes, 0, kPacked ? 2 : 3);
+    }
     upcoming += tile.upcoming_step;
     typename P::Operand x[kRows];
     PINTPOT_UNROLL
@@ -117,10 +118,11 @@ class Share {
   Share(const Matrix& x, const Matrix& w, const Matrix& y) : x_(x), w_(w), y_(y) {}
 
   void compute(std::byte* scratch, size_t scratch_bytes) const {
-    if (x_.rows < kPackingRows)
+    if (x_.rows < kPackingRows) {
       multiply_in_place();
-    else
+    } else {
       multiply_packed(scratch, scratch_bytes);
+    }
     if (x_.columns % kPerVector != 0) add_ragged_end();
   }
 
@@ -164,10 +166,11 @@ class Share {
         for (size_t i = 0; i < tiles; ++i) {
           const size_t height = lowest + (i < taller ? 1 : 0);
           tile.upcoming = std::exchange(upcoming, upcoming + step * tile.vectors);
-          if (tiles == 1)
+          if (tiles == 1) {
             run<Stored, Access::kOnce>(tile, height);
-          else
+          } else {
             run<Stored, Access::kShared>(tile, height);
+          }
           tile.x += height * x_.stride;
           tile.y += height * y_.stride;
         }

@@ -81,8 +81,9 @@ void normalize(const Matrix& x, const Matrix& gain, float epsilon, bool centers,
       for (size_t r = 0; r < y.rows; ++r) {
         const std::byte* in = x.row(r);
         Floats sums = hn::Zero(kFloats);
-        if (centers)
+        if (centers) {
           for_each_vector(y.columns, [&](size_t i, size_t n) HWY_ATTR { sums = hn::Add(sums, load<float>(in, i, n)); });
+        }
         const Floats mean = hn::Set(kFloats, hn::ReduceSum(kFloats, sums) / y.columns);
         Floats squares = hn::Zero(kFloats);
         for_each_vector(y.columns, [&](size_t i, size_t n) HWY_ATTR {

@@ -68,24 +68,27 @@ HWY_INLINE Floats load(const void* row, size_t index, size_t count = kLanes) {
   if (HWY_UNLIKELY(count < kLanes)) {
     std::byte padded[kVectorBytes] = {};
     std::memcpy(padded, from, count * sizeof(T));
-    if constexpr (std::is_same_v<T, float>)
+    if constexpr (std::is_same_v<T, float>) {
       return load_raw(kFloats, padded);
-    else
+    } else {
       return hn::PromoteTo(kFloats, load_raw(hn::Rebind<T, FloatTag>(), padded));
+    }
   }
-  if constexpr (std::is_same_v<T, float>)
+  if constexpr (std::is_same_v<T, float>) {
     return load_raw(kFloats, from);
-  else
+  } else {
     return hn::PromoteTo(kFloats, load_raw(hn::Rebind<T, FloatTag>(), from));
+  }
 }
 
 /// Rounds to nearest, ties to even.
 template <class T>
 HWY_INLINE auto narrow(Floats values) {
-  if constexpr (std::is_same_v<T, float>)
+  if constexpr (std::is_same_v<T, float>) {
     return values;
-  else
+  } else {
     return hn::DemoteTo(hn::Rebind<T, FloatTag>(), values);
+  }
 }
 
 template <class T>
@@ -115,17 +118,18 @@ template <class T>
 struct Product {
   using Tag = hn::Repartition<T, FloatTag>;
   using Operand = hn::Vec<Tag>;
-  static constexpr size_t kPerCell = sizeof(float) / sizeof(T);
+  static constexpr size_t kPerCell = std::is_same_v<T, float> ? 1 : 2;
   static constexpr size_t kPerVector = kLanes * kPerCell;
 
   template <class Stored>
   static HWY_INLINE Operand read(const std::byte* from) {
-    if constexpr (std::is_same_v<Stored, T>)
+    if constexpr (std::is_same_v<Stored, T>) {
       return load_raw(Tag(), from);
-    else if constexpr (kPerCell == 1)
+    } else if constexpr (kPerCell == 1) {
       return load<Stored>(from, 0);
-    else
+    } else {
       return hn::OrderedDemote2To(Tag(), load<Stored>(from, 0), load<Stored>(from, kLanes));
+    }
   }
 
   static HWY_INLINE Operand broadcast_cell(const std::byte* from) {

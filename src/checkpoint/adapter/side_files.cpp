@@ -37,8 +37,9 @@ bool adapter_may_bring(std::string_view name) {
 }
 
 bool is_carried(const std::string& name) {
-  if (name.starts_with('.') || name == "config.json" || name == kAdapterConfigFile || is_shard_index(name))
+  if (name.starts_with('.') || name == "config.json" || name == kAdapterConfigFile || is_shard_index(name)) {
     return false;
+  }
   const std::string lower = ascii_lower(name);
   return lower.starts_with("license") || lower.starts_with("notice") ||
          std::ranges::any_of(kCarriedEndings, [&](std::string_view ending) { return lower.ends_with(ending); });

@@ -105,8 +105,9 @@ void HubCache::prepare() const {
   for (const Path& folder : {blobs(), locks_}) {
     std::error_code error;
     fs::create_directories(folder, error);
-    if (error)
+    if (error) {
       throw InputError("cannot create {}: {}. Set HF_HOME to a writable folder", folder.string(), error.message());
+    }
   }
 }
 

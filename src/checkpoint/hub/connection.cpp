@@ -69,8 +69,9 @@ bool HubConnection::back_off(const HttpResponse& response, int failures, int all
       !response.failure.empty() || response.status == 408 || response.status == 429 || response.status >= 500;
   if (!passing || failures >= allowed) return false;
   std::chrono::milliseconds pause = kFirstPause * (1 << failures);
-  if (const auto seconds = requested_pause(response))
+  if (const auto seconds = requested_pause(response)) {
     pause = std::chrono::seconds(std::min(*seconds, kLongestPauseSeconds));
+  }
   if (pause >= 4s) progress_.note(std::format("{}; trying again in {} s", describe_failure(response), pause / 1s));
   std::this_thread::sleep_for(pause);
   return true;

@@ -103,8 +103,9 @@ class HubRepository : public Repository {
     }
     const std::optional<std::string> commit = cached ? try_hub(revision, *cached) : remote_.resolve(revision);
     if (!commit) return *cached;
-    if (is_commit_hash(revision) && *commit != revision)
+    if (is_commit_hash(revision) && *commit != revision) {
       throw Error("the Hub serves {} for commit {}", *commit, revision);
+    }
     cache_.save_commit(revision, *commit);
     return *commit;
   }

@@ -122,8 +122,9 @@ WeightsHeader read_pytorch_legacy_header(Repository& repository, const std::stri
     try {
       return read_legacy_pickles(start, source, file_bytes);
     } catch (const ByteReader::Exhausted&) {
-      if (start.size() >= file_bytes)
+      if (start.size() >= file_bytes) {
         throw InputError("{} is truncated: it ends in its header. Download it again", source);
+      }
       if (start.size() >= kMaxPickleBytes) {
         throw InputError("{}: the pickle is over the limit of {}", source, format_size(kMaxPickleBytes));
       }

@@ -62,8 +62,9 @@ size_t result_columns(const Recipe& recipe) {
 /// Rows that keep their type keep their bits.
 void copy_rows(const Matrix& from, const Matrix& to) {
   const size_t row_bytes = to.columns * dtype_bytes(to.dtype);
-  if (from.dtype == to.dtype && from.stride == row_bytes)
+  if (from.dtype == to.dtype && from.stride == row_bytes) {
     return void(std::memcpy(to.data, from.data, to.rows * row_bytes));
+  }
   if (from.columns > 1 || from.stride != dtype_bytes(from.dtype)) return cpu::convert(from, to);
   cpu::convert({from.data, from.dtype, 1, to.rows}, {to.data, to.dtype, 1, to.rows});
 }

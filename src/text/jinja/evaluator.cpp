@@ -65,8 +65,9 @@ class Evaluator {
   void enter(const Node& scope) {
     const auto& variables = program_.scopes[scope.scope].variables;
     Meter::step(variables.size());
-    for (const Scope::Variable& variable : variables)
+    for (const Scope::Variable& variable : variables) {
       at(variable.slot) = variable.inherits ? at(variable.outer) : Value();
+    }
   }
 
   Text capture(const Node& statement) {
@@ -271,8 +272,9 @@ class Evaluator {
     const Builtin method = is_attribute ? find_method(target.kind(), callee.name()) : nullptr;
     if (is_attribute && !method) {
       Value attribute = get_attribute(target, callee.name());
-      if (!attribute.is_defined())
+      if (!attribute.is_defined()) {
         fail("no method named '", callee.name(), "' is implemented for ", target.type_name());
+      }
       target = std::move(attribute);
     }
     return with_arguments(node, [&](const Arguments& arguments) {

@@ -70,8 +70,9 @@ Node ExpressionParser::make_binary(std::string_view spelling, Node left, Node ri
 }
 
 void ExpressionParser::adopt(Node& parent, Node child) {
-  if (child.height >= kMaxHeight)
+  if (child.height >= kMaxHeight) {
     fail("the template passes its limit of ", std::to_string(kMaxHeight), " levels of nesting");
+  }
   parent.height = std::max<uint16_t>(parent.height, child.height + 1);
   parent.children.push_back(std::move(child));
 }

@@ -143,8 +143,9 @@ Value find(const Value& self, const Arguments& arguments) {
   const std::string_view text = window(self, start, end);
   const size_t at = search<kSide>(text, part->as_text());
   const std::string_view whole = self.as_text();
-  if (at != kNowhere)
+  if (at != kNowhere) {
     return Value::unsigned_integer(count_characters(whole.substr(0, text.data() - whole.data() + at)));
+  }
   if (kMustExist) fail("index: the string has no such part");
   return Value::integer(-1);
 }

@@ -119,8 +119,9 @@ void read_merges_txt(const Path& path, ModelTables& tables) {
     std::array<char, 2 * kMaxTokenBytes> buffer;
     for (bool is_first = true; file.getline(buffer.data(), buffer.size()); is_first = false) {
       std::string_view line = buffer.data();
-      if (constexpr std::string_view kBom = "\uFEFF"; is_first && line.starts_with(kBom))
+      if (constexpr std::string_view kBom = "\uFEFF"; is_first && line.starts_with(kBom)) {
         line.remove_prefix(kBom.size());
+      }
       if (line.ends_with('\r')) line.remove_suffix(1);
       if (!is_utf8(line)) throw InputError("the file is not UTF-8");
       if (!line.empty() && !line.starts_with("#version")) add_merge(line, tables);

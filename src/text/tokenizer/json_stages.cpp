@@ -164,8 +164,9 @@ ModelOptions parse_model(const Json& model, const ModelTables& tables) {
   for (const char* affix : {"continuing_subword_prefix", "end_of_word_suffix"}) {
     if (!member_or(model, affix, std::string()).empty()) refuse("BPE option", affix);
   }
-  if (const Json& unknown = member(model, "unk_token"); !unknown.is_null())
+  if (const Json& unknown = member(model, "unk_token"); !unknown.is_null()) {
     options.unknown_token = unknown.get<std::string>();
+  }
   return options;
 }
 
@@ -212,8 +213,9 @@ Frame parse_frame(const Json& root) {
   Frame frame;
   for_each_step(root, "post_processor", "processors", [&](const std::string& type, const Json& step) {
     if (type == "ByteLevel") return;  // It only moves offsets.
-    if (!frame.before.empty() || !frame.after.empty())
+    if (!frame.before.empty() || !frame.after.empty()) {
       refuse("post-processor", type + " after another that adds tokens");
+    }
     if (type == "TemplateProcessing") {
       frame = parse_template(step);
     } else if (type == "RobertaProcessing" || type == "BertProcessing") {

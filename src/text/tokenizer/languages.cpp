@@ -76,8 +76,9 @@ void Languages::add(std::string tag, TokenId token) {
 TokenId Languages::id(std::string_view tag) const {
   if (tags_.empty()) throw InputError("this model's tokenizer has no language tags, so it cannot take '{:.32}'", tag);
   const auto found = std::ranges::find(tags_, tag);
-  if (found == tags_.end())
+  if (found == tags_.end()) {
     throw InputError("'{:.32}' is not one of this model's languages; the nearest are {}", tag, nearest(tag));
+  }
   return ids_[found - tags_.begin()];
 }
 
@@ -110,8 +111,9 @@ std::string Languages::nearest(std::string_view wanted) const {
   std::ranges::sort(ranked);
   const size_t count = std::min<size_t>(ranked.size(), 3);
   std::string names;
-  for (size_t i = 0; i < count; ++i)
+  for (size_t i = 0; i < count; ++i) {
     names.append(i == 0 ? "" : i + 1 < count ? ", " : " or ").append(std::get<2>(ranked[i]));
+  }
   return names;
 }
 

@@ -177,8 +177,9 @@ class Loader {
       const std::vector<AddedToken> tokens = sentinel_tokens(settings_);
       for (auto token = tokens.rbegin(); token != tokens.rend(); ++token) append_token(token->content, 0);
     } else {
-      for (TokenId id = 0; id < tables_.vocabulary.end(); ++id)
+      for (TokenId id = 0; id < tables_.vocabulary.end(); ++id) {
         add_merges_into(id, [](TokenId) { return true; }, tables_);
+      }
     }
   }
 

@@ -16,8 +16,9 @@ void PreTokenizer::add_whitespace_split() { add_split(Pattern::regex(R"(\s+)"), 
 
 void PreTokenizer::note_respelling() {
   // Each would multiply the length of the text.
-  if (std::exchange(respells_, true))
+  if (std::exchange(respells_, true)) {
     throw InputError("a second ByteLevel or Metaspace pre-tokenizer is not implemented");
+  }
 }
 
 void PreTokenizer::add_byte_level(bool add_prefix_space, bool use_regex) {

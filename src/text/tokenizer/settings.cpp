@@ -47,8 +47,9 @@ void read_added_tokens(const Path& path, Settings& settings) {
   std::set<std::string> special;
   blame(settings.path, [&] {
     for (const AddedToken& token : settings.named_tokens()) special.insert(token.content);
-    for (const AddedToken& token : settings.extra_tokens().value_or(std::vector<AddedToken>()))
+    for (const AddedToken& token : settings.extra_tokens().value_or(std::vector<AddedToken>())) {
       special.insert(token.content);
+    }
   });
   const Document file = read_document(path, [&](JsonPath keys, const Json& id) {
     const bool is_special = special.contains(keys[0]);
