@@ -31,6 +31,7 @@ class RowCommand : public Command {
                     "Makes each row's prompt from its columns, such as 'Summarize:\\n{dialogue}'")
         ->needs(input);
     app_.add_option("--completion", format_.completion, "Makes each row's completion from its columns")->needs(input);
+    bind(inference_, "INPUT");
   }
 
   bool has_rows() const { return input_ || argument_; }
@@ -44,6 +45,8 @@ class RowCommand : public Command {
     row.*field = argument_;
     return std::make_unique<OneRow>(std::move(row));
   }
+
+  InferenceOptions inference_;
 
  private:
   std::string argument_name_;
@@ -73,7 +76,6 @@ class Run final : public RowCommand {
  public:
   Run(CLI::App& program, Console& console)
       : RowCommand(program, console, "run", "Answer a prompt, or each row of a file", "PROMPT") {
-    bind(inference_, "INPUT");
     bind(generation_, "GENERATION");
   }
 
@@ -85,7 +87,6 @@ class Run final : public RowCommand {
   }
 
  private:
-  InferenceOptions inference_;
   GenerationOptions generation_;
 };
 
@@ -134,9 +135,7 @@ class Chat final : public Command {
 class Score final : public RowCommand {
  public:
   Score(CLI::App& program, Console& console)
-      : RowCommand(program, console, "score", "Give the log-probability of each token", "TEXT") {
-    bind(inference_, "INPUT");
-  }
+      : RowCommand(program, console, "score", "Give the log-probability of each token", "TEXT") {}
 
   void run() override {
     const auto rows = open(&Row::text);
@@ -145,17 +144,12 @@ class Score final : public RowCommand {
       console_.print(json_ ? scores_as_json(logprobs) : scores_as_text(logprobs));
     }));
   }
-
- private:
-  InferenceOptions inference_;
 };
 
 class Tokenize final : public RowCommand {
  public:
   Tokenize(CLI::App& program, Console& console)
-      : RowCommand(program, console, "tokenize", "Turn text into token ids", "TEXT") {
-    bind(inference_, "INPUT");
-  }
+      : RowCommand(program, console, "tokenize", "Turn text into token ids", "TEXT") {}
 
   void run() override {
     const auto rows = open(&Row::text);
@@ -165,9 +159,6 @@ class Tokenize final : public RowCommand {
                                 console_.print(json_ ? tokens_as_json(token_ids, text) : tokens_as_text(token_ids));
                               }));
   }
-
- private:
-  InferenceOptions inference_;
 };
 
 }  // namespace
