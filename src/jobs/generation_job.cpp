@@ -2,6 +2,7 @@
 
 #include "jobs/option_checks.h"
 #include "jobs/speculation/speculator.h"
+#include "jobs/stop_tokens.h"
 #include "text/sentences.h"
 
 namespace pintpot {
@@ -39,10 +40,17 @@ std::unique_ptr<Task> make_task(const GenerationContext& context, const Prompt& 
   return task;
 }
 
+Voice::Voice(ModelFiles& own_files, RowEncoder& own_encoder, const ModelFacts& facts)
+    : files(own_files),
+      encoder(own_encoder),
+      config(files.generation_config()),
+      tokenizer(files.tokenizer()),
+      stop_tokens(pintpot::stop_tokens(files, facts.settings)) {}
+
 GenerationJob::GenerationJob(ModelFiles& files, const GenerationOptions& generation, const InferenceOptions& inference,
                              const ResourceOptions& resources, std::span<const ModelOptions> variants)
     : InferenceJob(files, inference, resources, Output::kLogits, variants),
-      voice_(files, encoder_),
+      voice_(files, encoder_, facts()),
       settings_(settings_for(generation, voice_)),
       sampler_space_(facts().vocabulary),
       guessing_(guessing_for(generation, settings_)) {
@@ -52,14 +60,8 @@ GenerationJob::GenerationJob(ModelFiles& files, const GenerationOptions& generat
 }
 
 GenerationSettings GenerationJob::settings_for(const GenerationOptions& options, const Voice& voice) const {
-  GenerationSettings settings(options, voice.config, facts());
+  GenerationSettings settings(options, voice.config, facts(), voice.stop_tokens);
   if (const auto tag = voice.encoder.target_language()) settings.forced_bos = {*tag};
-  for (const std::string& name : facts().settings.get<std::vector<std::string>>("ending_tokens", {})) {
-    const auto token = voice.tokenizer != nullptr ? voice.tokenizer->find(name) : std::nullopt;
-    if (token && static_cast<size_t>(*token) < facts().vocabulary && !settings.is_eos(*token)) {
-      settings.eos.push_back(*token);
-    }
-  }
   if (!settings.stop.empty() && voice.tokenizer == nullptr) {
     throw InputError("--stop needs a tokenizer, and {} has none", voice.files.name());
   }

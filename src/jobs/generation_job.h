@@ -51,13 +51,13 @@ std::unique_ptr<Task> make_task(const GenerationContext& context, const Prompt& 
 
 /// How a model reads prompts and ends answers, which an adapter may change.
 struct Voice {
-  Voice(ModelFiles& own_files, RowEncoder& own_encoder)
-      : files(own_files), encoder(own_encoder), config(files.generation_config()), tokenizer(files.tokenizer()) {}
+  Voice(ModelFiles& own_files, RowEncoder& own_encoder, const ModelFacts& facts);
 
   ModelFiles& files;
   RowEncoder& encoder;
   Config config;
   const Tokenizer* tokenizer;
+  std::vector<TokenId> stop_tokens;
 };
 
 /// What `run` and a session share.

@@ -53,7 +53,7 @@ struct Reader {
 }  // namespace
 
 GenerationSettings::GenerationSettings(const GenerationOptions& options, const Config& config,
-                                       const ModelFacts& facts) {
+                                       const ModelFacts& facts, std::span<const TokenId> stop_tokens) {
   const size_t vocabulary = facts.vocabulary;
   refuse_unsupported(config);
 
@@ -68,7 +68,7 @@ GenerationSettings::GenerationSettings(const GenerationOptions& options, const C
   usual_length = facts.usual_length;
   decoder_start =
       facts.decoder_start ? read_token(config, "decoder_start_token_id", *facts.decoder_start, vocabulary) : 0;
-  eos = read.tokens("eos_token_id");
+  std::ranges::copy_if(stop_tokens, std::back_inserter(eos), [&](size_t id) { return id < vocabulary; });
   stop = options.stop.empty() ? config.get<std::vector<std::string>>("stop_strings", {}) : options.stop;
   if (std::ranges::count(stop, "") > 0) throw InputError("--stop must not be empty");
 

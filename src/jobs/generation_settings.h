@@ -14,7 +14,8 @@ namespace pintpot {
 
 /// The user's options over the model's generation_config.json, checked. The names are transformers'.
 struct GenerationSettings {
-  GenerationSettings(const GenerationOptions& options, const Config& config, const ModelFacts& facts);
+  GenerationSettings(const GenerationOptions& options, const Config& config, const ModelFacts& facts,
+                     std::span<const TokenId> stop_tokens);
 
   bool is_eos(TokenId token) const;
   /// The most tokens that a prompt and its answer come to.

@@ -70,7 +70,7 @@ class SessionJob final : public Session, public GenerationJob {
       ModelFiles& own = variant_files(variant);
       RowEncoder& encoder = variant == 0 ? encoder_ : adapters_encoders_.emplace_back(own, options_, facts());
       encoder.is_chat({.prompt = ""});  // Loads the template, so that it counts.
-      voices_.emplace_back(own, encoder);
+      voices_.emplace_back(own, encoder, facts());
       settings_for(generation, voices_.back());
       held_bytes += encoder.held_bytes();
     }
