@@ -1,3 +1,4 @@
+#include "base/stop_signals.h"
 #include "command.h"
 #include "pintpot/report.h"
 #include "pintpot/upload.h"
@@ -15,6 +16,9 @@ class Rewrite : public Command {
     bind(options_, "OUTPUT");
     bind_upload(upload_);
   }
+
+  /// A note that nobody reads is no reason to lose the model.
+  void prepare() override { outlive_closed_pipes(); }
 
   void write(std::unique_ptr<Job> job) {
     carry_out(*with_upload(std::move(job), Upload::kModel, upload_, options_.output_dir));

@@ -2,7 +2,10 @@
 
 #include <fstream>
 
+#include "base/ascii.h"
+#include "base/environment.h"
 #include "base/mpi/mpiexec.h"
+#include "jobs/path_options.h"
 #include "jobs/watched_rows.h"
 #include "pintpot/error.h"
 #include "pintpot/processes.h"
@@ -25,6 +28,14 @@ Command::Command(CLI::App& program, Console& console, const std::string& name, c
   app_.add_flag("--json", json_, "Print JSON Lines");
   app_.add_flag("--quiet", console.quiet, "No progress and no closing line");
   app_.add_option("--stats", stats_path_, "Write the job's counts, times and peak memory to this JSON file");
+}
+
+void Command::watch_paths() {
+  for (CLI::Option* option : app_.get_options()) {
+    std::string name = ascii_lower(option->get_single_name());
+    std::ranges::replace(name, '-', '_');
+    if (names_a_path(name)) option->transform([](const std::string& path) { return expand_home(path); });
+  }
 }
 
 std::optional<int> Command::execute() {

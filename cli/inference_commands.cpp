@@ -1,12 +1,14 @@
 #include <unistd.h>
 
-#include <iostream>
-
+#include "base/strings.h"
 #include "command.h"
 #include "ctrl_c.h"
+#include "jobs/ranks/joining.h"
+#include "line_reader.h"
 #include "pintpot/interruption.h"
 #include "pintpot/report.h"
 #include "pintpot/session.h"
+#include "piped_text.h"
 
 namespace pintpot::cli {
 namespace {
@@ -34,12 +36,25 @@ class RowCommand : public Command {
 
   bool has_rows() const { return input_ || argument_; }
 
+  /// Puts any text that is piped in before the argument, with a space between them as Ollama has.
+  void join_piped_text() {
+    if (input_ || argument_ == "-") return;
+    Ranks& ranks = ranks_for(resources_);
+    const std::string text = ranks.from_first(ranks.is_first() ? read_piped_text(console_) : "");
+    if (without_space(text).empty()) return;
+    if (argument_) {
+      console_.note(
+          std::format("the {} bytes on stdin come before {}; --no-stdin leaves them out", text.size(), argument_name_));
+    }
+    argument_ = argument_ ? text + ' ' + *argument_ : text;
+  }
+
   /// The argument becomes the row's `field`.
   std::unique_ptr<RowSource> open(std::optional<std::string> Row::* field) const {
     if (input_) return rows_named(*input_, format_);
     if (!argument_) throw InputError("give {}, or rows with --input FILE (- for stdin)", argument_name_);
     if (argument_ == "-") throw InputError("to read rows from stdin, use --input -");
-    Row row{.origin = argument_name_};
+    Row row{.origin = argument_name_, .source_bytes = argument_->size()};
     row.*field = argument_;
     return std::make_unique<OneRow>(std::move(row));
   }
@@ -74,13 +89,16 @@ class Run final : public RowCommand {
  public:
   Run(CLI::App& program, Console& console)
       : RowCommand(program, console, "run", "Answer a prompt, or each row of a file", "PROMPT") {
+    app_.add_flag("--no-stdin", no_stdin_, "Do not read text that is piped in, which otherwise joins PROMPT");
     bind(generation_, "GENERATION");
   }
 
   bool can_share_its_rows() const override { return true; }
 
   void run() override {
-    const auto rows = plan_ && !has_rows() ? nullptr : open(inference_.raw ? &Row::text : &Row::prompt);
+    const bool plans_for_any_prompt = plan_ && !has_rows();
+    if (!no_stdin_ && !plans_for_any_prompt) join_piped_text();
+    const auto rows = plans_for_any_prompt ? nullptr : open(inference_.raw ? &Row::text : &Row::prompt);
     Model model(model_, console_);
     AnswerPrinter printer(console_, json_);
     carry_out(*model.generate(rows.get(), generation_, inference_, resources_, printer));
@@ -88,6 +106,7 @@ class Run final : public RowCommand {
 
  private:
   GenerationOptions generation_;
+  bool no_stdin_ = false;
 };
 
 class Chat final : public Command {
@@ -99,6 +118,7 @@ class Chat final : public Command {
   }
 
   void run() override {
+    LineReader lines;
     Model model(model_, console_);
     AnswerPrinter printer(console_, json_);
     const bool is_typed = is_terminal(STDIN_FILENO);
@@ -106,7 +126,7 @@ class Chat final : public Command {
     const auto next_message = [&, greets = is_typed]() mutable {
       if (std::exchange(greets, false)) console_.tell("Each line is a message. Ctrl-C stops an answer; Ctrl-D ends.");
       while_answering.reset();
-      auto message = read_message();
+      auto message = read_message(lines);
       if (message && is_typed && !json_) while_answering.emplace();
       return message;
     };
@@ -120,27 +140,14 @@ class Chat final : public Command {
   }
 
  private:
-  static bool read_line(std::string& line) {
-    constexpr size_t kLongestLine = 1 << 20;
-    line.clear();
-    for (char c = 0; std::cin.get(c) && c != '\n'; line += c) {
-      if (line.size() == kLongestLine) throw InputError("a message is over the limit of 1 MiB");
+  static std::optional<std::string> read_message(LineReader& lines) {
+    while (std::optional<std::string> line = lines.read_line("> ")) {
+      if (line->starts_with("\xEF\xBB\xBF")) line->erase(0, 3);
+      if (line->ends_with('\r')) line->pop_back();
+      if (line == "/exit") break;
+      if (!line->empty()) return line;
     }
-    return !std::cin.eof() || !line.empty();
-  }
-
-  static std::optional<std::string> read_message() {
-    for (std::string line;;) {
-      if (is_terminal(STDIN_FILENO)) std::cerr << "> ";
-      if (!read_line(line)) {
-        if (is_terminal(STDIN_FILENO)) std::cerr << '\n';
-        return std::nullopt;
-      }
-      if (line.starts_with("\xEF\xBB\xBF")) line.erase(0, 3);
-      if (line.ends_with('\r')) line.pop_back();
-      if (line == "/exit") return std::nullopt;
-      if (!line.empty()) return line;
-    }
+    return std::nullopt;
   }
 
   InferenceOptions inference_;

@@ -1,3 +1,6 @@
+#include <fcntl.h>
+#include <unistd.h>
+
 #include <iostream>
 
 #include "base/mpi/mpiexec.h"
@@ -35,6 +38,7 @@ int run(std::span<char*> arguments, Console& console) {
   add_detect_command(program, console, commands);
   add_training_commands(program, console, commands);
   add_checkpoint_commands(program, console, commands);
+  for (const auto& command : commands) command->watch_paths();
   const CLI::App& completion = add_completion_command(program, console);
   try {
     program.parse(arguments_with_dashes(program, arguments));
@@ -49,6 +53,14 @@ int run(std::span<char*> arguments, Console& console) {
   }
   std::cerr << program.help();
   return kBadInput;
+}
+
+/// Otherwise the next file to be opened would take a closed stream's place, and get what is written to that.
+/// Results that have nowhere to go must still fail, so stdout cannot be written.
+void fill_closed_streams() {
+  for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    if (fcntl(stream, F_GETFD) < 0) open("/dev/null", stream == STDERR_FILENO ? O_WRONLY : O_RDONLY);
+  }
 }
 
 int run_and_report(std::span<char*> arguments) {
@@ -67,6 +79,7 @@ int run_and_report(std::span<char*> arguments) {
 
 int main(int argc, char** argv) {
   using namespace pintpot;
+  cli::fill_closed_streams();
   own_process();
   const StartedRank process(std::span(argv, argc));
   return process.ending_with(cli::run_and_report(process.arguments()));

@@ -1,3 +1,4 @@
+#include "base/environment.h"
 #include "base/json.h"
 #include "command.h"
 #include "server.h"
@@ -16,6 +17,13 @@ class Serve final : public Command {
     app_.get_option("--max-concurrency")
         ->description("Plan for this many answers at once (default: for the speed of one, and run up to 16)")
         ->group("SERVER");
+  }
+
+  void prepare() override {
+    for (std::string& adapter : model_.adapter) {
+      const size_t sign = adapter.find('=');
+      if (sign != std::string::npos) adapter = adapter.substr(0, sign + 1) + expand_home(adapter.substr(sign + 1));
+    }
   }
 
   void run() override {

@@ -17,7 +17,7 @@ class TrainingPrinter final : public TrainingListener {
   }
 
   void on_start() override { catch_stop_signals(); }
-  bool wants_stop() override { return stop_was_signalled(); }
+  bool wants_stop() override { return stop_was_signalled() || has_lost_stdout_; }
 
   void on_step(uint64_t /*step*/, uint64_t /*total_steps*/, double loss) override {
     console_.status = std::format("rows, loss {:.4f}", loss);
@@ -26,15 +26,19 @@ class TrainingPrinter final : public TrainingListener {
   void on_report(const TrainingReport& report) override {
     try {
       console_.print_above_bar(json_ ? report.as_json() : training_report_as_text(report));
-    } catch (const Error&) {
-      // Ctrl-C ends the reader of a pipe too, and the run must still be saved.
-      if (!stop_was_signalled()) throw;
+    } catch (const Error& error) {
+      // Ctrl-C ends the reader of a pipe too, which then needs no mention.
+      if (!std::exchange(has_lost_stdout_, true) && !stop_was_signalled()) console_.note(error.what());
     }
   }
+
+  /// Once reports cannot be printed, the run saves and stops as it does on SIGHUP.
+  bool has_lost_stdout() const { return has_lost_stdout_; }
 
  private:
   Console& console_;
   bool json_;
+  bool has_lost_stdout_ = false;
 };
 
 class Train final : public Command {
@@ -61,6 +65,7 @@ class Train final : public Command {
     if (!data_) throw InputError("give the rows to learn from with --data");
     if (options_.output_dir.empty() && !plan_ && !options_.preview)
       throw InputError("name the adapter's folder with -o");
+    if (!options_.preview) outlive_closed_pipes();
     if (data_ == "-" && eval_data_ == "-") throw InputError("--data and --eval-data cannot both be stdin");
     if (std::error_code no_file; std::filesystem::is_regular_file(config_.value_or(""), no_file)) {
       options_.other_inputs.push_back(*config_);
@@ -77,6 +82,9 @@ class Train final : public Command {
     TrainingPrinter printer(console_, json_);
     auto job = model.train(*rows, eval_rows.get(), options_, inference_, resources_, printer);
     carry_out(*with_upload(std::move(job), Upload::kAdapter, upload_, options_.preview ? "" : options_.output_dir));
+    if (printer.has_lost_stdout() && !stop_was_signalled()) {
+      throw Error("the last reports were not printed, but {} is whole and has them in its log", options_.output_dir);
+    }
   }
 
  private:

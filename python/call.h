@@ -6,6 +6,8 @@
 #include <optional>
 #include <string>
 
+#include "base/environment.h"
+#include "jobs/path_options.h"
 #include "pintpot/model.h"
 
 namespace pintpot::python {
@@ -24,16 +26,20 @@ template <class Options>
 Options options_from(nb::handle given) {
   Options options;
   options.declare([&]<class Field>(std::string_view names, Field& field, const char* /*help*/) {
-    const nb::object value = given.attr("get")(to_python(names.substr(0, names.find(','))));
+    const std::string_view name = names.substr(0, names.find(','));
+    const nb::object value = given.attr("get")(to_python(name));
     if (value.is_none()) return;
+    [[maybe_unused]] const auto text_of = [&](nb::handle text) {
+      return names_a_path(name) ? expand_home(from_python(text)) : from_python(text);
+    };
     if constexpr (std::is_same_v<Field, bool>) {
       field = nb::cast<bool>(value);
     } else if constexpr (std::is_same_v<Field, std::vector<std::string>>) {
-      for (const nb::handle each : value) field.push_back(from_python(each));
+      for (const nb::handle each : value) field.push_back(text_of(each));
     } else if constexpr (std::is_arithmetic_v<typename Field::value_type>) {
       field = nb::cast<typename Field::value_type>(value);
     } else {
-      field = from_python(value);
+      field = text_of(value);
     }
   });
   return options;

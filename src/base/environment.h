@@ -14,4 +14,7 @@ std::optional<std::string> environment_variable(std::initializer_list<const char
 /// What `~` stands for. Throws InputError if the user has none.
 Path home_folder();
 
+/// `path` with a leading `~` or `~user` replaced by that home folder, as a shell would have done.
+std::string expand_home(const std::string& path);
+
 }  // namespace pintpot

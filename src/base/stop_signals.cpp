@@ -16,9 +16,12 @@ void catch_stop_signals() {
   for (const int number : {SIGINT, SIGTERM}) std::signal(number, [](int) { signalled = true; });
   // nohup has asked for this one to be ignored.
   if (std::signal(SIGHUP, [](int) { signalled = true; }) == SIG_IGN) std::signal(SIGHUP, SIG_IGN);
-  for (const int number : {SIGXFSZ, SIGPIPE}) std::signal(number, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
+  outlive_closed_pipes();
 }
 
 bool stop_was_signalled() { return signalled; }
+
+void outlive_closed_pipes() { std::signal(SIGPIPE, SIG_IGN); }
 
 }  // namespace pintpot

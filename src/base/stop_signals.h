@@ -7,4 +7,7 @@ namespace pintpot {
 void catch_stop_signals();
 bool stop_was_signalled();
 
+/// From now on, writing to a pipe that has lost its reader fails instead of ending the program.
+void outlive_closed_pipes();
+
 }  // namespace pintpot

@@ -1,0 +1,13 @@
+#pragma once
+
+#include <string>
+
+#include "pintpot/progress.h"
+
+namespace pintpot::cli {
+
+/// All of stdin, or nothing if that is a terminal. `progress` is told if the end is slow to come.
+/// Throws InputError above 1 MiB.
+std::string read_piped_text(Progress& progress);
+
+}  // namespace pintpot::cli
