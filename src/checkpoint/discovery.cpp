@@ -2,6 +2,9 @@
 
 #include <algorithm>
 #include <array>
+#include <charconv>
+#include <map>
+#include <ranges>
 #include <set>
 
 #include "base/ascii.h"
@@ -78,6 +81,14 @@ std::optional<std::string> lone_candidate(Repository& repository, Names extensio
                    comma_list(candidates));
 }
 
+std::set<std::string> folders_with_weights(Repository& repository) {
+  std::set<std::string> folders;
+  for (const std::string& file : repository.list_below("")) {
+    if (holds_weights(file)) folders.insert(Path(file).parent_path());
+  }
+  return folders;
+}
+
 }  // namespace
 
 bool is_shard_index(std::string_view name) { return name.ends_with(kIndexSuffix); }
@@ -85,6 +96,42 @@ bool is_shard_index(std::string_view name) { return name.ends_with(kIndexSuffix)
 bool is_weights_file(const std::string& name) {
   return !is_shard_index(name) &&
          (has_extension(name, kSafetensorsExtensions) || has_extension(name, kPyTorchExtensions));
+}
+
+bool holds_weights(const std::string& path) {
+  const std::string name = Path(path).filename();
+  if (std::ranges::any_of(kNotWeights, [&](std::string_view prefix) { return name.starts_with(prefix); })) return false;
+  return is_weights_file(name) || is_shard_index(name) || ascii_lower(name).ends_with(".gguf");
+}
+
+std::optional<uint64_t> checkpoint_step(std::string_view folder) {
+  constexpr std::string_view kPrefix = "checkpoint-";
+  if (!folder.starts_with(kPrefix)) return std::nullopt;
+  const char* last = folder.data() + folder.size();
+  uint64_t step = 0;
+  const auto [end, error] = std::from_chars(folder.data() + kPrefix.size(), last, step);
+  return error == std::errc() && end == last ? std::optional(step) : std::nullopt;
+}
+
+std::optional<std::string> latest_checkpoint(Repository& repository) {
+  if (std::ranges::any_of(repository.list(), holds_weights)) return std::nullopt;
+  std::map<uint64_t, std::string> by_step;
+  for (const std::string& folder : folders_with_weights(repository)) {
+    // Offline, list() shows only what the cache holds.
+    if (folder.empty()) return std::nullopt;
+    if (const auto step = checkpoint_step(folder)) by_step.emplace(*step, folder);
+  }
+  return by_step.empty() ? std::nullopt : std::optional(by_step.rbegin()->second);
+}
+
+std::string subfolder_advice(Repository& repository) {
+  constexpr size_t kMostNamed = 12;
+  std::set<std::string> folders = folders_with_weights(repository);
+  folders.erase("");
+  if (folders.empty()) return "";
+  return std::format(". There are weights in {}{}: choose with --subfolder, or name one by its path or URL",
+                     comma_list(folders | std::views::take(kMostNamed), excerpt),
+                     folders.size() > kMostNamed ? " and others" : "");
 }
 
 std::string discover_weights(const Location& location, Kind kind) {
@@ -102,8 +149,9 @@ std::string discover_weights(const Location& location, Kind kind) {
   for (const Names extensions : {Names(kSafetensorsExtensions), Names(kPyTorchExtensions)}) {
     if (const auto name = lone_candidate(repository, extensions, other_kind)) return *name;
   }
-  throw InputError("{} holds no {} weights: expected {}, or another safetensors or PyTorch file",
-                   repository.describe(""), is_model ? "model" : "adapter", standard.front());
+  throw InputError("{} holds no {} weights: expected {}, or another safetensors or PyTorch file{}",
+                   repository.describe(""), is_model ? "model" : "adapter", standard.front(),
+                   subfolder_advice(repository));
 }
 
 }  // namespace pintpot

@@ -45,6 +45,22 @@ std::vector<std::string> FolderRepository::list() {
   return names;
 }
 
+std::vector<std::string> FolderRepository::list_below(const std::string& folder) {
+  constexpr int kDeepest = 2;
+  constexpr auto kOptions =
+      fs::directory_options::follow_directory_symlink | fs::directory_options::skip_permission_denied;
+  std::vector<std::string> names;
+  const Path start = folder_ / folder;
+  std::error_code error;
+  for (fs::recursive_directory_iterator entry(start, kOptions, error); entry != end(entry); entry.increment(error)) {
+    const bool is_hidden = entry->path().filename().string().starts_with('.');
+    if (is_hidden || entry.depth() == kDeepest) entry.disable_recursion_pending();
+    if (entry->is_regular_file(error)) names.push_back(joined_path(folder, entry->path().lexically_relative(start)));
+  }
+  std::ranges::sort(names);
+  return names;
+}
+
 bool FolderRepository::contains(const std::string& name) {
   std::error_code absent;
   return fs::is_regular_file(folder_ / name, absent);

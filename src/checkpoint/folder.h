@@ -23,6 +23,7 @@ class FolderRepository : public Repository {
 
   std::string describe(const std::string& name) const override;
   std::vector<std::string> list() override;
+  std::vector<std::string> list_below(const std::string& folder) override;
   bool contains(const std::string& name) override;
   uint64_t size(const std::string& name) override;
   std::string read(const std::string& name, uint64_t offset, uint64_t size) override;

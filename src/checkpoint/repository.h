@@ -22,6 +22,9 @@ class Repository {
   virtual std::string describe(const std::string& name) const = 0;
   /// The files at the top level and in additional_chat_templates/, sorted.
   virtual std::vector<std::string> list() = 0;
+  /// The files in `folder`, which may be empty, and in its subfolders, sorted. On this machine, it looks two levels
+  /// down, and not into hidden folders.
+  virtual std::vector<std::string> list_below(const std::string& /*folder*/) { return {}; }
   virtual bool contains(const std::string& name) = 0;
   virtual uint64_t size(const std::string& name) = 0;
   /// A few bytes, without downloading the file. Shorter than `size` only at the file's end.
@@ -58,13 +61,21 @@ struct Location {
   std::shared_ptr<Repository> repository;
   /// Set when the argument is a weights file; the repository is then its folder.
   std::optional<std::string> weights_file;
+  /// What finds these very files again, with `revision`: a path, a Hub id, or for part of a repository its URL.
+  std::string name;
+  std::optional<std::string> revision;
 };
 
 /// Whether `name` is relative and has no empty, `.` or `..` part, so that it cannot lead out of a folder.
 bool stays_inside(std::string_view name);
 
-/// `name` is a folder, a weights file or a Hub id. After a folder or id, `:TAG` chooses one of its GGUF files.
-/// `progress` must outlive the result. Throws InputError.
-Location locate(const std::string& name, const std::optional<std::string>& revision, Progress& progress);
+/// `folder/name`, where either may be empty.
+std::string joined_path(const std::string& folder, const std::string& name);
+
+/// `name` is a folder, a weights file, a Hub id or a URL on the Hub. After any but a file, `:TAG` chooses one of its
+/// GGUF files. The folder of an unfinished run stands for its latest checkpoint. `progress` must outlive the result.
+/// Throws InputError.
+Location locate(const std::string& name, const std::optional<std::string>& revision, Progress& progress,
+                const std::optional<std::string>& subfolder = std::nullopt);
 
 }  // namespace pintpot

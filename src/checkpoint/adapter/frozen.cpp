@@ -3,35 +3,12 @@
 #include "base/json.h"
 #include "base/random.h"
 #include "checkpoint/config.h"
+#include "checkpoint/subfolder.h"
 
 namespace pintpot {
 namespace {
 
 constexpr int64_t kFormatVersion = 1;
-
-/// Known files in a subfolder of a repository, be that a folder or on the Hub.
-class Subfolder final : public Repository {
- public:
-  Subfolder(std::shared_ptr<Repository> whole, const std::string& folder)
-      : whole_(std::move(whole)), prefix_(folder + '/') {}
-
-  std::string describe(const std::string& name) const override { return whole_->describe(prefix_ + name); }
-  std::vector<std::string> list() override { return {}; }
-  bool contains(const std::string& name) override { return whole_->contains(prefix_ + name); }
-  uint64_t size(const std::string& name) override { return whole_->size(prefix_ + name); }
-  std::string read(const std::string& name, uint64_t offset, uint64_t size) override {
-    return whole_->read(prefix_ + name, offset, size);
-  }
-  uint64_t missing_bytes(const std::string& name) override { return whole_->missing_bytes(prefix_ + name); }
-  Path fetch(const std::string& name) override { return whole_->fetch(prefix_ + name); }
-  // The whole repository counts its memory.
-  uint64_t working_bytes() const override { return 0; }
-  void disconnect() override { whole_->disconnect(); }
-
- private:
-  std::shared_ptr<Repository> whole_;
-  std::string prefix_;
-};
 
 }  // namespace
 
@@ -50,7 +27,8 @@ std::vector<Location> frozen_beneath(const Location& location) {
   }
   std::vector<Location> locations(record.get<std::vector<std::string>>("sources").size());
   for (size_t i = 0; i < locations.size(); ++i) {
-    locations[i].repository = std::make_shared<Subfolder>(location.repository, frozen_folder(i));
+    locations[i].repository =
+        std::make_shared<Subfolder>(location.repository, frozen_folder(i), Subfolder::Memory::kCountedElsewhere);
   }
   return locations;
 }

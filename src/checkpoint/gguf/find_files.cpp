@@ -34,8 +34,12 @@ struct Name {
   }
 
   bool has_tag(const std::string& tag) const {
-    const std::string lower = '-' + ascii_lower(stem);
-    return std::ranges::any_of(std::string_view("-._"), [&](char c) { return lower.ends_with(c + ascii_lower(tag)); });
+    const auto ends_with_tag = [&](const std::string& text) {
+      const std::string lower = '/' + ascii_lower(text);
+      return std::ranges::any_of(std::string_view("/-._"),
+                                 [&](char c) { return lower.ends_with(c + ascii_lower(tag)); });
+    };
+    return ends_with_tag(stem) || ends_with_tag(whole) || ends_with_tag(Path(whole).parent_path());
   }
 
   std::string whole;
@@ -56,9 +60,18 @@ std::vector<std::string> parts_of(Repository& repository, const Name& name) {
 
 /// Repositories also hold image encoders and the statistics that guided their quantization.
 bool is_model(const std::string& file) {
-  const std::string lower = ascii_lower(file);
-  return has_extension(file) && !file.starts_with("._") && lower.find("mmproj") == std::string::npos &&
+  const std::string lower = ascii_lower(Path(file).filename());
+  return has_extension(file) && !lower.starts_with("._") && lower.find("mmproj") == std::string::npos &&
          !lower.ends_with("imatrix.gguf") && !lower.starts_with("imatrix");
+}
+
+/// The first part of each model among `files` that has the tag, or of every one if that is empty.
+std::set<std::string> models_among(const std::vector<std::string>& files, const std::string& tag) {
+  std::set<std::string> models;
+  for (const std::string& file : files) {
+    if (is_model(file) && (tag.empty() || Name(file).has_tag(tag))) models.insert(Name(file).part(0));
+  }
+  return models;
 }
 
 std::string joined(const std::set<std::string>& names) { return names.empty() ? "none" : comma_list(names); }
@@ -72,16 +85,16 @@ std::vector<std::string> find_files(const Location& location, const std::string&
     const bool is_gguf = has_extension(*file) || (repository.contains(*file) && repository.read(*file, 0, 4) == kMagic);
     return is_gguf ? parts_of(repository, Name(*file)) : std::vector<std::string>();
   }
-  if (has_extension(tag) && stays_inside(tag)) return parts_of(repository, Name(tag));
+  if (has_extension(tag) && stays_inside(tag) && repository.contains(tag)) return parts_of(repository, Name(tag));
 
-  std::set<std::string> all;
+  // Large models keep the parts of each quantization in a subfolder.
+  std::vector<std::string> files;
   std::set<std::string> chosen;
-  for (const std::string& file : repository.list()) {
-    if (tag.empty() && is_weights_file(file)) return {};
-    if (!is_model(file)) continue;
-    const Name name(file);
-    all.insert(name.part(0));
-    if (tag.empty() || name.has_tag(tag)) chosen.insert(name.part(0));
+  for (const bool looks_below : {false, true}) {
+    files = looks_below ? repository.list_below("") : repository.list();
+    if (tag.empty() && std::ranges::any_of(files, is_weights_file)) return {};
+    chosen = models_among(files, tag);
+    if (!chosen.empty()) break;
   }
   if (chosen.size() == 1) return parts_of(repository, Name(*chosen.begin()));
   const std::string place = repository.describe("");
@@ -89,7 +102,8 @@ std::vector<std::string> find_files(const Location& location, const std::string&
     throw InputError("{0} holds several GGUF files: {1}. Name one, as in {0}:{2}", place, joined(chosen),
                      *chosen.begin());
   }
-  if (!tag.empty()) throw InputError("{} has no GGUF file for '{}'; it holds {}", place, tag, joined(all));
+  if (!tag.empty())
+    throw InputError("{} has no GGUF file for '{}'; it holds {}", place, tag, joined(models_among(files, "")));
   return {};
 }
 

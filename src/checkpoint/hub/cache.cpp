@@ -37,12 +37,12 @@ void try_to_save(const Path& path, std::string_view text) {
   fs::remove(draft, ignored);
 }
 
-std::optional<FileNames> read_listing(const Path& path, HubKind kind) {
+std::optional<FileNames> read_listing(const Path& path, const ListingScope& scope) {
   if (!is_file(path)) return std::nullopt;
   FileNames files;
   try {
     walk_json(read_file(path, kMiB), path.string(), [&](JsonPath keys, const Json&) {
-      if (keys.size() == 2 && keys[0] == "files" && belongs_in_listing(kind, keys[1])) files.insert(keys[1]);
+      if (keys.size() == 2 && keys[0] == "files" && scope.covers(keys[1])) files.insert(keys[1]);
     });
   } catch (const InputError&) {
     return std::nullopt;  // Damaged or huge: the Hub can be asked again.
@@ -71,17 +71,24 @@ void HubCache::save_commit(const std::string& revision, const std::string& commi
   if (commit_of(revision) != commit) try_to_save(folder_ / "refs" / revision, commit);
 }
 
-std::optional<FileNames> HubCache::listing(const std::string& commit) const {
-  for (const char* subfolder : {kListingsFolder, kTreesFolder}) {
-    if (auto files = read_listing(folder_ / subfolder / (commit + ".json"), kind_)) return files;
+Path HubCache::listing_path(const std::string& commit, const ListingScope& scope) const {
+  const Path listings = folder_ / kListingsFolder;
+  if (scope == ListingScope::usual(kind_)) return listings / (commit + ".json");
+  return listings / commit / scope.folder / ".files.json";
+}
+
+std::optional<FileNames> HubCache::listing(const std::string& commit, const ListingScope& scope) const {
+  for (const Path& path :
+       {listing_path(commit, scope), listing_path(commit, {}), folder_ / kTreesFolder / (commit + ".json")}) {
+    if (auto files = read_listing(path, scope)) return files;
   }
   return std::nullopt;
 }
 
-void HubCache::save_listing(const std::string& commit, const FileNames& files) const {
+void HubCache::save_listing(const std::string& commit, const ListingScope& scope, const FileNames& files) const {
   std::string entries;
   for (const std::string& name : files) entries += (entries.empty() ? "" : ",") + dump_json(name) + ":{}";
-  try_to_save(folder_ / kListingsFolder / (commit + ".json"), "{\"files\":{" + entries + "}}");
+  try_to_save(listing_path(commit, scope), "{\"files\":{" + entries + "}}");
 }
 
 bool HubCache::is_known_absent(const std::string& commit, const std::string& name) const {
@@ -95,10 +102,11 @@ void HubCache::save_absence(const std::string& commit, const std::string& name) 
 bool HubCache::seems_complete(const std::string& commit) const {
   const auto holds = [](const Path& folder, auto is_wanted) {
     std::error_code absent;
-    const fs::directory_iterator entries(folder, absent);
+    const fs::recursive_directory_iterator entries(folder, absent);
     return std::any_of(begin(entries), end(entries), [&](const Path& path) { return is_wanted(path.filename()); });
   };
-  return (kind_ == HubKind::kDataSet ? listing(commit).has_value() : holds(snapshot(commit), is_weights_file)) &&
+  const auto has_weights = [](const std::string& name) { return holds_weights(name) && !is_shard_index(name); };
+  return (kind_ == HubKind::kDataSet ? listing(commit, {}).has_value() : holds(snapshot(commit), has_weights)) &&
          !holds(blobs(), [](const Path& name) { return name.extension() == kPartialExtension; });
 }
 

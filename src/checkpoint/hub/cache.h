@@ -18,8 +18,8 @@ class HubCache {
   std::optional<std::string> commit_of(const std::string& revision) const;
   void save_commit(const std::string& revision, const std::string& commit) const;
 
-  std::optional<FileNames> listing(const std::string& commit) const;
-  void save_listing(const std::string& commit, const FileNames& files) const;
+  std::optional<FileNames> listing(const std::string& commit, const ListingScope& scope) const;
+  void save_listing(const std::string& commit, const ListingScope& scope, const FileNames& files) const;
 
   bool is_known_absent(const std::string& commit, const std::string& name) const;
   void save_absence(const std::string& commit, const std::string& name) const;
@@ -37,6 +37,8 @@ class HubCache {
   void link(const std::string& commit, const RemoteFile& file) const;
 
  private:
+  Path listing_path(const std::string& commit, const ListingScope& scope) const;
+
   HubKind kind_;
   Path folder_;
   Path locks_;

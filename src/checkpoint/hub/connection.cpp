@@ -7,6 +7,7 @@
 #include "base/memory.h"
 #include "base/shared_library.h"
 #include "pintpot/error.h"
+#include "pintpot/interruption.h"
 #include "pintpot/version.h"
 
 namespace pintpot {
@@ -22,6 +23,9 @@ constexpr std::chrono::milliseconds kFirstPause = 250ms;
 constexpr std::chrono::seconds kQuickTimeout = 2s;
 constexpr uint64_t kLongestPauseSeconds = 300;
 constexpr uint64_t kMaxDocumentBytes = kMiB;
+// The Hub's CDN refuses to send more than 50 GB at once.
+constexpr uint64_t kLongestRange = 2 * kGiB;
+constexpr long kTooManyRequests = 429;
 
 /// The scheme, the host and the port.
 std::string_view origin(std::string_view url) { return url.substr(0, url.find('/', url.find("://") + 3)); }
@@ -31,7 +35,19 @@ std::optional<uint64_t> requested_pause(const HttpResponse& response) {
   if (const auto seconds = leading_number(response.header("retry-after"))) return seconds;
   const std::string limit = response.header("ratelimit");
   const size_t reset = limit.find(";t=");
-  return response.status == 429 && reset != std::string::npos ? leading_number(limit.substr(reset + 3)) : std::nullopt;
+  if (response.status != kTooManyRequests || reset == std::string::npos) return std::nullopt;
+  // The Hub rounds the time down.
+  return leading_number(limit.substr(reset + 3)).value_or(0) + 1;
+}
+
+bool is_denial(const HttpResponse& response) { return response.status == 401 || response.status == 403; }
+
+/// A pause can last minutes, so it heeds Ctrl-C.
+void pause_for(std::chrono::milliseconds pause) {
+  for (; pause > 0ms; pause -= kFirstPause) {
+    Interruptible::poll();
+    std::this_thread::sleep_for(std::min(pause, kFirstPause));
+  }
 }
 
 /// Where in the file the body starts. A server that ignores Range sends all of it.
@@ -43,17 +59,43 @@ uint64_t body_offset(const HttpResponse& response) {
 
 }  // namespace
 
+HttpResponse HubConnection::send(const HttpRequest& request, HttpBodySink sink) {
+  if (settings_.token.empty() || goes_without_token_ || origin(request.url) != origin(settings_.endpoint)) {
+    return client_->send(request, sink);
+  }
+  HttpRequest with_token = request;
+  with_token.headers.push_back("Authorization: Bearer " + settings_.token);
+  HttpResponse response = client_->send(with_token, sink);
+  if (!is_denial(response)) return response;
+
+  // 403 is for a good token that lacks a right.
+  if (response.status == 401) token_refusal_ = describe_failure(response);
+  HttpResponse anonymous = client_->send(request, sink);
+  if (is_denial(anonymous) && !anonymous.headers.contains("x-error-code")) return response;
+  if (!is_denial(anonymous) && !is_passing_failure(anonymous)) {
+    goes_without_token_ = true;
+    progress_.note(
+        std::format("the Hub refuses the token in {}: {}. Going on without it; `hf auth login` gets a new one",
+                    settings_.token_source, describe_failure(response)));
+  }
+  return anonymous;
+}
+
+std::string HubConnection::token_advice() const {
+  if (settings_.token.empty()) return "set HF_TOKEN or run `hf auth login`";
+  std::string advice = "check that your token may read it";
+  if (token_refusal_.empty()) return advice;
+  return std::format("{}. The token in {} may be wrong or have expired, since {}; `hf auth login` gets a new one",
+                     advice, settings_.token_source, token_refusal_);
+}
+
 HttpResponse HubConnection::follow(HttpRequest request, HttpBodySink sink, std::string_view wanted) {
   if (!client_) client_.emplace();
   request.headers.emplace_back("Accept-Encoding: identity");
   request.headers.push_back(std::format("User-Agent: pintpot/{}", version()));
   HttpResponse previous;
   for (int redirects = 0; redirects <= kMaxRedirects; ++redirects) {
-    HttpRequest hop = request;
-    if (!settings_.token.empty() && origin(hop.url) == origin(settings_.endpoint)) {
-      hop.headers.push_back("Authorization: Bearer " + settings_.token);
-    }
-    HttpResponse response = client_->send(hop, sink);
+    HttpResponse response = send(request, sink);
     for (const char* name : {"x-repo-commit", "x-linked-etag"}) {
       if (previous.headers.contains(name)) response.headers[name] = previous.header(name);
     }
@@ -65,15 +107,15 @@ HttpResponse HubConnection::follow(HttpRequest request, HttpBodySink sink, std::
 }
 
 bool HubConnection::back_off(const HttpResponse& response, int failures, int allowed) {
-  const bool passing =
-      !response.failure.empty() || response.status == 408 || response.status == 429 || response.status >= 500;
-  if (!passing || failures >= allowed) return false;
+  // A limit on requests lasts longer than a server's hiccup.
+  if (allowed > 0 && response.status == kTooManyRequests) allowed = kTransferRetries;
+  if (!is_passing_failure(response) || failures >= allowed) return false;
   std::chrono::milliseconds pause = kFirstPause * (1 << failures);
   if (const auto seconds = requested_pause(response)) {
     pause = std::chrono::seconds(std::min(*seconds, kLongestPauseSeconds));
   }
   if (pause >= 4s) progress_.note(std::format("{}; trying again in {} s", describe_failure(response), pause / 1s));
-  std::this_thread::sleep_for(pause);
+  pause_for(pause);
   return true;
 }
 
@@ -118,9 +160,10 @@ HttpResponse HubConnection::get_range(const std::string& url, uint64_t begin, ui
       }
       return *position <= end;
     };
-    const std::string range = std::format("Range: bytes={}-{}", begin, end - 1);
+    const uint64_t range_end = std::min(end, begin + kLongestRange);
+    const std::string range = std::format("Range: bytes={}-{}", begin, range_end - 1);
     HttpResponse response = follow({.url = url, .headers = {range}, .timeout = settings_.download_timeout}, pass_on);
-    if (begin == end) break;
+    if (begin >= range_end) continue;
     if (response.ok()) response.failure = "the server sent too few bytes";
     if (!back_off(response, failures, kTransferRetries)) return response;
   }
@@ -133,9 +176,15 @@ void HubConnection::close() {
   release_freed_memory();
 }
 
+bool is_passing_failure(const HttpResponse& response) {
+  return !response.failure.empty() || response.status == 408 || response.status == kTooManyRequests ||
+         response.status >= 500;
+}
+
 std::string describe_failure(const HttpResponse& response) {
   if (!response.failure.empty()) return response.failure;
-  const std::string message = excerpt(response.header("x-error-message"));
+  std::string message = excerpt(response.header("x-error-message"));
+  if (message.empty() && response.status == kTooManyRequests) message = "too many requests; HF_TOKEN raises the limit";
   return std::format("the server answered {}{}", response.status, message.empty() ? "" : " (" + message + ")");
 }
 

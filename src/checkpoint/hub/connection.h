@@ -23,10 +23,15 @@ class HubConnection {
   HttpResponse get_range(const std::string& url, uint64_t begin, uint64_t end,
                          FunctionRef<void(std::string_view)> sink);
 
+  /// What to do about the token when the Hub denies access, for the end of a message.
+  std::string token_advice() const;
+
   /// Gives back the memory of the connection and of its libraries.
   void close();
 
  private:
+  /// One hop. If the Hub refuses the token, it is tried without: a public repository needs none.
+  HttpResponse send(const HttpRequest& request, HttpBodySink sink);
   HttpResponse follow(HttpRequest request, HttpBodySink sink, std::string_view wanted = "");
   /// Waits and returns true if the response is worth another try.
   bool back_off(const HttpResponse& response, int failures, int allowed);
@@ -34,8 +39,13 @@ class HubConnection {
   HubSettings settings_;
   Progress& progress_;
   std::optional<HttpClient> client_;
+  /// Why the Hub does not accept the token; empty while it does.
+  std::string token_refusal_;
+  bool goes_without_token_ = false;
 };
 
+/// Whether the same request may succeed later.
+bool is_passing_failure(const HttpResponse& response);
 /// What went wrong, in a few words.
 std::string describe_failure(const HttpResponse& response);
 

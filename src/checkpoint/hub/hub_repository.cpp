@@ -1,11 +1,13 @@
 #include "checkpoint/hub/hub_repository.h"
 
+#include <algorithm>
 #include <map>
 #include <ranges>
 #include <utility>
 
 #include "base/ascii.h"
 #include "base/disk_space.h"
+#include "checkpoint/discovery.h"
 #include "checkpoint/folder.h"
 #include "checkpoint/hub/download.h"
 #include "pintpot/error.h"
@@ -16,6 +18,13 @@ namespace {
 // A download over HTTPS takes 11.5 MiB and leaves 3.3. The rest is room for a long listing or certificate bundle.
 constexpr uint64_t kWorkingBytes = 14 * kMiB;
 constexpr uint64_t kRetainedBytes = 4 * kMiB;
+
+/// Settings change a result, so a job must not go on without them. Tokenizers have tokenizer.json in place of
+/// vocab.json, and an index is of no use without its shards.
+bool holds_settings(const std::string& path) {
+  const Path file = Path(path).filename();
+  return (file.extension() == ".json" || file.extension() == ".jinja") && file != "vocab.json" && !is_shard_index(path);
+}
 
 class HubRepository : public Repository {
  public:
@@ -28,39 +37,55 @@ class HubRepository : public Repository {
         remote_(id, kind, settings, progress),
         outage_(settings.offline ? "offline mode (HF_HUB_OFFLINE) is on" : ""),
         commit_(choose_commit(revision)),
-        snapshot_(cache_.snapshot(commit_)),
-        listing_(cache_.listing(commit_)) {}
+        snapshot_(cache_.snapshot(commit_)) {}
 
   std::string describe(const std::string& name) const override {
-    if (name.empty()) return id_;
     std::error_code absent;
-    return exists(cache_.snapshot(commit_) / name, absent) ? snapshot_.describe(name) : id_ + "/" + name;
+    const bool is_here = is_regular_file(cache_.snapshot(commit_) / name, absent);
+    return is_here ? snapshot_.describe(name) : joined_path(id_, name);
   }
 
   std::vector<std::string> list() override {
-    // A shard that is not in the cache must be missed, or its rows would be lost without a word.
-    if ((online() || kind_ == HubKind::kDataSet) && listing()) return {listing_->begin(), listing_->end()};
-    if (kind_ == HubKind::kDataSet) {
-      progress_.note(
-          std::format("reading only what the cache holds of {}, as the Hub gives no list of its files", id_));
-      return files_under(cache_.snapshot(commit_));
-    }
-    if (!online() && !cache_.seems_complete(commit_)) {
+    if (kind_ == HubKind::kDataSet) return list_below("");
+    const std::optional<FileNames>& known = listing(ListingScope::usual(kind_));
+    if (online() && known) return {known->begin(), known->end()};
+    if (!online() && !cache_.seems_complete(commit_) && !std::exchange(has_noted_gaps_, true)) {
       progress_.note(std::format("{} is only partly in the cache, and {}", id_, outage_));
     }
-    return snapshot_.list();
+    const std::vector<std::string> cached = snapshot_.list();
+    FileNames names(cached.begin(), cached.end());
+    for (const std::string& name : known.value_or(FileNames())) {
+      if (holds_settings(name) && name.find('/') == kNowhere) names.insert(name);
+    }
+    return {names.begin(), names.end()};
+  }
+
+  // Files that are not in the cache are shown too: a missing shard's rows must not be lost without a word.
+  std::vector<std::string> list_below(const std::string& folder) override {
+    const ListingScope scope{folder};
+    if (!online() && !cache_.listing(commit_, scope)) reconnect();
+    if (const std::optional<FileNames>& known = listing(scope)) return {known->begin(), known->end()};
+    std::vector<std::string> cached = files_under(cache_.snapshot(commit_));
+    std::erase_if(cached, [&](const std::string& name) { return !scope.covers(name); });
+    if (kind_ == HubKind::kDataSet && !cached.empty()) {
+      progress_.note(
+          std::format("reading only what the cache holds of {}, as the Hub gives no list of its files", id_));
+    }
+    return cached;
   }
 
   bool contains(const std::string& name) override {
     if (!stays_inside(name)) return false;
     if (snapshot_.contains(name)) return true;
     if (cache_.is_known_absent(commit_, name)) return false;
-    if (!is_listed(name) || !listing()) return online() && look_up(name);
-    if (!listing_->contains(name)) return false;
-    if (!online() && skipped_.insert(name).second) {
+    const FileNames* known = listing_that_covers(name);
+    if (known == nullptr) return online() && look_up(name);
+    if (!known->contains(name)) return false;
+    if (holds_settings(name) || reconnect()) return true;
+    if (skipped_.insert(name).second) {
       progress_.note(std::format("going on without {}: it is not in the cache, and {}", describe(name), outage_));
     }
-    return online();
+    return false;
   }
 
   uint64_t size(const std::string& name) override { return is_cached(name) ? snapshot_.size(name) : remote(name).size; }
@@ -122,21 +147,43 @@ class HubRepository : public Repository {
   /// The revision's commit. If the Hub does not give it, the cache alone serves from here on.
   std::optional<std::string> try_hub(const std::string& revision, const std::string& cached) {
     // A slow network must neither hold up a model that is here nor keep one from ever arriving.
-    using enum HubConnection::Patience;
-    const auto patience = cache_.seems_complete(cached) ? kOneQuickTry : kRetry;
+    was_hasty_ = cache_.seems_complete(cached);
+    return ask_hub(revision, was_hasty_ ? HubConnection::Patience::kOneQuickTry : HubConnection::Patience::kRetry);
+  }
+
+  std::optional<std::string> ask_hub(const std::string& revision, HubConnection::Patience patience) {
     std::string cause;
     std::optional<std::string> commit = remote_.try_resolve(revision, patience, cause);
-    if (!commit) outage_ = "the Hub cannot be asked: " + cause;
+    outage_ = commit ? "" : "the Hub cannot be asked: " + cause;
+    hub_is_untried_ = false;
     return commit;
   }
 
+  /// Whether the Hub answers. One that missed the quick try is waited for, once the cache proves to lack something.
+  bool reconnect() {
+    if (!online() && std::exchange(was_hasty_, false)) ask_hub(commit_, HubConnection::Patience::kRetry);
+    return online();
+  }
+
   /// Asks the Hub at most once.
-  const std::optional<FileNames>& listing() {
-    if (!listing_ && online() && !std::exchange(asked_for_listing_, true)) {
-      if (!hub_is_untried_ || try_hub(commit_, commit_)) listing_ = remote_.list(commit_);
-      if (listing_) cache_.save_listing(commit_, *listing_);
+  const std::optional<FileNames>& listing(const ListingScope& scope) {
+    const auto [entry, is_new] = listings_.try_emplace(scope);
+    std::optional<FileNames>& files = entry->second;
+    if (is_new) files = cache_.listing(commit_, scope);
+    if (is_new && !files && online()) {
+      if (!hub_is_untried_ || try_hub(commit_, commit_)) files = remote_.list(commit_, scope);
+      if (files) cache_.save_listing(commit_, scope, *files);
     }
-    return listing_;
+    return files;
+  }
+
+  /// Null if there is none.
+  const FileNames* listing_that_covers(const std::string& name) {
+    if (kind_ == HubKind::kModel && is_listed(name)) listing(ListingScope::usual(kind_));
+    for (const auto& [scope, files] : listings_) {
+      if (files && scope.covers(name)) return &*files;
+    }
+    return nullptr;
   }
 
   /// Null if the commit has no such file.
@@ -148,7 +195,7 @@ class HubRepository : public Repository {
   }
 
   const RemoteFile& remote(const std::string& name) {
-    if (!online()) throw InputError("{} is not in the cache, and {}", describe(name), outage_);
+    if (!reconnect()) throw InputError("{} is not in the cache, and {}", describe(name), outage_);
     const RemoteFile* file = stays_inside(name) ? look_up(name) : nullptr;
     if (!file) throw InputError("{} is missing", describe(name));
     return *file;
@@ -162,10 +209,11 @@ class HubRepository : public Repository {
   /// Why only the cache is used; empty while the Hub is too.
   std::string outage_;
   bool hub_is_untried_ = false;
+  bool was_hasty_ = false;
   std::string commit_;
   FolderRepository snapshot_;
-  std::optional<FileNames> listing_;
-  bool asked_for_listing_ = false;
+  std::map<ListingScope, std::optional<FileNames>> listings_;
+  bool has_noted_gaps_ = false;
   std::map<std::string, RemoteFile> remote_files_;
   FileNames skipped_;
 };

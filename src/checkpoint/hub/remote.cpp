@@ -28,16 +28,12 @@ bool arrived(const HttpResponse& response) { return response.failure.empty() && 
 
 bool is_commit_hash(std::string_view text) { return is_hexadecimal(text, 40); }
 
-bool belongs_in_listing(HubKind kind, std::string_view name) {
-  return stays_inside(name) && (kind == HubKind::kDataSet || is_listed(name));
+bool ListingScope::covers(std::string_view name) const {
+  return stays_inside(name) && (is_recursive ? folder.empty() || name.starts_with(folder + '/') : is_listed(name));
 }
 
 HubRemote::HubRemote(std::string id, HubKind kind, const HubSettings& settings, Progress& progress)
-    : id_(std::move(id)),
-      kind_(kind),
-      endpoint_(settings.endpoint),
-      has_token_(!settings.token.empty()),
-      connection_(settings, progress) {}
+    : id_(std::move(id)), kind_(kind), endpoint_(settings.endpoint), connection_(settings, progress) {}
 
 std::string HubRemote::page_url() const {
   return std::format("{}/{}{}", endpoint_, kind_ == HubKind::kDataSet ? "datasets/" : "", id_);
@@ -89,11 +85,15 @@ std::optional<std::string> HubRemote::try_resolve(const std::string& revision, P
   return std::nullopt;
 }
 
-bool HubRemote::list_folder(const std::string& first_page, FileNames& files, bool& has_templates) {
+bool HubRemote::list_folder(const std::string& first_page, const ListingScope& scope, FileNames& files,
+                            bool& has_templates) {
   std::string url = first_page;
   for (int page = 0; !url.empty(); ++page) {
     std::string body;
     const HttpResponse response = connection_.get(url, body);
+    if (!response.ok() && scope.is_recursive && (page > 0 || is_passing_failure(response))) {
+      throw Error("cannot list the files of {}: {}", id_, describe_failure(response));
+    }
     if (!response.ok()) return false;
     std::string name, type;
     walk_json(body, url, [&](JsonPath path, const Json& value) {
@@ -102,25 +102,25 @@ bool HubRemote::list_folder(const std::string& first_page, FileNames& files, boo
       if (path[1] == "path") name = value;
       if (path[1] == "type") type = value;
       if (type == "directory" && name == kChatTemplatesFolder) has_templates = true;
-      if (type == "file" && belongs_in_listing(kind_, name)) files.insert(name);
+      if (type == "file" && scope.covers(name)) files.insert(name);
     });
     if (files.size() > kMaxListedFiles || page == kMaxListingPages) {
-      throw InputError("{} has more than {} files to list", id_, kMaxListedFiles);
+      throw InputError("{} has more than {} files to list: give the URL of one of its subfolders",
+                       joined_path(id_, scope.folder), kMaxListedFiles);
     }
     url = next_page(response);
   }
   return true;
 }
 
-std::optional<FileNames> HubRemote::list(const std::string& commit) {
-  const std::string url = api_url("tree", commit);
+std::optional<FileNames> HubRemote::list(const std::string& commit, const ListingScope& scope) {
+  const std::string url = joined_path(api_url("tree", commit), percent_encode(scope.folder, "/"));
   FileNames files;
   bool has_templates = false;
-  const bool whole =
-      kind_ == HubKind::kDataSet
-          ? list_folder(url + "?recursive=true", files, has_templates)
-          : list_folder(url, files, has_templates) &&
-                (!has_templates || list_folder(std::format("{}/{}", url, kChatTemplatesFolder), files, has_templates));
+  bool whole = list_folder(scope.is_recursive ? url + "?recursive=true" : url, scope, files, has_templates);
+  if (whole && has_templates && !scope.is_recursive) {
+    whole = list_folder(std::format("{}/{}", url, kChatTemplatesFolder), scope, files, has_templates);
+  }
   return whole ? std::optional(std::move(files)) : std::nullopt;
 }
 
@@ -152,7 +152,7 @@ void HubRemote::read(const RemoteFile& file, uint64_t begin, uint64_t end, Funct
 
 void HubRemote::check_access(const HttpResponse& response, const std::string& revision) const {
   const std::string code = response.header("x-error-code");
-  const char* advice = has_token_ ? "check that your token may read it" : "set HF_TOKEN or run `hf auth login`";
+  const std::string advice = connection_.token_advice();
   if (code == "GatedRepo") throw InputError("{} is gated: ask for access at {}, and {}", id_, page_url(), advice);
   if (code == "RevisionNotFound") throw InputError("{} has no revision {}. Check --revision", id_, revision);
   if (code == "RepoNotFound" || response.status == 401 || response.status == 403) {

@@ -11,6 +11,20 @@ namespace pintpot {
 
 using FileNames = std::set<std::string, std::less<>>;
 
+/// The part of a repository that a listing covers.
+struct ListingScope {
+  /// Empty for the root.
+  std::string folder;
+  /// If not, it is what Repository::list() covers.
+  bool is_recursive = true;
+
+  /// What is listed of a repository before any subfolder is asked for.
+  static ListingScope usual(HubKind kind) { return {"", kind == HubKind::kDataSet}; }
+
+  bool covers(std::string_view name) const;
+  auto operator<=>(const ListingScope&) const = default;
+};
+
 struct RemoteFile {
   std::string name;
   std::string url;
@@ -30,8 +44,9 @@ class HubRemote {
   std::optional<std::string> try_resolve(const std::string& revision, HubConnection::Patience patience,
                                          std::string& cause);
 
-  /// What Repository::list() covers. Nothing from a mirror that has no listings.
-  std::optional<FileNames> list(const std::string& commit);
+  /// Nothing from a mirror that has no listings. Throws if a recursive one fails, since no other request can replace
+  /// it.
+  std::optional<FileNames> list(const std::string& commit, const ListingScope& scope);
   /// Nothing if there is no such file.
   std::optional<RemoteFile> find(const std::string& commit, const std::string& name);
   void read(const RemoteFile& file, uint64_t begin, uint64_t end, FunctionRef<void(std::string_view)> sink);
@@ -43,7 +58,7 @@ class HubRemote {
   std::string file_url(const std::string& revision, const std::string& name) const;
   std::string api_url(std::string_view route, const std::string& revision) const;
   HttpResponse ask_commit(const std::string& revision, HubConnection::Patience patience);
-  bool list_folder(const std::string& first_page, FileNames& files, bool& has_templates);
+  bool list_folder(const std::string& first_page, const ListingScope& scope, FileNames& files, bool& has_templates);
   /// Throws if the response says that the model or the revision is not to be had.
   void check_access(const HttpResponse& response, const std::string& revision) const;
   [[noreturn]] void fail(const HttpResponse& response, const std::string& name) const;
@@ -51,12 +66,9 @@ class HubRemote {
   std::string id_;
   HubKind kind_;
   std::string endpoint_;
-  bool has_token_;
   HubConnection connection_;
 };
 
 bool is_commit_hash(std::string_view text);
-/// Whether a listing shows a file of this name.
-bool belongs_in_listing(HubKind kind, std::string_view name);
 
 }  // namespace pintpot

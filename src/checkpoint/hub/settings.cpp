@@ -71,15 +71,19 @@ std::string token_of_profile(const std::string& profile, const Path& file) {
   return "";
 }
 
-std::string find_token(const Path& home) {
-  if (flag({"HF_HUB_DISABLE_IMPLICIT_TOKEN"})) return "";
+/// The token, and where it is from.
+std::pair<std::string, std::string> find_token(const Path& home) {
+  if (flag({"HF_HUB_DISABLE_IMPLICIT_TOKEN"})) return {};
   const Path file = path({"HF_TOKEN_PATH"}, home / "token");
   // A profile never falls back on another account's token.
   if (const auto profile = environment_variable({"HF_PROFILE"})) {
-    return token_of_profile(*profile, file.parent_path() / "stored_tokens");
+    const Path tokens = file.parent_path() / "stored_tokens";
+    return {token_of_profile(*profile, tokens), tokens};
   }
-  const auto given = environment_variable({"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"});
-  return visible(given ? *given : read_if_present(file));
+  for (const char* variable : {"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"}) {
+    if (const auto given = environment_variable({variable})) return {visible(*given), variable};
+  }
+  return {visible(read_if_present(file)), file};
 }
 
 }  // namespace
@@ -91,9 +95,11 @@ HubSettings HubSettings::from_environment() {
   if (!endpoint.starts_with("https://") && !endpoint.starts_with("http://")) {
     throw InputError("HF_ENDPOINT must start with https:// or http://, but it is '{}'", endpoint);
   }
+  const auto [token, token_source] = find_token(home);
   return {.cache = path({"HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE"}, home / "hub"),
           .endpoint = endpoint,
-          .token = find_token(home),
+          .token = token,
+          .token_source = token_source,
           .offline = flag({"HF_HUB_OFFLINE", "TRANSFORMERS_OFFLINE"}),
           .symlinks = !flag({"HF_HUB_DISABLE_SYMLINKS"}),
           .metadata_timeout = timeout("HF_HUB_ETAG_TIMEOUT"),

@@ -14,6 +14,8 @@ struct HubSettings {
   std::string endpoint;
   /// Empty for none.
   std::string token;
+  /// The variable or file that the token is from.
+  std::string token_source;
   bool offline;
   bool symlinks;
   std::chrono::seconds metadata_timeout;
