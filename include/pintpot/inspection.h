@@ -48,6 +48,10 @@ struct Inspection {
   /// Nothing if an adapter's base cannot be read.
   std::optional<Base> base;
   std::vector<Adapter> adapters;
+  /// The options that it was tuned with, which jobs take as their defaults, under their declared names.
+  std::vector<std::pair<std::string, std::string>> tuned_with;
+  /// The tokens and texts that end an answer. A token with no spelling is shown by its id.
+  std::vector<std::string> stops;
   /// The smallest budget that runs any prompt of the model's context, or else why pintpot can only merge and convert
   /// it.
   std::optional<uint64_t> minimum_memory_bytes;

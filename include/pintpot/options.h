@@ -11,18 +11,21 @@
 namespace pintpot {
 
 struct ModelOptions {
-  /// A folder, a weights file or a Hub id.
+  /// A folder, a weights file, a Hub id or a URL on the Hub.
   std::string model;
   std::optional<std::string> revision;
   std::vector<std::string> adapter;
   std::optional<std::string> base;
   std::optional<std::string> quantize;
+  std::optional<std::string> subfolder;
 
   void declare(auto&& option) {
     option("revision", revision, "The Hub branch, tag or commit");
+    option("subfolder", subfolder, "The folder inside MODEL that holds the model or adapter, such as checkpoint-500");
     option("adapter", adapter, "A peft adapter to apply; may be repeated");
     option("base", base, "For a MODEL that is an adapter: its base, in place of the one that it names");
-    option("quantize", quantize, "nf4 or int8: round the base's linear layers on the way in, as bitsandbytes does");
+    option("quantize", quantize,
+           "nf4, int8 or none: round the base's linear layers as bitsandbytes does (default: as an adapter was tuned)");
   }
 };
 
@@ -83,6 +86,7 @@ struct InferenceOptions {
   std::optional<int64_t> max_context;
   bool raw = false;
   std::optional<std::string> system;
+  bool no_tuned_prompt = false;
   std::optional<std::string> chat_template;
   std::optional<std::string> chat_template_kwargs;
   std::optional<std::string> src_lang;
@@ -91,7 +95,8 @@ struct InferenceOptions {
   void declare(auto&& option) {
     option("max_context", max_context, "The most tokens in a prompt and its answer (default: the model's)");
     option("raw", raw, "Use prompts as they are, with no chat template and no cutting into sentences");
-    option("system", system, "A system message for rows that have none");
+    option("system", system, "A system message for rows that have none (default: the one that it was tuned with)");
+    option("no_tuned_prompt", no_tuned_prompt, "Leave out the system message and templates that it was tuned with");
     option("chat_template", chat_template, "Jinja text, a file of it, or the name of one of the model's templates");
     option("chat_template_kwargs", chat_template_kwargs, "A JSON object of variables for the chat template");
     option("src_lang", src_lang, "A translation model's tag for the language of the text, such as eng_Latn");
@@ -168,6 +173,7 @@ struct TrainingOptions {
   std::vector<std::string> modules_to_save;
   bool use_rslora = false;
   std::optional<std::string> init_adapter;
+  std::vector<std::string> trainable_token_indices;
 
   std::optional<double> learning_rate;
   std::optional<std::string> lr_scheduler_type;
@@ -212,6 +218,8 @@ struct TrainingOptions {
     option("lora_dropout", lora_dropout, "The share of the adapter's inputs to drop (default: 0)");
     option("target_modules", target_modules, "Such as q_proj,v_proj (default: all-linear)");
     option("modules_to_save", modules_to_save, "Modules to train whole, such as lm_head");
+    option("trainable_token_indices", trainable_token_indices,
+           "Token ids whose embedding and head rows are trained, or none (default: special tokens new to the model)");
     option("use_rslora", use_rslora, "Scale by alpha / sqrt(rank)");
     option("init_adapter", init_adapter, "Train on from this adapter's weights and settings");
     option("learning_rate", learning_rate, "The highest rate (default: 2e-4; 1e-4 for reward, 1e-5 for dpo)");

@@ -37,6 +37,8 @@ struct Row {
   float margin = 0;
   /// A line of plain text, which is a `prompt` to answer but a text to learn.
   bool is_bare_line = false;
+  /// A template has made `prompt`, so the one that the model was tuned with does not apply again.
+  bool is_templated = false;
 
   /// For messages, such as "rows.jsonl line 7".
   std::string origin;
@@ -50,6 +52,14 @@ struct ReaderMemory {
   uint64_t retained_bytes = 0;
 };
 
+/// The templates that a model was tuned with. They serve records that have their columns.
+struct TunedTemplates {
+  std::optional<std::string> prompt;
+  std::optional<std::string> completion;
+  /// Whether a record must also have an answer to score or to learn.
+  bool need_answer = false;
+};
+
 /// Rows, one at a time, so that memory does not grow with their number.
 class RowSource {
  public:
@@ -58,6 +68,9 @@ class RowSource {
   virtual std::optional<Row> next() = 0;
   /// Refuses a larger record before it is held whole, for the sake of the memory budget.
   virtual void limit_records(uint64_t /*bytes*/) {}
+  /// Called before the first row. The templates of format() win.
+  virtual void default_to(const TunedTemplates& /*templates*/) {}
+  virtual RowFormat format() const { return {}; }
   /// No more rows will be asked for.
   virtual void close() {}
   virtual ReaderMemory memory() const { return {}; }

@@ -82,6 +82,8 @@ struct Recipe {
   StoredTensor source;
   /// Whether each matrix of an encoded source is read transposed. The edits and `shape` come after that.
   bool transposes = false;
+  /// Whether the source is a trained copy of a base's tensor, and so close to values that the base's type holds.
+  bool is_trained = false;
   DType dtype;
   Shape shape;
   std::vector<Edit> edits;

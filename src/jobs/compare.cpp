@@ -215,6 +215,7 @@ class CompareJob final : public Job {
 
 std::unique_ptr<Job> Model::score_against(Model& other, RowSource& rows, const InferenceOptions& inference,
                                           const ResourceOptions& resources, ComparisonListener listener) {
+  files_->lend_templates(rows, inference, true);
   const auto make = [&](RowSource& own_rows, const ResourceOptions& own, ComparisonListener compared) {
     return std::make_unique<CompareJob>(*files_, *other.files_, own_rows, inference, own, std::move(compared));
   };

@@ -86,6 +86,7 @@ class GenerateJob final : public GenerationJob {
 std::unique_ptr<Job> Model::generate(RowSource* rows, const GenerationOptions& generation,
                                      const InferenceOptions& inference, const ResourceOptions& resources,
                                      GenerationListener& listener) {
+  if (rows != nullptr) files_->lend_templates(*rows, inference, false);
   const auto make = [&](RowSource* own_rows, const ResourceOptions& own, GenerationListener& hearer) {
     auto job = std::make_unique<GenerateJob>(*files_, own_rows, generation, inference, own, hearer);
     const size_t answers = job->answers_for_a_row();

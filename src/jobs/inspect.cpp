@@ -4,6 +4,7 @@
 #include "base/json.h"
 #include "checkpoint/adapter/names.h"
 #include "jobs/model_files.h"
+#include "jobs/stop_tokens.h"
 #include "models/family.h"
 #include "pintpot/model.h"
 
@@ -61,6 +62,24 @@ Inspection::Base describe_base(ModelFiles& files) {
   return base;
 }
 
+std::vector<std::pair<std::string, std::string>> tuned_options(ModelFiles& files) {
+  std::vector<std::pair<std::string, std::string>> options;
+  const Json set = files.tune_record().options();
+  for (const auto& [name, value] : set.items()) {
+    options.emplace_back(name, value.is_string() ? value.get<std::string>() : value.dump());
+  }
+  return options;
+}
+
+std::vector<std::string> spelt_stops(ModelFiles& files) {
+  auto stops = files.generation_config().get<std::vector<std::string>>("stop_strings", {});
+  for (const TokenId id : stop_tokens(files)) {
+    const std::string text = files.tokenizer() != nullptr ? files.tokenizer()->decode({&id, 1}, false) : "";
+    stops.push_back(text.empty() ? std::to_string(id) : text);
+  }
+  return stops;
+}
+
 class NoListener final : public GenerationListener {
   void on_answer(const Generation& /*answer*/) override {}
 };
@@ -93,7 +112,10 @@ Inspection Model::inspect() {
   // With nothing to tell but a problem, there is no report.
   if (files_->adapter_count() == 0) read_base();
   if (!report.base) passes(read_base);
+  if (report.problems.empty()) passes([&] { report.tuned_with = tuned_options(*files_); });
   if (!report.problems.empty()) return report;
+  // A tokenizer that cannot be read is reported below, if the family runs at all.
+  refusal_of([&] { report.stops = spelt_stops(*files_); });
 
   const bool fits = passes([&] {
     const AdaptedModel model = files_->adapt();

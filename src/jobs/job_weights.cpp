@@ -14,7 +14,7 @@ Architecture JobWeights::describe() {
     return describe_model(family, files_.config(), files_.checkpoint().tensors(), files_.name());
   }
 
-  model_.emplace(files_, files_.quantize() ? Orientation::kAsQuantized : Orientation::kAsStored);
+  model_.emplace(files_, files_.quantize(), files_.quantize() ? Orientation::kAsQuantized : Orientation::kAsStored);
   Architecture architecture = model_->describe();
   derived_ = add_adapters(architecture.graph, model_->tensors(), model_->file_count());
   for (const DerivedWeight& weight : derived_) derived_file_.add(weight.name, weight.recipe, weight.offset);

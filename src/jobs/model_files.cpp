@@ -17,8 +17,8 @@ ModelFiles::ModelFiles(const ModelOptions& options, Progress& progress)
       quantize_(options.quantize),
       progress_(progress),
       program_bytes_(program_bytes()) {
-  check_choice("--quantize", quantize_, {"nf4", "int8"});
-  Location location = locate(options.model, options.revision, progress);
+  check_choice("--quantize", quantize_, {"nf4", "int8", "none"});
+  Location location = locate(options.model, options.revision, progress, options.subfolder);
   if (is_adapter(location)) {
     named_adapter_ = location.repository;
     add_adapter(name_, std::move(location));
@@ -28,9 +28,9 @@ ModelFiles::ModelFiles(const ModelOptions& options, Progress& progress)
     if (options.adapter.empty() && !location.weights_file && location.repository->contains(kAdapterConfigFile)) {
       progress.note(std::format("{} holds a whole model and an adapter; add --adapter {} to apply that", name_, name_));
     }
+    base_name_ = location.name;
+    base_revision_ = location.revision;
     base_ = std::move(location);
-    base_name_ = name_;
-    base_revision_ = options.revision;
   }
   for (const std::string& name : options.adapter) add_adapter(name, locate(name, {}, progress));
 }
@@ -79,9 +79,10 @@ const Location& ModelFiles::base() {
 }
 
 const Location& ModelFiles::locate_base(const std::string& name, const std::optional<std::string>& revision) {
-  base_name_ = name;
-  base_revision_ = revision;
-  return base_.emplace(locate(name, revision, progress_));
+  base_.emplace(locate(name, revision, progress_));
+  base_name_ = base_->name;
+  base_revision_ = base_->revision;
+  return *base_;
 }
 
 const std::string& ModelFiles::base_name() {
@@ -99,7 +100,8 @@ const Config& ModelFiles::config() {
     Repository& repository = *base().repository;
     const auto path = repository.fetch_if_present("config.json");
     if (!path) {
-      throw InputError("{} is missing, so this is no Hugging Face checkpoint", repository.describe("config.json"));
+      throw InputError("{} is missing, so this is no Hugging Face checkpoint{}", repository.describe("config.json"),
+                       subfolder_advice(repository));
     }
     config_.emplace(*path);
   }
@@ -129,6 +131,47 @@ const SideFiles& ModelFiles::side_files() {
   base();
   if (!side_files_) side_files_.emplace(repositories());
   return *side_files_;
+}
+
+const TuneRecord& ModelFiles::tune_record() {
+  if (!tune_record_) tune_record_ = read_tune_record();
+  return *tune_record_;
+}
+
+/// The last record wins. Adapters that were tuned apart may disagree about their base, which only the user can settle.
+TuneRecord ModelFiles::read_tune_record() {
+  if (auto record = starting_adapter_ ? TuneRecord::of(*starting_adapter_) : std::nullopt) return *std::move(record);
+  TuneRecord last = TuneRecord::of(*base().repository).value_or(TuneRecord()).for_merged_model();
+  const std::string* last_name = nullptr;
+  for (const AdapterSource& source : adapter_sources_) {
+    std::optional<TuneRecord> record = TuneRecord::of(*source.location.repository);
+    if (!record) continue;
+    if (last_name != nullptr && !quantize_ && record->quantize != last.quantize) {
+      throw InputError("{} was tuned with --quantize {} and {} with --quantize {}: choose one with --quantize",
+                       *last_name, last.quantize.value_or("none"), source.name, record->quantize.value_or("none"));
+    }
+    last = *std::move(record);
+    last_name = &source.name;
+  }
+  return last;
+}
+
+void ModelFiles::start_from(std::shared_ptr<Repository> adapter) {
+  if (adapter == starting_adapter_) return;
+  side_files_.reset();
+  tokenizer_.reset();
+  tune_record_.reset();
+  starting_adapter_ = std::move(adapter);
+}
+
+std::optional<std::string> ModelFiles::quantize() {
+  if (!quantize_) return tune_record().quantize;
+  return quantize_ == "none" ? std::nullopt : quantize_;
+}
+
+void ModelFiles::lend_templates(RowSource& rows, const InferenceOptions& options, bool need_answer) {
+  const TuneRecord record = tune_record().followed_by(options);
+  rows.default_to({record.prompt, record.completion, need_answer});
 }
 
 Config ModelFiles::generation_config() {
@@ -167,6 +210,7 @@ std::vector<Repository*> ModelFiles::repositories() const {
   std::vector<Repository*> all;
   if (base_) all.push_back(base_->repository.get());
   for (const AdapterSource& source : adapter_sources_) all.push_back(source.location.repository.get());
+  if (starting_adapter_) all.push_back(starting_adapter_.get());
   return all;
 }
 
@@ -194,7 +238,7 @@ void ModelFiles::end_setup() {
 
 uint64_t ModelFiles::held_bytes() const {
   uint64_t total = program_bytes_ + bytes_among_ranks_ + (checkpoint_ ? checkpoint_->memory_bytes() : 0) +
-                   (tokenizer_ ? tokenizer_->memory_bytes() : 0);
+                   (tokenizer_ ? tokenizer_->memory_bytes() : 0) + (tune_record_ ? tune_record_->memory_bytes() : 0);
   for (const AdapterSource& source : adapter_sources_) total += source.adapter ? source.adapter->memory_bytes() : 0;
   for (const Repository* repository : repositories()) total += repository->retained_bytes();
   return total;

@@ -5,9 +5,11 @@
 
 #include "checkpoint/adapter/adapted_model.h"
 #include "checkpoint/adapter/side_files.h"
+#include "checkpoint/adapter/tune_record.h"
 #include "checkpoint/checkpoint.h"
 #include "checkpoint/config.h"
 #include "pintpot/options.h"
+#include "pintpot/row.h"
 #include "runtime/ranks/ranks.h"
 #include "text/chat_template.h"
 #include "text/tokenizer.h"
@@ -21,8 +23,9 @@ class ModelFiles {
 
   const std::string& name() const { return name_; }
   Progress& progress() const { return progress_; }
-  /// The scheme that the base is to be rounded to on the way in.
-  const std::optional<std::string>& quantize() const { return quantize_; }
+  /// The scheme that the base is to be rounded to on the way in: the one given, or that which the adapters record.
+  std::optional<std::string> quantize();
+  bool was_told_to_quantize() const { return quantize_.has_value(); }
 
   // The base's own.
   /// As the user or the adapter gave it, and the Hub revision if one was given.
@@ -47,6 +50,11 @@ class ModelFiles {
   bool has_read_tokenizer() const { return tokenizer_.has_value(); }
   std::optional<ChatTemplate> chat_template(const std::optional<std::string>& replacement);
   const SideFiles& side_files();
+  const TuneRecord& tune_record();
+  /// Takes the tokenizer, templates and record of an adapter that a job trains on from, until this is called with null.
+  void start_from(std::shared_ptr<Repository> adapter);
+  /// Lets `rows` use the templates that the model was tuned with.
+  void lend_templates(RowSource& rows, const InferenceOptions& options, bool need_answer);
 
   /// The files on this machine that a job may read, which it must not write over.
   std::vector<Path> local_paths();
@@ -74,6 +82,7 @@ class ModelFiles {
   };
 
   bool is_adapter(const Location& location) const;
+  TuneRecord read_tune_record();
   void add_adapter(const std::string& name, Location location);
   const Location& base();
   const Location& locate_base(const std::string& name, const std::optional<std::string>& revision);
@@ -97,6 +106,8 @@ class ModelFiles {
   std::optional<Checkpoint> checkpoint_;
   std::optional<SideFiles> side_files_;
   std::optional<Tokenizer> tokenizer_;
+  std::optional<TuneRecord> tune_record_;
+  std::shared_ptr<Repository> starting_adapter_;
 };
 
 }  // namespace pintpot

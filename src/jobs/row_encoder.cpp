@@ -14,6 +14,10 @@ void require_logits(const ModelFacts& facts, const std::string& model) {
     throw InputError("{} is a reward model, which predicts no tokens: use `score` on it alone", model);
 }
 
+bool has_role(const Json& message, std::string_view role) {
+  return message.contains("role") && message["role"] == role;
+}
+
 }  // namespace
 
 uint64_t text_bytes(const Row& row) {
@@ -35,11 +39,12 @@ RowEncoder::RowEncoder(ModelFiles& files, const InferenceOptions& options, const
     : files_(files),
       options_(options),
       facts_(facts),
-      variables_(parse_json(options.chat_template_kwargs.value_or("{}"), "--chat-template-kwargs")) {
-  if (!variables_.is_object()) throw InputError("--chat-template-kwargs must be a JSON object");
+      prompting_(files.tune_record().followed_by(options)),
+      frame_(prompting_.frame()),
+      variables_(parse_json(prompting_.chat_template_kwargs.value_or("{}"), "--chat-template-kwargs")) {
   if (options.system && options.raw) throw InputError("--system needs a chat template, which --raw turns off");
   if (options.system || options.chat_template) chat_template();
-  if (options.src_lang || options.tgt_lang) read_languages();
+  if (prompting_.src_lang || prompting_.tgt_lang) read_languages();
 }
 
 bool RowEncoder::translates() const {
@@ -51,11 +56,11 @@ void RowEncoder::read_languages() {
   const auto id_of = [&](const char* option, const std::string& tag) {
     return naming(option, [&] { return files_.tokenizer()->language_id(tag); });
   };
-  if (options_.src_lang) {
-    id_of("--src-lang", *options_.src_lang);
-    files_.tokenizer()->set_source_language(*options_.src_lang);
+  if (prompting_.src_lang) {
+    id_of("--src-lang", *prompting_.src_lang);
+    files_.tokenizer()->set_source_language(*prompting_.src_lang);
   }
-  if (options_.tgt_lang) target_language_ = id_of("--tgt-lang", *options_.tgt_lang);
+  if (prompting_.tgt_lang) target_language_ = id_of("--tgt-lang", *prompting_.tgt_lang);
   if (target_language_) check_ids({&*target_language_, 1}, false);
 }
 
@@ -77,14 +82,54 @@ bool RowEncoder::is_blank(const Row& row) const {
   return text && text->find_first_not_of(" \t\r\n") == std::string::npos;
 }
 
-bool RowEncoder::is_chat(const Row& row) { return row.messages || (row.prompt && !options_.raw && has_template()); }
+bool RowEncoder::is_chat(const Row& row) { return row.messages || (row.prompt && !prompting_.raw && has_template()); }
+
+std::string RowEncoder::framed(const Row& row, const std::string& text) const {
+  return frame_ && !row.is_templated ? frame_->around(text) : text;
+}
+
+/// The most that frames may add to a row of this much text. A conversation has one for each of the user's messages.
+uint64_t RowEncoder::framing_bytes(uint64_t text) const {
+  constexpr uint64_t kFramesOfShortRow = 32;
+  return frame_ && frame_->size() > 0 ? text + kFramesOfShortRow * frame_->size() : 0;
+}
+
+/// Of a list of parts, the frame goes around those that are text.
+void RowEncoder::frame(const Row& row, Json& content) const {
+  if (content.is_string()) content = framed(row, content.get<std::string>());
+  if (!content.is_array()) return;
+  std::vector<std::string*> texts;
+  std::string joined;
+  for (Json& part : content) {
+    if (!part.contains("text") || !part["text"].is_string()) continue;
+    joined += *texts.emplace_back(&part["text"].get_ref<std::string&>());
+  }
+  if (texts.empty() || framed(row, joined) == joined) return;
+  texts.front()->insert(0, frame_->before);
+  texts.back()->append(frame_->after);
+}
+
+std::optional<std::string> RowEncoder::system_message(const Row& row) {
+  if (!is_chat(row)) return std::nullopt;
+  const Json first = std::move(messages_of(row)[0]);
+  const bool is_system = has_role(first, "system") && first.value("content", Json()).is_string();
+  return is_system ? std::optional(first["content"].get<std::string>()) : std::nullopt;
+}
 
 Json RowEncoder::messages_of(const Row& row) const {
   Json messages =
       row.messages ? parse_json(*row.messages, "messages") : Json::array({chat_message("user", *row.prompt)});
   if (!messages.is_array() || messages.empty()) throw InputError("messages must be a list that is not empty");
-  if (options_.system && !(messages[0].contains("role") && messages[0]["role"] == "system")) {
-    messages.insert(messages.begin(), chat_message("system", *options_.system));
+  uint64_t added = 0;
+  for (Json& message : messages) {
+    if (!frame_ || !has_role(message, "user") || !message.contains("content")) continue;
+    if ((added += frame_->size()) > framing_bytes(text_bytes(row))) {
+      throw InputError("there are too many short messages to put the tuned prompt around each: add --no-tuned-prompt");
+    }
+    frame(row, message["content"]);
+  }
+  if (prompting_.system && !has_role(messages[0], "system")) {
+    messages.insert(messages.begin(), chat_message("system", *prompting_.system));
   }
   return messages;
 }
@@ -116,16 +161,19 @@ std::vector<TokenId> RowEncoder::encode(std::string_view text, bool add_special_
 std::vector<TokenId> RowEncoder::encode_prompt(const Row& row) {
   if (row.input_ids) return *row.input_ids;
   if (translates()) {
-    if (!options_.src_lang || !options_.tgt_lang) {
+    if (!prompting_.src_lang || !prompting_.tgt_lang) {
       const auto tags = files_.tokenizer()->languages();
       throw InputError("{} is missing: name one of the model's {} languages by its tag, such as {} or {}",
-                       options_.src_lang ? "--tgt-lang" : "--src-lang", tags.size(), tags.front(), tags.back());
+                       prompting_.src_lang ? "--tgt-lang" : "--src-lang", tags.size(), tags.front(), tags.back());
     }
-    files_.tokenizer()->set_source_language(*options_.src_lang);
+    files_.tokenizer()->set_source_language(*prompting_.src_lang);
   }
   // A template writes its own special tokens.
-  return is_chat(row) ? encode(render_with(row, std::nullopt, true), false)
-                      : encode(row.text ? *row.text : *row.prompt, true);
+  if (is_chat(row)) return encode(render_with(row, std::nullopt, true), false);
+  // Where prompts get no chat template, text to continue is a prompt too.
+  const bool is_prompt = row.prompt || (frame_ && !is_chat({.prompt = ""}));
+  const std::string& text = row.text ? *row.text : *row.prompt;
+  return encode(is_prompt ? framed(row, text) : text, true);
 }
 
 std::vector<TokenId> RowEncoder::whole(const Row& row) {
@@ -134,7 +182,7 @@ std::vector<TokenId> RowEncoder::whole(const Row& row) {
     return *row.input_ids;
   }
   if (row.messages || (row.completion && is_chat(row))) return encode(render_with(row, row.completion, false), false);
-  return encode((row.text ? *row.text : *row.prompt) + row.completion.value_or(""), true);
+  return encode((row.text ? *row.text : framed(row, *row.prompt)) + row.completion.value_or(""), true);
 }
 
 std::vector<TokenId> RowEncoder::closed(const Row& row) {
@@ -216,7 +264,7 @@ EncodedRow RowEncoder::encode_pair(const Row& row) {
   }
   EncodedRow pair{.source = encode_prompt(row)};
   if (pair.source.empty()) throw InputError("the source has no tokens");
-  if (row.completion && translates()) files_.tokenizer()->set_source_language(*options_.tgt_lang);
+  if (row.completion && translates()) files_.tokenizer()->set_source_language(*prompting_.tgt_lang);
   pair.targets = row.labels ? *row.labels : encode(*row.completion, true);
   for (size_t i = 0; i < pair.targets.size(); ++i) {
     pair.tokens.push_back(i == 0                            ? *facts_.decoder_start
@@ -278,7 +326,8 @@ EncodedRow RowEncoder::example(const Row& row, Labelling labelling) {
 }
 
 uint64_t RowEncoder::planned_text(uint64_t text) const {
-  return text + options_.system.value_or("").size() + options_.chat_template_kwargs.value_or("").size();
+  return text + framing_bytes(text) + prompting_.system.value_or("").size() +
+         prompting_.chat_template_kwargs.value_or("").size();
 }
 
 uint64_t RowEncoder::working_bytes(const RowSizes& row) const {

@@ -61,6 +61,11 @@ class RowEncoder {
   /// Throws InputError if there is none.
   const ChatTemplate& chat_template();
 
+  /// The system message, templates and such that it applies: those given, or else those that the model was tuned with.
+  const TuneRecord& prompting() const { return prompting_; }
+  /// That which the row's conversation starts with, if any.
+  std::optional<std::string> system_message(const Row& row);
+
   uint64_t held_bytes() const { return (template_ ? template_->memory_bytes() : 0) + reader_.retained_bytes; }
   /// The most further memory that a row of this size takes on its way to tokens.
   uint64_t working_bytes(const RowSizes& row) const;
@@ -73,6 +78,9 @@ class RowEncoder {
   uint64_t planned_text(uint64_t text) const;
   bool has_template();
   bool is_blank(const Row& row) const;
+  std::string framed(const Row& row, const std::string& text) const;
+  uint64_t framing_bytes(uint64_t text) const;
+  void frame(const Row& row, Json& content) const;
   Json messages_of(const Row& row) const;
   std::string render(const Row& row, const Json& messages, bool add_generation_prompt);
   std::string render_with(const Row& row, const std::optional<std::string>& answer, bool add_generation_prompt);
@@ -88,6 +96,8 @@ class RowEncoder {
   ModelFiles& files_;
   const InferenceOptions& options_;
   const ModelFacts& facts_;
+  const TuneRecord prompting_;
+  const std::optional<PromptFrame> frame_;
   std::optional<TokenId> target_language_;
   Json variables_;
   bool sought_template_ = false;

@@ -125,6 +125,7 @@ void ScoreJob::execute(Scheduler& scheduler) {
 
 std::unique_ptr<Job> Model::score(RowSource& rows, const InferenceOptions& inference, const ResourceOptions& resources,
                                   ScoreListener listener, RewardListener rewards) {
+  files_->lend_templates(rows, inference, true);
   const auto make = [&](RowSource& own_rows, const ResourceOptions& own, ScoreListener scores, RewardListener rated) {
     auto job = std::make_unique<ScoreJob>(*files_, inference, own, ScoreJob::Runs::kOnce);
     job->take(own_rows, std::move(scores), std::move(rated));

@@ -8,9 +8,10 @@
 
 namespace pintpot {
 
-SourceModel::SourceModel(ModelFiles& files, Orientation orientation, uint64_t pad_to_multiple_of)
+SourceModel::SourceModel(ModelFiles& files, const std::optional<std::string>& scheme, Orientation orientation,
+                         uint64_t pad_to_multiple_of)
     : files_(files), orientation_(orientation), adapted_(files.adapt(pad_to_multiple_of, orientation)) {
-  if (files.quantize()) quantize(*files.quantize());
+  if (scheme) quantize(*scheme);
 }
 
 Architecture SourceModel::describe() const {

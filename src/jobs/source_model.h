@@ -7,11 +7,12 @@
 
 namespace pintpot {
 
-/// A recipe for each tensor that a job starts from: the base, quantized first if --quantize asks, and the adapters on
-/// top. Making one reads only headers and settings.
+/// A recipe for each tensor that a job starts from: the base, quantized first if `scheme` names one, and the adapters
+/// on top. Making one reads only headers and settings.
 class SourceModel {
  public:
-  SourceModel(ModelFiles& files, Orientation orientation, uint64_t pad_to_multiple_of = 1);
+  SourceModel(ModelFiles& files, const std::optional<std::string>& scheme, Orientation orientation,
+              uint64_t pad_to_multiple_of = 1);
 
   /// Their file numbers count through all that open() returns.
   RecipeMap& tensors() { return adapted_.tensors(); }

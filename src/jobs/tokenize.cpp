@@ -59,6 +59,7 @@ class TokenizeJob final : public Job {
 
 std::unique_ptr<Job> Model::tokenize(RowSource& rows, const InferenceOptions& inference,
                                      const ResourceOptions& resources, TokenListener listener) {
+  files_->lend_templates(rows, inference, true);
   return std::make_unique<TokenizeJob>(*files_, rows, inference, resources, std::move(listener));
 }
 

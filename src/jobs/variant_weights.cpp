@@ -20,9 +20,11 @@ Architecture VariantWeights::describe() {
   uint32_t first_file = common_files_;
   for (Extra& extra : extras_) {
     std::vector<uint32_t>& own = extra.own_files;
+    const bool shares_rounding = extra.files.quantize() == files_.quantize();
     for (Weight& weight : variants.emplace_back(extra.name, extra.weights.describe().graph).graph.weights) {
       // What an adapter brings or derives is never quantized, so such a weight is in the base's rounded copy.
-      if (weight.file < base_files || (weight.encoding && weight.encoding->layout != Layout::kTransposed)) {
+      const bool is_rounded = weight.encoding && weight.encoding->layout != Layout::kTransposed;
+      if (weight.file < base_files || (is_rounded && shares_rounding)) {
         weight.file = Variant::kUnchanged;
         continue;
       }

@@ -17,6 +17,8 @@ class WatchedRows final : public RowSource {
     return row;
   }
   void limit_records(uint64_t bytes) override { rows_.limit_records(bytes); }
+  void default_to(const TunedTemplates& templates) override { rows_.default_to(templates); }
+  RowFormat format() const override { return rows_.format(); }
   void close() override { rows_.close(); }
   ReaderMemory memory() const override { return rows_.memory(); }
   std::optional<std::string> local_path() const override { return rows_.local_path(); }

@@ -52,12 +52,12 @@ class FileRows final : public RowSource {
         completion_(template_of(format.completion, "--completion")),
         chosen_(template_of(format.chosen, "--chosen")),
         rejected_(template_of(format.rejected, "--rejected")),
-        text_field_(format.dataset_text_field),
+        format_(format),
         files_(std::move(files)),
         container_(std::move(first)) {
     if (chosen_.has_value() != rejected_.has_value()) throw InputError("--chosen and --rejected go together");
     if (chosen_ && completion_) throw InputError("give --completion, or --chosen and --rejected, not both");
-    if (text_field_ && (prompt_ || completion_ || chosen_)) {
+    if (format.dataset_text_field && (prompt_ || completion_ || chosen_)) {
       throw InputError("--dataset-text-field names a row's whole text, so it goes with no template");
     }
     if (!container_) open_next();
@@ -78,6 +78,15 @@ class FileRows final : public RowSource {
   }
 
   void limit_records(uint64_t bytes) override { record_limit_ = std::min(bytes, kNoRecordLimit); }
+
+  void default_to(const TunedTemplates& templates) override {
+    if (prompt_) return;
+    tuned_prompt_ = template_of(templates.prompt, "the tuned prompt");
+    if (!chosen_) tuned_completion_ = template_of(templates.completion, "the tuned completion");
+    needs_answer_ = templates.need_answer;
+  }
+
+  RowFormat format() const override { return format_; }
 
   void close() override {
     close_container();
@@ -107,25 +116,45 @@ class FileRows final : public RowSource {
     if (const std::optional<std::string> path = files_->next_path()) container_ = open_container(*path);
   }
 
+  /// The templates that make a record's row. Each may be null.
+  struct Templates {
+    const ColumnTemplate* prompt;
+    const ColumnTemplate* completion;
+  };
+
+  Templates templates_for(const Record& record) const {
+    const auto given = [](const auto& own) { return own ? &*own : nullptr; };
+    const auto fitting = [&](const auto& tuned) { return tuned && tuned->has_columns_in(record) ? &*tuned : nullptr; };
+    const ColumnTemplate* prompt = container_->holds_bare_lines() ? nullptr : fitting(tuned_prompt_);
+    // A `prompt` column may hold messages, or have a `system` beside it. The model's template frames it later.
+    if (prompt != nullptr && prompt->columns() == std::vector<std::string>{"prompt"}) prompt = nullptr;
+    const bool has_own_answer = chosen_ || record.filled("completion") || record.filled("chosen");
+    const bool takes_answer = needs_answer_ && !has_own_answer && (prompt != nullptr || record.filled("prompt"));
+    const ColumnTemplate* completion = completion_ || !takes_answer ? given(completion_) : fitting(tuned_completion_);
+    if (needs_answer_ && completion == nullptr && !has_own_answer) prompt = nullptr;
+    return {prompt_ ? &*prompt_ : prompt, completion};
+  }
+
   /// What answers follow.
-  Row question_from(const Record& record) const {
-    if (prompt_) return {.prompt = prompt_->fill(record)};
+  Row question_from(const Record& record, const Templates& templates) const {
+    if (templates.prompt != nullptr) return {.prompt = templates.prompt->fill(record), .is_templated = true};
     if (container_->holds_bare_lines()) return {.prompt = record.at("text").text(), .is_bare_line = true};
-    return chosen_ || completion_ ? question_from_columns(record) : row_from_columns(record);
+    return chosen_ || templates.completion != nullptr ? question_from_columns(record) : row_from_columns(record);
   }
 
   Row contents_of(const Record& record) const {
-    if (text_field_) return {.text = record.at(*text_field_).text()};
-    if (chosen_ && !prompt_ && !holds_question(record)) {
+    if (format_.dataset_text_field) return {.text = record.at(*format_.dataset_text_field).text()};
+    const Templates templates = templates_for(record);
+    if (chosen_ && templates.prompt == nullptr && !holds_question(record)) {
       return preference_of({.text = chosen_->fill(record)}, {.text = rejected_->fill(record)});
     }
-    Row row = question_from(record);
+    Row row = question_from(record, templates);
     if (row.prompt || row.messages) row.template_variables = template_variables_of(record);
     if (row.rejected) row.rejected->template_variables = row.template_variables;
     if (chosen_) return preference_of(row, chosen_->fill(record), rejected_->fill(record));
-    if (completion_) {
-      row.completion = completion_->fill(record);
-    } else if (prompt_) {
+    if (templates.completion != nullptr) {
+      row.completion = templates.completion->fill(record);
+    } else if (templates.prompt != nullptr) {
       return answered_from_columns(std::move(row), record);
     }
     return row;
@@ -149,7 +178,10 @@ class FileRows final : public RowSource {
   std::optional<ColumnTemplate> completion_;
   std::optional<ColumnTemplate> chosen_;
   std::optional<ColumnTemplate> rejected_;
-  std::optional<std::string> text_field_;
+  const RowFormat format_;
+  std::optional<ColumnTemplate> tuned_prompt_;
+  std::optional<ColumnTemplate> tuned_completion_;
+  bool needs_answer_ = false;
   std::unique_ptr<RowFiles> files_;
   std::unique_ptr<Container> container_;
   ReaderMemory closed_;

@@ -39,4 +39,8 @@ std::string ColumnTemplate::fill(const Record& record) const {
   return text;
 }
 
+bool ColumnTemplate::has_columns_in(const Record& record) const {
+  return std::ranges::all_of(columns_, [&](const std::string& name) { return record.find(name) != nullptr; });
+}
+
 }  // namespace pintpot

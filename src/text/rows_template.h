@@ -16,9 +16,13 @@ class ColumnTemplate {
 
   /// Throws InputError for a missing column.
   std::string fill(const Record& record) const;
+  bool has_columns_in(const Record& record) const;
+
+  const std::vector<std::string>& columns() const { return columns_; }
+  /// One more than the columns, which go between them.
+  const std::vector<std::string>& literals() const { return literals_; }
 
  private:
-  /// One more than the columns, which go between them.
   std::vector<std::string> literals_{1};
   std::vector<std::string> columns_;
 };

@@ -78,6 +78,7 @@ JobSummary LoadedModel::generate(RowSource& rows, const GenerationOptions& gener
   }
   const Stopwatch stopwatch;
   Model& current = model(inference);
+  current.files_->lend_templates(rows, inference, false);
   const size_t each = std::clamp<int64_t>(generation.num_return_sequences.value_or(1), 1, INT32_MAX);
   PeekedRows peeked(rows, KeptSession::kMostAnswers / each, KeptSession::kMostBytes);
   const size_t answers = peeked.held().size() * each;
@@ -114,6 +115,7 @@ JobSummary LoadedModel::score(RowSource& rows, const InferenceOptions& inference
     kept_ = std::make_unique<Kept>(
         options, std::make_unique<ScoreJob>(*current.files_, inference, resources, ScoreJob::Runs::kAgain));
   }
+  current.files_->lend_templates(rows, inference, true);
   kept_->scorer->take(rows, std::move(listener), std::move(rewards));
   return run_kept([&] { return kept_->scorer->run(); });
 }

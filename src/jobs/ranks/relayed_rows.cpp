@@ -12,7 +12,8 @@ namespace {
 class RelayedRows final : public RowSource {
  public:
   /// `rows` is null on the other ranks.
-  RelayedRows(Ranks& ranks, std::unique_ptr<RowSource> rows) : ranks_(ranks), rows_(std::move(rows)) {}
+  RelayedRows(Ranks& ranks, std::unique_ptr<RowSource> rows, RowFormat format)
+      : ranks_(ranks), rows_(std::move(rows)), format_(std::move(format)) {}
 
   std::optional<Row> next() override {
     if (unread_.empty()) {
@@ -26,6 +27,12 @@ class RelayedRows final : public RowSource {
   void limit_records(uint64_t bytes) override {
     if (rows_) rows_->limit_records(bytes);
   }
+
+  void default_to(const TunedTemplates& templates) override {
+    if (rows_) rows_->default_to(templates);
+  }
+
+  RowFormat format() const override { return format_; }
 
   void close() override {
     if (rows_) rows_->close();
@@ -60,6 +67,7 @@ class RelayedRows final : public RowSource {
 
   Ranks& ranks_;
   const std::unique_ptr<RowSource> rows_;
+  const RowFormat format_;
   std::exception_ptr failure_;
   std::string batch_;
   std::string_view unread_;
@@ -74,7 +82,7 @@ std::unique_ptr<RowSource> open_rows_on_every_rank(const std::string& name, cons
   std::error_code absent;
   const bool is_stream = name == "-" || name == "/dev/stdin" || std::filesystem::is_other(name, absent);
   if (ranks.size() == 1 || !ranks.from_first(is_stream)) return open_rows(name, format, progress);
-  return std::make_unique<RelayedRows>(ranks, ranks.is_first() ? open_rows(name, format, progress) : nullptr);
+  return std::make_unique<RelayedRows>(ranks, ranks.is_first() ? open_rows(name, format, progress) : nullptr, format);
 }
 
 }  // namespace pintpot

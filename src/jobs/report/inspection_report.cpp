@@ -1,5 +1,6 @@
 #include "pintpot/report.h"
 
+#include <algorithm>
 #include <format>
 
 #include "base/json.h"
@@ -63,6 +64,11 @@ std::string inspection_as_text(const Inspection& report) {
     table.add("  Replaces", comma_list(adapter.replaced));
     table.add(adapter.weights);
   }
+  for (auto [name, value] : report.tuned_with) {
+    std::ranges::replace(name, '_', '-');
+    table.add("Tuned with", std::format("--{} {}", name, dump_json(value)));
+  }
+  table.add("Stops at", comma_list(report.stops, [](const std::string& stop) { return dump_json(stop); }));
   if (report.minimum_memory_bytes) {
     table.add("Smallest budget", std::format("{} MiB, to {}", *report.minimum_memory_bytes / kMiB,
                                              report.reads_images ? "detect objects" : "run any prompt"));
@@ -91,6 +97,9 @@ std::string inspection_as_json(const Inspection& report) {
     entry.update(as_json(adapter.weights));
     object["adapters"].push_back(std::move(entry));
   }
+  object["tuned_with"] = Json::object();
+  for (const auto& [name, value] : report.tuned_with) object["tuned_with"][name] = value;
+  object["stops"] = report.stops;
   object["minimum_memory_bytes"] = or_null(report.minimum_memory_bytes);
   object["cannot_run"] = or_null(report.cannot_run);
   object["problems"] = report.problems;

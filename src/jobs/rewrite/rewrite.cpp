@@ -92,10 +92,16 @@ uint64_t shard_limit(const RewriteOptions& options) {
   return bytes;
 }
 
+/// Rounding onto the grid that the base already lies on would remove an update that is below half a step. Rounding the
+/// exact weights once gives that same grid, with the update in it.
+std::optional<std::string> starting_scheme(ModelFiles& files, std::string_view written) {
+  return files.quantize() == written && !files.was_told_to_quantize() ? std::nullopt : files.quantize();
+}
+
 /// The base's quantization ends with its weights.
 std::map<std::string, Repository*> carried_files(ModelFiles& files) {
   auto carried = files.side_files().list();
-  for (const char* name : {"quantize_config.json", "quant_config.json"}) carried.erase(name);
+  for (const char* name : {"quantize_config.json", "quant_config.json", kTuneRecordFile}) carried.erase(name);
   return carried;
 }
 
@@ -113,8 +119,8 @@ class RewriteJob final : public Job {
       : files_(files),
         resources_(resources),
         scheme_(chosen_scheme(options)),
-        model_(files, scheme_.empty() ? Orientation::kAsPlain : Orientation::kAsQuantized,
-               vocabulary_multiple(options)),
+        model_(files, starting_scheme(files, scheme_),
+               scheme_.empty() ? Orientation::kAsPlain : Orientation::kAsQuantized, vocabulary_multiple(options)),
         type_(chosen_type(options, model_.tensors())),
         side_files_(is_gguf(options) ? std::map<std::string, Repository*>() : carried_files(files)),
         output_(options.output_dir, options.overwrite, files.local_paths()) {
@@ -185,6 +191,9 @@ class RewriteJob final : public Job {
   void finish_folder() {
     if (shards_.size() > 1) output_.write("model.safetensors.index.json", shard_index_text(shards_));
     if (const auto text = files_.side_files().displaced_template()) output_.write("chat_template.jinja", *text);
+    if (const TuneRecord record = files_.tune_record().for_merged_model(); !record.is_empty()) {
+      output_.write(kTuneRecordFile, record.text());
+    }
     // Last, so that what a kill leaves behind is no model to any reader.
     output_.write("config.json", config_text());
   }

@@ -31,8 +31,8 @@ class NewAdapter {
   void initialize(Trainer& trainer, std::span<const Parameter> parameters,
                   const std::optional<std::string>& scratch) const;
 
-  /// Makes the adapter carry the template that it was trained with.
-  void set_chat_template(std::string text) { texts_["chat_template.jinja"] = std::move(text); }
+  /// Makes the adapter carry a file, in place of any of that name that it would copy.
+  void set_file(const std::string& name, std::string text) { texts_[name] = std::move(text); }
   /// Downloads what write() copies, and returns its size.
   uint64_t fetch_companions();
   /// The weights, the settings, the tokenizer and the frozen adapters. Returns the weights' size.

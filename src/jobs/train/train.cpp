@@ -104,6 +104,12 @@ class TrainingJob final : public TuningJob {
     if (ranks_.is_first() && !options_.output_dir.empty()) folder_.emplace(options_, inputs(rows, eval_rows));
     keep_the_checkpoints_steps();
     const RowSizes largest = data_.read(rows, eval_rows, encoder_, maker_, resources_.budget, files_.progress());
+    record_ = encoder_.prompting();
+    record_.quantize = files_.quantize();
+    if (const RowFormat format = rows.format(); format.prompt) {
+      record_.prompt = format.prompt;
+      record_.completion = format.completion;
+    }
     schedule_.emplace(options_, settings_, data_.training_rows());
     require_same(ranks_, {{"the data's training rows", data_.training_rows()},
                           {"the data's held-out rows", data_.evaluation_rows()},
@@ -173,7 +179,8 @@ class TrainingJob final : public TuningJob {
     const std::optional<RunState> resumed =
         ranks_.from_first(checkpoint ? std::optional(state_in(*checkpoint)) : std::nullopt);
     if (options_.resume && !resumed) files_.progress().note("there is no checkpoint yet, so the run starts afresh");
-    if (inference_.chat_template) adapter_.set_chat_template(encoder_.chat_template().text());
+    if (inference_.chat_template) adapter_.set_file("chat_template.jinja", encoder_.chat_template().text());
+    adapter_.set_file(kTuneRecordFile, record_.text());
     std::optional<File> scratch = scratch_file();
     ranks_.meet();  // The folder is made only once no rank can refuse the job.
     if (folder_) folder_->begin(output_bytes(adapter_.fetch_companions()));
@@ -368,6 +375,7 @@ class TrainingJob final : public TuningJob {
   TrainingData data_;
   std::optional<RunFolder> folder_;
   std::optional<Schedule> schedule_;
+  TuneRecord record_;
   TrainingPlan plan_{};
 };
 

@@ -1,0 +1,62 @@
+#pragma once
+
+#include <optional>
+#include <string>
+
+#include "checkpoint/config.h"
+#include "checkpoint/repository.h"
+#include "pintpot/options.h"
+
+namespace pintpot {
+
+/// A file of its own, since peft warns of any key in adapter_config.json that it does not know.
+constexpr const char* kTuneRecordFile = "pintpot_config.json";
+
+/// The text that a prompt template puts around a user's words.
+struct PromptFrame {
+  std::string before;
+  std::string after;
+
+  size_t size() const { return before.size() + after.size(); }
+  /// Text that has the frame already is left as it is.
+  std::string around(const std::string& text) const;
+};
+
+/// The options that a model was tuned with, which later jobs take as their defaults. Stop tokens and the chat template
+/// are kept in the files that transformers reads.
+struct TuneRecord {
+  TuneRecord() = default;
+  /// Throws InputError.
+  explicit TuneRecord(const Config& stored);
+  /// Nothing if the repository has no kTuneRecordFile.
+  static std::optional<TuneRecord> of(Repository& repository);
+
+  /// The scheme that an adapter's base was rounded to.
+  std::optional<std::string> quantize;
+  std::optional<std::string> system;
+  /// Templates over a data set's columns, as --prompt and --completion take them.
+  std::optional<std::string> prompt;
+  std::optional<std::string> completion;
+  /// Whether prompts were learnt without the chat template.
+  bool raw = false;
+  std::optional<std::string> chat_template_kwargs;
+  std::optional<std::string> src_lang;
+  std::optional<std::string> tgt_lang;
+
+  /// What `prompt` does to a user's message. Nothing unless it has exactly one column.
+  std::optional<PromptFrame> frame() const;
+  /// The part that a whole model keeps, its weights being what they are.
+  TuneRecord for_merged_model() const;
+  /// The part that a job with these options follows.
+  TuneRecord followed_by(const InferenceOptions& options) const;
+
+  bool operator==(const TuneRecord&) const = default;
+  bool is_empty() const { return *this == TuneRecord(); }
+  /// The contents of kTuneRecordFile.
+  std::string text() const;
+  /// An object of the options that are set.
+  nlohmann::ordered_json options() const;
+  uint64_t memory_bytes() const;
+};
+
+}  // namespace pintpot
