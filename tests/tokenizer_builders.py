@@ -1,5 +1,6 @@
 """Tokenizers in the styles of the published ones, trained in a moment. Each builder fills a folder and returns it."""
 
+import base64
 import functools
 import io
 import itertools
@@ -16,6 +17,8 @@ CONTRACTIONS = r"(?i:'s|'t|'re|'ve|'m|'ll|'d)"
 SPACES = r"\s*[\r\n]+|\s+(?!\S)|\s+"
 LEAD, UPPER, LOWER = r"[^\r\n\p{L}\p{N}]?", r"[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]", r"[\p{Ll}\p{Lm}\p{Lo}\p{M}]"
 LLAMA3_WORDS = rf"{CONTRACTIONS}|{LEAD}\p{{L}}+|\p{{N}}{{1,3}}| ?[^\s\p{{L}}\p{{N}}]+[\r\n]*|{SPACES}"
+QWEN2_WORDS = LLAMA3_WORDS.replace("{1,3}", "")
+QWEN35_WORDS = QWEN2_WORDS.replace(r"?\p{L}+", r"?[\p{L}\p{M}]+").replace(r"[^\s\p{L}", r"[^\s\p{L}\p{M}")
 TEKKEN_WORDS = rf"{LEAD}{UPPER}*{LOWER}+|{LEAD}{UPPER}+{LOWER}*|\p{{N}}| ?[^\s\p{{L}}\p{{N}}]+[\r\n/]*|{SPACES}"
 GPT_OSS_WORDS = (
     rf"{LEAD}{UPPER}*{LOWER}+{CONTRACTIONS}?|{LEAD}{UPPER}+{LOWER}*{CONTRACTIONS}?"
@@ -94,9 +97,10 @@ def llama3(folder, words=LLAMA3_WORDS, model_type="llama", tokenizer_class="PreT
     return save(tokenizer, folder, model_type, tokenizer_class, bos_token="<|begin_of_text|>", eos_token="<|eot_id|>")
 
 
-def qwen(folder, model_type="qwen2"):
+def qwen(folder, model_type="qwen2", words=QWEN2_WORDS):
     """As in Qwen's own files, some added tokens are only in the settings."""
-    tokenizer = byte_level()
+    tokenizer = byte_level(words)
+    tokenizer.normalizer = normalizers.NFC()
     tokenizer.add_special_tokens(["<|endoftext|>"])
     first = tokenizer.token_to_id("<|endoftext|>")
     contents = ["<|endoftext|>", "<|im_start|>", "<|im_end|>", "<tool_call>"]
@@ -129,7 +133,9 @@ def llama2(folder, model_type="llama", tokenizer_class="LlamaTokenizer", **setti
 
 
 def gemma(folder):
-    tokenizer = sentencepiece_style(["<pad>", "<eos>", "<bos>", "<unk>"])
+    tokenizer = sentencepiece_style(["<pad>", "<eos>", "<bos>", "<unk>", "<mask>"])
+    tokenizer.normalizer = normalizers.Replace(" ", "▁")
+    tokenizer.decoder = decoders.Sequence([decoders.Replace("▁", " "), decoders.ByteFallback(), decoders.Fuse()])
     tokenizer.add_tokens([AddedToken(text, normalized=False) for text in ["\n\n", "\n\n\n", "▁▁", "<b>"]])
     tokenizer.post_processor = starting_with(tokenizer, "<bos>")
     named = {"boi_token": "<start_of_image>"}
@@ -234,6 +240,51 @@ def m2m100(folder):
     pieces = sorted(processor.id_to_piece(i) for i in range(3, len(processor)) if i % 50)
     tokens = ["<s>", "<pad>", "</s>", "<unk>", *pieces, "_", "٣"]
     write_json(folder / "vocab.json", {token: i for i, token in enumerate(tokens)})
+    return folder
+
+
+@functools.cache
+def ranks(words):
+    """A byte-level vocabulary as tiktoken holds it: the bytes of each token, in the order of their ranks."""
+    from transformers.convert_slow_tokenizer import bytes_to_unicode
+
+    byte_of = {character: byte for byte, character in bytes_to_unicode().items()}
+    vocab = byte_level(words).get_vocab()
+    tokens = [bytes(byte_of[character] for character in token) for token in sorted(vocab, key=vocab.get)]
+    # No merges lead to the last, so only a whole word finds it.
+    return (*(bytes([byte]) for byte in range(256)), *tokens[256:], b" zqxj")
+
+
+MISTRAL_TOKENS = """<unk> <s> </s> [INST] [/INST] [AVAILABLE_TOOLS] [/AVAILABLE_TOOLS] [TOOL_RESULTS] [/TOOL_RESULTS]
+[TOOL_CALLS] [IMG] <pad> [IMG_BREAK] [IMG_END] [PREFIX] [MIDDLE] [SUFFIX] [SYSTEM_PROMPT] [/SYSTEM_PROMPT]
+[TOOL_CONTENT] [ARGS] [CALL_ID]""".split()  # noqa: SIM905
+TEKKEN_SPECIALS = 40
+
+
+def tekken(folder, version="v13"):
+    """A tekken.json alone. Like the published ones, it lists more tokens than the model has."""
+    folder.mkdir(parents=True, exist_ok=True)
+    used = ranks(TEKKEN_WORDS)
+    vocab = [
+        {"rank": rank, "token_bytes": base64.b64encode(token).decode(), "token_str": None}
+        for rank, token in enumerate([*used, b" unused"])
+    ]
+    sizes = {"default_vocab_size": TEKKEN_SPECIALS + len(used), "default_num_special_tokens": TEKKEN_SPECIALS}
+    contents = {"vocab": vocab, "config": {"pattern": TEKKEN_WORDS, "version": version} | sizes}
+    if version not in ("v3", "v7"):
+        listed = enumerate(MISTRAL_TOKENS)
+        contents["special_tokens"] = [{"rank": i, "token_str": text, "is_control": True} for i, text in listed]
+    write_json(folder / "tekken.json", contents)
+    return folder
+
+
+def rank_file(folder, model_type, tokenizer_class, specials, **settings):
+    """tiktoken's ranks as tokenizer.model, with the special tokens in the settings."""
+    tokens = ranks(LLAMA3_WORDS)
+    listed = {len(tokens) + i: {"content": text, "special": True} for i, text in enumerate(specials)}
+    write_settings(folder, model_type, tokenizer_class, added_tokens_decoder=listed, **settings)
+    lines = (base64.b64encode(token) + b" %d\n" % rank for rank, token in enumerate(tokens))
+    (folder / "tokenizer.model").write_bytes(b"".join(lines))
     return folder
 
 

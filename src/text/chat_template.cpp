@@ -158,6 +158,8 @@ std::string ChatTemplate::render(const Json& messages, bool add_generation_promp
 
 std::string ChatTemplate::text() const { return parsed_->files.standard ? parsed_->files.standard->text : ""; }
 
+std::string ChatTemplate::tool_use_text() const { return parsed_->files.tool_use ? parsed_->files.tool_use->text : ""; }
+
 uint64_t ChatTemplate::memory_bytes() const {
   uint64_t bytes = kLoadingOverhead + parsed_->files.reading_bytes;
   for (const auto* parsed : {&parsed_->standard, &parsed_->tool_use}) bytes += *parsed ? (*parsed)->memory_bytes() : 0;

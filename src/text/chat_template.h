@@ -26,6 +26,8 @@ class ChatTemplate {
 
   /// The Jinja text of the default template; empty if there is none.
   std::string text() const;
+  /// That of the template for tools; empty if there is no separate one.
+  std::string tool_use_text() const;
 
   // Bounds for the memory budget, the same on every run.
   /// The peak of load(), and all that it keeps.

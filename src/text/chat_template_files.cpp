@@ -9,6 +9,7 @@
 #include "base/strings.h"
 #include "pintpot/error.h"
 #include "text/jinja/template.h"
+#include "text/tekken_template.h"
 
 namespace pintpot {
 namespace {
@@ -110,6 +111,10 @@ class Shelf {
     if (path) templates_.emplace_back(name, read(*path));
   }
 
+  void add_tekken(const Path& path) {
+    if (auto text = tekken_template(path)) templates_.push_back({"default", {label_of(path), std::move(*text)}});
+  }
+
   static TemplateSource read(const Path& path) {
     return {label_of(path), read_file(path, jinja::Template::kMaxSourceBytes)};
   }
@@ -136,6 +141,11 @@ std::optional<TemplateSource> read_replacement(const std::string& replacement) {
   return TemplateSource{"the given chat template", replacement};
 }
 
+/// Beside a tokenizer.json, a missing template means a base model.
+std::optional<Path> find_lone_tekken(FileFinder find) {
+  return find("tokenizer.json") ? std::nullopt : find("tekken.json");
+}
+
 /// Templates in files of their own hide all those in a config.
 Shelf read_shelf(FileFinder find, const Config& config, const std::optional<std::string>& wanted, uint64_t& bytes) {
   Shelf shelf;
@@ -151,6 +161,7 @@ Shelf read_shelf(FileFinder find, const Config& config, const std::optional<std:
     bytes += processor.reading_bytes();
     shelf.add(processor);
   }
+  if (const auto tekken = shelf.empty() ? find_lone_tekken(find) : std::nullopt) shelf.add_tekken(*tekken);
   return shelf;
 }
 
@@ -160,6 +171,9 @@ ChatTemplateFiles ChatTemplateFiles::read(FileFinder find, const std::optional<s
   ChatTemplateFiles files;
   const Config config(find, "tokenizer_config.json");
   files.reading_bytes = config.reading_bytes();
+  if (config.values.empty() && find_lone_tekken(find)) {
+    add_special_tokens(files, {{"bos_token", "<s>"}, {"eos_token", "</s>"}});
+  }
   add_special_tokens(files, config.values);
   // transformers reads the older file only beside an older config.
   if (!config.lists_added_tokens) {

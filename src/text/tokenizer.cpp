@@ -24,8 +24,8 @@ constexpr uint64_t kShortTextBytes = 4 * kKiB;
 
 }  // namespace
 
-std::optional<Tokenizer> Tokenizer::load(FileFinder find) {
-  auto pipeline = tokenizing::load_pipeline(find);
+std::optional<Tokenizer> Tokenizer::load(FileFinder find, TokenRules rules) {
+  auto pipeline = tokenizing::load_pipeline(find, rules);
   release_freed_memory();
   return pipeline ? std::optional(Tokenizer(std::move(pipeline))) : std::nullopt;
 }
@@ -35,18 +35,33 @@ Tokenizer::Tokenizer(Tokenizer&&) noexcept = default;
 Tokenizer& Tokenizer::operator=(Tokenizer&&) noexcept = default;
 Tokenizer::~Tokenizer() = default;
 
-std::vector<TokenId> Tokenizer::encode(std::string_view text, bool add_special_tokens) const {
+std::vector<TokenId> Tokenizer::encode(std::string_view text, bool add_special_tokens,
+                                       const tokenizing::Literals* literals) const {
   if (text.size() > kMaxTextBytes) throw InputError("the text is longer than {}", format_size(kMaxTextBytes));
   tokenizing::require_utf8(text);
   const tokenizing::Frame frame =
       add_special_tokens ? pipeline_->languages.tagged(pipeline_->frame) : tokenizing::Frame();
   std::vector<TokenId> ids = frame.before;
-  pipeline_->encode(text, ids);
+  pipeline_->encode(text, literals, ids);
   ids.insert(ids.end(), frame.after.begin(), frame.after.end());
   ids.shrink_to_fit();
   if (text.size() > kShortTextBytes) release_freed_memory();
   return ids;
 }
+
+std::vector<TokenId> Tokenizer::encode_framed(std::string_view text, bool is_whole) const {
+  if (rules() == TokenRules::kFormat1) return encode(text, true);
+  std::vector<TokenId> ids = encode(text, false);
+  const auto [before, after] = pipeline_->languages.tagged(pipeline_->frame);
+  const bool is_opened = std::ranges::mismatch(before, ids).in1 == before.end();
+  const bool is_closed = ids.size() >= after.size() && std::equal(after.rbegin(), after.rend(), ids.rbegin());
+  ids.reserve(before.size() + ids.size() + after.size());
+  if (!is_opened) ids.insert(ids.begin(), before.begin(), before.end());
+  if (is_whole && !is_closed) ids.insert(ids.end(), after.begin(), after.end());
+  return ids;
+}
+
+TokenRules Tokenizer::rules() const { return pipeline_->rules; }
 
 std::string Tokenizer::decode(std::span<const TokenId> ids, bool skip_special_tokens) const {
   tokenizing::Decoder decoder = pipeline_->stages.decoder;

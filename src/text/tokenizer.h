@@ -15,26 +15,38 @@
 namespace pintpot {
 
 namespace tokenizing {
+struct Literals;
 struct Pipeline;
-}
+}  // namespace tokenizing
 
 using TokenId = int32_t;
 
 /// Gives the local path of one of a checkpoint's files, or nothing if it has no such file.
 using FileFinder = FunctionRef<std::optional<Path>(const std::string& name)>;
 
-/// Text to token ids and back, as transformers' AutoTokenizer does it. Const methods are for one thread at a time.
+/// How text becomes ids. A training run hashes its tokens, so it resumes under the rules that it began with.
+enum class TokenRules {
+  kAsTrained,
+  /// Those of checkpoint format 1: transformers 5's classes, special tokens parsed in every message, and BOS added
+  /// to text that has one.
+  kFormat1
+};
+
+/// Text to the token ids that the model was trained on, and back. Const methods are for one thread at a time.
 class Tokenizer {
  public:
   /// Nothing if the checkpoint has no tokenizer. Throws InputError for one that is damaged or not implemented.
-  static std::optional<Tokenizer> load(FileFinder find);
+  static std::optional<Tokenizer> load(FileFinder find, TokenRules rules = TokenRules::kAsTrained);
 
   Tokenizer(Tokenizer&&) noexcept;
   Tokenizer& operator=(Tokenizer&&) noexcept;
   ~Tokenizer();
 
   /// Throws InputError if `text` is not UTF-8.
-  std::vector<TokenId> encode(std::string_view text, bool add_special_tokens) const;
+  std::vector<TokenId> encode(std::string_view text, bool add_special_tokens,
+                              const tokenizing::Literals* literals = nullptr) const;
+  /// Adds the special tokens that go before a text and, if it `is_whole`, after it, unless the text spells them itself.
+  std::vector<TokenId> encode_framed(std::string_view text, bool is_whole) const;
   /// Always UTF-8. Ids that the tokenizer does not know give no text, as in tokenizers.
   std::string decode(std::span<const TokenId> ids, bool skip_special_tokens) const;
 
@@ -43,6 +55,8 @@ class Tokenizer {
   std::optional<TokenId> end_of_text() const;
   /// One more than the largest id, added tokens included.
   size_t size() const;
+
+  TokenRules rules() const;
 
   /// For writing it in another format.
   const tokenizing::Pipeline& pipeline() const { return *pipeline_; }

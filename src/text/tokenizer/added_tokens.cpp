@@ -34,13 +34,10 @@ void AddedTokens::prepare(const Normalizer& normalizer, bool match_special) {
     spelling = token.normalized ? normalizer.apply({token.content}, 2 * kMaxTokenBytes, storage).text : token.content;
     if (token.single_word && !word_character_) word_character_ = Pattern::regex(R"([\w\x{200C}\x{200D}])");
   }
-  const auto tree_of = [&](bool normalized) {
-    return PrefixTree(entries_.size(), [&](uint32_t i) {
-      return entries_[i].token.normalized == normalized ? entries_[i].spelling : std::string_view();
-    });
-  };
-  raw_ = tree_of(false);
-  normalized_ = tree_of(true);
+  raw_ = PrefixTree(entries_.size(), [&](uint32_t i) { return std::string_view(entries_[i].token.content); });
+  normalized_ = PrefixTree(entries_.size(), [&](uint32_t i) {
+    return entries_[i].token.normalized ? entries_[i].spelling : std::string_view();
+  });
   in_id_order_.resize(entries_.size());
   std::iota(in_id_order_.begin(), in_id_order_.end(), 0);
   std::ranges::sort(in_id_order_, {}, [&](uint32_t i) { return entries_[i].id; });
@@ -56,7 +53,11 @@ bool AddedTokens::joins_word(std::string_view text, size_t begin, size_t end) co
   return joins;
 }
 
-void AddedTokens::split(Piece piece, bool normalized, FunctionRef<void(Piece)> on_text,
+void AddedTokens::for_each_prefix(std::string_view text, FunctionRef<void(const Entry&)> found) const {
+  raw_.for_each_prefix(text, [&](uint32_t entry, size_t) { found(entries_[entry]); });
+}
+
+void AddedTokens::split(Piece piece, bool normalized, Filter counts, FunctionRef<void(Piece)> on_text,
                         FunctionRef<void(TokenId)> on_token) const {
   const std::string_view text = piece.text;
   const PrefixTree& tree = normalized ? normalized_ : raw_;
@@ -65,6 +66,7 @@ void AddedTokens::split(Piece piece, bool normalized, FunctionRef<void(Piece)> o
   for (size_t begin = 0, end = 1; begin < text.size(); begin = end++) {
     const Entry* found = nullptr;
     tree.for_each_prefix(text.substr(begin), [&](uint32_t entry, size_t size) {
+      if (!counts(entries_[entry], text.substr(begin, size))) return;
       found = &entries_[entry];
       end = begin + size;
     });

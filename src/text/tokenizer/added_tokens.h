@@ -43,8 +43,14 @@ class AddedTokens {
   /// Call after the last add(). Without `match_special`, special tokens in a text are ordinary text.
   void prepare(const Normalizer& normalizer, bool match_special);
 
-  /// Cuts `piece` at those tokens that are `normalized`, or are not, leftmost and longest first.
-  void split(Piece piece, bool normalized, FunctionRef<void(Piece)> on_text, FunctionRef<void(TokenId)> on_token) const;
+  /// Whether a token counts at the place in the text where `match` spells it.
+  using Filter = FunctionRef<bool(const Entry&, std::string_view match)>;
+  /// Cuts `piece` at the tokens that count, leftmost and longest first. A piece that is `normalized` is searched for
+  /// the tokens that are too, and any other for all tokens as they are written.
+  void split(Piece piece, bool normalized, Filter counts, FunctionRef<void(Piece)> on_text,
+             FunctionRef<void(TokenId)> on_token) const;
+  /// Shows each token that `text` starts with, as it is written.
+  void for_each_prefix(std::string_view text, FunctionRef<void(const Entry&)> found) const;
 
   const Entry* find(std::string_view content) const;
   const Entry* find(TokenId id) const;

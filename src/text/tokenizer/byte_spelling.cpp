@@ -4,6 +4,7 @@
 #include <charconv>
 #include <format>
 
+#include "pintpot/error.h"
 #include "text/tokenizer/unicode.h"
 
 namespace pintpot::tokenizing {
@@ -61,6 +62,24 @@ std::optional<char> parse_byte_token(std::string_view token) {
   uint8_t byte = 0;
   if (std::from_chars(&token[3], &token[5], byte, 16).ptr != &token[5]) return std::nullopt;
   return byte;
+}
+
+std::string decode_base64(std::string_view text, std::string_view name) {
+  constexpr std::string_view kDigits = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+  std::string bytes;
+  bytes.reserve(text.size());
+  uint32_t bits = 0;
+  int count = 0;
+  for (const char digit : text.substr(0, text.find('='))) {
+    const size_t value = kDigits.find(digit);
+    if (value == std::string_view::npos) throw InputError("{} is not base64", name);
+    bits = bits << 6 | value;
+    count += 6;
+    if (count < 8) continue;
+    count -= 8;
+    bytes.push_back(bits >> count);
+  }
+  return bytes;
 }
 
 }  // namespace pintpot::tokenizing

@@ -2,11 +2,12 @@
 
 #include <algorithm>
 #include <array>
-#include <format>
 #include <span>
 #include <utility>
 
+#include "text/tokenizer/byte_spelling.h"
 #include "text/tokenizer/unicode.h"
+#include "text/tokenizer/word_patterns.h"
 
 namespace pintpot::tokenizing {
 namespace {
@@ -33,7 +34,8 @@ constexpr std::array kClasses = std::to_array<Named>({{"TokenizersBackend", kGen
                                                       {"T5Tokenizer", kT5},
                                                       {"NllbTokenizer", kNllb},
                                                       {"M2M100Tokenizer", kM2M100},
-                                                      {"ChatGLMTokenizer", kChatGlm}});
+                                                      {"ChatGLMTokenizer", kChatGlm},
+                                                      {"ChatGLM4Tokenizer", kChatGlm4}});
 
 /// Model types whose class stands whatever the checkpoint names.
 constexpr std::array kFixedClasses = std::to_array<Named>({{"glm", kGeneric},
@@ -107,11 +109,8 @@ Stages byte_level_stages(Class type, const Settings& settings) {
   Stages stages;
   const bool is_qwen = type == kQwen2 || type == kQwen35;
   if (is_qwen) {
-    const std::string words = std::format(
-        R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{{L}}\p{{N}}]?[{0}]+|\p{{N}}| ?[^\s{0}\p{{N}}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)",
-        type == kQwen2 ? R"(\p{L})" : R"(\p{L}\p{M})");
     stages.normalizer.steps.emplace_back(NormalForm::kNfc);
-    stages.pre_tokenizer.add_split(Pattern::regex(words), Matches::kIsolated);
+    stages.pre_tokenizer.add_split(Pattern::regex(type == kQwen2 ? kQwen2Words : kQwen35Words), Matches::kIsolated);
   }
   stages.pre_tokenizer.add_byte_level(settings.flag("add_prefix_space"), !is_qwen);
   stages.decoder.add_byte_level();
@@ -126,6 +125,9 @@ Stages metaspace_stages(Class type, const Settings& settings, std::optional<Char
     stages.model.kind = ModelOptions::Kind::kUnigram;
     stages.model.unknown_token = vocabulary.token(2);
     stages.pre_tokenizer.add_whitespace_split();
+    // SentencePiece makes tokens for bytes only if it falls back on them, as mT5 does.
+    stages.model.byte_fallback = !settings.is_format_1() && vocabulary.find(byte_token(0)) != kNoToken;
+    if (stages.model.byte_fallback) stages.decoder.add_byte_fallback();
   } else {
     stages.model = {.unknown_token = settings.token("unk_token"), .fuse_unknown = true};
     if (character_map) stages.normalizer.steps.emplace_back(Normalizer::Replace{Pattern::regex(" {2,}"), " "});
@@ -165,6 +167,8 @@ Json default_tokens(Class type) {
       return {{"eos_token", end}, {"unk_token", end}, {"pad_token", end}};
     case kGpt2:
       return {{"bos_token", end}, {"eos_token", end}, {"unk_token", end}};
+    case kChatGlm4:
+      return {{"eos_token", end}, {"pad_token", end}};
     case kChatGlm:
       return {{"eos_token", "</s>"}, {"unk_token", "<unk>"}, {"pad_token", "<unk>"}};
     case kT5:
@@ -187,17 +191,6 @@ Stages class_stages(Class type, const Settings& settings, std::optional<Characte
   if (type == kGemma) return gemma_stages(settings);
   if (type == kT5 || type == kNllb) return metaspace_stages(type, settings, std::move(character_map), vocabulary);
   return byte_level_stages(type, settings);
-}
-
-void fix_mistral_regex(const Settings& settings, const Vocabulary& vocabulary, Json& root) {
-  constexpr size_t kLeastTekkenTokens = 100'001;
-  constexpr std::string_view kTekkenWords =
-      R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+|)"
-      R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*|)"
-      R"(\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+)";
-  const bool is_mistral = settings.model_type.starts_with("mistral") || settings.model_type == "ministral";
-  if (!is_mistral || vocabulary.count() < kLeastTekkenTokens || !settings.flag("fix_mistral_regex")) return;
-  root.at("pre_tokenizer").at("pretokenizers").at(0).at("pattern") = {{"Regex", kTekkenWords}};
 }
 
 void add_clean_up(Decoder& decoder) {

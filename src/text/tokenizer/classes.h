@@ -9,9 +9,22 @@
 
 namespace pintpot::tokenizing {
 
-/// transformers' tokenizer classes. All but kGeneric and kChatGlm take only the vocabulary from a file, and fix the
-/// stages in code.
-enum class Class { kGeneric, kLlama, kGemma, kQwen2, kQwen35, kGpt2, kRoberta, kT5, kNllb, kM2M100, kChatGlm, kOther };
+/// transformers' tokenizer classes, which supply what a checkpoint's files leave unsaid.
+enum class Class {
+  kGeneric,
+  kLlama,
+  kGemma,
+  kQwen2,
+  kQwen35,
+  kGpt2,
+  kRoberta,
+  kT5,
+  kNllb,
+  kM2M100,
+  kChatGlm,
+  kChatGlm4,
+  kOther
+};
 
 /// The class that AutoTokenizer picks.
 Class choose_class(const Settings& settings, bool is_byte_level);
@@ -19,12 +32,9 @@ Class choose_class(const Settings& settings, bool is_byte_level);
 /// The special tokens that the class assumes where the files name none.
 Json default_tokens(Class type);
 
-/// For a class that fixes its stages. `character_map` is the one in the checkpoint's files.
+/// For files that hold only a vocabulary. `character_map` is the one in the checkpoint's files.
 Stages class_stages(Class type, const Settings& settings, std::optional<CharacterMap> character_map,
                     const Vocabulary& vocabulary);
-
-/// Does to a tokenizer.json what the setting fix_mistral_regex asks for.
-void fix_mistral_regex(const Settings& settings, const Vocabulary& vocabulary, Json& root);
 
 /// Appends the steps of clean_up_tokenization_spaces, which closes up the space before punctuation.
 void add_clean_up(Decoder& decoder);

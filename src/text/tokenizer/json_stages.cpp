@@ -5,6 +5,7 @@
 #include <string>
 #include <utility>
 
+#include "text/tokenizer/byte_spelling.h"
 #include "text/tokenizer/document.h"
 #include "text/tokenizer/unicode.h"
 
@@ -49,26 +50,8 @@ std::optional<Enum> parse_name(std::string_view name, std::initializer_list<std:
   return found == names.end() ? std::nullopt : std::optional(static_cast<Enum>(found - names.begin()));
 }
 
-std::string decode_base64(std::string_view text) {
-  constexpr std::string_view kDigits = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
-  std::string bytes;
-  bytes.reserve(text.size());
-  uint32_t bits = 0;
-  int count = 0;
-  for (const char digit : text.substr(0, text.find('='))) {
-    const size_t value = kDigits.find(digit);
-    if (value == std::string_view::npos) throw InputError("precompiled_charsmap is not base64");
-    bits = bits << 6 | value;
-    count += 6;
-    if (count < 8) continue;
-    count -= 8;
-    bytes.push_back(bits >> count);
-  }
-  return bytes;
-}
-
 CharacterMap parse_precompiled(const Json& step) {
-  return CharacterMap(decode_base64(text_at(step, "precompiled_charsmap")));
+  return CharacterMap(decode_base64(text_at(step, "precompiled_charsmap"), "precompiled_charsmap"));
 }
 
 Pattern parse_pattern(const Json& step) {

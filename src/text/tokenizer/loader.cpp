@@ -7,12 +7,15 @@
 #include "base/memory.h"
 #include "text/tokenizer/bpe.h"
 #include "text/tokenizer/classes.h"
+#include "text/tokenizer/corrections.h"
 #include "text/tokenizer/json_files.h"
 #include "text/tokenizer/json_stages.h"
+#include "text/tokenizer/ranks.h"
 #include "text/tokenizer/renumbered.h"
 #include "text/tokenizer/sentencepiece.h"
 #include "text/tokenizer/special_tokens.h"
 #include "text/tokenizer/unigram.h"
+#include "text/tokenizer/word_patterns.h"
 
 namespace pintpot::tokenizing {
 namespace {
@@ -28,7 +31,9 @@ std::optional<Path> find_sentencepiece(FileFinder find) {
 
 class Loader {
  public:
-  explicit Loader(FileFinder find) : find_(find), settings_(Settings::read(find)) {}
+  Loader(FileFinder find, TokenRules rules) : find_(find), settings_(Settings::read(find, rules)) {
+    pipeline_->rules = rules;
+  }
 
   std::unique_ptr<Pipeline> load() {
     if (!read_files()) return nullptr;
@@ -45,17 +50,10 @@ class Loader {
   }
 
  private:
-  bool takes_stages_from_file() const { return class_ == kGeneric || class_ == kOther; }
-
   /// transformers ignores this setting for the BPE of the tokenizers library.
   bool cleans_up_spaces() const {
     const bool is_unigram = pipeline_->stages.model.kind == ModelOptions::Kind::kUnigram;
     return (is_unigram || class_ == kM2M100) && settings_.flag("clean_up_tokenization_spaces");
-  }
-
-  void set_class(bool is_byte_level) {
-    class_ = choose_class(settings_, is_byte_level);
-    settings_.assume(default_tokens(class_));
   }
 
   void use_class_stages(std::optional<CharacterMap> character_map) {
@@ -69,22 +67,21 @@ class Loader {
       blame(source_, [&] { read_json(); });
       return true;
     }
-    set_class(false);
-    const auto sentencepiece = find_sentencepiece(find_);
-    const auto vocabulary = sentencepiece ? std::nullopt : find_("vocab.json");
-    if (!sentencepiece && !vocabulary) {
-      if (const auto tekken = find_("tekken.json")) {
-        throw InputError("{}: this format is not implemented, and there is no tokenizer.json", tekken->string());
-      }
-      return false;
-    }
-    source_ = sentencepiece ? *sentencepiece : *vocabulary;
+    const auto model = find_sentencepiece(find_);
+    const auto vocabulary = model ? std::nullopt : find_("vocab.json");
+    if (!model && !vocabulary) return read_tekken_if_present();
+    class_ = choose_class(settings_, false);
+    settings_.assume(default_tokens(class_));
+    source_ = model ? *model : *vocabulary;
     if (class_ == kOther) {
       throw InputError("{}: {} is not implemented without a tokenizer.json", source_.string(),
                        settings_.tokenizer_class);
     }
-    if (sentencepiece) {
-      blame(source_, [&] { read_sentencepiece(); });
+    if (model) {
+      blame(source_, [&] {
+        check_file(source_);
+        class_ == kChatGlm4 || is_rank_file(source_) ? read_ranks() : read_sentencepiece();
+      });
     } else {
       read_vocab_and_merges();
     }
@@ -96,17 +93,56 @@ class Loader {
     TokenizerJson file = read_tokenizer_json(source_, tables_);
     Json& root = file.stages.root;
     scratch_bytes_ += file.stages.memory_bytes + file.added_tokens.memory_bytes();
-    set_class(is_byte_level(root));
-    if (class_ == kM2M100 || class_ == kChatGlm) class_ = kGeneric;
-    pipeline_->frame = parse_frame(root);
-    if (takes_stages_from_file()) {
-      fix_mistral_regex(settings_, tables_.vocabulary, root);
-      pipeline_->stages = parse_stages(root, tables_);
-    } else {
-      use_class_stages(class_ == kT5 || class_ == kNllb ? parse_character_map(root) : std::nullopt);
-    }
+    class_ = choose_class(settings_, is_byte_level(root));
     if (!settings_.lists_added_tokens) settings_.added_tokens.add(file.added_tokens);
-    if (takes_stages_from_file()) file_tokens_.added = std::move(file.added_tokens);
+    assume_tokens_that_exist(file.added_tokens);
+    if (class_ == kM2M100 || class_ == kChatGlm || class_ == kChatGlm4) class_ = kGeneric;
+    pipeline_->frame = parse_frame(root);
+    const bool follows_class = class_outranks_file(class_, settings_, root);
+    if (follows_class) {
+      use_class_stages(class_ == kT5 || class_ == kNllb ? parse_character_map(root) : std::nullopt);
+    } else {
+      correct_stages(class_, settings_, tables_.vocabulary, root);
+      pipeline_->stages = parse_stages(root, tables_);
+    }
+    // Early Llama files normalize `</s>` to `▁</s>`, which leaves it as text after a word.
+    file_tokens_.match_special_raw = class_ == kLlama && !follows_class;
+    if (!follows_class || !settings_.is_format_1()) file_tokens_.added = std::move(file.added_tokens);
+  }
+
+  /// A class's usual token that the files lack would get an id that the model has never seen.
+  void assume_tokens_that_exist(const TokenList& added) {
+    const Json defaults = default_tokens(class_);
+    for (const auto& entry : defaults.items()) {
+      const std::string& text = entry.value().get_ref<const std::string&>();
+      bool exists = settings_.is_format_1() || tables_.vocabulary.find(text) != kNoToken;
+      const auto look = [&](int64_t, const AddedToken& token) { exists |= token.content == text; };
+      added.for_each(look);
+      settings_.added_tokens.for_each(look);
+      if (exists) settings_.assume({{entry.key(), text}});
+    }
+  }
+
+  bool read_tekken_if_present() {
+    const auto path = find_("tekken.json");
+    if (!path) return false;
+    source_ = *path;
+    blame(source_, [&] { pipeline_->stages = read_tekken(source_, tables_, file_tokens_.added, scratch_bytes_); });
+    scratch_bytes_ += file_tokens_.added.memory_bytes();
+    settings_.assume({{"bos_token", "<s>"}, {"eos_token", "</s>"}});
+    return true;
+  }
+
+  /// Such a file holds neither the special tokens nor the expression, which GLM-4 and Llama 3 share.
+  void read_ranks() {
+    const bool is_llama3 = settings_.model_type == "llama" && settings_.token("bos_token") == "<|begin_of_text|>";
+    if (class_ != kChatGlm4 && !(is_llama3 && settings_.lists_added_tokens)) {
+      throw InputError(
+          "tiktoken's ranks are read only for GLM-4 and Llama 3, beside a tokenizer_config.json that names the special "
+          "tokens");
+    }
+    if (is_llama3) settings_.values["unk_token"] = nullptr;  // It often names Llama 2's class.
+    pipeline_->stages = read_rank_file(source_, kLlama3Words, tables_);
   }
 
   void read_vocab_and_merges() {
@@ -122,13 +158,12 @@ class Loader {
   }
 
   void read_sentencepiece() {
-    check_file(source_);
     const SentencePieceModel model(source_);
-    if (takes_stages_from_file()) {
+    if (class_ == kGeneric || (class_ == kLlama && !settings_.is_format_1())) {
       convert_sentencepiece(model);
     } else if (class_ == kM2M100 || class_ == kChatGlm) {
       model.for_each_token([&](const SentencePieceModel::Token& token) { append_token(token.text, token.score); });
-      pipeline_->stages = model.convert(tables_, true, CharacterMap::Matching::kLongest);
+      pipeline_->stages = model.convert(tables_, PreTokenizer::Prepend::kAlways, CharacterMap::Matching::kLongest);
     } else {
       take_sentencepiece_tokens(model);
       use_class_stages(model.character_map());
@@ -148,6 +183,14 @@ class Loader {
     }
   }
 
+  /// Without `legacy`, text after a special token gets no leading space.
+  PreTokenizer::Prepend leading_spaces() const {
+    using enum PreTokenizer::Prepend;
+    if (settings_.is_format_1()) return settings_.flag("legacy", true) ? kAlways : kFirst;
+    if (!settings_.flag("add_prefix_space", true)) return kNever;
+    return settings_.flag("legacy", true) ? kAlways : kStart;
+  }
+
   void convert_sentencepiece(const SentencePieceModel& model) {
     // The settings may rename placeholders, as Mistral's "[control_8]".
     std::map<int64_t, std::string_view> names;
@@ -157,7 +200,7 @@ class Loader {
       append_token(name == names.end() ? token.text : name->second, token.score);
       if (name == names.end()) note_reserved(token, false);
     });
-    pipeline_->stages = model.convert(tables_, settings_.flag("legacy", true), CharacterMap::Matching::kByGrapheme);
+    pipeline_->stages = model.convert(tables_, leading_spaces(), CharacterMap::Matching::kByGrapheme);
     file_tokens_.match_raw_text = model.adds_dummy_prefix();
     settings_.assume(
         {{"bos_token", model.bos_token}, {"eos_token", model.eos_token}, {"unk_token", model.unknown_token}});
@@ -242,6 +285,6 @@ class Loader {
 
 }  // namespace
 
-std::unique_ptr<Pipeline> load_pipeline(FileFinder find) { return Loader(find).load(); }
+std::unique_ptr<Pipeline> load_pipeline(FileFinder find, TokenRules rules) { return Loader(find, rules).load(); }
 
 }  // namespace pintpot::tokenizing

@@ -7,7 +7,7 @@
 
 namespace pintpot::tokenizing {
 
-/// Builds what AutoTokenizer would from a checkpoint's files. Null if they hold no tokenizer.
-std::unique_ptr<Pipeline> load_pipeline(FileFinder find);
+/// Null if the checkpoint's files hold no tokenizer.
+std::unique_ptr<Pipeline> load_pipeline(FileFinder find, TokenRules rules);
 
 }  // namespace pintpot::tokenizing

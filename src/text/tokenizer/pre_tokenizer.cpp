@@ -64,7 +64,8 @@ void PreTokenizer::MarkSpaces::operator()(Piece piece, Emit emit) const {
   const bool wants_prefix = prepend == Prepend::kAlways || (prepend == Prepend::kFirst && piece.is_first);
   std::string marked;
   marked.reserve(piece.text.size() + std::ranges::count(piece.text, ' ') * (mark.size() - 1) + mark.size());
-  if (wants_prefix && !piece.text.starts_with(' ') && !piece.text.starts_with(mark)) marked = mark;
+  const bool has_prefix = piece.text.starts_with(' ') || piece.text.starts_with(mark);
+  if ((wants_prefix && !has_prefix) || (prepend == Prepend::kStart && piece.is_first)) marked = mark;
   for (const char byte : piece.text) {
     if (byte == ' ') {
       marked += mark;

@@ -17,8 +17,8 @@ class PreTokenizer {
  public:
   /// What becomes of the text that a pattern matches.
   enum class Matches { kRemoved, kIsolated, kMergedWithPrevious, kMergedWithNext, kContiguous };
-  /// Which pieces get a leading space if they lack one.
-  enum class Prepend { kAlways, kFirst, kNever };
+  /// Which pieces get a leading space if they lack one. With kStart the first gets one in any case.
+  enum class Prepend { kAlways, kFirst, kNever, kStart };
 
   void add_split(Pattern pattern, Matches matches, bool invert = false);
   void add_whitespace_split();

@@ -152,7 +152,7 @@ std::optional<CharacterMap> SentencePieceModel::character_map(CharacterMap::Matc
   return character_map_.empty() ? std::nullopt : std::optional(CharacterMap(character_map_, matching));
 }
 
-Stages SentencePieceModel::convert(ModelTables& tables, bool prefix_every_piece,
+Stages SentencePieceModel::convert(ModelTables& tables, PreTokenizer::Prepend prefix,
                                    CharacterMap::Matching matching) const {
   std::vector<bool> is_normal;
   std::vector<std::string_view> user_defined;
@@ -170,18 +170,19 @@ Stages SentencePieceModel::convert(ModelTables& tables, bool prefix_every_piece,
     steps.emplace_back(Normalizer::Replace{Pattern::regex(" {2,}"), " "});
   }
   if (escape_whitespaces_) steps.emplace_back(Normalizer::Replace{Pattern::literal(" "), mark});
-  if (add_dummy_prefix_) {
+  using enum PreTokenizer::Prepend;
+  const bool has_prefix = add_dummy_prefix_ && prefix != kNever;
+  if (has_prefix) {
     // Metaspace adds nothing to text that starts with a space, but SentencePiece does.
-    if (prefix_every_piece) steps.emplace_back(Normalizer::Replace{Pattern::regex("\\A" + mark), mark + mark});
-    using enum PreTokenizer::Prepend;
-    stages.pre_tokenizer.add_metaspace(mark, prefix_every_piece ? kAlways : kFirst, false);
+    if (prefix == kAlways) steps.emplace_back(Normalizer::Replace{Pattern::regex("\\A" + mark), mark + mark});
+    stages.pre_tokenizer.add_metaspace(mark, prefix, false);
   }
   if (!user_defined.empty()) stages.pre_tokenizer.add_split(any_of(user_defined), PreTokenizer::Matches::kIsolated);
 
   stages.decoder.add_replace(mark, " ");
   if (byte_fallback_) stages.decoder.add_byte_fallback();
   stages.decoder.add_fuse();
-  if (add_dummy_prefix_) stages.decoder.add_strip(" ", 1);
+  if (has_prefix) stages.decoder.add_strip(" ", 1);
 
   if (kind_ == ModelOptions::Kind::kBpe) {
     std::vector<TokenId> order;

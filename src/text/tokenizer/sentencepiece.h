@@ -35,9 +35,9 @@ class SentencePieceModel {
   std::optional<CharacterMap> character_map(
       CharacterMap::Matching matching = CharacterMap::Matching::kByGrapheme) const;
 
-  /// The stages that do what SentencePiece does. With `prefix_every_piece`, text after an added token gets a leading
-  /// space too. `tables` hold this model's tokens under the same ids, and get the merges.
-  Stages convert(ModelTables& tables, bool prefix_every_piece, CharacterMap::Matching matching) const;
+  /// The stages that do what SentencePiece does. `prefix` says which pieces of a text get the model's leading
+  /// space, if it has one. `tables` hold this model's tokens under the same ids, and get the merges.
+  Stages convert(ModelTables& tables, PreTokenizer::Prepend prefix, CharacterMap::Matching matching) const;
 
   bool adds_dummy_prefix() const { return add_dummy_prefix_; }
   uint64_t memory_bytes() const { return bytes_.capacity(); }

@@ -61,8 +61,8 @@ void read_added_tokens(const Path& path, Settings& settings) {
 
 }  // namespace
 
-Settings Settings::read(FileFinder find) {
-  Settings settings;
+Settings Settings::read(FileFinder find, TokenRules rules) {
+  Settings settings{.rules = rules};
   if (const auto path = find("tokenizer_config.json")) {
     settings.path = *path;
     read_tokenizer_config(settings);

@@ -15,7 +15,7 @@ namespace pintpot::tokenizing {
 /// What a checkpoint says about its tokenizer, outside the files that hold the vocabulary.
 struct Settings {
   /// Reads tokenizer_config.json, config.json and, where transformers does, the two older files of tokens.
-  static Settings read(FileFinder find);
+  static Settings read(FileFinder find, TokenRules rules);
 
   /// Adds what a class assumes, from an object of defaults, to what the files say.
   void assume(const Json& defaults);
@@ -28,6 +28,9 @@ struct Settings {
   /// The other special tokens, if the files list any.
   std::optional<std::vector<AddedToken>> extra_tokens() const;
 
+  bool is_format_1() const { return rules == TokenRules::kFormat1; }
+
+  TokenRules rules = TokenRules::kAsTrained;
   Path path = "tokenizer_config.json";
   Json values = Json::object();
   std::string model_type;

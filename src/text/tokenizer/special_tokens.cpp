@@ -1,5 +1,6 @@
 #include "text/tokenizer/special_tokens.h"
 
+#include <algorithm>
 #include <format>
 #include <set>
 #include <utility>
@@ -32,13 +33,16 @@ void add_listed_tokens(const Settings& settings, const FileTokens& file, Pipelin
   AddedTokens& added = pipeline.added_tokens;
   std::set<std::string> has_role;
   for (const AddedToken& token : settings.named_tokens()) has_role.insert(token.content);
-  file.added.for_each([&](int64_t, const AddedToken& token) { added.add(token, pipeline.vocabulary); });
+  const auto add = [&](AddedToken token) {
+    token.normalized &= !file.match_raw_text && !(token.special && file.match_special_raw);
+    added.add(token, pipeline.vocabulary);
+  };
+  file.added.for_each([&](int64_t, const AddedToken& token) { add(token); });
   settings.added_tokens.for_each([&](int64_t, AddedToken token) {
     const AddedTokens::Entry* known = added.find(token.content);
     if (known != nullptr && known->token == token) return;
     token.special |= has_role.contains(token.content);
-    token.normalized &= !file.match_raw_text;
-    added.add(token, pipeline.vocabulary);
+    add(std::move(token));
   });
 }
 
@@ -68,6 +72,29 @@ void list_languages(Class type, const Settings& settings, Pipeline& pipeline) {
   }
   languages.choose_default_source(
       member_or<std::string>(settings.values, "src_lang", type == kNllb ? "eng_Latn" : "en"));
+}
+
+/// The ids of a token with a role: one, or none if the files name none.
+std::vector<TokenId> role_ids(std::string_view key, const Settings& settings, const Pipeline& pipeline) {
+  const auto token = settings.token(key);
+  return token && !token->empty() ? std::vector{pipeline.find(*token)} : std::vector<TokenId>();
+}
+
+void apply_frame_settings(Class type, const Settings& settings, bool has_tokenizer_json, Pipeline& pipeline) {
+  if (has_tokenizer_json && settings.is_format_1()) return;
+  // Gemma fails without BOS, which the first files of Gemma 4 left out.
+  const bool needs_bos = (settings.model_type.starts_with("gemma") && settings.token("bos_token") == "<bos>") ||
+                         (!has_tokenizer_json && (type == kLlama || type == kGemma || type == kGeneric));
+  // transformers 4 rebuilt these classes' post-processors from the settings. R1's distillations rely on it.
+  const bool has_final_say = !has_tokenizer_json || settings.tokenizer_class == "LlamaTokenizer" ||
+                             settings.tokenizer_class == "GemmaTokenizer";
+  const auto set = [&](std::vector<TokenId>& side, bool is_wanted, std::string_view role) {
+    if (is_wanted && side.empty()) side = role_ids(role, settings, pipeline);
+    if (!is_wanted && has_final_say) side.clear();
+  };
+  auto& [before, after] = pipeline.frame;
+  set(before, settings.flag("add_bos_token", !before.empty() || (needs_bos && !settings.is_format_1())), "bos_token");
+  if (has_final_say) set(after, settings.flag("add_eos_token", !after.empty()), "eos_token");
 }
 
 }  // namespace
@@ -102,7 +129,7 @@ void add_tokens(Class type, const Settings& settings, const FileTokens& file, Pi
   std::vector<AddedToken> special = settings.named_tokens();
   special.insert(special.end(), extra.begin(), extra.end());
   add_missing_tokens(special, pipeline);
-  if (type == kQwen2) {
+  if (type == kQwen2 && settings.is_format_1()) {
     // This class resets their flags.
     for (const AddedToken& token : special) add_plain(token.content);
   }
@@ -110,21 +137,18 @@ void add_tokens(Class type, const Settings& settings, const FileTokens& file, Pi
 }
 
 void choose_frame(Class type, const Settings& settings, bool has_tokenizer_json, Pipeline& pipeline) {
-  const auto role = [&](std::string_view key) {
-    const auto token = settings.token(key);
-    return token && !token->empty() ? std::vector{pipeline.find(*token)} : std::vector<TokenId>();
-  };
+  const auto role = [&](std::string_view key) { return role_ids(key, settings, pipeline); };
   Frame& frame = pipeline.frame;
   if (type == kRoberta) {
     frame = {role("cls_token"), role("sep_token")};
   } else if (type == kT5 || type == kNllb || type == kM2M100) {
     frame = {{}, role("eos_token")};
     if (type != kT5) list_languages(type, settings, pipeline);
-  } else if (type == kChatGlm) {
-    frame = {{pipeline.find("[gMASK]"), pipeline.find("sop")}, {}};
-  } else if (!has_tokenizer_json) {
-    if (settings.flag("add_bos_token")) frame.before = role("bos_token");
-    if (settings.flag("add_eos_token")) frame.after = role("eos_token");
+  } else if (type == kChatGlm || type == kChatGlm4) {
+    frame = {{pipeline.find("[gMASK]"), pipeline.find(type == kChatGlm ? "sop" : "<sop>")}, {}};
+    if (std::ranges::count(frame.before, kNoToken) > 0) throw InputError("added_tokens_decoder lacks [gMASK] or <sop>");
+  } else {
+    apply_frame_settings(type, settings, has_tokenizer_json, pipeline);
   }
 }
 
