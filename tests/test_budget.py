@@ -97,7 +97,7 @@ def test_memory_does_not_grow_with_the_file(tiny):
 @pytest.mark.parametrize("megabytes", [0.9, 4, 15])
 def test_refusing_a_huge_row_stays_in_the_budget(command, megabytes, smol):
     source = [] if command == "chat" else ["--input", "-"]
-    status = 2 if command == "chat" or megabytes == 15 else 3
+    status = 2 if command == "chat" else 3
     outcome = pintpot(command, smol, *source, "--memory", "64MiB", stdin="a" * int(megabytes * 1e6), status=status)
     assert outcome.peak_bytes <= 64 * MIB
 

@@ -64,7 +64,5 @@ def test_a_refusal_comes_before_the_budget_is_passed(tiny, tmp_path, shape):
     assert pintpot(*command, "--memory", minimum).peak_bytes <= minimum
     assert named(MIB) == minimum <= named(minimum - MIB)
     guess = named(40 * MIB)
-    if shape == "uneven":
-        assert guess < named(guess)
-    else:
-        assert minimum <= guess < minimum + 32 * MIB
+    # Unread, a row could be as long as a page.
+    assert minimum <= guess < minimum + {"repeated": 32, "even": 160, "uneven": 256}[shape] * MIB

@@ -34,8 +34,8 @@ class Side final : public Companion {
     examples.add(example);
   }
 
-  void end_rows(uint64_t setup_bytes) {
-    declare(examples.finish(summary_), TokenSpool::kBytes + encoder_.held_bytes(), setup_bytes);
+  void end_rows(const RowSizes& rows, uint64_t setup_bytes) {
+    declare(with_unread(examples.finish(summary_), rows), TokenSpool::kBytes + encoder_.held_bytes(), setup_bytes);
   }
 
   ExampleSpool examples;
@@ -141,8 +141,8 @@ class CompareJob final : public Job {
     naming("--against",
            [&] { require_same_vocabulary(files, model_.facts(), other, reference_.facts(), Padding::kMustAgree); });
     const RowSizes largest = read_rows(rows, other.peak_bytes() - program_bytes() + TokenSpool::kBytes);
-    model_.end_rows(model_.encoder_.working_bytes(largest));
-    reference_.end_rows(0);
+    model_.end_rows(largest, model_.encoder_.working_bytes(largest));
+    reference_.end_rows(largest, 0);
     share_budget();
   }
 
@@ -172,18 +172,13 @@ class CompareJob final : public Job {
  private:
   /// Both get the tokens of the model's own tokenizer and template. `taken` is what the reference holds meanwhile.
   RowSizes read_rows(RowSource& rows, uint64_t taken) {
-    try {
-      return model_.encoder_.read_all(rows, budget_ - std::min(budget_, taken), [&](const Row& row) {
-        for (const Row* one = &row; one != nullptr; one = one->rejected.get()) {
-          const EncodedRow example = model_.encoder_.example(*one);
-          model_.add(row, example);
-          naming("--against", [&] { reference_.add(row, example); });
-        }
-      });
-    } catch (const BudgetError& error) {
-      require_budget(budget_, error.minimum_memory_bytes + taken, error.minimum_memory_bytes + taken);
-      throw;
-    }
+    return model_.encoder_.read_all(rows, budget_ - std::min(budget_, taken), [&](const Row& row) {
+      for (const Row* one = &row; one != nullptr; one = one->rejected.get()) {
+        const EncodedRow example = model_.encoder_.example(*one);
+        model_.add(row, example);
+        naming("--against", [&] { reference_.add(row, example); });
+      }
+    });
   }
 
   /// Each side gets its minimum, and what is spare in proportion to what it could use. Both count the program.

@@ -21,6 +21,7 @@ class GenerateJob final : public GenerationJob {
     RowSizes largest;
     if (rows != nullptr) {
       largest = encoder_.read_all(*rows, resources_.budget, [&](const Row& row) { add_row(row, work); });
+      work = with_unread(work, largest, settings_.max_new_tokens.value_or(context_));
     } else {
       encoder_.is_chat({.prompt = ""});  // Loads the template, so that it counts.
       work = open_ended_work();

@@ -47,6 +47,16 @@ void InferenceJob::check_length(const Row& row, size_t tokens, size_t more) cons
   });
 }
 
+Workload InferenceJob::with_unread(Workload work, const RowSizes& rows, size_t new_tokens) const {
+  if (!rows.has_unread()) return work;
+  const size_t tokens = std::min<size_t>(rows.longest_unread, context_);
+  // More rows than these do not raise the smallest budget.
+  for (size_t i = 0; i < Scheduler::kTasksPerSequence; ++i) {
+    work.add(facts().decoder_start ? tokens : 0, tokens, std::min(new_tokens, context_ - tokens));
+  }
+  return work;
+}
+
 void InferenceJob::report_progress(const Scheduler& scheduler) const {
   files_.progress().advance("tokens", scheduler.progress(), work_.likely_tokens(), Progress::Unit::kTokens);
 }

@@ -42,6 +42,8 @@ class InferenceJob : public Job {
   /// Adds what the subclass plans beside the model.
   virtual void complete(JobPlan& /*plan*/) const {}
 
+  /// `work`, with the most that the rows which could not be read may add to it. Each may get `new_tokens` more.
+  Workload with_unread(Workload work, const RowSizes& rows, size_t new_tokens = 0) const;
   /// Throws InputError if `tokens` and `more` are together beyond the context.
   void check_length(const Row& row, size_t tokens, size_t more) const;
   void report_progress(const Scheduler& scheduler) const;

@@ -180,8 +180,14 @@ Config ModelFiles::generation_config() {
 }
 
 Tokenizer* ModelFiles::tokenizer() {
-  if (!tokenizer_) tokenizer_ = Tokenizer::load([&](const std::string& file) { return side_files().fetch(file); });
+  if (!tokenizer_) {
+    tokenizer_ = Tokenizer::load([&](const std::string& file) { return side_files().fetch(file); }, token_rules_);
+  }
   return tokenizer_ ? &*tokenizer_ : nullptr;
+}
+
+void ModelFiles::use_token_rules(TokenRules rules) {
+  if (std::exchange(token_rules_, rules) != rules) tokenizer_.reset();
 }
 
 std::optional<ChatTemplate> ModelFiles::chat_template(const std::optional<std::string>& replacement) {

@@ -47,6 +47,9 @@ class ModelFiles {
   Config generation_config();
   /// Null if there is none.
   Tokenizer* tokenizer();
+  /// Call it before any text is encoded.
+  void use_token_rules(TokenRules rules);
+  TokenRules token_rules() const { return token_rules_; }
   bool has_read_tokenizer() const { return tokenizer_.has_value(); }
   std::optional<ChatTemplate> chat_template(const std::optional<std::string>& replacement);
   const SideFiles& side_files();
@@ -105,6 +108,7 @@ class ModelFiles {
   std::optional<Config> config_;
   std::optional<Checkpoint> checkpoint_;
   std::optional<SideFiles> side_files_;
+  TokenRules token_rules_ = TokenRules::kAsTrained;
   std::optional<Tokenizer> tokenizer_;
   std::optional<TuneRecord> tune_record_;
   std::shared_ptr<Repository> starting_adapter_;

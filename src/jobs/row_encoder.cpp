@@ -3,7 +3,6 @@
 #include "base/machine.h"
 #include "base/strings.h"
 #include "jobs/token_spool.h"
-#include "plan/budget.h"
 #include "text/rows.h"
 
 namespace pintpot {
@@ -18,14 +17,21 @@ bool has_role(const Json& message, std::string_view role) {
   return message.contains("role") && message["role"] == role;
 }
 
-}  // namespace
-
-uint64_t text_bytes(const Row& row) {
+uint64_t own_text_bytes(const Row& side) {
   uint64_t bytes = 0;
-  for (const auto* text : {&row.text, &row.prompt, &row.messages, &row.completion, &row.template_variables}) {
+  for (const auto* text : {&side.text, &side.prompt, &side.messages, &side.completion, &side.template_variables}) {
     bytes += *text ? (*text)->size() : 0;
   }
-  return bytes + (row.rejected ? text_bytes(*row.rejected) : 0);
+  return bytes;
+}
+
+}  // namespace
+
+uint64_t text_bytes(const Row& row) { return own_text_bytes(row) + (row.rejected ? text_bytes(*row.rejected) : 0); }
+
+void RowSizes::add(const RowSizes& more) {
+  *this = {std::max(record, more.record), std::max(text, more.text), std::max(longest_unread, more.longest_unread),
+           total_unread + more.total_unread};
 }
 
 void EncodedRow::trim() {
@@ -134,9 +140,30 @@ Json RowEncoder::messages_of(const Row& row) const {
   return messages;
 }
 
+const Tokenizer& RowEncoder::tokenizer() {
+  const Tokenizer* tokenizer = files_.tokenizer();
+  if (tokenizer == nullptr) throw InputError("{} has no tokenizer, so it takes only rows of input_ids", files_.name());
+  return *tokenizer;
+}
+
+const Markers* RowEncoder::markers() {
+  if (files_.token_rules() == TokenRules::kFormat1) return nullptr;
+  if (!markers_) {
+    const std::string source = chat_template().text() + chat_template().tool_use_text();
+    markers_.emplace(tokenizer(), source);
+  }
+  return &*markers_;
+}
+
+Json RowEncoder::escaped_messages_of(const Row& row) {
+  Json messages = messages_of(row);
+  if (markers() != nullptr) markers()->escape_messages(messages);
+  return messages;
+}
+
 std::string RowEncoder::render_with(const Row& row, const std::optional<std::string>& answer,
                                     bool add_generation_prompt) {
-  Json messages = messages_of(row);
+  Json messages = escaped_messages_of(row);
   if (answer) messages.push_back(chat_message("assistant", *answer));
   return render(row, messages, add_generation_prompt);
 }
@@ -144,18 +171,18 @@ std::string RowEncoder::render_with(const Row& row, const std::optional<std::str
 std::string RowEncoder::render(const Row& row, const Json& messages, bool add_generation_prompt) {
   Json variables = variables_;
   if (row.template_variables) variables.update(parse_json(*row.template_variables, "template variables"));
+  if (variables.contains("documents") && markers() != nullptr) markers()->escape(variables["documents"]);
   std::string text = chat_template().render(messages, add_generation_prompt, variables);
-  if (text.size() > longest_rendering_) {
+  if (const size_t size = Markers::unescaped_size(text); size > longest_rendering_) {
     throw InputError("the chat template makes {} of it, which is over the limit of {}: raise --max-request-size",
-                     format_size(text.size()), format_size(longest_rendering_));
+                     format_size(size), format_size(longest_rendering_));
   }
   return text;
 }
 
-std::vector<TokenId> RowEncoder::encode(std::string_view text, bool add_special_tokens) {
-  const Tokenizer* tokenizer = files_.tokenizer();
-  if (tokenizer == nullptr) throw InputError("{} has no tokenizer, so it takes only rows of input_ids", files_.name());
-  return tokenizer->encode(text, add_special_tokens);
+/// A template writes its own BOS and EOS.
+std::vector<TokenId> RowEncoder::encode_rendered(std::string_view text) {
+  return markers() != nullptr ? markers()->encode(text) : tokenizer().encode(text, false);
 }
 
 std::vector<TokenId> RowEncoder::encode_prompt(const Row& row) {
@@ -168,12 +195,12 @@ std::vector<TokenId> RowEncoder::encode_prompt(const Row& row) {
     }
     files_.tokenizer()->set_source_language(*prompting_.src_lang);
   }
-  // A template writes its own special tokens.
-  if (is_chat(row)) return encode(render_with(row, std::nullopt, true), false);
+  if (is_chat(row)) return encode_rendered(render_with(row, std::nullopt, true));
   // Where prompts get no chat template, text to continue is a prompt too.
   const bool is_prompt = row.prompt || (frame_ && !is_chat({.prompt = ""}));
   const std::string& text = row.text ? *row.text : *row.prompt;
-  return encode(is_prompt ? framed(row, text) : text, true);
+  // An encoder reads a whole text, and a decoder goes on with it.
+  return tokenizer().encode_framed(is_prompt ? framed(row, text) : text, facts_.decoder_start.has_value());
 }
 
 std::vector<TokenId> RowEncoder::whole(const Row& row) {
@@ -181,8 +208,9 @@ std::vector<TokenId> RowEncoder::whole(const Row& row) {
     check_ids(*row.input_ids, false);
     return *row.input_ids;
   }
-  if (row.messages || (row.completion && is_chat(row))) return encode(render_with(row, row.completion, false), false);
-  return encode((row.text ? *row.text : framed(row, *row.prompt)) + row.completion.value_or(""), true);
+  if (row.messages || (row.completion && is_chat(row))) return encode_rendered(render_with(row, row.completion, false));
+  return tokenizer().encode_framed((row.text ? *row.text : framed(row, *row.prompt)) + row.completion.value_or(""),
+                                   true);
 }
 
 std::vector<TokenId> RowEncoder::closed(const Row& row) {
@@ -196,10 +224,10 @@ std::vector<TokenId> RowEncoder::closed(const Row& row) {
 
 /// Few templates mark the assistant's turns, so each is found by rendering the conversation up to it and through it.
 void RowEncoder::keep_assistant_labels(const Row& row, std::span<TokenId> labels) {
-  const Json messages = messages_of(row);
+  const Json messages = escaped_messages_of(row);
   const std::string text = render(row, messages, false);
   const auto tokens_before = [&](size_t end) {
-    return std::min(labels.size(), encode(std::string_view(text).substr(0, end), false).size());
+    return std::min(labels.size(), encode_rendered(std::string_view(text).substr(0, end)).size());
   };
   Json earlier = Json::array();
   size_t settled = 0;
@@ -265,7 +293,7 @@ EncodedRow RowEncoder::encode_pair(const Row& row) {
   EncodedRow pair{.source = encode_prompt(row)};
   if (pair.source.empty()) throw InputError("the source has no tokens");
   if (row.completion && translates()) files_.tokenizer()->set_source_language(*prompting_.tgt_lang);
-  pair.targets = row.labels ? *row.labels : encode(*row.completion, true);
+  pair.targets = row.labels ? *row.labels : tokenizer().encode_framed(*row.completion, true);
   for (size_t i = 0; i < pair.targets.size(); ++i) {
     pair.tokens.push_back(i == 0                            ? *facts_.decoder_start
                           : pair.targets[i - 1] == kNoLabel ? facts_.padding
@@ -334,52 +362,61 @@ uint64_t RowEncoder::working_bytes(const RowSizes& row) const {
   constexpr uint64_t kParsedBytesPerByte = 16;
   const uint64_t text = planned_text(row.text);
   const uint64_t rendering = template_ ? ChatTemplate::rendering_bytes(text) + kParsedBytesPerByte * text : 0;
-  return reader_.working_bytes - reader_.retained_bytes + row_reading_bytes(std::max(row.record, text)) +
+  // Not every job has the spool that read_all() leaves room for.
+  const uint64_t spool = row.has_unread() ? TokenSpool::kBytes : 0;
+  return spool + reader_.working_bytes - reader_.retained_bytes + row_reading_bytes(std::max(row.record, text)) +
          std::max(rendering, Tokenizer::encoding_bytes(text + kTemplateText));
 }
 
 RowSizes RowEncoder::read_all(RowSource& rows, uint64_t budget, FunctionRef<void(const Row&)> use) {
   // A budget that is too small anyway still reads ordinary rows, so that its refusal can name the exact minimum.
   constexpr uint64_t kLeastRoom = 16 * kMiB;
+  constexpr uint64_t kUsualTemplateTokens = 256;
   const auto in_use = [&] { return files_.peak_bytes() + held_bytes() + TokenSpool::kBytes; };
-  const auto room = [&] { return std::max(budget - std::min(budget, in_use()), kLeastRoom); };
-  rows.limit_records(room() / kReadingBytesPerByte);
+  const bool is_passed = budget < in_use();
+  const auto room = [&] {
+    return std::max(budget - std::min(budget, in_use()), kLeastRoom + (is_passed ? reader_.working_bytes : 0));
+  };
+  rows.limit_records((is_passed ? available_memory() : room()) / kReadingBytesPerByte);
   RowSizes largest;
-  const auto count_reader = [&] {
+  const auto count = [&](const RowSizes& sizes) {
+    largest.add(sizes);
     reader_ = {std::max(reader_.working_bytes, rows.memory().working_bytes),
                std::max(reader_.retained_bytes, rows.memory().retained_bytes)};
   };
+  // A token is at least a byte of text, or two of a list of ids.
+  const auto count_unread = [&](const RecordsSkipped::Sizes& sizes) {
+    const uint64_t longest = std::max(planned_text(sizes.text) + kTemplateText, sizes.record / 2);
+    count({sizes.record, sizes.text, longest, sizes.total});
+  };
   const auto next = [&]() -> std::optional<Row> {
-    for (bool has_budget = true;; has_budget = false) {
+    while (true) {
       try {
         return rows.next();
-      } catch (const BudgetError&) {
-        // A reader that does not fit gets the job refused below.
-        if (rows.memory().working_bytes <= room()) throw;
-        if (!has_budget || budget >= in_use()) break;
-        rows.limit_records(available_memory() / kReadingBytesPerByte);  // The budget has been passed anyway.
+      } catch (const RecordsSkipped& skipped) {
+        if (files_.tokenizer() != nullptr) has_template();  // They may need both, which then count.
+        count_unread(skipped.sizes);
       }
     }
-    // The refusal has to allow for the rows that could not be seen.
-    constexpr uint64_t kLongRow = 32 * kKiB;
-    largest = {std::max(largest.record, kLongRow), std::max(largest.text, kLongRow)};
-    if (files_.tokenizer() != nullptr) has_template();
-    return std::nullopt;
   };
   while (const auto row = next()) {
-    largest = {std::max(largest.record, row->source_bytes), std::max(largest.text, text_bytes(*row))};
-    count_reader();
+    // The sides of a pair are encoded one after the other.
+    const uint64_t text = std::max(own_text_bytes(*row), row->rejected ? own_text_bytes(*row->rejected) : 0);
+    count({row->source_bytes, text});
     if (!row->input_ids) files_.tokenizer();
-    if (working_bytes(largest) <= room()) {
+    if (!largest.has_unread() && working_bytes(largest) <= room()) {
       use(*row);
     } else {
       is_chat(*row);  // Loads the template, so that it counts.
+      count_unread({row->source_bytes, text, row->source_bytes + planned_text(0) + kUsualTemplateTokens});
     }
   }
   rows.close();
-  count_reader();
-  if (const uint64_t needed = in_use() + working_bytes(largest); working_bytes(largest) > room()) {
-    require_budget(budget, needed, needed);
+  count({});
+  if (largest.has_unread()) {
+    files_.progress().note(
+        "some rows are too large to read within this budget, so the plan allows for the most that they can need. "
+        "--plan with no --memory names the smallest budget");
   }
   return largest;
 }

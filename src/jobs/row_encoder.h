@@ -5,6 +5,7 @@
 #include "jobs/model_files.h"
 #include "models/family.h"
 #include "pintpot/row.h"
+#include "text/markers.h"
 
 namespace pintpot {
 
@@ -32,6 +33,12 @@ struct Labelling {
 struct RowSizes {
   uint64_t record = 0;
   uint64_t text = 0;
+  /// Of the rows that the budget left no room to encode, the most tokens that one can have, and that all can.
+  uint64_t longest_unread = 0;
+  uint64_t total_unread = 0;
+
+  bool has_unread() const { return longest_unread > 0; }
+  void add(const RowSizes& more);
 };
 
 /// Turns rows into tokens, through the chat template where one applies. Its InputErrors name the row.
@@ -39,8 +46,10 @@ class RowEncoder {
  public:
   RowEncoder(ModelFiles& files, const InferenceOptions& options, const ModelFacts& facts);
 
-  /// Shows `use` each row, unless encoding one would break the budget: then it throws BudgetError.
-  RowSizes read_all(RowSource& rows, uint64_t budget, FunctionRef<void(const Row&)> use);
+  /// Shows `use` each row, until one would break the budget, and only measures the rest. Then working_bytes() of the
+  /// result is more than the budget has left, so the caller's plan is refused. It must allow for the unread rows, so
+  /// that the budget which it names works.
+  [[nodiscard]] RowSizes read_all(RowSource& rows, uint64_t budget, FunctionRef<void(const Row&)> use);
 
   /// What to continue, or for an encoder to read. Empty only for a blank prompt.
   std::vector<TokenId> prompt(const Row& row);
@@ -82,9 +91,13 @@ class RowEncoder {
   uint64_t framing_bytes(uint64_t text) const;
   void frame(const Row& row, Json& content) const;
   Json messages_of(const Row& row) const;
+  const Tokenizer& tokenizer();
+  /// Null where the rules parse special tokens in every message.
+  const Markers* markers();
+  Json escaped_messages_of(const Row& row);
   std::string render(const Row& row, const Json& messages, bool add_generation_prompt);
   std::string render_with(const Row& row, const std::optional<std::string>& answer, bool add_generation_prompt);
-  std::vector<TokenId> encode(std::string_view text, bool add_special_tokens);
+  std::vector<TokenId> encode_rendered(std::string_view text);
   std::vector<TokenId> encode_prompt(const Row& row);
   std::vector<TokenId> closed(const Row& row);
   void keep_assistant_labels(const Row& row, std::span<TokenId> labels);
@@ -102,6 +115,7 @@ class RowEncoder {
   Json variables_;
   bool sought_template_ = false;
   std::optional<ChatTemplate> template_;
+  std::optional<Markers> markers_;
   /// The most that any source of rows has taken.
   ReaderMemory reader_;
   uint64_t longest_rendering_ = UINT64_MAX;

@@ -68,12 +68,12 @@ void ScoreJob::take(RowSource& rows, ScoreListener listener, RewardListener rewa
       spool_->add(example);
     }
   });
-  rows_ = spool_->finish(summary_);
-  if (has_engine() && has_room_for(room_, rows_)) return;
+  rows_ = with_unread(spool_->finish(summary_), largest);
+  if (!largest.has_unread() && has_engine() && has_room_for(room_, rows_)) return;
 
   end_engine();
   const uint64_t held_bytes = TokenSpool::kBytes + encoder_.held_bytes();
-  keeps_engine_ = runs_ == Runs::kAgain && fit_with_room_to_spare(held_bytes);
+  keeps_engine_ = runs_ == Runs::kAgain && !largest.has_unread() && fit_with_room_to_spare(held_bytes);
   if (!keeps_engine_) fit(rows_, held_bytes, encoder_.working_bytes(largest));
 }
 

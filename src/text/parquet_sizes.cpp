@@ -2,8 +2,11 @@
 
 #include <algorithm>
 #include <array>
+#include <deque>
+#include <vector>
 
 #include "base/function_ref.h"
+#include "base/size.h"
 #include "pintpot/error.h"
 
 namespace pintpot {
@@ -29,6 +32,8 @@ class ThriftWalker {
     }
     hear(route, 0);
   }
+
+  uint64_t offset() const { return offset_; }
 
  private:
   enum Type { kTrue = 1, kFalse, kByte, kI16, kI32, kI64, kDouble, kBinary, kList, kSet, kMap, kStruct };
@@ -85,46 +90,139 @@ class ThriftWalker {
 
 // Routes through parquet.thrift's FileMetaData, and then its PageHeader.
 constexpr ThriftWalker::Route kRowGroup = 0x04, kGroupRows = 0x04'03, kColumn = 0x04'01'03;
-constexpr ThriftWalker::Route kValues = kColumn << 8 | 5, kUnpackedBytes = kColumn << 8 | 6;
+constexpr ThriftWalker::Route kValueType = kColumn << 8 | 1, kValues = kColumn << 8 | 5;
+constexpr ThriftWalker::Route kUnpackedBytes = kColumn << 8 | 6, kPackedBytes = kColumn << 8 | 7;
 constexpr ThriftWalker::Route kFirstPage = kColumn << 8 | 9, kDictionaryPage = kColumn << 8 | 11;
 constexpr ThriftWalker::Route kTextBytes = kColumn << 16 | 0x10'01;
-constexpr ThriftWalker::Route kPageUnpackedBytes = 0x02, kPagePackedBytes = 0x03;
+constexpr ThriftWalker::Route kPageUnpackedBytes = 0x02, kPagePackedBytes = 0x03, kDictionaryHeader = 0x07;
+constexpr ThriftWalker::Route kPageValues = 0x05'01, kPageEncoding = 0x05'02;
+constexpr ThriftWalker::Route kPageValuesV2 = 0x08'01, kPageEncodingV2 = 0x08'04;
 
-/// A page's header opens with its type and its two sizes.
-constexpr uint64_t kPageSizesBytes = 32;
+constexpr uint64_t kByteArrayType = 6, kPlainDictionaryEncoding = 2, kRleDictionaryEncoding = 8;
 constexpr uint64_t kDecodedBytesPerValue = 10;
+constexpr size_t kMostLeafColumns = 16'384;
 
-uint64_t page_bytes_at(const File& file, uint64_t offset) {
-  uint64_t bytes = 0;
-  if (offset == 0) return bytes;  // Some writers' way to say that there is none.
-  const auto add = [&](ThriftWalker::Route route, uint64_t value) {
-    if (route == kPageUnpackedBytes || route == kPagePackedBytes) bytes += value;
-  };
-  try {
-    ThriftWalker(file, offset, std::min(offset + kPageSizesBytes, file.size())).walk_struct(add);
-  } catch (const InputError&) {  // NOLINT(bugprone-empty-catch): the rest of a long header is of no interest.
+/// One column of one row group, as the footer describes it.
+struct ColumnChunk {
+  bool is_text = false;
+  uint64_t values = 0;
+  uint64_t start = UINT64_MAX;
+  uint64_t packed_bytes = 0;
+  uint64_t decoded_bytes = 0;
+  /// Only newer writers state it.
+  uint64_t text_bytes = 0;
+};
+
+struct PageHeader {
+  bool is_dictionary = false;
+  bool uses_dictionary = false;
+  uint64_t values = 0;
+  uint64_t unpacked_bytes = 0;
+  uint64_t packed_bytes = 0;
+};
+
+/// Moves `offset` to the next page.
+PageHeader read_page_header(const File& file, uint64_t& offset) {
+  PageHeader page;
+  ThriftWalker walker(file, offset, file.size());
+  walker.walk_struct([&](ThriftWalker::Route route, uint64_t value) {
+    if (route == kPageUnpackedBytes) page.unpacked_bytes = value;
+    if (route == kPagePackedBytes) page.packed_bytes = value;
+    if (route == kDictionaryHeader) page.is_dictionary = true;
+    if (route == kPageValues || route == kPageValuesV2) page.values = value;
+    if (route == kPageEncoding || route == kPageEncodingV2) {
+      page.uses_dictionary = value == kPlainDictionaryEncoding || value == kRleDictionaryEncoding;
+    }
+  });
+  offset = walker.offset() + page.packed_bytes;
+  return page;
+}
+
+/// The most bytes in the pages that any `run` values in a row lie in.
+class LargestRun {
+ public:
+  explicit LargestRun(uint64_t run) : run_(run) {}
+
+  void add(uint64_t values, uint64_t bytes) {
+    constexpr size_t kMostPages = 4096;
+    while (!pages_.empty() && (values_ - pages_.front().first >= run_ || pages_.size() == kMostPages)) {
+      values_ -= pages_.front().first;
+      bytes_ -= pages_.front().second;
+      pages_.pop_front();
+    }
+    pages_.emplace_back(values, bytes);
+    values_ += values;
+    largest = std::max(largest, bytes_ += bytes);
   }
-  return bytes;
+
+  uint64_t largest = 0;
+
+ private:
+  uint64_t run_;
+  std::deque<std::pair<uint64_t, uint64_t>> pages_;
+  uint64_t values_ = 0;
+  uint64_t bytes_ = 0;
+};
+
+void add_column(const File& file, const ColumnChunk& column, uint64_t rows, uint64_t run_rows, ParquetSizes& group) {
+  const auto in_a_run = [&](uint64_t all) { return rows > run_rows ? all / rows * run_rows : all; };
+  const uint64_t run_values = rows > run_rows ? ceil_div(column.values, rows) * run_rows : column.values;
+  LargestRun runs(run_values);
+  uint64_t dictionary = 0, plain_bytes = 0, largest_page = 0, most_values = 0;
+  for (uint64_t offset = column.start; offset - column.start < column.packed_bytes;) {
+    const PageHeader page = read_page_header(file, offset);
+    if (most_values == 0) group.page_bytes += page.packed_bytes + page.unpacked_bytes;
+    most_values = std::max(most_values, page.values);
+    if (page.is_dictionary) dictionary = page.unpacked_bytes;
+    if (!page.uses_dictionary) largest_page = std::max(largest_page, page.unpacked_bytes);
+    if (!page.uses_dictionary && !page.is_dictionary) plain_bytes += page.unpacked_bytes;
+    if (!page.is_dictionary) runs.add(page.values, page.unpacked_bytes + kDecodedBytesPerValue * page.values);
+  }
+
+  const uint64_t decoded = column.decoded_bytes + kDecodedBytesPerValue * column.values;
+  const uint64_t looked_up = column.text_bytes - std::min(column.text_bytes, plain_bytes);
+  const auto from_dictionary = [&](uint64_t values) {
+    return std::max(dictionary, static_cast<uint64_t>(std::min<double>(looked_up, 1.0 * values * dictionary)));
+  };
+  ++group.columns;
+  group.run_bytes += in_a_run(decoded);
+  group.largest_run_bytes += std::max(in_a_run(decoded), runs.largest + from_dictionary(run_values));
+  group.total_bytes += decoded;
+
+  // Every row has a value, if only a null. Text gets escapes if it becomes a message, and in a list keys too.
+  const uint64_t row_values = std::min(most_values, column.values - std::min(column.values, rows) + 1);
+  const uint64_t listed = 2 * kDecodedBytesPerValue * row_values;
+  const uint64_t values_bytes = column.is_text ? std::max(largest_page, from_dictionary(row_values)) : 0;
+  const uint64_t text = column.is_text && row_values > 1 ? 2 * values_bytes + listed : values_bytes + values_bytes / 4;
+  group.row_text_bytes += text;
+  group.row_bytes += 2 * text + listed;
 }
 
 ParquetSizes sizes_in_footer(const File& file, uint64_t footer, uint64_t run_rows) {
-  ParquetSizes largest, group;
-  uint64_t rows = 0, column_bytes = 0;
+  ParquetSizes largest;
+  std::vector<ColumnChunk> columns;
+  ColumnChunk column;
+  uint64_t rows = 0;
   ThriftWalker(file, footer, file.size()).walk_struct([&](ThriftWalker::Route route, uint64_t value) {
     if (route == kGroupRows) rows = value;
-    if (route == kValues) group.run_bytes += kDecodedBytesPerValue * value;
-    if (route == kUnpackedBytes || route == kTextBytes) column_bytes = std::max(column_bytes, value);
-    if (route == kFirstPage || route == kDictionaryPage) group.page_bytes += page_bytes_at(file, value);
-    if (route == kColumn) {
-      group.run_bytes += std::exchange(column_bytes, 0);
-      ++group.columns;
+    if (route == kValueType) column.is_text = value == kByteArrayType;
+    if (route == kValues) column.values = value;
+    if (route == kPackedBytes) column.packed_bytes = value;
+    if (route == kTextBytes) column.text_bytes = value;
+    if (route == kUnpackedBytes || route == kTextBytes) column.decoded_bytes = std::max(column.decoded_bytes, value);
+    // Some writers say with a 0 that there is no dictionary.
+    if ((route == kFirstPage || route == kDictionaryPage) && value > 0) column.start = std::min(column.start, value);
+    if (route == kColumn) columns.push_back(std::exchange(column, {}));
+    if (columns.size() > kMostLeafColumns) throw InputError("too many columns");
+    if (route != kRowGroup) return;
+    ParquetSizes group;
+    for (const ColumnChunk& chunk : std::exchange(columns, {})) add_column(file, chunk, rows, run_rows, group);
+    for (const auto size :
+         {&ParquetSizes::columns, &ParquetSizes::page_bytes, &ParquetSizes::run_bytes, &ParquetSizes::largest_run_bytes,
+          &ParquetSizes::row_text_bytes, &ParquetSizes::row_bytes}) {
+      largest.*size = std::max(largest.*size, group.*size);
     }
-    if (route == kRowGroup) {
-      if (rows > run_rows) group.run_bytes = group.run_bytes / rows * run_rows;
-      largest = {std::max(largest.columns, group.columns), std::max(largest.page_bytes, group.page_bytes),
-                 std::max(largest.run_bytes, group.run_bytes)};
-      group = {};
-    }
+    largest.total_bytes += group.total_bytes;
   });
   return largest;
 }

@@ -1,6 +1,7 @@
 #include "text/rows.h"
 
 #include <algorithm>
+#include <map>
 
 #include "pintpot/error.h"
 #include "pintpot/interruption.h"
@@ -72,6 +73,8 @@ class FileRows final : public RowSource {
         if (const std::optional<Record> record = container_->next()) return row_from(*record);
       } catch (const InputError& error) {
         throw InputError("{}: {}", container_->origin(), error.what());
+      } catch (const RecordsSkipped& skipped) {
+        throw RecordsSkipped(skipped.minimum_memory_bytes, through_templates(skipped.sizes));
       }
     }
     return std::nullopt;
@@ -104,6 +107,18 @@ class FileRows final : public RowSource {
   ReaderMemory most_for_a_format() const {
     const ReaderMemory open = container_ ? container_->memory() : ReaderMemory();
     return {std::max(open.working_bytes, closed_.working_bytes), std::max(open.retained_bytes, closed_.retained_bytes)};
+  }
+
+  /// Templates add their own text, and may use a column several times.
+  RecordsSkipped::Sizes through_templates(const RecordsSkipped::Sizes& sizes) const {
+    std::map<std::string, uint64_t> uses;
+    uint64_t copies = 1, added = 0;
+    for (const auto* one : {&prompt_, &completion_, &chosen_, &rejected_, &tuned_prompt_, &tuned_completion_}) {
+      if (!*one) continue;
+      for (const std::string& column : (*one)->columns()) copies = std::max(copies, ++uses[folded(column)]);
+      for (const std::string& literal : (*one)->literals()) added += literal.size();
+    }
+    return {copies * sizes.record + 2 * added, copies * sizes.text + added, copies * sizes.total + added};
   }
 
   void close_container() {

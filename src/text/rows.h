@@ -6,6 +6,7 @@
 #include <string>
 
 #include "base/size.h"
+#include "pintpot/error.h"
 #include "pintpot/row.h"
 
 namespace pintpot {
@@ -15,6 +16,24 @@ constexpr uint64_t kReadingBytesPerByte = 8;
 /// The most that a source from read_rows() holds beside its memory(), the row it returns included, if no
 /// Row::source_bytes is larger.
 constexpr uint64_t row_reading_bytes(uint64_t source_bytes) { return 512 * kKiB + kReadingBytesPerByte * source_bytes; }
+
+/// A source has passed over records that it has no room to read, and can be asked for those that follow.
+struct RecordsSkipped : BudgetError {
+  /// Bounds on the rows that the records would make.
+  struct Sizes {
+    /// Row::source_bytes of the largest.
+    uint64_t record = 0;
+    /// The text of the largest, or of the larger side of a pair.
+    uint64_t text = 0;
+    /// The text and the ids of them all.
+    uint64_t total = 0;
+  };
+
+  RecordsSkipped(uint64_t needed, Sizes bounds)
+      : BudgetError(needed, "reading the rows takes {}", format_size(needed)), sizes(bounds) {}
+
+  Sizes sizes;
+};
 
 /// The files of a data set, each brought to this machine when its turn comes.
 class RowFiles {

@@ -178,8 +178,11 @@ bool is_json_extension(std::string_view extension) {
 
 void Container::check_size(uint64_t record_bytes) const {
   if (record_bytes <= max_record_bytes) return;
-  throw InputError("the record is over the limit of {}{}", format_size(max_record_bytes),
-                   max_record_bytes < kMaxRecordBytes ? ", which a larger --memory raises" : "");
+  if (record_bytes > kMaxRecordBytes)
+    throw InputError("the record is over the limit of {}", format_size(kMaxRecordBytes));
+  // Messages get longer keys than ShareGPT's, and both sides of a pair hold the prompt.
+  const uint64_t text = record_bytes + record_bytes / 2;
+  throw RecordsSkipped(row_reading_bytes(record_bytes), {2 * text, text, text});
 }
 
 std::string TextContainer::origin() const { return std::format("{} line {}", input_.name(), record_line_); }
@@ -187,15 +190,18 @@ std::string TextContainer::origin() const { return std::format("{} line {}", inp
 std::string_view TextContainer::read_record(FunctionRef<size_t(std::string_view)> find_end) {
   record_line_ = line_;
   record_.clear();
+  uint64_t size = 0;
   for (size_t end = kNowhere; end == kNowhere && !input_.peek().empty();) {
     end = find_end(input_.peek());
     const std::string_view piece = input_.peek().substr(0, end);
-    check_size(record_.size() + piece.size());
-    record_ += piece;
+    size += piece.size();
+    if (size > kMaxRecordBytes) break;
+    if (size <= max_record_bytes) record_ += piece;
     line_ += std::ranges::count(piece, '\n');
     input_.skip(piece.size());
   }
   has_line_ending_ = true;
+  check_size(size);
   check_encoding(record_);
   return record_;
 }

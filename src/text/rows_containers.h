@@ -27,10 +27,11 @@ class Container {
   virtual ReaderMemory memory() const { return {}; }
 
   uint64_t max_record_bytes = kMaxRecordBytes;
-  /// Rather than let memory() pass this, next() throws BudgetError. It can be called again once there is more.
+  /// Rather than let memory() pass this, next() throws RecordsSkipped, as it does for a record over the limit above.
   uint64_t room_bytes = UINT64_MAX;
 
  protected:
+  /// Throws RecordsSkipped if only the budget is in the way.
   void check_size(uint64_t record_bytes) const;
 };
 

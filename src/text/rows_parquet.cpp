@@ -6,6 +6,7 @@
 #include "base/shared_library.h"
 #include "pintpot/error.h"
 #include "text/parquet_sizes.h"
+#include "text/rows.h"
 #include "text/rows_containers.h"
 
 // The part of DuckDB's stable C interface that is used here. Its package has no header.
@@ -53,11 +54,11 @@ constexpr uint64_t kRetainedBytes = 8 * kMiB;
 /// Reading touches under half of the code, so DuckDB's buffers may take this much of what is counted for it.
 constexpr uint64_t kUntouchedBytes = 24 * kMiB;
 
-/// A first guess at what DuckDB's buffers need. It reads chunks of 2,048 rows, each of which is there as pages, as
-/// values and as JSON, and so is the next.
-uint64_t likely_buffer_bytes(const File& file) {
-  const ParquetSizes sizes = parquet_sizes(file, 2048);
-  return 10 * sizes.run_bytes + sizes.page_bytes + 384 * kKiB * sizes.columns;
+constexpr uint64_t kChunkRows = 2048;
+
+/// What DuckDB's buffers need for a chunk of this size, which is there as pages, as values and as JSON, as is the next.
+uint64_t buffer_bytes_for(const ParquetSizes& sizes, uint64_t chunk_bytes) {
+  return 10 * chunk_bytes + sizes.page_bytes + 384 * kKiB * sizes.columns;
 }
 
 /// DuckDB has reached the limit that it was given.
@@ -200,7 +201,10 @@ class ParquetScan {
 class Parquet final : public Container {
  public:
   explicit Parquet(const std::string& path)
-      : name_(path), file_(File::open(path)), buffer_bytes_(likely_buffer_bytes(file_)) {}
+      : name_(path),
+        file_(File::open(path)),
+        sizes_(parquet_sizes(file_, kChunkRows)),
+        buffer_bytes_(buffer_bytes_for(sizes_, sizes_.run_bytes)) {}
 
   ~Parquet() override { file_.drop_cached_pages(); }
 
@@ -209,7 +213,7 @@ class Parquet final : public Container {
   ReaderMemory memory() const override { return {kLibraryBytes + kRetainedBytes + buffer_bytes_, kRetainedBytes}; }
 
   std::optional<Record> next() override {
-    for (;;) {
+    while (!is_skipped_) {
       try {
         if (!scan_) start_scan();
         std::optional<Record> record = scan_->record(rows_);
@@ -219,24 +223,35 @@ class Parquet final : public Container {
         return record;
       } catch (const BuffersAreFull&) {
         scan_.reset();
-        buffer_bytes_ += buffer_bytes_ + kUntouchedBytes;
+        grow_buffers();
       }
     }
+    return std::nullopt;
   }
 
  private:
+  void grow_buffers() { buffer_bytes_ += buffer_bytes_ + kUntouchedBytes; }
+
+  /// Declares the most that reading the rest could come to.
+  [[noreturn]] void skip_the_rest() {
+    is_skipped_ = true;
+    while (buffer_bytes_ + kUntouchedBytes < buffer_bytes_for(sizes_, sizes_.largest_run_bytes)) grow_buffers();
+    throw RecordsSkipped(memory().working_bytes,
+                         {std::min(sizes_.row_bytes, 2 * kMaxRecordBytes),
+                          std::min(sizes_.row_text_bytes, kMaxRecordBytes), sizes_.total_bytes});
+  }
+
   void start_scan() {
-    const uint64_t needed = memory().working_bytes;
-    if (needed > room_bytes) {
-      throw BudgetError(needed, "reading {} takes {}", name_, format_size(needed));
-    }
+    if (memory().working_bytes > room_bytes) skip_the_rest();
     scan_ = std::make_unique<ParquetScan>();
     scan_->start(file_, buffer_bytes_ + kUntouchedBytes);
   }
 
   std::string name_;
   File file_;
+  ParquetSizes sizes_;
   uint64_t buffer_bytes_;
+  bool is_skipped_ = false;
   std::unique_ptr<ParquetScan> scan_;
   uint64_t rows_ = 0;
 };

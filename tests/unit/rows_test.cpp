@@ -128,7 +128,7 @@ TEST_F(Rows, OtherFormatsAreRefusedByName) {
 TEST_F(Rows, LimitsAreExact) {
   record_limit_ = 12;
   EXPECT_EQ(one(R"({"text":"a"})").source_bytes, 12U);
-  expect_refusal(R"({"text":"ab"})", "over the limit of 12 B");
+  EXPECT_THROW(read(R"({"text":"ab"})"), BudgetError);
   record_limit_ = UINT64_MAX;
   const auto nested = [](size_t depth) {
     return R"({"text":"a","x":)" + std::string(depth - 1, '[') + std::string(depth - 1, ']') + "}";

@@ -8,6 +8,7 @@ namespace pintpot {
 CalibrationText::CalibrationText(ModelFiles& files, const ModelFacts& facts, const GptqOptions& options,
                                  uint64_t budget) {
   constexpr size_t kUsualLength = 2048;
+  constexpr uint64_t kShortRowBytes = 16;
   check_range("--max-length", options.max_length, 1, facts.longest_context);
   const size_t limit = options.max_length.value_or(std::min(facts.context, kUsualLength));
   const InferenceOptions as_usual;
@@ -24,6 +25,11 @@ CalibrationText::CalibrationText(ModelFiles& files, const ModelFacts& facts, con
         for (size_t first = 0; first < ids.size(); first += limit)
           lengths.push_back(std::min(limit, ids.size() - first));
       });
+  if (largest.has_unread()) {
+    token_count += largest.total_unread;
+    sequence_count += ceil_div(largest.total_unread, kShortRowBytes);
+    longest = std::max<size_t>(longest, std::min<uint64_t>(largest.longest_unread, limit));
+  }
   if (token_count == 0) throw InputError("--calibration: {} holds no text", *options.calibration);
   reading_bytes = encoder.held_bytes() + encoder.working_bytes(largest);
 }

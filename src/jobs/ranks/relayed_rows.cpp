@@ -1,4 +1,5 @@
 #include <filesystem>
+#include <utility>
 
 #include "base/size.h"
 #include "jobs/ranks/joining.h"
@@ -61,7 +62,7 @@ class RelayedRows final : public RowSource {
     } catch (...) {
       failure_ = std::current_exception();
     }
-    if (failure_ && batch.empty()) std::rethrow_exception(failure_);
+    if (failure_ && batch.empty()) std::rethrow_exception(std::exchange(failure_, nullptr));
     return batch;
   }
 

@@ -118,6 +118,13 @@ std::vector<Example> ExampleMaker::make(const Row& row) {
   return examples;
 }
 
+RowCounts ExampleMaker::most_counts(size_t tokens) const {
+  const size_t sides = settings_.has_pairs() ? 2 : 1;
+  const size_t whole = sides * std::min(tokens, max_length_);
+  const size_t targets = sides * std::min(tokens, max_target_length_);
+  return facts_.decoder_start ? RowCounts{targets, targets, whole} : RowCounts{whole, whole, 0};
+}
+
 void ExampleMaker::report(std::string_view option, Progress& progress) {
   const size_t rows = kept_ + dropped_.rows;
   const std::string limits = std::format("--max-length {}{}", max_length_,

@@ -19,6 +19,9 @@ class ExampleMaker {
   /// One example, two for a pair, or none for a row that is dropped. Throws InputError, naming the row.
   std::vector<Example> make(const Row& row);
 
+  /// The most that a row makes whose sides have up to this many tokens.
+  RowCounts most_counts(size_t tokens) const;
+
   /// Tells of the rows that were cut or dropped since the last call. Throws InputError if none is left.
   void report(std::string_view option, Progress& progress);
 

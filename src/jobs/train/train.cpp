@@ -16,6 +16,7 @@
 #include "jobs/train/model_card.h"
 #include "jobs/train/training_run.h"
 #include "pintpot/model.h"
+#include "plan/budget.h"
 #include "plan/training_layout.h"
 
 namespace pintpot {
@@ -76,7 +77,7 @@ class PreviewJob final : public TuningJob {
 
   JobSummary run() override {
     JobSummary summary;
-    encoder_.read_all(rows_, resources_.budget, [&](const Row& row) {
+    const RowSizes largest = encoder_.read_all(rows_, resources_.budget, [&](const Row& row) {
       const std::vector<Example> sides = maker_.make(row);
       for (size_t i = 0; i < sides.size(); ++i) {
         const char* side = sides.size() == 1 ? "" : i == 0 ? ", chosen" : ", rejected";
@@ -84,6 +85,10 @@ class PreviewJob final : public TuningJob {
       }
       summary.rows += ranks_.is_first() ? 1 : 0;
     });
+    if (largest.has_unread()) {
+      const uint64_t needed = files_.peak_bytes() + encoder_.held_bytes() + encoder_.working_bytes(largest);
+      require_budget(resources_.budget, needed, needed);
+    }
     maker_.report("--data", files_.progress());
     return resources_.close(summary, stopwatch_);
   }
@@ -110,6 +115,12 @@ class TrainingJob final : public TuningJob {
       record_.prompt = format.prompt;
       record_.completion = format.completion;
     }
+    TrainingLimits limits = data_.limits(ranks_.size());
+    const uint64_t held = weights_.held_bytes() + encoder_.held_bytes() + adapter_.held_bytes() + data_.held_bytes();
+    limits.held_bytes = files_.held_bytes() + held + parameter_file_bytes(2 * graph_.parameters.size());
+    limits.setup_bytes = files_.peak_bytes() + held + weights_.setup_bytes() + encoder_.working_bytes(largest);
+    plan_ = plan_for_all(limits);
+
     schedule_.emplace(options_, settings_, data_.training_rows());
     require_same(ranks_, {{"the data's training rows", data_.training_rows()},
                           {"the data's held-out rows", data_.evaluation_rows()},
@@ -119,12 +130,6 @@ class TrainingJob final : public TuningJob {
       require_same(ranks_,
                    {{"the weights of --init-adapter", hexadecimal(fingerprint(adapter_.initial()->checkpoint()))}});
     }
-
-    TrainingLimits limits = data_.limits(ranks_.size());
-    const uint64_t held = weights_.held_bytes() + encoder_.held_bytes() + adapter_.held_bytes() + data_.held_bytes();
-    limits.held_bytes = files_.held_bytes() + held + parameter_file_bytes(2 * graph_.parameters.size());
-    limits.setup_bytes = files_.peak_bytes() + held + weights_.setup_bytes() + encoder_.working_bytes(largest);
-    plan_ = plan_for_all(limits);
   }
 
   JobPlan plan() const override {

@@ -24,20 +24,25 @@ RowSizes TrainingData::read(RowSource& rows, RowSource* eval_rows, RowEncoder& e
   }
   RowSizes largest;
   const auto read_all = [&](RowSource& source, std::string_view option) {
-    const RowSizes sizes = encoder.read_all(source, budget, [&](const Row& row) { add(maker.make(row)); });
-    largest = {std::max(largest.record, sizes.record), std::max(largest.text, sizes.text)};
-    maker.report(option, progress);
+    largest.add(encoder.read_all(source, budget, [&](const Row& row) { add(maker.make(row)); }));
+    has_unread_ = largest.has_unread();
+    if (!has_unread_) return maker.report(option, progress);
+    count(maker.most_counts(largest.longest_unread), settings_.rows_per_step);
   };
   FirstRows first(rows, options_.max_samples.value_or(INT64_MAX));
   read_all(first, "--data");
 
-  const size_t count = store_.size() / sides();
-  const auto held_out = static_cast<size_t>(val_size < 1 ? std::ceil(val_size * count) : val_size);
-  if (held_out >= count) throw InputError("--val-size {} leaves none of the {} rows to train on", val_size, count);
-  training_rows_ = count - held_out;
-  if (held_out > 0 && !options_.no_shuffle) mixed_rows_ = count;
+  if (!has_unread_) hold_out(val_size);
   if (eval_rows != nullptr) read_all(*eval_rows, "--eval-data");
   return largest;
+}
+
+void TrainingData::hold_out(double val_size) {
+  const size_t rows = store_.size() / sides();
+  const auto held_out = static_cast<size_t>(val_size < 1 ? std::ceil(val_size * rows) : val_size);
+  if (held_out >= rows) throw InputError("--val-size {} leaves none of the {} rows to train on", val_size, rows);
+  training_rows_ = rows - held_out;
+  if (held_out > 0 && !options_.no_shuffle) mixed_rows_ = rows;
 }
 
 void TrainingData::add(const std::vector<Example>& examples) {
@@ -48,9 +53,13 @@ void TrainingData::add(const std::vector<Example>& examples) {
     row.outputs += example.targets.size() - std::ranges::count(example.targets, kNoLabel);
     row.source += example.source.size();
   }
+  count(row, 1);
+}
+
+void TrainingData::count(const RowCounts& row, size_t times) {
   for (const auto part : {&RowCounts::all, &RowCounts::outputs, &RowCounts::source}) {
     longest_.*part = std::max(longest_.*part, row.*part);
-    total_.*part += row.*part;
+    total_.*part += times * row.*part;
   }
 }
 
@@ -95,7 +104,8 @@ std::vector<Example> TrainingData::share_of(std::vector<Example> batch, size_t r
 }
 
 TrainingLimits TrainingData::limits(size_t ranks) const {
-  const size_t all_rows = std::min(settings_.rows_per_step, std::max(training_rows_, evaluation_rows()));
+  const size_t all_rows =
+      std::min(settings_.rows_per_step, has_unread_ ? SIZE_MAX : std::max(training_rows_, evaluation_rows()));
   const size_t rows = ceil_div(all_rows, ranks);
   return {.longest_tokens = longest_.all,
           .most_targets = longest_.outputs,

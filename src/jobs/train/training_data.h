@@ -30,7 +30,7 @@ class TrainingData {
   TrainingData(const TrainingOptions& options, const TrainingSettings& settings, const Resources& resources)
       : options_(options), settings_(settings), store_(resources) {}
 
-  /// Reads and checks everything. Throws InputError or BudgetError.
+  /// Reads and checks everything. Throws InputError. If rows stay unread, only limits() and held_bytes() hold.
   RowSizes read(RowSource& rows, RowSource* eval_rows, RowEncoder& encoder, ExampleMaker& maker, uint64_t budget,
                 Progress& progress);
 
@@ -57,6 +57,8 @@ class TrainingData {
 
  private:
   void add(const std::vector<Example>& examples);
+  void hold_out(double val_size);
+  void count(const RowCounts& row, size_t times);
   /// The training rows come first.
   void append_row(size_t place, std::vector<Example>& batch) const;
 
@@ -66,6 +68,7 @@ class TrainingData {
   size_t training_rows_ = 0;
   /// The rows among which some are held out at random, or 0.
   size_t mixed_rows_ = 0;
+  bool has_unread_ = false;
   RowCounts longest_{};
   RowCounts total_{};
 };
