@@ -14,6 +14,7 @@ from tiny_models import LLAMA, randomize
 # Where a block of each type keeps its f16 steps, and steps that give weights of a usual size.
 STEPS = {Type.Q4_K: {0: 5e-4, 2: 3.7e-3}, Type.Q5_K: {0: 2.5e-4, 2: 3.8e-3}, Type.Q6_K: {208: 6e-5}}
 LLAMA3_ROPE = dict(rope_type="llama3", factor=8.0, low_freq_factor=1.0, high_freq_factor=4.0, rope_theta=5e5)
+YARN = dict(rope_type="yarn", factor=4.0, original_max_position_embeddings=128)
 GEMMA = dict(head_dim=32, query_pre_attn_scalar=32, sliding_window=8)
 LONG_ROPE = dict(
     rope_type="longrope", short_factor=[1 + i / 9 for i in range(8)], long_factor=[2.0 + i for i in range(8)]
@@ -33,10 +34,8 @@ MODELS = {
     "linear": ("llama", dict(rope_parameters=dict(rope_type="linear", factor=4.0, rope_theta=1e3))),
     "mistral": ("mistral", dict(sliding_window=None)),
     "qwen2": ("qwen2", {}),
-    "qwen3 yarn": (
-        "qwen3",
-        dict(head_dim=32, rope_parameters=dict(rope_type="yarn", factor=4.0, original_max_position_embeddings=128)),
-    ),
+    "qwen3 yarn": ("qwen3", dict(head_dim=32, rope_parameters=YARN)),
+    "qwen3 yarn without gain": ("qwen3", dict(head_dim=32, rope_parameters=dict(YARN, attention_factor=1.0))),
     "phi3": ("phi3", dict(pad_token_id=0, eos_token_id=2)),
     "phi3 longrope": (
         "phi3",
@@ -109,6 +108,8 @@ def add_settings(writer, model):
     if rope["rope_type"] in ("linear", "yarn"):
         writer.add_rope_scaling_type(gguf.RopeScalingType(rope["rope_type"]))
         writer.add_rope_scaling_factor(rope["factor"])
+        if "attention_factor" in rope:
+            writer.add_rope_scaling_attn_factors(rope["attention_factor"] / (1 + 0.1 * math.log(rope["factor"])))
     elif rope["rope_type"] == "llama3":
         plain = rope["rope_theta"] ** -(torch.arange(0, head_dim, 2) / head_dim)
         factors = (plain / model.model.rotary_emb.inv_freq).numpy().round(5)

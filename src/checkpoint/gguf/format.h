@@ -12,6 +12,8 @@ constexpr std::string_view kMagic = "GGUF";
 constexpr uint32_t kVersion = 3;
 constexpr uint64_t kDefaultAlignment = 32;
 constexpr size_t kMaxParts = 999;
+/// Holds pintpot_config.json. Ollama would rename a key that did not start with "general." when it quantizes.
+constexpr const char* kTuneRecordKey = "general.pintpot.config";
 
 enum class ValueType : uint8_t { kU8, kI8, kU16, kI16, kU32, kI32, kF32, kBool, kString, kArray, kU64, kI64, kF64 };
 

@@ -5,8 +5,10 @@
 
 #include "base/ascii.h"
 #include "base/memory.h"
+#include "checkpoint/adapter/tune_record.h"
 #include "checkpoint/folder.h"
 #include "checkpoint/gguf/find_files.h"
+#include "checkpoint/gguf/ollama_files.h"
 #include "checkpoint/gguf/read_config.h"
 #include "checkpoint/gguf/read_tokenizer.h"
 
@@ -30,7 +32,8 @@ class GgufRepository final : public Repository {
     add_json("config.json", config);
     add_json("generation_config.json", generation_config(tokens.ids));
     if (has_tokenizer()) add_json("tokenizer_config.json", tokens.tokenizer_config);
-    add_templates();
+    add_templates(tokens.has_gemma_turns ? implied_chat_template(header_) : "");
+    if (const auto record = header_.values().find<std::string>(kTuneRecordKey)) add(kTuneRecordFile, *record);
     for (const auto& [name, tensor] : header_.tensors()) {
       if (is_restored(name)) restored_bytes_ += sizeof(float) * tensor.shape.front();
     }
@@ -87,7 +90,7 @@ class GgufRepository final : public Repository {
     TensorMap tensors;
     uint64_t restored_offset = 0;
     for (const auto& [name, _] : header_.tensors()) {
-      if (is_setting(name) || file_of(name) != file) continue;
+      if (is_setting(name) || is_vision_tensor(name) || file_of(name) != file) continue;
       StoredTensor tensor = header_.stored(name);
       tensor.file = 0;
       if (architecture_.is_interleaved(name) && name.ends_with(".weight") && tensor.shape.size() != 2) {
@@ -121,6 +124,7 @@ class GgufRepository final : public Repository {
   }
 
   bool is_restored(const std::string& tensor) const {
+    if (is_vision_tensor(tensor)) return false;
     return architecture_.has_one_added(tensor) || (architecture_.is_interleaved(tensor) && tensor.ends_with(".bias"));
   }
 
@@ -156,11 +160,11 @@ class GgufRepository final : public Repository {
     return settings;
   }
 
-  void add_templates() {
+  void add_templates(std::string_view fallback) {
     constexpr std::string_view kKey = "tokenizer.chat_template";
     constexpr size_t kMaxTemplates = 32;
     const Config& values = header_.values();
-    if (const auto text = values.find<std::string>(kKey)) add("chat_template.jinja", *text);
+    if (values.has(kKey) || !fallback.empty()) add("chat_template.jinja", values.get(kKey, std::string(fallback)));
     for (const auto& [key, _] : values.json().items()) {
       if (!key.starts_with(std::format("{}.", kKey))) continue;
       const std::string name = key.substr(kKey.size() + 1);
@@ -188,6 +192,7 @@ class GgufRepository final : public Repository {
     const char* separator = "";
     file.append(R"({"weight_map":{)");
     for (const auto& [name, _] : header_.tensors()) {
+      if (is_vision_tensor(name)) continue;
       const StoredTensor tensor = header_.stored(name);
       if (!ends.try_emplace({tensor.file, tensor.offset}, tensor.offset + tensor.bytes, name).second) overlap(name);
       if (is_setting(name)) continue;

@@ -220,10 +220,15 @@ std::vector<float> Header::numbers(const std::string& key) const {
   std::vector<float> numbers(length(key));
   if (numbers.empty()) return numbers;
   const Array& array = arrays_.at(key);
-  if (array.type != ValueType::kF32 && array.type != ValueType::kI32) throw values_.error(key, "should hold numbers");
+  if (array.type == ValueType::kString) throw values_.error(key, "should hold numbers");
   Reader reader(*repository_, files_.front(), array.offset);
   for (float& number : numbers) {
-    number = array.type == ValueType::kF32 ? reader.take<float>() : static_cast<float>(reader.take<int32_t>());
+    if (array.type == ValueType::kF32) {
+      number = reader.take<float>();
+    } else {
+      const Json value = reader.scalar(array.type);
+      number = value.is_boolean() ? static_cast<float>(value.get<bool>()) : value.get<float>();
+    }
     if (std::isnan(number)) throw values_.error(key, "holds a NaN");
   }
   return numbers;

@@ -5,6 +5,8 @@
 #include <numbers>
 #include <set>
 
+#include "checkpoint/gguf/ollama_files.h"
+
 namespace pintpot::gguf {
 namespace {
 
@@ -54,7 +56,7 @@ std::optional<Json> fit_llama3_scaling(const std::vector<float>& factors, double
 class ConfigReader {
  public:
   ConfigReader(const Header& header, const Architecture& architecture)
-      : header_(header), values_(header.values()), architecture_(architecture) {}
+      : header_(header), values_(usual_values(header)), architecture_(architecture) {}
 
   Json read() {
     config_ = {{"architectures", Json::array({architecture_.model_class})},
@@ -70,6 +72,7 @@ class ConfigReader {
     read_tensor_facts();
     read_rope();
     config_.update(implied_settings({config_, values_.source()}, architecture_));
+    if (architecture_.window_period > 0) read_window_pattern();
     refuse_unread_keys();
     return std::move(config_);
   }
@@ -140,12 +143,41 @@ class ConfigReader {
     if (type == "yarn") {
       scaling.emplace("original_max_position_embeddings", Json(config_["max_position_embeddings"]));
       if (const auto truncate = values_.find<bool>(key("rope.scaling.yarn_truncate"))) scaling["truncate"] = *truncate;
+      read_yarn_gain(scaling);
     }
     scaling["rope_type"] = type;
     if (!type.empty()) config_["rope_scaling"] = scaling;
     if (has_tensor(kRopeFactors) || has_tensor(kLongRopeFactors) || has_tensor(kShortRopeFactors)) {
       if (!type.empty()) throw values_.error(type_key, "is not implemented together with a tensor of rope factors");
       has_tensor(kRopeFactors) ? read_llama3_rope(width) : read_long_rope(width);
+    }
+  }
+
+  void read_yarn_gain(Json& scaling) {
+    if (const std::string& mix = key("rope.scaling.yarn_ext_factor"); values_.get(mix, 1.0) != 1) {
+      throw values_.error(mix, "is not implemented");
+    }
+    // The converter writes two settings under this key: attn_factor multiplies the usual gain, and attention_factor
+    // replaces it. Published configs use the second only to spell the usual gain out.
+    const double usual = yarn_gain(scaling["factor"]);
+    const double stated = values_.positive(key("rope.scaling.yarn_attn_factor"), 1);
+    const double multiplier =
+        (std::abs(stated - usual) < 1e-4 ? 1 : stated) * values_.positive(key("rope.scaling.attn_factor"), 1);
+    if (multiplier != 1) scaling["attention_factor"] = multiplier * usual;
+  }
+
+  /// A flag for each layer that has a window, or the period of those that have none.
+  void read_window_pattern() {
+    const std::string& name = key("attention.sliding_window_pattern");
+    if (!values_.has(name) || !config_.contains("sliding_window")) return;
+    Json& types = config_["layer_types"];
+    const bool is_list = values_.json().at(name).is_array();
+    if (is_list && header_.length(name) != types.size())
+      throw values_.error(name, "should have an item for each layer");
+    const std::vector<float> flags = is_list ? header_.numbers(name) : std::vector<float>();
+    for (size_t layer = 0; layer < types.size(); ++layer) {
+      const bool slides = is_list ? flags[layer] != 0 : (layer + 1) % values_.count(name) != 0;
+      types[layer] = slides ? "sliding_attention" : "full_attention";
     }
   }
 
@@ -165,7 +197,11 @@ class ConfigReader {
   }
 
   void refuse_unread_keys() {
-    key("rope.scaling.finetuned");
+    // These change nothing.
+    for (const char* name : {"rope.scaling.finetuned", "attention.layer_norm_epsilon", "tensor_data_layout"}) key(name);
+    for (const char* name : {"rope.scaling.attn_factor", "rope.scaling.yarn_attn_factor"}) {
+      if (values_.get(std::format("{}.{}", architecture_.name, name), 1.0) == 1) key(name);
+    }
     if (const std::string& causal = key("attention.causal"); !values_.get(causal, true)) {
       throw values_.error(causal, "is not implemented");
     }
@@ -178,7 +214,7 @@ class ConfigReader {
   }
 
   const Header& header_;
-  const Config& values_;
+  const Config values_;
   const Architecture& architecture_;
   std::set<std::string> read_;
   Json config_;
@@ -205,6 +241,8 @@ Json implied_settings(const Config& config, const Architecture& architecture) {
   }
   return settings;
 }
+
+double yarn_gain(double factor) { return factor <= 1 ? 1 : 1 + 0.1 * std::log(factor); }
 
 std::vector<float> llama3_rope_factors(const Config& scaling, double theta, size_t head_dim) {
   const double factor = scaling.positive("factor");

@@ -15,8 +15,12 @@ constexpr const char* kPre = "tokenizer.ggml.pre";
 
 /// Files state one EOS, so llama.cpp knows the others by their text.
 constexpr auto kTurnEnds = std::to_array<std::string_view>({"<|eot_id|>", "<|eom_id|>", "<|end_of_text|>", "<|im_end|>",
-                                                            "<|endoftext|>", "<|end|>", "<end_of_turn>", "<eos>",
-                                                            "</s>", "<|eot|>", "<EOT>", "<｜end▁of▁sentence｜>"});
+                                                            "<|endoftext|>", "<|end|>", "<end_of_turn>", "<EOT>"});
+/// Only some of its versions know these.
+constexpr auto kOtherTurnEnds = std::to_array<std::string_view>({"<eos>", "</s>", "<|eot|>", "<｜end▁of▁sentence｜>"});
+constexpr size_t kMaxStops = 256;
+
+bool is_gemma(const Config& values) { return values.get<std::string>("general.architecture").starts_with("gemma"); }
 
 bool is_sentencepiece(const Config& values) { return values.get<std::string>(kModel, "") == "llama"; }
 
@@ -37,6 +41,14 @@ std::vector<TokenType> read_types(const Header& header) {
     }
     types.push_back(static_cast<TokenType>(type));
   }
+  if (!is_gemma(header.values())) return types;
+  // Early files of Ollama's and Google's call these two ordinary.
+  size_t id = 0;
+  header.for_each_text(kTokens, [&](std::string_view token) {
+    TokenType& type = types[id++];
+    if (type == TokenType::kNormal && (token == "<start_of_turn>" || token == "<end_of_turn>"))
+      type = TokenType::kControl;
+  });
   return types;
 }
 
@@ -64,6 +76,10 @@ class TokenizerJsonWriter {
 
   uint64_t write() {
     if (!is_sentencepiece(values_)) choose_pre_tokenizer();
+    // Ollama's Gemma 3 lists a token for images that has no row.
+    if (const auto table = header_.tensors().find("token_embd.weight"); table != header_.tensors().end()) {
+      while (types_.size() > table->second.shape.front() && types_.back() != TokenType::kNormal) types_.pop_back();
+    }
     // Converters fill the vocabulary up to the rows of the embedding.
     while (!types_.empty() && types_.back() == TokenType::kUnused) types_.pop_back();
     size_t id = 0;
@@ -136,7 +152,7 @@ class TokenizerJsonWriter {
     if (values_.get("tokenizer.ggml.remove_extra_whitespaces", false)) {
       throw values_.error("tokenizer.ggml.remove_extra_whitespaces", "is not implemented");
     }
-    const bool prefixes = values_.get("tokenizer.ggml.add_space_prefix", true);
+    const bool prefixes = values_.get("tokenizer.ggml.add_space_prefix", !is_gemma(values_));
     return std::format(R"("normalizer":{{"type":"Sequence","normalizers":[{})"
                        R"({{"type":"Replace","pattern":{{"String":" "}},"content":"▁"}}]}},"pre_tokenizer":null,)"
                        R"("decoder":{{"type":"Sequence","decoders":[)"
@@ -227,14 +243,20 @@ class TokenizerJsonWriter {
 
 }  // namespace
 
+bool is_known_turn_end(std::string_view token) { return std::ranges::count(kTurnEnds, token) > 0; }
+
 TokenSettings::TokenSettings(const Header& header)
     : tokenizer_config({{"tokenizer_class", "PreTrainedTokenizerFast"}, {"clean_up_tokenization_spaces", false}}) {
   std::vector<int64_t> stops;
   const auto add_stop = [&](std::optional<int64_t> id) {
-    if (id && std::ranges::count(stops, *id) == 0 && stops.size() < 4 * kTurnEnds.size()) stops.push_back(*id);
+    if (id && std::ranges::count(stops, *id) == 0 && stops.size() < kMaxStops) stops.push_back(*id);
   };
   for (const char* role : {"eos", "eot", "eom"}) {
     add_stop(token_id(header, std::format("tokenizer.ggml.{}_token_id", role)));
+  }
+  if (header.length(kStopIds) > kMaxStops) throw header.values().error(kStopIds, "has too many items");
+  for (const float id : header.numbers(kStopIds)) {
+    if (id >= 0 && id < static_cast<float>(header.length(kTokens))) add_stop(static_cast<int64_t>(id));
   }
   std::multimap<int64_t, std::string_view> roles;
   for (const Names& role : token_roles()) {
@@ -251,7 +273,8 @@ TokenSettings::TokenSettings(const Header& header)
     // Gemma has </s> among its HTML tags.
     const bool is_reserved =
         types[id] == TokenType::kControl || (types[id] == TokenType::kUserDefined && token != "</s>");
-    if (is_reserved && std::ranges::count(kTurnEnds, token) > 0) add_stop(id);
+    if (is_reserved && (is_known_turn_end(token) || std::ranges::count(kOtherTurnEnds, token) > 0)) add_stop(id);
+    has_gemma_turns |= token == "<start_of_turn>";
     for (auto [role, end] = roles.equal_range(id++); role != end; ++role) tokenizer_config[role->second] = token;
   });
   if (stops.size() > 1) ids["eos_token_id"] = stops;

@@ -10,6 +10,11 @@ constexpr const char* kTokens = "tokenizer.ggml.tokens";
 constexpr const char* kTokenTypes = "tokenizer.ggml.token_type";
 constexpr const char* kScores = "tokenizer.ggml.scores";
 constexpr const char* kMerges = "tokenizer.ggml.merges";
+/// All tokens that end an answer. Ollama reads this too, and llama.cpp does not.
+constexpr const char* kStopIds = "tokenizer.ggml.eos_token_ids";
+
+/// Whether llama.cpp ends an answer at a token with this text, whatever the file says.
+bool is_known_turn_end(std::string_view token);
 
 /// What a file says of its special tokens, in the terms of transformers' files.
 struct TokenSettings {
@@ -19,6 +24,8 @@ struct TokenSettings {
   Json ids;
   /// tokenizer_config.json
   Json tokenizer_config;
+  /// Whether the vocabulary has Gemma's marks for turns.
+  bool has_gemma_turns = false;
 };
 
 /// Writes tokenizer.json, and returns the heap that this took. Throws InputError.
