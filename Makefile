@@ -105,8 +105,9 @@ $(TOOLCHAIN): environment.yml $(BOOTSTRAP)
 	PYTHONPATH=.env/bootstrap $(PYTHON) tools/create_environment.py environment.yml .env/build
 	touch $@
 
-$(FUZZER): environment-fuzz.yml $(BOOTSTRAP)
-	PYTHONPATH=.env/bootstrap $(PYTHON) tools/create_environment.py environment-fuzz.yml .env/fuzz
+# The tests ask for Ollama and llama.cpp themselves. Those two bring different builds of ggml, so they are kept apart.
+$(FUZZER) .env/ollama/.ready .env/llama-cpp/.ready: .env/%/.ready: environment-%.yml $(BOOTSTRAP)
+	PYTHONPATH=.env/bootstrap $(PYTHON) tools/create_environment.py $< $(@D)
 	touch $@
 
 $(REFERENCES): requirements-dev.txt $(BOOTSTRAP)

@@ -1,4 +1,4 @@
-"""Against llama.cpp itself: the library beside $LLAMA_BENCH, and the converter in $LLAMA_CPP_SOURCE."""
+"""Against llama.cpp itself: its library, and the converter in $LLAMA_CPP_SOURCE."""
 
 import ctypes
 import os
@@ -13,15 +13,14 @@ import tokenizer_builders
 import torch
 import transformers
 from gguf_files import MODELS, decoded, read_gguf, save_model
+from gguf_programs import installed
 from peft_adapters import tensors_in
 from support import on_rows, pintpot, scores
-from tiny_models import logprobs_of, random_ids
+from tiny_models import edit_json, logprobs_of, random_ids
 
-SOURCE, BENCH = (os.environ.get(name) for name in ("LLAMA_CPP_SOURCE", "LLAMA_BENCH"))
-pytestmark = [
-    pytest.mark.full,
-    pytest.mark.skipif(not (SOURCE and BENCH), reason="needs LLAMA_CPP_SOURCE and LLAMA_BENCH"),
-]
+SOURCE = os.environ.get("LLAMA_CPP_SOURCE")
+pytestmark = pytest.mark.full
+needs_source = pytest.mark.skipif(not SOURCE, reason="needs LLAMA_CPP_SOURCE")
 
 Q4_K_M = 15
 TEXT = "The lighthouse keeper climbed the stairs at 6:45 each evening, and wrote in the log what the sea was doing."
@@ -35,7 +34,7 @@ class Opaque(ctypes.Structure):
 
 class LlamaCpp:
     def __init__(self):
-        self.library = ctypes.CDLL(Path(BENCH).with_name("libllama.so"))
+        self.library = ctypes.CDLL(installed("llama-cpp") / "lib/libllama.so")
         self.call("backend_init", None)
 
     def call(self, name, result, *arguments):
@@ -49,16 +48,24 @@ class LlamaCpp:
         return c_void_p(model)
 
     def tokenize(self, model, text):
-        vocabulary, ids = c_void_p(self.call("model_get_vocab", c_void_p, model)), (c_int32 * 1024)()
+        vocabulary, ids = self.vocabulary(model), (c_int32 * 1024)()
         data = text.encode()
         return ids[: self.call("tokenize", c_int32, vocabulary, data, len(data), ids, 1024, c_bool(True), c_bool(True))]
+
+    def vocabulary(self, model):
+        return c_void_p(self.call("model_get_vocab", c_void_p, model))
+
+    def spell(self, model, ids):
+        text, held = ctypes.create_string_buffer(4096), (c_int32 * len(ids))(*ids)
+        size = self.call("detokenize", c_int32, self.vocabulary(model), held, len(ids), text, 4096, True, False)
+        return text.raw[:size].decode()
 
     def logprobs(self, model, ids):
         settings = self.call("context_default_params", Opaque)
         settings.words[0] = 128  # n_ctx
         context = c_void_p(self.call("init_from_model", c_void_p, model, settings))
         self.call("set_n_threads", None, context, 1, 1)
-        size = self.call("vocab_n_tokens", c_int32, c_void_p(self.call("model_get_vocab", c_void_p, model)))
+        size = self.call("vocab_n_tokens", c_int32, self.vocabulary(model))
         results = []
         for token, following in zip(ids, ids[1:], strict=False):
             held = (c_int32 * 1)(token)
@@ -100,9 +107,31 @@ def test_it_tokenizes_as_transformers_does_with_what_we_write(llama_cpp, builder
     tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path / "model")
     loaded = llama_cpp.load(convert(tmp_path / "model", tmp_path / "out"))
     texts = [text for text in tokenizer_builders.corpus()[:100] if "\u0301" not in text]
-    assert [llama_cpp.tokenize(loaded, text) for text in texts] == tokenizer(texts).input_ids
+    # SentencePiece, which Gemma was trained with, looks for its own tokens after spaces have become marks.
+    marked = [text.replace("  ", "▁▁") for text in texts] if builder == "gemma" else texts
+    assert [llama_cpp.tokenize(loaded, text) for text in texts] == tokenizer(marked).input_ids
 
 
+def test_it_prints_gemmas_indentation(llama_cpp, tmp_path):
+    save_model(tmp_path / "model", "gemma3", tokenizer_builders.gemma)
+    path = convert(tmp_path / "model", tmp_path / "out")
+    loaded, text = llama_cpp.load(path), "if a:\n    b\n\n   c"
+    ids = llama_cpp.tokenize(loaded, text)
+    assert llama_cpp.spell(loaded, ids) == text
+    assert on_rows("tokenize", path, [{"text": text}]).rows[0]["token_ids"] == ids
+
+
+def test_it_stops_at_every_stop_token(llama_cpp, tmp_path):
+    save_model(tmp_path / "model", "qwen2", tokenizer_builders.qwen)
+    tokenizer = transformers.AutoTokenizer.from_pretrained(tmp_path / "model")
+    stops = tokenizer.convert_tokens_to_ids(["<tool_call>", "<|im_start|>", "<|endoftext|>"])
+    edit_json(tmp_path / "model/generation_config.json", eos_token_id=stops)
+    vocabulary = llama_cpp.vocabulary(llama_cpp.load(convert(tmp_path / "model", tmp_path / "out")))
+    ends = {id for id in range(len(tokenizer)) if llama_cpp.call("vocab_is_eog", c_bool, vocabulary, id)}
+    assert ends == {*stops, tokenizer.eos_token_id}
+
+
+@needs_source
 @pytest.mark.parametrize("name", ["llama-spm", "llama-bpe", "qwen2", "phi-3", "deepseek-coder"])
 def test_we_tokenize_its_published_vocabularies_as_it_does(name):
     path = Path(SOURCE) / f"models/ggml-vocab-{name}.gguf"
@@ -124,6 +153,7 @@ def test_our_mixes_have_its_types_and_no_more_error(llama_cpp, mix, file_type, t
         assert our_error <= 1.002 * their_error, name
 
 
+@needs_source
 def test_a_real_model_both_ways(llama_cpp, smol, tmp_path):
     theirs = tmp_path / "theirs.gguf"
     converter = Path(SOURCE) / "convert_hf_to_gguf.py"

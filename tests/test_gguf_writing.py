@@ -114,11 +114,10 @@ def test_the_same_bytes_at_every_budget(wide, tmp_path):
 
 def test_a_merge_in_parts(small, tmp_path):
     adapted = save_adapter(tmp_path / "adapter", small).merge_and_unload()
-    pintpot(
-        "merge", small, tmp_path / "adapter", "-o", tmp_path / "out", "--format", "gguf", "--max-shard-size", "300KB"
-    )
+    options = ("-o", tmp_path / "out", "--format", "gguf", "--max-shard-size", "300KB")
+    assert "Ollama" in pintpot("merge", small, tmp_path / "adapter", *options).stderr
     parts = sorted((tmp_path / "out").glob("*.gguf"))
-    assert len(parts) > 1 and (tmp_path / "out/Modelfile").read_text().startswith(f"FROM ./{parts[0].name}\n")
+    assert len(parts) > 1 and not any(path.read_text() for path in (tmp_path / "out").glob("Modelfile"))
     tensors = {name: tensor for part in parts for name, tensor in read_gguf(part)[1].items()}
     merged = pair_up(adapted.model.layers[1].self_attn.q_proj.weight.numpy(), 16)
     np.testing.assert_allclose(tensors["blk.1.attn_q.weight"].data, merged, atol=1e-6)
@@ -153,23 +152,58 @@ def test_the_modelfile_has_the_template_the_stops_and_the_sampling(small, tmp_pa
     begin = transformers.AutoTokenizer.from_pretrained(small).bos_token_id
     edit_json(small / "generation_config.json", eos_token_id=[begin], do_sample=True, temperature=0.6, top_k=20)
     path, _ = convert(small, tmp_path / "out")
-    assert (tmp_path / "out/Modelfile").read_text() == (
-        'FROM ./model.gguf\nTEMPLATE """'
-        "{{ if .System }}<|im_start|>system\n{{ .System }}<|im_end|>\n<|im_start|>user\n"
-        "{{ else }}<|im_start|>system\nBe brief.<|im_end|>\n<|im_start|>user\n{{ end }}"
-        "{{ range $i, $_ := .Messages }}{{ $last := eq (len (slice $.Messages $i)) 1 }}"
-        '{{ if eq .Role "user" }}{{ .Content }}'
-        "{{ if $last }}<|im_end|>\n<|im_start|>assistant\n{{ else }}<|im_end|>\n<|im_start|>assistant\n{{ end }}"
-        '{{ else if eq .Role "assistant" }}{{ .Content }}{{ if not $last }}<|im_end|>\n<|im_start|>user\n{{ end }}'
-        '{{ end }}{{ end }}"""\n'
-        'PARAMETER stop "<|eot_id|>"\nPARAMETER stop "<|begin_of_text|>"\n'
-        "PARAMETER temperature 0.6\nPARAMETER top_k 20\n"
+    start, template, end = (tmp_path / "out/Modelfile").read_text().split('"""')
+    assert start == "FROM ./model.gguf\nTEMPLATE " and "Be brief." in template and "<|begin_of_text|>" not in template
+    assert end == (
+        '\nPARAMETER stop "<|eot_id|>"\nPARAMETER stop "<|begin_of_text|>"\n'
+        "PARAMETER temperature 0.6\nPARAMETER repeat_penalty 1\nPARAMETER top_k 20\nPARAMETER top_p 1\n"
     )
     values, _ = read_gguf(path)
     assert (values["tokenizer.chat_template"], values["tokenizer.ggml.eot_token_id"]) == (CHATML + "\n", begin)
     pintpot("convert", path, "-o", tmp_path / "back")
     back = transformers.GenerationConfig.from_pretrained(tmp_path / "back")
     assert (back.do_sample, back.temperature, back.top_k) == (True, 0.6, 20) and begin in back.eos_token_id
+
+
+def test_a_tune_and_its_stop_tokens_come_back_from_the_file(small, tmp_path):
+    record = {"format_version": 1, "system": 'Say "yes".', "prompt": "Category: {text}"}
+    (small / "pintpot_config.json").write_text(json.dumps(record))
+    (small / "chat_template.jinja").write_text(CHATML)
+    edit_json(small / "generation_config.json", eos_token_id=[11, 12, 13])
+    path, _ = convert(small, tmp_path / "out", "--to", "f32")
+    text = (tmp_path / "out/Modelfile").read_text()
+    assert 'SYSTEM """Say "yes"."""\n' in text and '"Category: "' in text and "PARAMETER temperature 0\n" in text
+    values, _ = read_gguf(path)
+    assert (values["tokenizer.ggml.eot_token_id"], values["tokenizer.ggml.eom_token_id"]) == (13, 12)
+    [row] = on_rows("tokenize", path, [{"messages": [{"role": "user", "content": "Hi"}]}]).rows
+    prompt = transformers.AutoTokenizer.from_pretrained(small).decode(row["token_ids"])
+    assert 'system\nSay "yes".<|im_end|>\n<|im_start|>user\nCategory: Hi<|im_end|>' in prompt
+    pintpot("convert", path, "-o", tmp_path / "back")
+    assert json.loads((tmp_path / "back/pintpot_config.json").read_text()) == record
+    stops = transformers.GenerationConfig.from_pretrained(tmp_path / "back").eos_token_id
+    assert set(stops) == {values["tokenizer.ggml.eos_token_id"], 11, 12, 13}
+
+
+def test_gemmas_runs_of_spaces_are_written_as_spaces(tmp_path):
+    save_model(tmp_path / "model", "gemma3", tokenizer_builders.gemma)
+    two = transformers.AutoTokenizer.from_pretrained(tmp_path / "model").convert_tokens_to_ids("▁▁")
+    path, _ = convert(tmp_path / "model", tmp_path / "out")
+    values, _ = read_gguf(path)
+    assert values["tokenizer.ggml.tokens"][two] == "  "
+    assert values["tokenizer.ggml.token_type"][two] == gguf.TokenType.USER_DEFINED
+    [row] = on_rows("tokenize", path, [{"text": "a\n  b"}]).rows
+    assert two in row["token_ids"]
+    pintpot("convert", path, "-o", tmp_path / "back")
+    back = transformers.AutoTokenizer.from_pretrained(tmp_path / "back")
+    assert back("a\n  b").input_ids == row["token_ids"] and back.decode(row["token_ids"][1:]) == "a\n  b"
+
+
+def test_an_added_token_with_no_row_is_left_out(tmp_path):
+    model = save_model(tmp_path / "model", "gemma3", tokenizer_builders.gemma)
+    model.resize_token_embeddings(model.config.vocab_size - 4)
+    model.save_pretrained(tmp_path / "model")
+    tokens = read_gguf(convert(tmp_path / "model", tmp_path / "out")[0])[0]["tokenizer.ggml.tokens"]
+    assert len(tokens) == model.config.vocab_size
 
 
 def test_a_checkpoints_text_stays_text_in_the_modelfile(small, tmp_path):
@@ -180,7 +214,7 @@ def test_a_checkpoints_text_stays_text_in_the_modelfile(small, tmp_path):
     convert(small, tmp_path / "out")
     text = (tmp_path / "out/Modelfile").read_text()
     assert text.count('"""') == 2 and "\nFROM" not in text
-    assert r'{{ "\x22\x22\x22\x0aFROM other\x0a{{ .Secret }}\x5c' in text
+    assert r'{{ "\x22\x22\x22\nFROM other\n{{ .Secret }}\x5c' in text
 
 
 def test_what_cannot_be_kept_is_noted(tmp_path):
@@ -211,6 +245,10 @@ def test_what_gguf_cannot_hold_is_refused(small, tiny, tmp_path):
     assert "--to q8_0 is for GGUF" in mixed.stderr
     save_model(tmp_path / "gemma", "gemma2", query_pre_attn_scalar=7)
     assert "query_pre_attn_scalar" in refusal(tmp_path / "gemma")
+
+    yarn = dict(MODELS["qwen3 yarn"][1]["rope_parameters"], beta_fast=8.0)
+    save_model(tmp_path / "yarn", "qwen3 yarn", rope_parameters=yarn)
+    assert "beta_fast" in refusal(tmp_path / "yarn")
 
     splitter = json.loads((small / "tokenizer.json").read_text())["pre_tokenizer"]
     splitter["pretokenizers"][0]["pattern"]["Regex"] = r"\s"

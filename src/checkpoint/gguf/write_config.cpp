@@ -114,10 +114,7 @@ class ConfigWriter {
     } else if ((type == "linear" || type == "yarn") && architecture_.name != "phi3") {
       metadata_.add_text(key("rope.scaling.type"), type);
       scaling.positive("factor");
-      for (const char* name : {"attention_factor", "mscale", "mscale_all_dim"}) {
-        if (scaling.is_set(name)) throw scaling.error(name, "has no place in GGUF");
-      }
-      if (scaling.has("truncate")) metadata_.add_flag(key("rope.scaling.yarn_truncate"), scaling.is_set("truncate"));
+      if (type == "yarn") write_yarn(scaling);
       for (const Names& names : rope_scaling_settings()) {
         if (scaling.is_set(names.transformers))
           copy(scaling, names.transformers, std::format("rope.scaling.{}", names.gguf));
@@ -125,6 +122,27 @@ class ConfigWriter {
     } else {
       throw scaling.error("rope_type", std::format("is not something that llama.cpp has for {}", architecture_.name));
     }
+  }
+
+  /// For these architectures llama.cpp reads none of its keys that start with yarn_.
+  void write_yarn(const Config& scaling) {
+    for (const auto& [name, usual] : {std::pair("beta_fast", 32.0), {"beta_slow", 1.0}}) {
+      if (scaling.is_set(name) && scaling.positive(name) != usual) {
+        throw scaling.error(name, std::format("has no place in GGUF, and llama.cpp would use {}", usual));
+      }
+    }
+    if (scaling.has("truncate") && !scaling.is_set("truncate")) throw scaling.error("truncate", "has no place in GGUF");
+    for (const char* name : {"mscale", "mscale_all_dim"}) {
+      if (scaling.is_set(name)) throw scaling.error(name, "has no place in GGUF");
+    }
+    const double usual = yarn_gain(scaling.positive("factor"));
+    const double gain = scaling.positive(
+        "attention_factor", scaling.positive("attn_factor", 1) * (scaling.get("apply_yarn_scaling", true) ? usual : 1));
+    if (std::abs(gain / usual - 1) < 1e-6) return;
+    if (architecture_.window_period > 0) {
+      throw scaling.error("attention_factor", "has no place in GGUF: llama.cpp would apply it within the windows too");
+    }
+    metadata_.add_real(key("rope.scaling.attn_factor"), gain / usual);
   }
 
   void write_long_rope(const Config& scaling) {

@@ -9,11 +9,13 @@
 #include "text/tokenizer/bpe.h"
 #include "text/tokenizer/document.h"
 #include "text/tokenizer/json_stages.h"
+#include "text/tokenizer/unicode.h"
 
 namespace pintpot::gguf {
 namespace {
 
 using tokenizing::kNoToken;
+using tokenizing::kSpaceMark;
 
 /// Each known way of cutting text into words cuts this differently.
 constexpr std::string_view kProbe =
@@ -60,13 +62,15 @@ class TokenizerWriter {
         rows_(rows),
         metadata_(metadata) {
     if (!bpe_) throw InputError("only BPE tokenizers can be written as GGUF, and this model has another kind");
-    if (pipeline_.vocabulary.end() > static_cast<int64_t>(rows)) {
+    // An added token with no row, as Gemma 3 1B has for images, is left out.
+    for (TokenId id = static_cast<TokenId>(rows); id < pipeline_.vocabulary.end(); ++id) {
+      if (pipeline_.added_tokens.find(id)) continue;
       throw InputError("the tokenizer has {} tokens, but the embedding only {} rows", pipeline_.vocabulary.end(), rows);
     }
   }
 
   WrittenTokenizer write(const std::optional<Path>& tokenizer_json, const ChatTemplateFiles& chat,
-                         const Config& generation) {
+                         const Config& generation, std::vector<TokenId> stops) {
     is_sentencepiece() ? write_sentencepiece() : write_byte_level(tokenizer_json);
     metadata_.add_texts(kTokens, rows_, [&](size_t id) { return text_of(id); });
     std::vector<int32_t> types(rows_);
@@ -78,7 +82,7 @@ class TokenizerWriter {
       metadata_.add_texts("tokenizer.chat_templates", 1, [](size_t) { return std::string("tool_use"); });
     }
     if (is_phi3()) metadata_.add_text("general.name", "phi3");
-    return write_roles(chat, generation);
+    return write_roles(chat, generation, std::move(stops));
   }
 
  private:
@@ -91,9 +95,15 @@ class TokenizerWriter {
     return end != nullptr && end->token.rstrip && has("<unk>") && has("<s>") && has("</s>") && has("<|endoftext|>");
   }
 
-  /// Added tokens are matched as they are written, before spaces become marks.
+  /// llama.cpp looks for added tokens before spaces become marks, and prints them as they are stored.
   std::string text_of(size_t id) const {
-    if (const auto* added = pipeline_.added_tokens.find(static_cast<TokenId>(id))) return added->token.content;
+    if (const auto* added = pipeline_.added_tokens.find(static_cast<TokenId>(id))) {
+      std::string text = added->token.content;
+      if (!is_sentencepiece() || added->token.special) return text;
+      for (size_t at = 0; (at = text.find(kSpaceMark, at)) != text.npos;) text.replace(at, kSpaceMark.size(), " ");
+      // llama.cpp fails on a vocabulary that has one text twice.
+      return pipeline_.find(text) == kNoToken ? text : added->token.content;
+    }
     const auto token = pipeline_.vocabulary.token(id);
     return token ? std::string(*token) : std::format("[PAD{}]", id);
   }
@@ -143,15 +153,16 @@ class TokenizerWriter {
     metadata_.add_flag("tokenizer.ggml.add_space_prefix", sample.starts_with("▁"));
     const auto merges = bpe_->merges();
     std::vector<float> scores(rows_, -static_cast<float>(merges.size()));
-    for (size_t rank = merges.size(); rank-- > 0;) scores[merges[rank].result] = -static_cast<float>(rank);
+    for (size_t rank = merges.size(); rank-- > 0;) {
+      if (is_row(merges[rank].result)) scores[merges[rank].result] = -static_cast<float>(rank);
+    }
     metadata_.add_array<float>(kScores, ValueType::kF32, scores);
   }
 
   bool is_row(int64_t id) const { return id >= 0 && id < static_cast<int64_t>(rows_); }
 
-  WrittenTokenizer write_roles(const ChatTemplateFiles& chat, const Config& generation) {
+  WrittenTokenizer write_roles(const ChatTemplateFiles& chat, const Config& generation, std::vector<TokenId> stops) {
     std::map<std::string, int64_t, std::less<>> ids;
-    std::vector<int64_t> stops = generation.get<std::vector<int64_t>>("eos_token_id", {});
     ids["bos_token"] = generation.get<int64_t>("bos_token_id", kNoToken);
     ids["eos_token"] = stops.empty() ? kNoToken : stops.front();
     for (const auto& [role, text] : chat.special_tokens) {
@@ -169,15 +180,30 @@ class TokenizerWriter {
       if (id != ids.end() && is_row(id->second)) metadata_.add_count(role.gguf, id->second);
     }
 
-    std::erase_if(stops, [&](int64_t id) { return !is_row(id) || id == ids["eos_token"]; });
-    if (!stops.empty()) metadata_.add_count("tokenizer.ggml.eot_token_id", stops.back());
-    if (stops.size() > 1) metadata_.add_count("tokenizer.ggml.eom_token_id", stops[stops.size() - 2]);
-    if (is_row(ids["eos_token"])) stops.insert(stops.begin(), ids["eos_token"]);
     WrittenTokenizer written{before.empty() ? "" : text_of(before.front())};
-    for (const int64_t id : stops) {
-      if (pipeline_.added_tokens.find(static_cast<TokenId>(id))) written.stops.push_back(text_of(id));
-    }
+    write_stops(std::move(stops), static_cast<TokenId>(ids["eos_token"]), written);
     return written;
+  }
+
+  void write_stops(std::vector<TokenId> stops, TokenId eos, WrittenTokenizer& written) {
+    std::erase_if(stops, [&](TokenId id) { return !is_row(id) || id == eos; });
+    // llama.cpp has two more keys. They go first to tokens that it would not know by their text, and among those to
+    // the last, which a tune added.
+    std::vector<TokenId> keyed(stops.rbegin(), stops.rend());
+    std::ranges::stable_partition(keyed, [&](TokenId id) { return !is_known_turn_end(text_of(id)); });
+    for (size_t i = 0; i < keyed.size(); ++i) {
+      if (i < 2) {
+        metadata_.add_count(i == 0 ? "tokenizer.ggml.eot_token_id" : "tokenizer.ggml.eom_token_id", keyed[i]);
+      } else if (!is_known_turn_end(text_of(keyed[i]))) {
+        written.notes.push_back(
+            std::format("llama.cpp has no key left for the stop token {}", dump_json(text_of(keyed[i]))));
+      }
+    }
+    if (is_row(eos)) stops.insert(stops.begin(), eos);
+    if (stops.size() > 1) metadata_.add_array<int32_t>(kStopIds, ValueType::kI32, stops);
+    for (const TokenId id : stops) {
+      if (pipeline_.added_tokens.find(id)) written.stops.push_back(text_of(id));
+    }
   }
 
   const tokenizing::Pipeline& pipeline_;
@@ -189,9 +215,9 @@ class TokenizerWriter {
 }  // namespace
 
 WrittenTokenizer write_tokenizer(const Tokenizer& tokenizer, const std::optional<Path>& tokenizer_json,
-                                 const ChatTemplateFiles& chat, const Config& generation, size_t rows,
-                                 Metadata& metadata) {
-  return TokenizerWriter(tokenizer, rows, metadata).write(tokenizer_json, chat, generation);
+                                 const ChatTemplateFiles& chat, const Config& generation, std::vector<TokenId> stops,
+                                 size_t rows, Metadata& metadata) {
+  return TokenizerWriter(tokenizer, rows, metadata).write(tokenizer_json, chat, generation, std::move(stops));
 }
 
 }  // namespace pintpot::gguf

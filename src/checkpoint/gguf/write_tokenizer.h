@@ -17,12 +17,13 @@ struct WrittenTokenizer {
   std::string added_bos;
   /// The texts of the tokens that end an answer.
   std::vector<std::string> stops;
+  std::vector<std::string> notes;
 };
 
-/// Adds the tokenizer, filled up to `rows` tokens, with its templates and the stop tokens of `generation`. Throws
+/// Adds the tokenizer, filled up to `rows` tokens, with its templates and the tokens that end an answer. Throws
 /// InputError for a tokenizer that GGUF cannot hold.
 WrittenTokenizer write_tokenizer(const Tokenizer& tokenizer, const std::optional<Path>& tokenizer_json,
-                                 const ChatTemplateFiles& chat, const Config& generation, size_t rows,
-                                 Metadata& metadata);
+                                 const ChatTemplateFiles& chat, const Config& generation, std::vector<TokenId> stops,
+                                 size_t rows, Metadata& metadata);
 
 }  // namespace pintpot::gguf

@@ -10,6 +10,7 @@
 #include "checkpoint/gguf/write_config.h"
 #include "checkpoint/gguf/write_tokenizer.h"
 #include "jobs/rewrite/modelfile.h"
+#include "jobs/stop_tokens.h"
 
 namespace pintpot {
 namespace {
@@ -111,7 +112,8 @@ FileLayout lay_out(std::string name, gguf::Metadata metadata, std::span<const En
 }
 
 /// The first file holds the settings. A tensor larger than the limit gets a file of its own.
-std::vector<FileLayout> lay_out_parts(gguf::Metadata settings, std::span<const Entry> entries, uint64_t max_bytes) {
+std::vector<FileLayout> lay_out_parts(gguf::Metadata settings, std::span<const Entry> entries, uint64_t max_bytes,
+                                      const std::string& stem) {
   std::vector<std::span<const Entry>> parts;
   for (size_t first = 0, end = 0; first < entries.size(); first = end) {
     uint64_t bytes = entries[end++].bytes();
@@ -122,9 +124,9 @@ std::vector<FileLayout> lay_out_parts(gguf::Metadata settings, std::span<const E
   std::vector<FileLayout> files;
   for (const std::span<const Entry> part : parts) {
     gguf::Metadata metadata = std::exchange(settings, {});
-    std::string name = "model.gguf";
+    std::string name = stem + ".gguf";
     if (parts.size() > 1) {
-      name = std::format("model-{:05}-of-{:05}.gguf", files.size() + 1, parts.size());
+      name = std::format("{}-{:05}-of-{:05}.gguf", stem, files.size() + 1, parts.size());
       metadata.add<uint16_t>("split.no", gguf::ValueType::kU16, files.size());
       metadata.add<uint16_t>("split.count", gguf::ValueType::kU16, parts.size());
       metadata.add<int32_t>("split.tensors.count", gguf::ValueType::kI32, entries.size());
@@ -149,8 +151,8 @@ void add_general_keys(const gguf::Mix& mix, const Config& generation, gguf::Meta
 }  // namespace
 
 GgufOutput::GgufOutput(ModelFiles& files, const gguf::Architecture& architecture, const RecipeMap& recipes,
-                       const Architecture& model, const std::optional<std::string>& mix_name,
-                       uint64_t max_shard_bytes) {
+                       const Architecture& model, const std::optional<std::string>& mix_name, uint64_t max_shard_bytes,
+                       const std::string& stem) {
   gguf::Metadata metadata;
   const gguf::WrittenConfig written(architecture, model.facts.settings, metadata);
   notes_ = written.notes;
@@ -159,6 +161,8 @@ GgufOutput::GgufOutput(ModelFiles& files, const gguf::Architecture& architecture
   const gguf::Mix& mix = choose_mix(mix_name, tensors_.at("blk.0.ffn_down.weight").dtype);
   const Config generation = files.generation_config();
   add_general_keys(mix, generation, metadata);
+  const TuneRecord tune = files.tune_record().for_merged_model();
+  if (!tune.is_empty()) metadata.add_text(gguf::kTuneRecordKey, tune.text());
 
   const Tokenizer* tokenizer = files.tokenizer();
   if (!tokenizer) throw InputError("{} has no tokenizer, and a GGUF file needs one", files.name());
@@ -166,8 +170,9 @@ GgufOutput::GgufOutput(ModelFiles& files, const gguf::Architecture& architecture
       [&](const std::string& file) { return files.side_files().fetch(file); }, files.side_files().displaced_template());
   const gguf::WrittenTokenizer tokens = naming(files.name(), [&] {
     return gguf::write_tokenizer(*tokenizer, files.side_files().fetch("tokenizer.json"), templates, generation,
-                                 model.facts.vocabulary, metadata);
+                                 stop_tokens(files, model.facts.settings), model.facts.vocabulary, metadata);
   });
+  notes_.insert(notes_.end(), tokens.notes.begin(), tokens.notes.end());
 
   std::vector<Entry> entries;
   entries.reserve(written.vectors.size() + tensors_.size());
@@ -182,13 +187,17 @@ GgufOutput::GgufOutput(ModelFiles& files, const gguf::Architecture& architecture
     }
     entries.push_back({name, type, &recipe});
   }
-  shards_ = lay_out_parts(std::move(metadata), entries, max_shard_bytes);
+  shards_ = lay_out_parts(std::move(metadata), entries, max_shard_bytes, stem);
 
   const std::optional<ChatTemplate> chat = files.chat_template(std::nullopt);
-  modelfile_ = modelfile_text(shards_.front().name, chat, tokens, generation, notes_);
+  if (shards_.size() == 1) {
+    modelfile_ = modelfile_text(shards_.front().name, chat, tune, tokens, generation, notes_);
+  } else {
+    notes_.emplace_back("there is no Modelfile, since Ollama cannot load a split file: drop --max-shard-size for one");
+  }
   // The header doubled as it grew, each token had a type and a score, and each tensor was in the graph.
   making_bytes_ = 2 * shards_.front().header.size() + 8 * model.facts.vocabulary + templates.reading_bytes +
-                  entries.size() * 2 * kKiB + (chat ? chat->memory_bytes() + ChatTemplate::rendering_bytes(kKiB) : 0);
+                  entries.size() * 2 * kKiB + modelfile_making_bytes(chat, tune);
 }
 
 uint64_t GgufOutput::held_bytes() const {

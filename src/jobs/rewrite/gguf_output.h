@@ -16,13 +16,16 @@ namespace pintpot {
 class GgufOutput {
  public:
   /// `model` is the family's description of `recipes`. `mix` is a name from gguf::mixes(), or nothing for the model's
-  /// own float type. Throws InputError for a model that GGUF or llama.cpp cannot hold.
+  /// own float type. The files' names start with `stem`. Throws InputError for a model that GGUF or llama.cpp cannot
+  /// hold.
   GgufOutput(ModelFiles& files, const gguf::Architecture& architecture, const RecipeMap& recipes,
-             const Architecture& model, const std::optional<std::string>& mix, uint64_t max_shard_bytes);
+             const Architecture& model, const std::optional<std::string>& mix, uint64_t max_shard_bytes,
+             const std::string& stem = "model");
   GgufOutput(const GgufOutput&) = delete;
 
   /// They borrow from this object. Ask held_bytes() first, which counts them.
   std::vector<FileLayout> take_shards() { return std::move(shards_); }
+  /// Empty for a split file.
   const std::string& modelfile() const { return modelfile_; }
   const std::vector<std::string>& notes() const { return notes_; }
 
