@@ -14,6 +14,8 @@ SANITIZED = os.environ.get("PINTPOT_SANITIZED")
 BIN = Path(__file__).resolve().parent.parent / (SANITIZED or "build/release") / "bin"
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 MIB = 1 << 20
+# For tests that build an environment of their own, so that they too run on the instruction set that the suite is given.
+CPU_CEILING = {"PINTPOT_CPU": os.environ.get("PINTPOT_CPU", "")}
 
 
 @dataclass
@@ -33,6 +35,7 @@ def run(program, *args, status=0, stdin="", env=None, timeout=600):
     with tempfile.NamedTemporaryFile("r") as peak:
         command = [BIN / "peak_memory", peak.name, BIN / program, *map(str, args)]
         data = stdin if isinstance(stdin, bytes) else stdin.encode()
+        env = None if env is None else CPU_CEILING | env
         done = subprocess.run(command, input=data, capture_output=True, env=env, timeout=timeout)
         peak_bytes = 0 if SANITIZED else int(peak.read())
     outcome = Outcome(done.returncode, done.stdout.decode(), done.stderr.decode(errors="replace"), peak_bytes)

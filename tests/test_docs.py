@@ -15,7 +15,7 @@ from docs_commands import SPAN, Command, commands_in, prose_of
 from docs_stand_ins import CHOICES, PROGRAMS, PYTHON_PRELUDE, ROOT, RUN_ELSEWHERE, publish_models, save_files
 from python_support import PACKAGES
 from stand_in_hub import TOKEN, StandInHub
-from support import BIN, pintpot
+from support import BIN, CPU_CEILING, pintpot
 from test_push import WritableHub
 
 PAGES = ["README.md", *sorted(f"docs/{path.name}" for path in (ROOT / "docs").glob("*.md"))]
@@ -38,6 +38,7 @@ class Reader:
             "HF_HUB_DISABLE_XET": "1",
             "HF_HUB_DISABLE_TELEMETRY": "1",
             "PINTPOT_CUDA_MODULE": str(STAND_IN),
+            **CPU_CEILING,
         }
 
     def follow(self, command):

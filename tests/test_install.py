@@ -12,7 +12,7 @@ from pathlib import Path
 
 import pytest
 from stand_in_hub import StandInHub
-from support import BIN, SMOL
+from support import BIN, CPU_CEILING, SMOL
 
 ROOT = BIN.parents[2]
 TOOLCHAIN = (ROOT / ".env/build").resolve()
@@ -77,7 +77,7 @@ def check_command(prefix, tiny, files, hub, home):
     assert minimum(*elsewhere(program)) == minimum(BIN / "pintpot")
 
     # Only the certificates that came with it can vouch for the stand-in.
-    env = {"PATH": os.defpath, "HOME": str(home), "HF_ENDPOINT": hub.url}
+    env = {"PATH": os.defpath, "HOME": str(home), "HF_ENDPOINT": hub.url, **CPU_CEILING}
     download = elsewhere(program, *scoring("maker/tiny", files))
     assert "certificate" in subprocess.run(download, env=env, capture_output=True, text=True).stderr
     assert certificates.read_text().count("BEGIN CERTIFICATE") > 50

@@ -201,10 +201,11 @@ def test_every_kind_of_result_is_spread_within_the_budget(tiny, tmp_path):
         assert spread.peak_bytes <= budget["minimum_memory_bytes"]
 
 
+# A row's tokens must differ, or the gradients of queries and keys are rounding alone, which Adam magnifies.
 IN_PYTHON = """
 import json, os, sys, pintpot
 model = pintpot.load(sys.argv[1], quiet=True)
-rows = [{"input_ids": [5 + i] * (2 + i)} for i in range(5)]
+rows = [{"input_ids": [5 + i + 7 * j for j in range(2 + i)]} for i in range(5)]
 list(model.stream(rows[0], max_new_tokens=2))  # The ranks are joined on a thread that then ends.
 try:
     model.score([*rows, {"input_ids": [5, 999]}])
@@ -212,7 +213,8 @@ except pintpot.InputError as error:
     refusal = str(error)
 scores = [result["logprobs"] for result in model.score(rows)]
 answers = [result["token_ids"] for result in model.generate(rows, max_new_tokens=4)]
-tuned = model.train(rows, sys.argv[2], max_steps=2, batch_size=4 // int(os.environ.get("PMI_SIZE", 1)), precision="f32")
+recipe = {"max_steps": 2, "learning_rate": 3e-3, "adam_epsilon": 1e-6, "precision": "f32"}
+tuned = model.train(rows, sys.argv[2], batch_size=4 // int(os.environ.get("PMI_SIZE", 1)), **recipe)
 with open(f"{sys.argv[2]}.{os.environ.get('PMI_RANK', 0)}", "w") as file:
     json.dump([scores, answers, "999" in refusal, tuned.summary["processes"]], file)
 """

@@ -473,10 +473,12 @@ def mixed_requests(server, count, seed):
         list(pool.map(check, requests))
 
 
-def test_a_stated_concurrency_has_its_cache_ready(smol):
-    """16 answers of 320 tokens take 112 MiB, and no weight has been read yet."""
-    with serving(smol, "--max-concurrency", 16, "--max-context", 320, budget=1024 * MIB) as server:
-        assert 112 * MIB < server.memory_bytes("VmRSS") < 200 * MIB
+@pytest.mark.parametrize(("precision", "cache"), [("bf16", 112 * MIB), ("f32", 225 * MIB)], ids=["bf16", "f32"])
+def test_a_stated_concurrency_has_its_cache_ready(smol, precision, cache):
+    """The cache holds 16 answers of 320 tokens, and no weight has been read yet. Its default type is the CPU's."""
+    options = ["--max-concurrency", 16, "--max-context", 320, "--precision", precision]
+    with serving(smol, *options, budget=1024 * MIB) as server:
+        assert cache < server.memory_bytes("VmRSS") < cache + 88 * MIB
         server.wait_for(pages_running=0, pages_cached=0)
 
 
