@@ -3,6 +3,7 @@
 import hashlib
 import json
 import threading
+from contextlib import closing, contextmanager
 from dataclasses import dataclass, field
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from urllib.parse import parse_qs, quote, unquote, urlsplit
@@ -161,3 +162,15 @@ class StandInHub:
         more = {"Link": f'<{self.url}{url.path}?recursive={str(recursive).lower()}&cursor={first + PAGE}>; rel="next"'}
         page = list(entries.values())[first : first + PAGE]
         return Reply(200, more if first + PAGE < len(entries) else {}, json.dumps(page).encode())
+
+
+@contextmanager
+def stand_in(home):
+    """A Hub whose `env` is that of a user with this home folder."""
+    with closing(StandInHub()) as hub:
+        hub.env = {"HOME": str(home), "HF_ENDPOINT": hub.url}
+        yield hub
+
+
+def files_in(folder, prefix=""):
+    return {prefix + str(path.relative_to(folder)): path.read_bytes() for path in folder.rglob("*") if path.is_file()}

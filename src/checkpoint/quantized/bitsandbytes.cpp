@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <limits>
 #include <memory>
 
 #include "base/json.h"
@@ -29,13 +30,39 @@ class SharedTable {
   std::shared_ptr<const std::string> bytes_;
 };
 
-Config take_state(Folding& folding, const std::string& name) {
+Config parse_state(std::string_view bytes, const std::string& source) {
+  Json state = parse_json(bytes, source);
+  if (!state.is_object()) throw InputError("{} holds no JSON object", source);
+  return {std::move(state), source};
+}
+
+/// Perhaps another module's. All but its offset holds for this one too, as complete_later() checks.
+Config read_state(Folding& folding, const std::string& weight, const std::string& name, const StoredTensor& tensor) {
   constexpr uint64_t kMaxBytes = kKiB;
-  const StoredTensor tensor = folding.take(name, {DType::kU8});
   if (tensor.bytes > kMaxBytes) throw folding.error(name, std::format("is over {}", format_size(kMaxBytes)));
-  Json state = parse_json(folding.read(name, tensor), folding.describe(name));
-  if (!state.is_object()) throw folding.error(name, "holds no JSON object");
-  return {std::move(state), folding.describe(name)};
+  std::string sizes;
+  for (const char* part : {"", ".absmax", ".nested_absmax"}) {
+    const StoredTensor* found = folding.find(weight + part);
+    sizes += std::format(" {}", found == nullptr ? 0 : found->bytes);
+  }
+  return parse_state(folding.read_alike(name, tensor, sizes), folding.describe(name));
+}
+
+size_t hash_without_offset(const Config& state) {
+  Json rest = state.json();
+  if (state.has("nested_offset")) rest["nested_offset"] = 0;
+  return std::hash<std::string>()(dump_json(rest));
+}
+
+/// Each matrix has an offset of its own, stored between the weights, so it is read once the files are here.
+void complete_later(Folding& folding, const std::string& name, const StoredTensor& tensor, const Config& assumed,
+                    std::shared_ptr<Encoding> encoding) {
+  folding.check_later(name, tensor,
+                      [encoding = std::move(encoding), hash = hash_without_offset(assumed)](std::string_view bytes) {
+                        const Config state = parse_state(bytes, "it");
+                        if (hash_without_offset(state) != hash) throw unlike_its_kind();
+                        encoding->scale_offset = static_cast<float>(state.get("nested_offset", 0.0));
+                      });
 }
 
 /// The codes are one run of bytes, under whatever type bnb_4bit_quant_storage gave them.
@@ -55,7 +82,8 @@ void fold_4_bits(Folding& folding, const std::string& type) {
   SharedTable codebook(16);
   SharedTable scale_codebook(256);
   for (const std::string& name : folding.stems(state_suffix)) {
-    const Config state = take_state(folding, name + state_suffix);
+    const StoredTensor stored_state = folding.take(name + state_suffix, {DType::kU8});
+    const Config state = read_state(folding, name, name + state_suffix, stored_state);
     const StoredTensor codes = folding.take(name, {});
     const Shape shape = shape_of(state, codes);
     Encoding encoding{.name = type,
@@ -71,13 +99,14 @@ void fold_4_bits(Folding& folding, const std::string& type) {
     if (is_nested) {
       encoding.scale_codebook = scale_codebook.take(folding, name + ".nested_quant_map");
       encoding.outer_group = state.count("nested_blocksize");
-      encoding.scale_offset = static_cast<float>(state.get<double>("nested_offset"));
+      encoding.scale_offset = std::numeric_limits<float>::quiet_NaN();
       encoding.outer_scales =
           plane_of(folding.take(name + ".nested_absmax", {DType::kF32}, {ceil_div(blocks, encoding.outer_group)},
                                 std::format("a nested block size of {}", encoding.outer_group)));
     }
     const DType dtype = float_type(state.get<std::string>("dtype", "")).value_or(DType::kF16);
-    folding.add(name, codes, shape, dtype, std::move(encoding));
+    complete_later(folding, name + state_suffix, stored_state, state,
+                   folding.add(name, codes, shape, dtype, std::move(encoding)));
   }
 }
 

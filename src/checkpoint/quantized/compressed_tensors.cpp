@@ -81,7 +81,11 @@ const Variant& variant_of(const std::vector<Variant>& variants, const Folding& f
 
 Shape take_shape(Folding& folding, const std::string& name, const StoredTensor& codes) {
   const StoredTensor tensor = folding.take(name, {DType::kI64, DType::kI32}, {2}, "a matrix");
-  const std::string_view bytes = folding.read(name, tensor);
+  const std::string bytes(
+      folding.read_alike(name, tensor, std::format("{} {}", format_shape(codes.shape), tensor.bytes)));
+  folding.check_later(name, tensor, [hash = std::hash<std::string_view>()(bytes)](std::string_view own) {
+    if (std::hash<std::string_view>()(own) != hash) throw unlike_its_kind();
+  });
   const Shape shape = tensor.dtype == DType::kI64 ? Shape{element<uint64_t>(bytes, 0), element<uint64_t>(bytes, 1)}
                                                   : Shape{element<uint32_t>(bytes, 0), element<uint32_t>(bytes, 1)};
   if (shape[0] != codes.shape[0] || shape[1] == 0 || shape[1] > 32 * codes.shape[1]) {

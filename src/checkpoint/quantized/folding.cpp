@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <memory>
+#include <ranges>
 
 #include "base/ascii.h"
 #include "base/memory.h"
@@ -12,6 +13,21 @@ namespace {
 
 constexpr uint64_t kWindowBytes = 8 * kKiB;
 constexpr uint64_t kLargestSmallTensor = 4 * kMiB;
+
+/// A name less the numbers of its layer and its expert. A number that ends a module's name stays, as mlp.0 and mlp.2
+/// are each other's transposes.
+std::string role_of(std::string_view name) {
+  const size_t last_of_module = name.rfind('.', name.rfind(".weight") - 1) + 1;
+  const bool is_expert = name.find("experts") != kNowhere;
+  std::string role;
+  for (const auto range : std::views::split(name, '.')) {
+    const std::string_view part(range.begin(), range.end());
+    const bool is_number = part.find_first_not_of("0123456789") == kNowhere;
+    if (!is_number || (part.data() == name.data() + last_of_module && !is_expert)) role += part;
+    role += '.';
+  }
+  return role;
+}
 
 }  // namespace
 
@@ -84,6 +100,22 @@ std::string_view Folding::read(const std::string& name, const StoredTensor& tens
   return std::string_view(window_).substr(tensor.offset - window_offset_, tensor.bytes);
 }
 
+std::string_view Folding::read_alike(const std::string& name, const StoredTensor& tensor, std::string_view traits) {
+  const auto [first, is_new] = first_of_kind_.try_emplace(role_of(name).append(traits));
+  if (is_new) {
+    first->second = read(name, tensor);
+    result_.memory_bytes +=
+        map_node_bytes<decltype(first_of_kind_)>() + heap_bytes(2 * first->first.size()) + heap_bytes(tensor.bytes + 1);
+    return first->second;
+  }
+  const bool costs_a_request = tensor.file < files_.size() && repository_.missing_bytes(files_[tensor.file]) > 0;
+  return costs_a_request ? first->second : read(name, tensor);
+}
+
+InputError unlike_its_kind() {
+  return InputError("it differs from that of the modules like it, which stood in for it until the download. Run again");
+}
+
 void Folding::check_later(std::string name, StoredTensor tensor, std::function<void(std::string_view)> check) {
   // The vector may have doubled, and a check keeps a few words.
   result_.memory_bytes += 3 * sizeof(ContentCheck) + heap_bytes(2 * name.size()) + 2 * heap_bytes(64);
@@ -97,7 +129,8 @@ void Folding::expect_zeros(std::string name, StoredTensor tensor, std::string_vi
   });
 }
 
-void Folding::add(const std::string& name, StoredTensor codes, Shape shape, DType dtype, Encoding encoding) {
+std::shared_ptr<Encoding> Folding::add(const std::string& name, StoredTensor codes, Shape shape, DType dtype,
+                                       Encoding encoding) {
   // The last term is for the list of modules that a scheme walks.
   result_.memory_bytes += heap_bytes(sizeof(Encoding) + 32) + heap_bytes(encoding.name.size() + 1) +
                           heap_bytes(encoding.codebook.size() * sizeof(float)) +
@@ -105,8 +138,10 @@ void Folding::add(const std::string& name, StoredTensor codes, Shape shape, DTyp
                           heap_bytes(name.size());
   codes.dtype = float_type(config_.get("dtype", config_.get<std::string>("torch_dtype", ""))).value_or(dtype);
   codes.shape = std::move(shape);
-  codes.encoding = std::make_shared<Encoding>(std::move(encoding));
+  auto shared = std::make_shared<Encoding>(std::move(encoding));
+  codes.encoding = shared;
   if (!tensors_.emplace(name, std::move(codes)).second) throw error(name, "is stored both plain and quantized");
+  return shared;
 }
 
 std::string Folding::describe(std::string_view name) const {

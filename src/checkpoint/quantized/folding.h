@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstring>
+#include <map>
+#include <memory>
 #include <optional>
 #include <span>
 #include <string>
@@ -41,12 +43,17 @@ class Folding {
 
   /// The bytes of a small tensor, valid until the next call. For a model on the Hub this is a request: ask for few.
   std::string_view read(const std::string& name, const StoredTensor& tensor);
+  /// The same for a tensor that every module has, and that gives its shape. Until the file is downloaded, one module
+  /// stands in for all with the same role and `traits`, so the caller must check the true bytes later.
+  std::string_view read_alike(const std::string& name, const StoredTensor& tensor, std::string_view traits);
   /// `check` is given the tensor's bytes once the files are here, before any result.
   void check_later(std::string name, StoredTensor tensor, std::function<void(std::string_view)> check);
   void expect_zeros(std::string name, StoredTensor tensor, std::string_view otherwise);
 
   /// Adds the logical tensor. `dtype` stands in for the model's, if its config does not tell.
-  void add(const std::string& name, StoredTensor codes, Shape shape, DType dtype, Encoding encoding);
+  /// A later check may complete the encoding through the result, so that must be shared and never copied.
+  std::shared_ptr<Encoding> add(const std::string& name, StoredTensor codes, Shape shape, DType dtype,
+                                Encoding encoding);
 
   /// Reads as: folder: name `problem`.
   InputError error(std::string_view name, std::string_view problem) const;
@@ -62,11 +69,16 @@ class Folding {
   Quantization result_;
   uint64_t largest_read_ = 0;
 
+  /// What read_alike() found first for each kind of module.
+  std::map<std::string, std::string> first_of_kind_;
   /// The last read, which often holds the next small tensor too.
   std::string window_;
   uint32_t window_file_ = 0;
   uint64_t window_offset_ = 0;
 };
+
+/// Why a check fails if read_alike() gave the wrong bytes.
+InputError unlike_its_kind();
 
 inline Plane plane_of(const StoredTensor& tensor) { return {tensor.dtype, tensor.file, tensor.offset}; }
 
