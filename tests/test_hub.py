@@ -191,6 +191,31 @@ def test_a_gated_model_needs_the_token_which_stays_with_the_hub(hub, user):
     assert {"authorization" in request.headers for request in hub.requests if request.at_cdn} == {False}
 
 
+def refuse_tokens(request, _):
+    if "authorization" in request.headers:
+        return Reply(401, {"X-Error-Message": "User Access Token is expired"})
+
+
+def test_a_public_model_is_read_without_a_token_that_has_expired(hub, user):
+    hub.tamper = refuse_tokens
+    result = user.read("open", HF_TOKEN="old")
+    assert result["notes"].count("refuses the token in HF_TOKEN") == 1 and "expired" in result["notes"]
+    assert sum("authorization" in request.headers for request in hub.requests) == 1
+    hub.publish(ID, {"model.safetensors": byte_tensors(w=b"newer")})
+    assert user.weights(HF_TOKEN="old") == b"newer"
+
+
+@pytest.mark.parametrize(("name", "cause"), [(ID, "is gated"), ("maker/private", "was not found")])
+def test_a_token_that_has_expired_is_named_where_it_is_needed(hub, user, name, cause):
+    hub.models[ID].gated = True
+    hub.tamper = refuse_tokens
+    user.cache.parent.mkdir(parents=True)
+    (user.cache.parent / "token").write_text("hf_old")
+    message = user.refusal(name=name)
+    assert cause in message and "Token is expired" in message and str(user.cache.parent / "token") in message
+    assert "hf_old" not in message
+
+
 def test_a_profile_chooses_the_token_as_in_huggingface_hub(hub, user):
     hub.models[ID].gated = True
     user.cache.parent.mkdir(parents=True)
@@ -225,6 +250,18 @@ def test_offline_mode_says_what_the_cache_lacks(hub, user):
     assert result["list"] == ["config.json", "model.safetensors"]
 
 
+@pytest.mark.parametrize("name", ["generation_config.json", "chat_template.jinja"])
+def test_no_job_goes_on_without_settings_that_the_model_has(hub, user, name):
+    hub.publish(ID, FILES | {name: b"{}"})
+    user.read("open")
+    assert f"{ID}/{name} is not in the cache" in user.refusal(f"fetch={name}", HF_HUB_OFFLINE="1")
+    assert name in user.read("list", HF_HUB_OFFLINE="1")["list"]
+    # A cached model gives the Hub one try, and more once it proves to lack a file.
+    failures = [Reply(503)]
+    hub.tamper = lambda *_: failures.pop() if failures else None
+    assert Path(user.read(f"fetch={name}")["fetched"]).read_bytes() == b"{}"
+
+
 @pytest.mark.parametrize("listens", [False, True], ids=["refusing", "silent"])
 def test_the_cache_serves_when_the_hub_is_down(user, listens):
     user.read("open")
@@ -257,6 +294,41 @@ def test_passing_failures_are_retried_and_lasting_ones_reported(hub, user):
     hub.tamper = lambda *_: Reply(503, {"Retry-After": 0})
     assert user.weights() == DATA
     assert "answered 503" in user.refusal(name="maker/other")
+
+
+@pytest.mark.parametrize("wait", [{"RateLimit": '"resolvers";r=0;t=0'}, {"Retry-After": 1}], ids=["hub", "standard"])
+def test_a_rate_limit_is_waited_out(hub, user, wait):
+    limited = []
+
+    def limit(request, _):
+        if "/tree/" in request.path and (not limited or time.monotonic() < limited[0] + 1):
+            limited.append(time.monotonic())
+            return Reply(429, wait)
+
+    hub.tamper = limit
+    assert "README.md" in user.read("list")["list"]
+    assert len(limited) == 1
+    hub.tamper = lambda *_: Reply(429, {"Retry-After": 0})
+    assert "HF_TOKEN raises the limit" in user.refusal(name="maker/other")
+
+
+def test_a_huge_file_is_asked_for_in_ranges(hub, user):
+    """A CDN may also send less than is asked for, which stands in for the gigabytes."""
+    size = 3 << 30
+    head = frame({"w": entry(0, size)})
+    hub.publish(ID, {"model.safetensors": head + DATA})
+
+    def inflate(request, reply):
+        if "X-Linked-Size" in reply.headers:
+            reply.headers["X-Linked-Size"] = len(head) + size
+        if request.at_cdn and not reply.body:
+            return Reply(404)
+
+    hub.tamper = inflate
+    assert "Run again to resume" in user.refusal("open", status=1)
+    ranges = [request.headers["range"] for request in hub.requests if request.at_cdn]
+    start = len(head + DATA)
+    assert ranges[-2:] == [f"bytes=0-{(2 << 30) - 1}", f"bytes={start}-{start + (2 << 30) - 1}"]
 
 
 def test_a_broken_connection_resumes(hub, user):

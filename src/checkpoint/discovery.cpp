@@ -105,11 +105,10 @@ bool holds_weights(const std::string& path) {
 }
 
 std::optional<uint64_t> checkpoint_step(std::string_view folder) {
-  constexpr std::string_view kPrefix = "checkpoint-";
-  if (!folder.starts_with(kPrefix)) return std::nullopt;
+  if (!folder.starts_with(kCheckpointPrefix)) return std::nullopt;
   const char* last = folder.data() + folder.size();
   uint64_t step = 0;
-  const auto [end, error] = std::from_chars(folder.data() + kPrefix.size(), last, step);
+  const auto [end, error] = std::from_chars(folder.data() + kCheckpointPrefix.size(), last, step);
   return error == std::errc() && end == last ? std::optional(step) : std::nullopt;
 }
 

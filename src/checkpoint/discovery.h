@@ -15,6 +15,7 @@ bool is_weights_file(const std::string& name);
 /// Whether it is a weights file, an index or a GGUF file, and not what a trainer saves beside those.
 bool holds_weights(const std::string& path);
 
+constexpr std::string_view kCheckpointPrefix = "checkpoint-";
 /// N, for the folder checkpoint-N that a trainer saves after step N.
 std::optional<uint64_t> checkpoint_step(std::string_view folder);
 /// The last checkpoint-N that has weights, if the repository has none of its own.

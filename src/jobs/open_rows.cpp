@@ -5,7 +5,8 @@
 #include "base/memory.h"
 #include "checkpoint/data_set.h"
 #include "checkpoint/folder.h"
-#include "checkpoint/hub/hub_repository.h"
+#include "checkpoint/hub/address.h"
+#include "checkpoint/subfolder.h"
 #include "pintpot/error.h"
 #include "text/rows.h"
 
@@ -62,6 +63,9 @@ class DataSetFiles final : public RowFiles {
     card_bytes_ = 32 * card.size();
   }
 
+  DataSetFiles(std::shared_ptr<Repository> repository, const std::string& file)
+      : repository_(std::move(repository)), names_{file} {}
+
   std::optional<std::string> next_path() override {
     if (next_ == names_.size()) return std::nullopt;
     return repository_->fetch(names_[next_++]);
@@ -96,6 +100,30 @@ std::vector<std::string> without_training_runs(std::vector<std::string> files) {
   return files;
 }
 
+void refuse_split_of_file(const std::string& name, const RowFormat& format) {
+  if (format.split.value_or("train") != "train" || format.dataset_config) {
+    throw InputError("{} is one file: splits and subsets are for a folder or a Hub data set", name);
+  }
+}
+
+std::unique_ptr<RowFiles> files_on_hub(const std::string& name, const HubAddress& address, RowFormat format,
+                                       Progress& progress) {
+  const bool is_file = address.is_file || has_rows_extension(address.path);
+  // Rows are also published beside models, but only one file at a time can be meant there.
+  const HubKind kind = is_file ? address.kind.value_or(HubKind::kDataSet) : HubKind::kDataSet;
+  std::shared_ptr<Repository> repository =
+      open_hub_repository(address.id, address.revision.value_or("main"), progress, kind);
+  if (is_file) {
+    refuse_split_of_file(name, format);
+    if (!repository->contains(address.path)) throw InputError("{} is missing", repository->describe(address.path));
+    return std::make_unique<DataSetFiles>(repository, address.path);
+  }
+  if (!address.path.empty()) repository = std::make_shared<Subfolder>(repository, address.path);
+  if (!format.split) format.split = address.split;
+  if (!format.dataset_config) format.dataset_config = address.subset;
+  return std::make_unique<DataSetFiles>(repository, repository->list_below(""), format);
+}
+
 std::unique_ptr<RowFiles> find_files(const std::string& name, const RowFormat& format, Progress& progress) {
   std::error_code error;
   const std::filesystem::file_status status = std::filesystem::status(name, error);
@@ -103,13 +131,12 @@ std::unique_ptr<RowFiles> find_files(const std::string& name, const RowFormat& f
     return std::make_unique<DataSetFiles>(std::make_shared<FolderRepository>(name),
                                           without_training_runs(files_under(name)), format);
   }
-  if (status.type() == std::filesystem::file_type::not_found && is_hub_id(name) && !has_rows_extension(name)) {
-    const auto repository = open_hub_repository(name, "main", progress, HubKind::kDataSet);
-    return std::make_unique<DataSetFiles>(repository, repository->list(), format);
+  if (name != "-" && status.type() == std::filesystem::file_type::not_found) {
+    // data/train.jsonl has the form of an id, but is a mistyped path.
+    const std::optional<HubAddress> address = parse_hub_address(name);
+    if (address && (address->kind || !has_rows_extension(name))) return files_on_hub(name, *address, format, progress);
   }
-  if (format.split.value_or("train") != "train" || format.dataset_config) {
-    throw InputError("{} is one file: splits and subsets are for a folder or a Hub data set", name);
-  }
+  refuse_split_of_file(name, format);
   return std::make_unique<OneFile>(name);
 }
 

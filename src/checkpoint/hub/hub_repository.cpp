@@ -49,10 +49,11 @@ class HubRepository : public Repository {
     if (kind_ == HubKind::kDataSet) return list_below("");
     const std::optional<FileNames>& known = listing(ListingScope::usual(kind_));
     if (online() && known) return {known->begin(), known->end()};
-    if (!online() && !cache_.seems_complete(commit_) && !std::exchange(has_noted_gaps_, true)) {
+    const std::vector<std::string> cached = snapshot_.list();
+    const bool has_gaps = !cache_.seems_complete(commit_) || (!known && std::ranges::none_of(cached, holds_weights));
+    if (!online() && has_gaps && !std::exchange(has_noted_gaps_, true)) {
       progress_.note(std::format("{} is only partly in the cache, and {}", id_, outage_));
     }
-    const std::vector<std::string> cached = snapshot_.list();
     FileNames names(cached.begin(), cached.end());
     for (const std::string& name : known.value_or(FileNames())) {
       if (holds_settings(name) && name.find('/') == kNowhere) names.insert(name);
@@ -66,7 +67,11 @@ class HubRepository : public Repository {
     if (!online() && !cache_.listing(commit_, scope)) reconnect();
     if (const std::optional<FileNames>& known = listing(scope)) return {known->begin(), known->end()};
     std::vector<std::string> cached = files_under(cache_.snapshot(commit_));
-    std::erase_if(cached, [&](const std::string& name) { return !scope.covers(name); });
+    // The checkpoints that happen to be here do not show which is the latest, or that their run is unfinished.
+    const auto is_in_checkpoint = [&](const Path& name) {
+      return name.parent_path().parent_path() == folder && checkpoint_step(name.parent_path().filename().string());
+    };
+    std::erase_if(cached, [&](const std::string& name) { return !scope.covers(name) || is_in_checkpoint(name); });
     if (kind_ == HubKind::kDataSet && !cached.empty()) {
       progress_.note(
           std::format("reading only what the cache holds of {}, as the Hub gives no list of its files", id_));

@@ -1,8 +1,7 @@
 #include "jobs/train/model_card.h"
 
-#include <filesystem>
-
 #include "checkpoint/adapter/frozen.h"
+#include "checkpoint/hub/address.h"
 
 namespace pintpot {
 namespace {
@@ -42,13 +41,13 @@ std::string peft_code(const Config& config, size_t frozen) {
 std::string model_card(const Config& adapter_config, size_t frozen, const Json& facts) {
   const auto base = adapter_config.get<std::string>("base_model_name_or_path");
   const bool is_reward = adapter_config.get<std::string>("task_type") == "SEQ_CLS";
-  // The Hub takes only an id for the base.
+  // The Hub takes only an id for the base: no path, no URL and no GGUF tag.
+  const std::optional<HubAddress> on_hub = parse_hub_address(base.substr(0, base.find(':', base.rfind('/'))));
   std::string card = std::format(
       "---\nlibrary_name: peft\n{}tags:\n- lora\n- pintpot\n---\n\n# A LoRA adapter\n\n"
       "Trained with pintpot over `{}`. Below, ADAPTER is this folder or its id on the Hub.\n\n"
       "```sh\npintpot {} ADAPTER \"Hello\"\n```\n\n",
-      Path(base).is_absolute() ? "" : std::format("base_model: {}\n", literal(base)), literal(base),
-      is_reward ? "score" : "run");
+      on_hub ? std::format("base_model: {}\n", literal(on_hub->id)) : "", literal(base), is_reward ? "score" : "run");
   if (frozen > 0) {
     card +=
         "It was trained over the frozen adapters in its `frozen-` folders. pintpot applies those first by itself. "

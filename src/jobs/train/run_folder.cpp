@@ -1,12 +1,12 @@
 #include "jobs/train/run_folder.h"
 
 #include <algorithm>
-#include <charconv>
 #include <map>
 #include <ranges>
 
 #include "base/disk_space.h"
 #include "checkpoint/adapter/settings.h"
+#include "checkpoint/discovery.h"
 #include "pintpot/error.h"
 
 namespace pintpot {
@@ -14,7 +14,6 @@ namespace {
 
 namespace fs = std::filesystem;
 
-constexpr std::string_view kCheckpointPrefix = "checkpoint-";
 constexpr const char* kResultsFolder = ".results.partial";
 
 /// What a job that was killed may have left half done.
@@ -60,11 +59,7 @@ RunFolder::RunFolder(const TrainingOptions& options, std::span<const Path> input
 std::vector<Path> RunFolder::checkpoints() const {
   std::map<size_t, Path> by_step;
   for (const Path& path : entries_of(path_)) {
-    const std::string name = path.filename();
-    if (!name.starts_with(kCheckpointPrefix)) continue;
-    size_t step = 0;
-    const auto [end, error] = std::from_chars(name.data() + kCheckpointPrefix.size(), name.data() + name.size(), step);
-    if (error == std::errc() && end == name.data() + name.size()) by_step.emplace(step, path);
+    if (const auto step = checkpoint_step(path.filename().string())) by_step.emplace(*step, path);
   }
   const auto paths = by_step | std::views::values;
   return {paths.begin(), paths.end()};
