@@ -154,6 +154,20 @@ def test_a_finished_run_is_not_taken_for_a_stopped_one_offline(hub, finished):
     )
 
 
+def test_what_one_run_has_cached_serves_every_job_offline(hub, chatty, tmp_path):
+    unused = ["special_tokens_map.json", "added_tokens.json", "preprocessor_config.json", "all_results.json"]
+    hub.publish("maker/chatty", files_in(chatty) | dict.fromkeys(unused, b"{}"))
+    pintpot("run", "maker/chatty", "Hi", "--max-new-tokens", 1, env=hub.env)
+    offline = hub.env | {"HF_HUB_OFFLINE": "1"}
+    train("maker/chatty", ROWS, tmp_path / "lora", "--max-steps", 1, "--num-processes", 2, env=offline)
+    pintpot("merge", tmp_path / "lora", "-o", merged := tmp_path / "merged", env=offline)
+    assert (merged / "tokenizer.json").exists()
+
+    next(tmp_path.glob("home/**/generation_config.json")).unlink()
+    refused = pintpot("convert", "maker/chatty", "-o", tmp_path / "converted", status=2, env=offline)
+    assert "generation_config.json is not in the cache" in refused.stderr
+
+
 def test_an_adapter_remembers_which_part_of_a_repository_its_base_is(hub, tiny, tmp_path):
     other = save_decoder(tmp_path / "other", intermediate_size=96)
     hub.publish("maker/tiny", files_in(tiny) | files_in(other, "other/"), "v2")

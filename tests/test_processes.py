@@ -283,6 +283,9 @@ def test_ranks_that_differ_stop_before_the_first_step(tiny, tmp_path):
     tensors = load_file(other / "model.safetensors")
     save_file({name: 1.5 * tensor for name, tensor in tensors.items()}, other / "model.safetensors")
     changed = write_rows(tmp_path / "changed.jsonl", [{"input_ids": ids} for ids in [*ROWS[:-1], [5, 6, 7]]])
+    stops = [shutil.copytree(tiny, tmp_path / f"stops-at-{token}") for token in (2, 3)]
+    for token, folder in zip((2, 3), stops, strict=True):
+        edit_json(folder / "generation_config.json", eos_token_id=token)
     out = tmp_path / "out"
     usual = command(tiny, ROWS, out)
     score = ["score", tiny, "--input", tmp_path / "out.jsonl"]
@@ -290,6 +293,7 @@ def test_ranks_that_differ_stop_before_the_first_step(tiny, tmp_path):
         (usual, [*usual, "--learning-rate", 0.5], "differ in --learning-rate: rank 0 has none, and rank 1 has 0.5"),
         (usual, command(tiny, changed, out), "differ in the data"),
         (usual, command(other, ROWS, out), "differ in the model's weights"),
+        (*(command(folder, ROWS, out) for folder in stops), "differ in the model's tokenizer and template files"),
         (usual, command(tiny, tmp_path / "absent.jsonl", out), "rank 1: cannot open"),
         (usual, [*usual, "--config", tmp_path / "absent.yaml"], "rank 1: "),
         (score, [*score[:-1], changed], "differ in the data"),

@@ -1,6 +1,7 @@
 #include "checkpoint/hub/hub_repository.h"
 
 #include <algorithm>
+#include <array>
 #include <map>
 #include <ranges>
 #include <utility>
@@ -19,12 +20,16 @@ namespace {
 constexpr uint64_t kWorkingBytes = 14 * kMiB;
 constexpr uint64_t kRetainedBytes = 4 * kMiB;
 
-/// Settings change a result, so a job must not go on without them. Tokenizers have tokenizer.json in place of
-/// vocab.json, and an index is of no use without its shards.
+/// A job must not go on without one of these that it asks for, since that would change its result.
 bool holds_settings(const std::string& path) {
-  const Path file = Path(path).filename();
-  return (file.extension() == ".json" || file.extension() == ".jinja") && file != "vocab.json" && !is_shard_index(path);
+  const std::string file = Path(path).filename();
+  return file.ends_with("config.json") || file.ends_with(".jinja") || file == "chat_template.json" ||
+         file == "tokenizer.json" || file == "frozen_adapters.json";
 }
+
+/// A model or an adapter that is written must not lack these, so they are listed even if the cache lacks them.
+constexpr auto kNeverLeftOut = std::to_array<const char*>(
+    {"generation_config.json", "tokenizer_config.json", "tokenizer.json", "chat_template.jinja"});
 
 class HubRepository : public Repository {
  public:
@@ -55,8 +60,8 @@ class HubRepository : public Repository {
       progress_.note(std::format("{} is only partly in the cache, and {}", id_, outage_));
     }
     FileNames names(cached.begin(), cached.end());
-    for (const std::string& name : known.value_or(FileNames())) {
-      if (holds_settings(name) && name.find('/') == kNowhere) names.insert(name);
+    for (const char* name : kNeverLeftOut) {
+      if (known && known->contains(name)) names.insert(name);
     }
     return {names.begin(), names.end()};
   }

@@ -6,6 +6,19 @@
 #include "checkpoint/adapter/frozen.h"
 
 namespace pintpot {
+namespace {
+
+uint64_t hash_of_file(Repository& repository, const std::string& name) {
+  constexpr uint64_t kPieceBytes = 64 * kKiB;
+  repository.fetch(name);
+  uint64_t hash = 0;
+  for (uint64_t offset = 0, size = repository.size(name); offset < size; offset += kPieceBytes) {
+    hash = mix(hash, std::hash<std::string>()(repository.read(name, offset, kPieceBytes)));
+  }
+  return hash;
+}
+
+}  // namespace
 
 std::string hexadecimal(uint64_t hash) { return std::format("{:016x}", hash); }
 
@@ -35,7 +48,7 @@ void require_same_model(Ranks& ranks, ModelFiles& files) {
   if (ranks.size() == 1) return;
   uint64_t side_files = 0;
   for (const auto& [name, owner] : files.side_files().list()) {
-    if (adapter_may_bring(name)) side_files = mix(hash_of_bytes(name, side_files), owner->size(name));
+    if (adapter_may_bring(name)) side_files = mix(hash_of_bytes(name, side_files), hash_of_file(*owner, name));
   }
   uint64_t missing = files.checkpoint().missing_bytes();
   for (size_t i = 0; i < files.adapter_count(); ++i) missing += files.adapter(i).checkpoint().missing_bytes();
