@@ -2,13 +2,12 @@
 
 import json
 
-import numpy as np
 import openai
 import pytest
 from openai.lib.streaming.chat import ChatCompletionStreamState
-from safetensors.numpy import save_file
+from reciter import save_reciter
 from serving import serving
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+from tokenizers import pre_tokenizers
 
 PARIS = ("weather", {"city": "Paris", "days": 3})
 SEVEN = ("weather", {"city": "7", "hourly": True, "where": {"near": ["a:b", 1.5]}})
@@ -70,6 +69,52 @@ SCRIPTS = {
         None,
         [PARIS],
     ),
+    "glm-4": (f"weather\n{ARGUMENTS}", "", None, [PARIS]),
+    "glm-4, after text": (
+        f"\nLooking.<|assistant|>weather\n{ARGUMENTS}<|assistant|>weather\n{ARGUMENTS}",
+        "",
+        "Looking.",
+        [PARIS, PARIS],
+    ),
+    "glm-4, text that starts with the name": ("weather\nis fine", "", "weather\nis fine", []),
+    "glm-4, another name": (f"climate\n{ARGUMENTS}", "", f"climate\n{ARGUMENTS}", []),
+    "glm-z1": (f"<think>So.</think>\nweather\n{ARGUMENTS}", "So.", None, [PARIS]),
+    "olmo": (
+        '<function_calls>weather(city="Paris", days=3)\n'
+        'weather(city="7", hourly=true, where={"near": ["a:b", 1.5]})</function_calls>',
+        "",
+        None,
+        [PARIS, SEVEN],
+    ),
+    "olmo, in Python's literals": (
+        "On it.<function_calls>weather(city='It\\'s \"(a=1)\"\\n\\u00e9', at=(-1, None, True),)\n"
+        "weather()</function_calls>",
+        "",
+        "On it.",
+        [("weather", {"city": 'It\'s "(a=1)"\né', "at": [-1, None, True]}), ("weather", {})],
+    ),
+    "olmo, with no literal": (
+        "<function_calls>weather(city=town)</function_calls>",
+        "",
+        "<function_calls>weather(city=town)</function_calls>",
+        [],
+    ),
+    "llama, as Python": ("[weather(city='Paris', days=3), weather(city='Paris', days=3)]", "", None, [PARIS, PARIS]),
+    "llama, as a tag": (f"<function=weather>{ARGUMENTS}</function>", "", None, [PARIS]),
+    "llama, several": (f"<|python_tag|>{JSON_CALL}; {JSON_CALL}", "", None, [PARIS, PARIS]),
+    "llama, indented": (json.dumps(json.loads(JSON_CALL), indent=1), "", None, [PARIS]),
+    "phi, bare": (f"[{JSON_CALL}]", "", None, [PARIS]),
+    "phi, functools": (f"functools[{JSON_CALL}]", "", None, [PARIS]),
+    "granite": (f"<|tool_call|>[{JSON_CALL}]", "", None, [PARIS]),
+    "granite 3.2, thinking": ("Here is my thought process:\nSo.\n\nHere is my response:\nIt is.", "So.", "It is.", []),
+    "granite 3.3, thinking": ("<think>So.</think><response>It is.</response>", "So.", "It is.", []),
+    "a response tag of another's": ("<think>So.</think><response>It is.", "So.", "<response>It is.", []),
+    "functiongemma": (
+        "<start_function_call>call:weather{city:<escape>Paris<escape>,days:3}<end_function_call>",
+        "",
+        None,
+        [PARIS],
+    ),
     "a broken call": ('<tool_call>{"name": </tool_call>', "", '<tool_call>{"name": </tool_call>', []),
     "a call cut short": ("<tool_call>weather", "", "<tool_call>weather", []),
     "JSON that is no call": ('{"name": "Ann"}', "", '{"name": "Ann"}', []),
@@ -95,15 +140,19 @@ SPECIAL = [
     "<|start|>",
     "<|constrain|>",
     "<|call|>",
+    "<|assistant|>",
+    "<|end_of_role|>",
+    "<function_calls>",
+    "<escape>",
 ]
 TEMPLATE = (
     "{% if raises %}{{ raise_exception(messages | tojson ~ tools | tojson) }}{% endif %}"
     "{% if enable_thinking is false %}{{ raise_exception('no thinking') }}{% endif %}"
-    "{{ 'T' if tools else '-' }}{{ messages[0].content }}"
+    "{{ 'T' if tools else '-' }}{{ messages[0].content }}{{ last }}"
 )
 PARAMETERS = {"type": "object", "properties": {"city": {"type": "string"}, "days": {"type": "integer"}}}
 TOOLS = [{"type": "function", "function": {"name": "weather", "description": "Forecast", "parameters": PARAMETERS}}]
-SPACING = 240
+SPACING = 220
 pytestmark = pytest.mark.filterwarnings("ignore:deprecated")
 
 
@@ -113,31 +162,17 @@ def prompt_for(name):
     return ending.rjust(SPACING * list(SCRIPTS).index(name) + 9, "x")
 
 
+def chat(server, name, **options):
+    """The last token of a prompt tells some families from others."""
+    prompt, last = prompt_for(name), {"glm-4": "<|assistant|>", "granite": "<|end_of_role|>"}
+    last = last.get(name.split()[0].rstrip(","), "")
+    return server.chat(prompt[bool(last) :], extra_body={"chat_template_kwargs": {"last": last}}, **options)
+
+
 @pytest.fixture(scope="module")
 def server(tmp_path_factory):
-    folder = tmp_path_factory.mktemp("reciter")
-    tokenizer = Tokenizer(models.BPE({c: i for i, c in enumerate(sorted(pre_tokenizers.ByteLevel.alphabet()))}, []))
-    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
-    tokenizer.decoder = decoders.ByteLevel()
-    tokenizer.add_special_tokens(SPECIAL)
-    tokenizer.save(str(folder / "tokenizer.json"))
-    (folder / "tokenizer_config.json").write_text('{"tokenizer_class": "PreTrainedTokenizerFast"}')
-    (folder / "chat_template.jinja").write_text(TEMPLATE)
-
-    width, positions = 288, SPACING * len(SCRIPTS)
-    recited = np.zeros((positions, width), np.float32)
-    for name, (script, *_) in SCRIPTS.items():
-        for offset, token in enumerate(tokenizer.encode(script + "<eos>").ids):
-            recited[len(prompt_for(name)) + offset, token] = 10
-    shapes = {"attn.c_attn": (width, 3 * width), "attn.c_proj": (width, width), "mlp.c_fc": (width, 16)}
-    tensors = {"wte.weight": np.eye(width, dtype=np.float32), "wpe.weight": recited}
-    for name, shape in (shapes | {"mlp.c_proj": (16, width), "ln_1": (width,), "ln_2": (width,)}).items():
-        tensors[f"h.0.{name}.weight"] = np.zeros(shape, np.float32)
-        tensors[f"h.0.{name}.bias"] = np.zeros(shape[-1], np.float32)
-    tensors |= {"ln_f.weight": np.ones(width, np.float32), "ln_f.bias": np.zeros(width, np.float32)}
-    save_file(tensors, folder / "model.safetensors")
-    sizes = dict(vocab_size=width, n_embd=width, n_inner=16, n_layer=1, n_head=9, n_positions=positions)
-    (folder / "config.json").write_text(json.dumps({"model_type": "gpt2", "eos_token_id": 256, **sizes}))
+    scripts = {1 + len(prompt_for(name)): script for name, (script, *_) in SCRIPTS.items()}
+    folder = save_reciter(tmp_path_factory.mktemp("reciter"), scripts, SPECIAL, TEMPLATE)
     with serving(folder, "--speculate", "off") as running:
         yield running
 
@@ -151,9 +186,9 @@ def parts_of(choice):
 @pytest.mark.parametrize("name", SCRIPTS)
 def test_answers_are_sorted_alike_whole_and_streamed(name, server):
     _, reasoning, content, calls = SCRIPTS[name]
-    assert parts_of(server.chat(prompt_for(name), tools=TOOLS).choices[0]) == (reasoning, content, calls)
+    assert parts_of(chat(server, name, tools=TOOLS).choices[0]) == (reasoning, content, calls)
     state = ChatCompletionStreamState()
-    for chunk in server.chat(prompt_for(name), tools=TOOLS, stream=True):
+    for chunk in chat(server, name, tools=TOOLS, stream=True):
         state.handle_chunk(chunk)
     streamed = parts_of(state.get_final_completion().choices[0])
     assert (streamed[0], streamed[1] or "", streamed[2]) == (reasoning, content or "", calls)
@@ -173,6 +208,33 @@ def test_without_tools_a_call_is_text(server):
     for options in ({}, dict(tools=TOOLS, tool_choice="none")):
         assert parts_of(server.chat(prompt_for("qwen"), **options).choices[0]) == ("So.", script, [])
     assert server.complete("x" + prompt_for("think")).choices[0].text == SCRIPTS["think"][0]
+
+
+@pytest.mark.parametrize(
+    "name, stop, reasoning, content",
+    [
+        ("think", ["Yes", "\n"], "Hmm.\nYes.", "It is."),
+        ("think", ["."], "Hmm.\nYes.", "It is"),
+        ("think", ["</think>"], "Hmm.\nYes.", ""),
+        ("think, opened by the template", ["Hmm", " is"], "Hmm.", "It"),
+        ("gpt-oss", ["So", "final", "s."], "So.", "It i"),
+        ("glm-4, after text", ["\n", "Paris"], "", "Looking."),
+        ("qwen", ["So", "Paris", "}"], "So.", "Looking."),
+        ("JSON that is no call", ["Ann"], "", '{"name": "'),
+    ],
+)
+def test_stop_strings_apply_to_the_content_alone(name, stop, reasoning, content, server):
+    expected = (reasoning, content, SCRIPTS[name][3])
+    assert parts_of(chat(server, name, tools=TOOLS, stop=stop).choices[0]) == expected
+    deltas = [chunk.choices[0].delta for chunk in chat(server, name, tools=TOOLS, stop=stop, stream=True)]
+    assert "".join(delta.content or "" for delta in deltas) == content
+    assert "".join(getattr(delta, "reasoning_content", "") for delta in deltas) == reasoning
+
+
+def test_a_stop_may_be_a_mark_or_a_special_token(server):
+    assert parts_of(chat(server, "qwen", tools=TOOLS, stop="</tool_call>").choices[0]) == ("So.", "Looking.", [PARIS])
+    assert parts_of(chat(server, "mistral, later", tools=TOOLS, stop="[TOOL_CALLS]").choices[0]) == ("So.", "", [])
+    assert server.complete("x" + prompt_for("gpt-oss"), stop="<|end|>").choices[0].text == "analysisSo."
 
 
 def test_no_reasoning_effort_is_the_templates_switch(server):

@@ -1,6 +1,7 @@
 #pragma once
 
 #include <chrono>
+#include <functional>
 #include <memory>
 #include <optional>
 #include <string>
@@ -63,6 +64,9 @@ struct Request {
   std::optional<int64_t> top_logprobs;
   /// Takes reasoning out of the text, and calls of the `tools` among a row's template variables.
   bool parses_answers = false;
+  /// For a caller that does not wait in Reply::next(): called when that has news again after having had none, for as
+  /// long as the Reply lives. It runs on the engine's thread, so it must be quick and must not use the Reply.
+  std::function<void()> on_news;
 };
 
 struct ToolCall {
@@ -108,6 +112,7 @@ class Reply {
 
   virtual size_t answer_count() const = 0;
   /// Waits for news, for no longer than `patience`. Answers take turns. Throws whatever ended the request early.
+  /// Answers that have ended hold the session's memory until they are taken, so further ones may wait for that.
   virtual std::optional<AnswerUpdate> next(std::chrono::milliseconds patience) = 0;
   /// Whether next() has given the end of every answer.
   virtual bool is_done() const = 0;

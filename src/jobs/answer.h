@@ -1,6 +1,7 @@
 #pragma once
 
 #include "jobs/generation_settings.h"
+#include "jobs/session/answer_parser.h"
 #include "pintpot/model.h"
 
 namespace pintpot {
@@ -9,7 +10,9 @@ namespace pintpot {
 class Answer {
  public:
   /// `context` is the text's earlier tokens if the answer continues them. `tokenizer` may be null.
-  Answer(const GenerationSettings& settings, const Tokenizer* tokenizer, std::span<const TokenId> context);
+  /// With a `parser`, stop strings apply only to what it finds to be content.
+  Answer(const GenerationSettings& settings, const Tokenizer* tokenizer, std::span<const TokenId> context,
+         std::optional<AnswerParser> parser);
 
   /// Ends the answer at an end of text or a stop string, or else if the token `is_last`.
   void add(TokenId token, bool is_last);
@@ -21,10 +24,16 @@ class Answer {
   void publish(GenerationListener& listener);
 
  private:
-  bool append(const std::string& piece);
+  bool append(const std::string& piece, bool is_last);
+  size_t find_stop(std::string_view stop, TextRange range, size_t searched) const;
+  std::string seen_text(TextRange range) const;
 
   const GenerationSettings* settings_;
   std::optional<TextStream> stream_;
+  std::optional<AnswerParser> parser_;
+  /// With the settings' unseen tokens, which lie at `unseen_`.
+  std::string text_;
+  std::vector<TextRange> unseen_;
   Generation result_;
   size_t published_ = 0;
 };

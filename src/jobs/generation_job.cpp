@@ -1,5 +1,6 @@
 #include "jobs/generation_job.h"
 
+#include "base/strings.h"
 #include "jobs/option_checks.h"
 #include "jobs/speculation/speculator.h"
 #include "jobs/stop_tokens.h"
@@ -21,6 +22,23 @@ Guessing guessing_for(const GenerationOptions& options, const GenerationSettings
           .by_self_draft = !options.draft_model};
 }
 
+/// A stop that names a special token, or a mark such as `</think>`, is about an answer's structure and not its content.
+void find_tokens_in_stops(GenerationSettings& settings, const Tokenizer& tokenizer, size_t vocabulary) {
+  settings.unseen_tokens = AnswerParser::marks_in(tokenizer, false);
+  for (auto& stop : settings.stops) {
+    stop.applies_everywhere = AnswerParser::holds_mark(stop.text);
+    for (const TokenId token : naming("--stop", [&] { return tokenizer.encode(stop.text, false); })) {
+      if (!tokenizer.decode({&token, 1}, true).empty()) continue;
+      const std::string spelling(without_space(tokenizer.decode({&token, 1}, false)));
+      if (spelling.empty() || stop.text.find(spelling) == std::string::npos) continue;
+      stop.applies_everywhere = true;
+      settings.unseen_tokens.emplace(token, spelling);
+      const bool is_possible = static_cast<size_t>(token) < vocabulary;
+      if (stop.text == spelling && is_possible && !settings.is_eos(token)) settings.eos.push_back(token);
+    }
+  }
+}
+
 }  // namespace
 
 void GenerationContext::count_token() const {
@@ -29,7 +47,13 @@ void GenerationContext::count_token() const {
 }
 
 Answer Prompt::start_answer(const GenerationContext& context) const {
-  return {context.settings, context.tokenizer, is_continued ? std::span(tokens) : std::span<const TokenId>()};
+  // Only a reply in a conversation has reasoning and calls.
+  std::optional<AnswerParser> parser;
+  if (!is_continued && source.empty() && !context.settings.stops.empty()) {
+    parser.emplace(*context.tokenizer, tokens, context.tools);
+  }
+  return {context.settings, context.tokenizer, is_continued ? std::span(tokens) : std::span<const TokenId>(),
+          std::move(parser)};
 }
 
 std::unique_ptr<Task> make_task(const GenerationContext& context, const Prompt& prompt, size_t sample,
@@ -62,9 +86,9 @@ GenerationJob::GenerationJob(ModelFiles& files, const GenerationOptions& generat
 GenerationSettings GenerationJob::settings_for(const GenerationOptions& options, const Voice& voice) const {
   GenerationSettings settings(options, voice.config, facts(), voice.stop_tokens);
   if (const auto tag = voice.encoder.target_language()) settings.forced_bos = {*tag};
-  if (!settings.stop.empty() && voice.tokenizer == nullptr) {
-    throw InputError("--stop needs a tokenizer, and {} has none", voice.files.name());
-  }
+  if (settings.stops.empty()) return settings;
+  if (voice.tokenizer == nullptr) throw InputError("--stop needs a tokenizer, and {} has none", voice.files.name());
+  find_tokens_in_stops(settings, *voice.tokenizer, facts().vocabulary);
   return settings;
 }
 

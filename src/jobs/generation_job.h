@@ -18,6 +18,8 @@ struct GenerationContext {
   const Stopwatch& stopwatch;
   /// If set, hears each token that is sampled, with the log-probabilities of all.
   std::function<void(TokenId, std::span<const float>)> hear_logprobs;
+  /// If set, calls of these are not part of an answer's content.
+  std::shared_ptr<const Toolbox> tools;
 
   void count_token() const;
 };

@@ -52,8 +52,8 @@ struct Reader {
 
 }  // namespace
 
-GenerationSettings::GenerationSettings(const GenerationOptions& options, const Config& config,
-                                       const ModelFacts& facts, std::span<const TokenId> stop_tokens) {
+GenerationSettings::GenerationSettings(const GenerationOptions& options, const Config& config, const ModelFacts& facts,
+                                       std::span<const TokenId> stop_tokens) {
   const size_t vocabulary = facts.vocabulary;
   refuse_unsupported(config);
 
@@ -69,8 +69,11 @@ GenerationSettings::GenerationSettings(const GenerationOptions& options, const C
   decoder_start =
       facts.decoder_start ? read_token(config, "decoder_start_token_id", *facts.decoder_start, vocabulary) : 0;
   std::ranges::copy_if(stop_tokens, std::back_inserter(eos), [&](size_t id) { return id < vocabulary; });
-  stop = options.stop.empty() ? config.get<std::vector<std::string>>("stop_strings", {}) : options.stop;
-  if (std::ranges::count(stop, "") > 0) throw InputError("--stop must not be empty");
+  for (std::string& text :
+       options.stop.empty() ? config.get<std::vector<std::string>>("stop_strings", {}) : std::vector(options.stop)) {
+    if (text.empty()) throw InputError("--stop must not be empty");
+    stops.push_back({std::move(text)});
+  }
 
   // Asking for a filter is asking to sample.
   const bool asks_to_sample =

@@ -31,7 +31,14 @@ struct GenerationSettings {
   size_t usual_length;
   TokenId decoder_start;
   std::vector<TokenId> eos;
-  std::vector<std::string> stop;
+  struct Stop {
+    std::string text;
+    /// Whether it also ends reasoning and calls of tools, and not only an answer's content.
+    bool applies_everywhere = false;
+  };
+  std::vector<Stop> stops;
+  /// Special tokens that stops and the search for the content must see, though an answer's text leaves them out.
+  std::map<TokenId, std::string> unseen_tokens;
   size_t num_return_sequences;
 
   /// 0 for greedy choice.

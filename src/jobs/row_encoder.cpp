@@ -165,12 +165,33 @@ std::string RowEncoder::render_with(const Row& row, const std::optional<std::str
                                     bool add_generation_prompt) {
   Json messages = escaped_messages_of(row);
   if (answer) messages.push_back(chat_message("assistant", *answer));
-  return render(row, messages, add_generation_prompt);
+  return render(row, std::move(messages), add_generation_prompt);
 }
 
-std::string RowEncoder::render(const Row& row, const Json& messages, bool add_generation_prompt) {
+const ToolDialect& RowEncoder::dialect() {
+  if (!dialect_) dialect_.emplace(chat_template());
+  return *dialect_;
+}
+
+Json RowEncoder::variables_of(const Row& row) const {
   Json variables = variables_;
   if (row.template_variables) variables.update(parse_json(*row.template_variables, "template variables"));
+  return variables;
+}
+
+void RowEncoder::require_all_shown(const Row& row) {
+  Json messages = messages_of(row);
+  Json variables = variables_of(row);
+  if (messages.size() > 1 || ToolDialect::concerns(messages, variables)) {
+    dialect().require_all_shown(std::move(messages), std::move(variables));
+  }
+}
+
+std::string RowEncoder::render(const Row& row, Json messages, bool add_generation_prompt) {
+  Json variables = variables_of(row);
+  if (files_.token_rules() != TokenRules::kFormat1 && ToolDialect::concerns(messages, variables)) {
+    dialect().translate(messages, variables);
+  }
   if (variables.contains("documents") && markers() != nullptr) markers()->escape(variables["documents"]);
   std::string text = chat_template().render(messages, add_generation_prompt, variables);
   if (const size_t size = Markers::unescaped_size(text); size > longest_rendering_) {
@@ -319,6 +340,7 @@ std::vector<TokenId> RowEncoder::prompt(const Row& row) {
   return naming(row.origin, [&] {
     if (row.rejected && !row.completion) throw InputError("this pair has no prompt of its own: make one with --prompt");
     std::vector<TokenId> tokens = encode_prompt(row);
+    if (!row.input_ids && is_chat(row)) require_all_shown(row);
     if (tokens.empty() && !row.text) throw InputError("the prompt has no tokens to continue");
     check_ids(tokens, false);
     return tokens;

@@ -3,6 +3,7 @@
 #include <memory>
 
 #include "jobs/model_files.h"
+#include "jobs/tool_dialect.h"
 #include "models/family.h"
 #include "pintpot/row.h"
 #include "text/markers.h"
@@ -94,8 +95,11 @@ class RowEncoder {
   const Tokenizer& tokenizer();
   /// Null where the rules parse special tokens in every message.
   const Markers* markers();
+  const ToolDialect& dialect();
+  Json variables_of(const Row& row) const;
+  void require_all_shown(const Row& row);
   Json escaped_messages_of(const Row& row);
-  std::string render(const Row& row, const Json& messages, bool add_generation_prompt);
+  std::string render(const Row& row, Json messages, bool add_generation_prompt);
   std::string render_with(const Row& row, const std::optional<std::string>& answer, bool add_generation_prompt);
   std::vector<TokenId> encode_rendered(std::string_view text);
   std::vector<TokenId> encode_prompt(const Row& row);
@@ -116,6 +120,7 @@ class RowEncoder {
   bool sought_template_ = false;
   std::optional<ChatTemplate> template_;
   std::optional<Markers> markers_;
+  std::optional<ToolDialect> dialect_;
   /// The most that any source of rows has taken.
   ReaderMemory reader_;
   uint64_t longest_rendering_ = UINT64_MAX;

@@ -33,6 +33,7 @@ Strand::Strand(std::shared_ptr<Order> order, Sampler::Space& space, JobSummary& 
       answers_left_(order_->settings.answers_per_task()) {
   ++order_->strands_begun;
   order_->mailbox->claim(order_->most_answer_bytes(passage_));
+  if (parser_) context_.tools = parser_->tools();
   if (order_->top_logprobs) context_.hear_logprobs = std::bind_front(&Strand::note_logprobs, this);
   if (sample_ == 0) ++summary.rows;
 }
@@ -66,7 +67,8 @@ void Strand::note_logprobs(TokenId token, std::span<const float> logprobs) {
 
 void Strand::send() {
   const size_t next = update_.index + (update_.answer ? 1 : 0);
-  order_->mailbox->post(std::exchange(update_, {.index = next}));
+  const uint64_t bytes = update_.answer ? order_->answer_bytes(update_.answer->token_ids.size()) : 0;
+  order_->mailbox->post(std::exchange(update_, {.index = next}), bytes);
 }
 
 void Strand::on_text(std::string_view piece) {
@@ -81,10 +83,9 @@ void Strand::on_text(std::string_view piece) {
 void Strand::on_answer(const Generation& answer) {
   if (parser_) parser_->finish(update_);
   parser_ = passage_.parser;
-  order_->mailbox->claim(order_->answer_bytes(answer.token_ids.size()));
-  if (--answers_left_ == 0) order_->mailbox->claim(-static_cast<int64_t>(order_->most_answer_bytes(passage_)));
   update_.answer = answer;
   send();
+  if (--answers_left_ == 0) order_->mailbox->claim(-static_cast<int64_t>(order_->most_answer_bytes(passage_)));
 }
 
 }  // namespace pintpot

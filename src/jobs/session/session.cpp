@@ -32,11 +32,6 @@ GenerationOptions with_defaults(GenerationOptions options, GenerationOptions def
 
 /// Templates pass over the variables that they do not know, which would leave the model unaware of them.
 void require_template_support(const ChatTemplate& chat_template, const Json& variables, const std::string& model) {
-  const Json messages = Json::array({chat_message("user", "?")});
-  if (variables.contains("tools") && chat_template.render(messages, true, {{"tools", variables["tools"]}}) ==
-                                         chat_template.render(messages, true, Json())) {
-    throw InputError("the chat template of {} does not take tools", model);
-  }
   const auto reads = [&](std::string_view name) { return chat_template.text().find(name) != std::string::npos; };
   const Json effort = variables.value("reasoning_effort", Json());
   if (!effort.is_null() && !reads("reasoning_effort") && !(effort == "none" && reads("enable_thinking"))) {
@@ -238,7 +233,9 @@ class SessionJob final : public Session, public GenerationJob {
     const Voice& voice = voices_[variant];
     auto order = std::make_shared<Order>(settings_of(request, voice), voice.tokenizer, variant, request.top_logprobs);
     order->bytes = kOrderBytes + request.logit_bias.size() * sizeof(request.logit_bias[0]);
-    for (const std::string& stop : order->settings.stop) order->bytes += sizeof(std::string) + heap_bytes(stop.size());
+    for (const auto& stop : order->settings.stops) order->bytes += sizeof(stop) + heap_bytes(stop.text.size());
+    constexpr uint64_t kMapEntryBytes = 128;
+    order->bytes += order->settings.unseen_tokens.size() * kMapEntryBytes;
     uint64_t prompt_tokens = 0;
     for (const Row& row : request.rows) {
       Order::Passage& passage = order->passages.emplace_back();
@@ -251,8 +248,9 @@ class SessionJob final : public Session, public GenerationJob {
       check_passage(*order, passage);
       if (request.parses_answers && voice.tokenizer != nullptr) add_parser(*order, row, voice);
     }
-    order->mailbox =
-        std::make_shared<Mailbox>(request.rows.size() * order->settings.num_return_sequences, prompt_tokens, claimed_);
+    if (order->bytes > order_room_) throw InputError("the request is too large to queue: raise --max-request-size");
+    order->mailbox = std::make_shared<Mailbox>(request.rows.size() * order->settings.num_return_sequences,
+                                               prompt_tokens, claimed_, request.on_news);
     return order;
   }
 
@@ -277,7 +275,7 @@ class SessionJob final : public Session, public GenerationJob {
     if (voice.encoder.is_chat(row))
       require_template_support(voice.encoder.chat_template(), variables, voice.files.name());
     std::shared_ptr<const Toolbox> tools;
-    if (variables.contains("tools")) {
+    if (!variables.value("tools", Json()).empty()) {
       tools = std::make_shared<Toolbox>(variables["tools"]);
       order.bytes += 4 * row.template_variables->size();
     }
@@ -354,12 +352,9 @@ class SessionJob final : public Session, public GenerationJob {
       if (order->mailbox->is_over() || order->strands_begun == order->strand_count()) continue;
       const uint64_t more = order->most_answer_bytes(order->passage_of(order->strands_begun));
       if (*claimed_ + more > answer_room_) {
-        // Others' answers go once they are sent, and its own only when all are done.
-        if (!scheduler.is_idle() || order->mailbox->claimed_bytes() + more <= answer_room_) return nullptr;
-        order->mailbox->fail(std::make_exception_ptr(
-            BusyError("finished answers fill the {} that is kept for them: ask for fewer or shorter ones at a time",
-                      format_size(answer_room_))));
-        continue;
+        // If nothing runs, only answers that their callers have yet to take are in the way, and a smaller one may fit.
+        if (scheduler.is_idle()) continue;
+        return nullptr;
       }
       strand_ = std::make_shared<Strand>(order, sampler_space_, summary_, stopwatch_);
       held_back_ = order.get();

@@ -1,6 +1,7 @@
 #include "jobs/session/tool_calls.h"
 
 #include "base/strings.h"
+#include "jobs/session/python_calls.h"
 
 namespace pintpot {
 namespace {
@@ -41,10 +42,27 @@ std::vector<ToolCall> call_with(std::string_view name, const Json& arguments) {
   return {{std::string(name), dump_json(arguments)}};
 }
 
-/// {"name": ..., "arguments": ...}, or a list of those. Llama says "parameters".
+/// One object, a list of them, or several with semicolons between, as Llama writes them. Empty if it is none of those.
+Json objects_in(std::string_view text) {
+  Json list = Json::array();
+  for (size_t at = text.find("};"); at != std::string_view::npos;) {
+    std::optional<Json> first = json_in(text.substr(0, at + 1));
+    if (first) {
+      list.push_back(*std::move(first));
+      text.remove_prefix(at + 2);
+    }
+    at = text.find("};", first ? 0 : at + 1);
+  }
+  std::optional<Json> last = json_in(text);
+  if (!last) return Json::array();
+  if (last->is_array() && list.empty()) return *std::move(last);
+  list.push_back(*std::move(last));
+  return list;
+}
+
+/// Each is {"name": ..., "arguments": ...}. Llama says "parameters".
 std::vector<ToolCall> read_json_calls(std::string_view text) {
-  Json list = json_in(text).value_or(Json());
-  if (!list.is_array()) list = Json::array({std::move(list)});
+  const Json list = objects_in(text);
   std::vector<ToolCall> calls;
   for (const Json& item : list) {
     const Json& name = member_of(item, "name");
@@ -61,11 +79,11 @@ std::vector<ToolCall> read_json_calls(std::string_view text) {
 
 /// Gemma writes keys bare, and text between marks of its own, with no escapes.
 std::string gemma_as_json(std::string_view text) {
-  constexpr std::string_view kQuote = "<|\"|>";
+  const std::string_view quote = text.find("<|\"|>") < text.find("<escape>") ? "<|\"|>" : "<escape>";
   std::string json;
   while (!text.empty()) {
-    if (take_prefix(text, kQuote)) {
-      const auto quoted = take_until(text, kQuote);
+    if (take_prefix(text, quote)) {
+      const auto quoted = take_until(text, quote);
       if (!quoted) return "";
       json += dump_json(*quoted);
       continue;
@@ -79,9 +97,22 @@ std::string gemma_as_json(std::string_view text) {
   return json;
 }
 
+/// Whether `text` starts with `start`, white space aside. Nothing if it ends too soon to tell.
+std::optional<bool> starts_loosely(std::string_view text, std::string_view start) {
+  for (const char wanted : start) {
+    text = without_leading_space(text);
+    if (text.empty()) return std::nullopt;
+    if (text.front() != wanted) return false;
+    text.remove_prefix(1);
+  }
+  return true;
+}
+
 bool may_be_text(const Json& schema) {
   const Json& type = member_of(schema, "type");
-  const Json& choices = member_of(schema, "anyOf");
+  const Json& choices = member_of(schema, schema.contains("oneOf") ? "oneOf" : "anyOf");
+  const Json& values = member_of(schema, "enum");
+  if (values.is_array() && !values.empty() && std::ranges::all_of(values, &Json::is_string)) return true;
   return std::ranges::count(type, "string") > 0 || (choices.is_array() && std::ranges::any_of(choices, may_be_text));
 }
 
@@ -97,6 +128,25 @@ Toolbox::Toolbox(const Json& tools) {
       if (may_be_text(schema)) texts.insert(key);
     }
   }
+}
+
+std::optional<bool> Toolbox::opens_bare_call(std::string_view text) const {
+  std::optional<bool> verdict = false;
+  const auto opens = [&](std::string_view start) {
+    const std::optional<bool> matches = starts_loosely(text, start);
+    if (!matches) verdict.reset();
+    return matches.value_or(false);
+  };
+  // Llama and Phi.
+  for (const char* start :
+       {R"({"name":)", R"({"type":"function",)", R"([{"name":)", R"(functools[{"name":)", "<function="}) {
+    if (opens(start)) return true;
+  }
+  // GLM, and the small Llamas.
+  for (const auto& [name, _] : text_parameters_) {
+    if (opens(name + "{") || opens("[" + name + "(")) return true;
+  }
+  return verdict;
 }
 
 std::vector<ToolCall> Toolbox::read_arguments(std::string_view name, std::string_view arguments) {
@@ -123,12 +173,16 @@ std::vector<ToolCall> Toolbox::read_tagged(std::string_view name, std::string_vi
 
 std::vector<ToolCall> Toolbox::read(std::string_view text) const {
   text = without_space(text);
+  if (auto calls = read_python_calls(text); !calls.empty()) return calls;
+  if (text.starts_with("functools[")) take_prefix(text, "functools");
   if (text.starts_with('{') || text.starts_with('[')) return read_json_calls(text);
   if (take_prefix(text, "<function=")) {  // Qwen3-Coder and Qwen3.5
     const auto name = take_until(text, ">");
     constexpr std::string_view kEnd = "</function>";
     if (!name || !text.ends_with(kEnd)) return {};
-    return read_tagged(*name, text.substr(0, text.size() - kEnd.size()), {"<parameter=", ">", "", "</parameter>"});
+    text.remove_suffix(kEnd.size());
+    if (without_leading_space(text).starts_with('{')) return read_arguments(*name, text);  // Llama 3.1
+    return read_tagged(*name, text, {"<parameter=", ">", "", "</parameter>"});
   }
   const size_t name_end = std::min(text.find_first_of("{[<"), text.size());
   std::string_view name = text.substr(0, name_end);
@@ -136,7 +190,8 @@ std::vector<ToolCall> Toolbox::read(std::string_view text) const {
   if (take_prefix(name, "call:")) return read_arguments(name, gemma_as_json(rest));
   if (rest.starts_with('[') && take_until(rest, "[ARGS]")) return read_arguments(name, rest);  // Mistral
   if (!has(without_space(name))) return {};
-  return read_tagged(name, rest, {"<arg_key>", "</arg_key>", "<arg_value>", "</arg_value>"});  // GLM
+  if (rest.starts_with('{')) return read_arguments(name, rest);                                // GLM-4
+  return read_tagged(name, rest, {"<arg_key>", "</arg_key>", "<arg_value>", "</arg_value>"});  // Later GLMs
 }
 
 }  // namespace pintpot

@@ -16,6 +16,9 @@ class Toolbox {
 
   bool has(std::string_view name) const { return text_parameters_.contains(name); }
 
+  /// Whether `text` begins like a call that has no mark before it. Nothing if it is too short to tell.
+  std::optional<bool> opens_bare_call(std::string_view text) const;
+
   /// What stands between a call's marks. Empty unless all of it is well formed.
   std::vector<ToolCall> read(std::string_view text) const;
   /// Where the name is known, and `arguments` should be a JSON object.

@@ -1,0 +1,14 @@
+#pragma once
+
+#include <string_view>
+#include <vector>
+
+#include "pintpot/session.h"
+
+namespace pintpot {
+
+/// Calls such as `f(a=1, b='x')`, one after another or in a list. Their arguments have names, and are literals of
+/// Python or of JSON. Empty unless all of the text is well formed.
+std::vector<ToolCall> read_python_calls(std::string_view text);
+
+}  // namespace pintpot

@@ -1,0 +1,41 @@
+#pragma once
+
+#include "text/chat_template.h"
+
+namespace pintpot {
+
+/// How a chat template wants tools, calls and their results. Most take transformers' form: the variable `tools`, an
+/// assistant's `tool_calls`, and the role `tool`. The others would pass over that form in silence.
+class ToolDialect {
+ public:
+  /// Finds out by rendering small conversations. It borrows the template.
+  explicit ToolDialect(const ChatTemplate& chat_template);
+
+  /// Whether a conversation has tools, calls or results.
+  static bool concerns(const Json& messages, const Json& variables);
+  /// Rewrites a conversation from transformers' form into the template's.
+  void translate(Json& messages, Json& variables) const;
+  /// Throws InputError if the prompt would lack the tools, a message, a call or a result. Reasoning, and text beside a
+  /// call, are the template's to leave out.
+  void require_all_shown(Json messages, Json variables) const;
+
+ private:
+  /// Where the tools go: the last three are fields of the system message.
+  enum class Tools { kNowhere, kVariable, kToolsText, kToolsList, kFunctionsText };
+  enum class Calls { kAsTheyAre, kGlm, kOlmo, kPhi, kGranite30, kGranite, kHermes };
+
+  /// Nothing if the template raises.
+  std::optional<std::string> render(const Json& messages, const Json& variables) const;
+  Tools find_tools() const;
+  Calls find_calls() const;
+  static void place_tools(Tools place, Json tools, Json& messages);
+  void add_calls(Json message, Json& messages) const;
+
+  const ChatTemplate& template_;
+  Tools tools_;
+  Calls calls_ = Calls::kAsTheyAre;
+  /// Some of Mistral's write the system text only before a user's message that is the very last.
+  bool loses_system_to_results_ = false;
+};
+
+}  // namespace pintpot
