@@ -62,15 +62,14 @@ file(READ src/jobs/upload/upload.py upload_script)
 file(CONFIGURE OUTPUT generated/upload_script.inc CONTENT "R\"python(@upload_script@)python\"\n" @ONLY)
 set_source_files_properties(src/jobs/upload/upload.cpp PROPERTIES INCLUDE_DIRECTORIES ${CMAKE_BINARY_DIR}/generated)
 
-# Header only, and without its package's file, which would bring in OpenSSL.
-find_path(httplib_folder httplib.h REQUIRED)
-file(GLOB server_sources CONFIGURE_DEPENDS server/*.cpp)
+# Asio and Beast are headers only.
+find_path(boost_folder boost/beast.hpp REQUIRED)
+file(GLOB_RECURSE server_sources CONFIGURE_DEPENDS server/*.cpp)
 add_library(server STATIC ${server_sources})
 compile_by_folder(server)
-set_source_files_properties(server/http.cpp PROPERTIES SKIP_UNITY_BUILD_INCLUSION ON)
 target_compile_options(server PRIVATE -Os)
 target_include_directories(server PUBLIC server)
-target_include_directories(server SYSTEM PRIVATE ${httplib_folder})
+target_include_directories(server SYSTEM PRIVATE ${boost_folder})
 target_link_libraries(server PUBLIC jobs)
 
 file(GLOB cli_sources CONFIGURE_DEPENDS cli/*.cpp)

@@ -13,7 +13,7 @@ dependencies:
   - cli11 >=2.5,<3
   - nlohmann_json >=3.12,<4
   - indicators >=2.3,<3
-  - cpp-httplib >=0.43,<1
+  - libboost-headers >=1.91,<2
   - libcurl >=8.10,<9
   - openssl >=3,<4
   - pcre2 >=10.44,<11

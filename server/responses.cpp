@@ -11,9 +11,6 @@
 namespace pintpot::server {
 namespace {
 
-/// How often a request with no news looks whether its client is still there.
-constexpr std::chrono::milliseconds kWatchInterval(100);
-
 std::string random_word(size_t length) {
   constexpr std::string_view kLetters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789";
   thread_local std::random_device chance;
@@ -22,10 +19,10 @@ std::string random_word(size_t length) {
   return word;
 }
 
-/// Log-probabilities take a hundred times an answer's room as JSON, so a response is sent as it is written.
+/// Log-probabilities take a hundred times an answer's room as JSON, so text is passed on as it is written.
 class Output {
  public:
-  explicit Output(const Sender& send) : send_(send) {}
+  explicit Output(std::function<void(std::string_view)> take) : take_(std::move(take)) {}
 
   Output& operator<<(std::string_view text) {
     constexpr size_t kFull = 8192;
@@ -37,23 +34,20 @@ class Output {
 
   /// Writes `write(i)` for each i, with commas between.
   void join(size_t count, const std::function<void(size_t)>& write) {
-    for (size_t i = 0; i < count && is_open_; ++i) {
+    for (size_t i = 0; i < count; ++i) {
       if (i > 0) *this << ",";
       write(i);
     }
   }
 
-  /// False once the client has gone.
-  bool flush() {
-    is_open_ = is_open_ && send_(buffer_);
+  void flush() {
+    if (!buffer_.empty()) take_(buffer_);
     buffer_.clear();
-    return is_open_;
   }
 
  private:
-  const Sender& send_;
+  const std::function<void(std::string_view)> take_;
   std::string buffer_;
-  bool is_open_ = true;
 };
 
 /// JSON has no infinity, and this is the protocol's stand-in.
@@ -61,72 +55,117 @@ std::string logprob_text(float logprob) { return std::format("{}", logprob > -99
 
 size_t character_count(std::string_view text) { return text.size() - std::ranges::count_if(text, is_continuation); }
 
-class Responder {
+class Responder final : public HttpExchange {
  public:
-  Responder(std::unique_ptr<Reply> reply, Style style, const Session& session, std::function<bool()> has_hung_up)
+  Responder(std::unique_ptr<Reply> reply, Style style, const Session& session, Spool::Room& room)
       : reply_(std::move(reply)),
         style_(std::move(style)),
         session_(session),
-        has_hung_up_(std::move(has_hung_up)),
-        choices_(reply_->answer_count()) {}
-
-  void await_answers() {
+        choices_(reply_->answer_count()),
+        kept_(room) {
     for (size_t i = 0; i < choices_.size(); ++i) choices_[i].whole.index = i;
-    while (auto update = next_update()) choices_[update->index].whole.append(*std::move(update));
-    if (!reply_->is_done()) throw ApiError(499, "the client has hung up");
+    for (const std::string& echo : std::exchange(style_.echoes, {})) {
+      echoes_.push_back(keep([&](Output& out) { out << echo; }));
+    }
   }
 
-  void write_whole(const Sender& send) {
-    Output out(send);
-    write_head(out);
-    out.join(choices_.size(), [&](size_t i) { write_choice(out, choices_[i].whole); });
-    write_usage(out);
+  State advance(HttpOutput& output) override {
+    Output out([&](std::string_view text) { output.write(text); });
+    if (!std::exchange(has_begun_, true)) {
+      if (style_.streams) {
+        output.begin_stream({.type = "text/event-stream", .headers = {{"Cache-Control", "no-cache"}}});
+        open_stream(out);
+      } else {
+        write_head(out);
+      }
+    }
+    const State state = style_.streams ? advance_stream(out) : advance_whole(out);
     out.flush();
-  }
-
-  void write_stream(const Sender& send) {
-    Output out(send);
-    const auto end_chunk = [&] { return (out << (style_.streams_usage ? "],\"usage\":null}\n\n" : "]}\n\n")).flush(); };
-    // OpenAI's clients put a stream together only if its choices open in order, with nothing in them yet.
-    for (size_t i = 0; is_chat() && i < choices_.size(); ++i) {
-      write_head(out << "data: ")
-          << R"({"index":)" << i
-          << R"(,"delta":{"role":"assistant","content":""},"logprobs":null,"finish_reason":null})";
-      end_chunk();
-    }
-    try {
-      while (const auto update = next_update()) {
-        write_head(out << "data: ");
-        write_choice(out, *update);
-        if (!end_chunk()) return;
-      }
-      if (style_.streams_usage) {
-        write_head(out << "data: ");
-        write_usage(out);
-        out << "\n\n";
-      }
-    } catch (const std::exception& error) {
-      out << "data: " << ApiError::from(error).as_json() << "\n\n";
-    }
-    (out << "data: [DONE]\n\n").flush();
+    return state;
   }
 
  private:
+  /// A range of `kept_`.
+  struct Kept {
+    uint64_t offset = 0;
+    uint64_t size = 0;
+  };
+
   struct Choice {
     AnswerUpdate whole;
+    /// Its JSON, if it ended before its turn.
+    Kept early;
     bool has_begun = false;
     size_t tool_calls = 0;
     size_t characters = 0;
   };
 
   bool is_chat() const { return style_.endpoint == Endpoint::kChat; }
+  std::optional<AnswerUpdate> next_update() { return reply_->next(std::chrono::milliseconds(0)); }
 
-  /// Nothing at the end, or if the client has hung up.
-  std::optional<AnswerUpdate> next_update() {
-    while (!reply_->is_done() && !has_hung_up_()) {
-      if (auto update = reply_->next(kWatchInterval)) return update;
+  Kept keep(FunctionRef<void(Output&)> write) {
+    const uint64_t offset = kept_.size();
+    Output out([&](std::string_view text) { kept_.append(text); });
+    write(out);
+    out.flush();
+    return {offset, kept_.size() - offset};
+  }
+
+  State advance_whole(Output& out) {
+    if (written_ == choices_.size()) {
+      write_usage(out);
+      return State::kDone;
     }
-    return std::nullopt;
+    if (const Kept early = choices_[written_].early; early.size > 0) {
+      out << (written_++ > 0 ? "," : "");
+      kept_.read(early.offset, early.size, [&](std::string_view part) { out << part; });
+      return State::kBusy;
+    }
+    std::optional<AnswerUpdate> update = next_update();
+    if (!update) return State::kWaiting;
+    Choice& choice = choices_[update->index];
+    choice.whole.append(*std::move(update));
+    if (!choice.whole.answer) return State::kBusy;
+    const AnswerUpdate whole = std::move(choice.whole);
+    if (whole.index == written_) {
+      write_choice(out << (written_++ > 0 ? "," : ""), whole);
+    } else {
+      choice.early = keep([&](Output& aside) { write_choice(aside, whole); });
+    }
+    return State::kBusy;
+  }
+
+  void end_chunk(Output& out) const { out << (style_.streams_usage ? "],\"usage\":null}\n\n" : "]}\n\n"); }
+
+  /// OpenAI's clients put a stream together only if its choices open in order, with nothing in them yet.
+  void open_stream(Output& out) const {
+    for (size_t i = 0; is_chat() && i < choices_.size(); ++i) {
+      write_head(out << "data: ")
+          << R"({"index":)" << i
+          << R"(,"delta":{"role":"assistant","content":""},"logprobs":null,"finish_reason":null})";
+      end_chunk(out);
+    }
+  }
+
+  State advance_stream(Output& out) {
+    constexpr std::string_view kLastEvent = "data: [DONE]\n\n";
+    std::optional<AnswerUpdate> update;
+    try {
+      update = next_update();
+    } catch (const std::exception& error) {
+      out << "data: " << ApiError::from(error).as_json() << "\n\n" << kLastEvent;
+      return State::kDone;
+    }
+    if (!update) return State::kWaiting;
+    write_choice(write_head(out << "data: "), *update);
+    end_chunk(out);
+    if (!reply_->is_done()) return State::kBusy;
+    if (style_.streams_usage) {
+      write_usage(write_head(out << "data: "));
+      out << "\n\n";
+    }
+    out << kLastEvent;
+    return State::kDone;
   }
 
   Output& write_head(Output& out) const {
@@ -148,8 +187,11 @@ class Responder {
     if (is_chat()) {
       write_message(out, update, choice);
     } else {
-      const bool echoes = !choice.has_begun && !style_.echoes.empty();
-      const std::string echo = echoes ? style_.echoes[update.index * style_.echoes.size() / choices_.size()] : "";
+      std::string echo;
+      if (!choice.has_begun && !echoes_.empty()) {
+        const auto [offset, size] = echoes_[update.index * echoes_.size() / choices_.size()];
+        kept_.read(offset, size, [&](std::string_view part) { echo += part; });
+      }
       out << R"(,"text":)" << dump_json(echo + update.text);
     }
     choice.has_begun = true;
@@ -254,34 +296,23 @@ class Responder {
   }
 
   const std::unique_ptr<Reply> reply_;
-  const Style style_;
+  Style style_;
   const Session& session_;
-  const std::function<bool()> has_hung_up_;
   const std::string id_ = random_word(24);
   const uint64_t created_ = std::time(nullptr);
   std::vector<Choice> choices_;
+  Spool kept_;
+  std::vector<Kept> echoes_;
+  bool has_begun_ = false;
+  /// The choices of a whole response that have gone to the output, which takes them in order.
+  size_t written_ = 0;
 };
 
 }  // namespace
 
-HttpResponse respond_with(std::unique_ptr<Reply> reply, Style style, const Session& session,
-                          std::function<bool()> has_hung_up) {
-  const bool streams = style.streams;
-  const bool is_long = style.top_logprobs || !style.echoes.empty();
-  auto responder = std::make_shared<Responder>(std::move(reply), std::move(style), session, std::move(has_hung_up));
-  if (streams) {
-    return {.type = "text/event-stream",
-            .write = std::bind_front(&Responder::write_stream, responder),
-            .headers = {{"Cache-Control", "no-cache"}}};
-  }
-  responder->await_answers();
-  if (is_long) return {.write = std::bind_front(&Responder::write_whole, responder)};
-  HttpResponse response;
-  responder->write_whole([&](std::string_view text) {
-    response.body += text;
-    return true;
-  });
-  return response;
+std::unique_ptr<HttpExchange> respond_with(std::unique_ptr<Reply> reply, Style style, const Session& session,
+                                           Spool::Room& room) {
+  return std::make_unique<Responder>(std::move(reply), std::move(style), session, room);
 }
 
 }  // namespace pintpot::server

@@ -5,9 +5,11 @@
 
 namespace pintpot::server {
 
-/// A whole response waits here for its answers, and throws what ends them. A stream has yet to be written.
-/// Either way the request is cancelled once the client has hung up.
-HttpResponse respond_with(std::unique_ptr<Reply> reply, Style style, const Session& session,
-                          std::function<bool()> has_hung_up);
+/// A bound on what an exchange holds, beyond the answers that the session counts and the room of its spool.
+constexpr uint64_t kResponderBytes = 48 * kKiB;
+
+/// Writes a reply in OpenAI's form. It takes each answer as soon as it ends, which frees the session's room for it.
+std::unique_ptr<HttpExchange> respond_with(std::unique_ptr<Reply> reply, Style style, const Session& session,
+                                           Spool::Room& room);
 
 }  // namespace pintpot::server

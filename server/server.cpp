@@ -1,17 +1,19 @@
 #include "server.h"
 
-#include <thread>
-
 #include "base/environment.h"
 #include "base/size.h"
 #include "base/stop_signals.h"
+#include "responses.h"
 #include "routes.h"
 
 namespace pintpot::server {
 namespace {
 
-/// Beyond those of the requests under way: for refusals, health and metrics.
-constexpr size_t kSpareConnections = 8;
+/// Beyond those of the requests under way: for requests that are arriving, responses that are leaving, and refusals.
+constexpr size_t kSpareConnections = 256;
+/// The memory that spools share: this much, and this many of the largest request.
+constexpr uint64_t kSpoolBytes = 2 * kMiB;
+constexpr uint64_t kSpooledRequests = 2;
 
 ServerOptions with_checks(ServerOptions options) {
   options.host = options.host.value_or("127.0.0.1");
@@ -35,21 +37,23 @@ class ServerJob final : public Job {
         names_(model.model, options.served_model_name, std::exchange(model.adapter, {})),
         model_(model, progress),
         session_(model_.session(session_options(defaults), defaults, inference, resources)),
+        scratch_(resources.scratch),
         on_listening_(std::move(on_listening)) {}
 
   JobPlan plan() const override { return session_->plan(); }
 
   JobSummary run() override {
-    Routes routes(*session_, names_, options_.api_key);
-    HttpServer http(routes, Routes::post_paths(), session_->limits().requests + kSpareConnections);
+    const SessionLimits limits = session_->limits();
+    Spool::Room room(kSpoolBytes + kSpooledRequests * limits.request_bytes, scratch_);
+    Routes routes(*session_, names_, options_.api_key, room);
+    HttpServer http(routes, {limits.requests + kSpareConnections, limits.request_bytes}, room);
     const std::string& host = *options_.host;
-    const int port = http.bind(host, *options_.port);
+    const int port = http.listen(host, *options_.port);
     session_->start();
     catch_stop_signals();
-    http.start();
     on_listening_(std::format("http://{}:{}/v1", host.find(':') == std::string::npos ? host : "[" + host + "]", port));
     while (!stop_was_signalled() && session_->status().is_running) {
-      std::this_thread::sleep_for(std::chrono::milliseconds(100));
+      http.run_for(std::chrono::milliseconds(100));
     }
     // This ends the requests that the connections wait for.
     return session_->close();
@@ -62,10 +66,10 @@ class ServerJob final : public Job {
     for (const ServedModel& model : names_.all()) {
       if (model.adapter) session.adapters.push_back(model.source);
     }
-    session.callers_bytes_per_request = HttpServer::kConnectionBytes;
-    session.callers_bytes_per_byte = Routes::kBytesPerByte;
-    // And the threads that listen and parse, and the resolver.
-    session.callers_bytes = kSpareConnections * HttpServer::kConnectionBytes + kMiB;
+    session.callers_bytes_per_request = HttpServer::kConnectionBytes + kResponderBytes;
+    session.callers_bytes_per_byte = Routes::kBytesPerByte + kSpooledRequests;
+    // And the threads that parse and write, and the resolver.
+    session.callers_bytes = kSpareConnections * HttpServer::kConnectionBytes + kSpoolBytes + kMiB;
     return session;
   }
 
@@ -73,6 +77,7 @@ class ServerJob final : public Job {
   const ModelNames names_;
   Model model_;
   const std::unique_ptr<Session> session_;
+  const std::optional<std::string> scratch_;
   const std::function<void(const std::string& url)> on_listening_;
 };
 

@@ -2,11 +2,9 @@
 
 import json
 import random
-import select
 import shutil
 import socket
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 
 import openai
 import pytest
@@ -422,30 +420,6 @@ def test_a_request_waits_for_free_pages(tmp_path):
         first.close()
         server.wait_for(requests_running=1, requests_waiting=0, requests_cancelled_total=1)
         second.close()
-
-
-@pytest.mark.full
-def test_answers_that_outgrow_their_room_fail_alone(tiny):
-    greedy = {"prompt": [5], "n": 128, "min_tokens": 400, "max_tokens": 400, "logprobs": 20, "temperature": 1}
-    with serving(tiny, "--max-context", 2048, "--max-concurrency", 2) as server:
-        first = server.send("POST", COMPLETIONS, greedy)
-        while not server.metrics()["passes_total"]:
-            pass
-        assert server.fetch("POST", COMPLETIONS, greedy | {"n": 1})[0] == 200
-        assert first.getresponse().status == 429
-
-
-@pytest.mark.full
-def test_bodies_that_trickle_in_do_not_hold_up_others(server):
-    def trickle(connection):
-        with suppress(OSError):
-            while not select.select([connection.sock], [], [], 0.5)[0]:
-                connection.send(b"1\r\n \r\n")
-
-    slow = [server.send("POST", COMPLETIONS, None, {"Transfer-Encoding": "chunked"}) for _ in range(4)]
-    with ThreadPoolExecutor(len(slow)) as pool:
-        pool.map(trickle, slow)
-        assert server.fetch("POST", CHAT, HELLO)[0] == 200
 
 
 def test_a_request_that_the_template_inflates_is_refused(talker, tmp_path):

@@ -10,8 +10,8 @@ from bundle_libraries import private_name
 # Their code is in the program itself. Each is known by a file of its own.
 BUILT_IN = [
     "include/CLI/CLI.hpp",
+    "include/boost/beast.hpp",
     "include/eigen3/Eigen/Core",
-    "include/httplib.h",
     "include/indicators/progress_bar.hpp",
     "include/nlohmann/json.hpp",
     "include/yaml-cpp/yaml.h",
