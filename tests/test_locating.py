@@ -1,5 +1,6 @@
 """Models, adapters and data sets named by a URL, in a subfolder, or among the checkpoints of a stopped run."""
 
+import contextlib
 import json
 import shutil
 from pathlib import Path
@@ -101,6 +102,10 @@ def test_the_parts_of_a_gguf_model_are_found_in_their_subfolder(hub, tmp_path):
 
     assert scores("maker/tiny-GGUF:Q6_K", ROWS, env=hub.env) == scores(folder / "tiny-Q6_K", ROWS) != expected
     assert first in refusal("maker/tiny-GGUF:Q8_0", env=hub.env)
+
+    with contextlib.chdir(tmp_path):
+        train("repository:Q4_K_M", ROWS, tmp_path / "lora", "--max-steps", 1)
+    assert scores(tmp_path / "lora", ROWS) == scores(tmp_path / "lora", ROWS, "--base", folder / first)
 
 
 @pytest.fixture(scope="module")

@@ -107,6 +107,8 @@ Location locate(const std::string& name, const std::optional<std::string>& revis
   }
 
   Location location = gguf::unfold({std::move(repository), place.file}, tag);
+  // With its tag a folder's name is no path, so no caller could make it absolute later.
+  if (!tag.empty() && !place.is_on_hub) place.root = std::filesystem::absolute(place.root).lexically_normal();
   location.name = tag.empty() ? name_of(place) : std::format("{}:{}", name_of(place), tag);
   location.revision = place.revision;
   return location;
