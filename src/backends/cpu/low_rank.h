@@ -22,10 +22,24 @@ struct PackedFactor {
   void set_rows(size_t first, const Matrix& rows) const;
 };
 
+/// The randomness of stochastic rounding, which takes a value to one of its two neighbours, the nearer being the
+/// likelier. Rounding to nearest would remove every update below half a step, since a base's weights lie on the grid
+/// already. The choice is a hash of the key and the element's index, so it is the same however a tensor is cut.
+struct RoundingNoise {
+  uint64_t key;
+  /// The index in the tensor of the matrix's first element.
+  uint64_t first;
+};
+
+/// y = x, stochastically rounded to the values of `type`. x is in f32, and y is in `type` or in f32. y may be x.
+void round_stochastically(const Matrix& x, DType type, RoundingNoise noise, const Matrix& y);
+
 /// y = base + scale * left * right, on the calling thread.
 ///
 /// Shapes:   base and y [m, n] in any plain floats, left [m, rank] in f32. y may be base.
-/// Numerics: each element sums over the rank in order, in f32, and is rounded once, to y's type.
-void add_low_rank(const Matrix& base, const Matrix& left, const PackedFactor& right, float scale, const Matrix& y);
+/// Numerics: each element sums over the rank in order, in f32, and is rounded once, to y's type: stochastically,
+///           unless its update is zero.
+void add_low_rank(const Matrix& base, const Matrix& left, const PackedFactor& right, float scale, RoundingNoise noise,
+                  const Matrix& y);
 
 }  // namespace pintpot::cpu

@@ -103,6 +103,7 @@ void AdapterBinder::replace(const std::string& name, const StoredTensor& stored,
   if (stored.shape != expected) fail_shape(name, stored.shape, tensor);
   const DType dtype = recipe.dtype;
   recipe = Recipe(placed(stored));
+  recipe.is_trained = true;
   if (is_plain_float(dtype) && is_plain_float(stored.dtype)) recipe.dtype = dtype;
 }
 

@@ -3,9 +3,10 @@
 #include <algorithm>
 #include <cmath>
 #include <cstring>
+#include <numeric>
 
-#include "backends/cpu/low_rank.h"
 #include "backends/cpu/rowwise.h"
+#include "base/random.h"
 #include "checkpoint/encoder.h"
 #include "jobs/rewrite/block_feeder.h"
 #include "pintpot/error.h"
@@ -70,6 +71,13 @@ void copy_rows(const Matrix& from, const Matrix& to) {
   }
   if (from.columns > 1 || from.stride != dtype_bytes(from.dtype)) return cpu::convert(from, to);
   cpu::convert({from.data, from.dtype, 1, to.rows}, {to.data, to.dtype, 1, to.rows});
+}
+
+/// As one row, if the rows lie end to end.
+Matrix flattened(const Matrix& rows) {
+  return rows.stride == rows.columns * dtype_bytes(rows.dtype)
+             ? Matrix{rows.data, rows.dtype, 1, rows.rows * rows.columns}
+             : rows;
 }
 
 /// With the rows that straddle a block's ends, which would otherwise cost two more waits for the disk.
@@ -162,9 +170,13 @@ void Editor::encode(uint64_t begin, uint64_t end, std::byte* out) {
     float* scales = has_tail ? shared_.tails.scales(recipe) : nullptr;
     BlockFeeder feeder(recipe, begin, middle, out, scales, feeder_buffer_.data());
     for_each_batch(feeder.first_row(), feeder.end_row(), [&](uint64_t first, size_t count, float* operands) {
-      const Matrix rows = edit_rows(recipe.edits.size(), first, count, operands, nullptr);
+      const Batch batch = edit_rows(recipe.edits.size(), first, count, operands, nullptr);
       shared_.cores.acquire();
-      feeder.feed(first, rows);
+      // Such an encoder only reorders 16-bit floats, so it must be given values that those hold.
+      if (batch.is_tuned && batch.rows.dtype == DType::kF32 && recipe.encoder->block().weights == 1) {
+        cpu::round_stochastically(batch.rows, recipe.dtype, noise_from(first), batch.rows);
+      }
+      feeder.feed(first, batch.rows);
       shared_.cores.release();
     });
     const BlockFeeder::Verdict verdict = feeder.finish();
@@ -212,7 +224,7 @@ size_t Editor::batch_rows(size_t steps, uint64_t first, uint64_t end) const {
   return end - first;
 }
 
-Matrix Editor::edit_rows(size_t steps, uint64_t first, size_t count, float* operands, const Matrix* out) {
+Editor::Batch Editor::edit_rows(size_t steps, uint64_t first, size_t count, float* operands, const Matrix* out) {
   const Recipe& recipe = *recipe_;
   const auto adds_these_rows = [&](const Edit& any) {
     return std::holds_alternative<edit::Grow>(any) && std::get<edit::Grow>(any).from_row <= first;
@@ -220,7 +232,7 @@ Matrix Editor::edit_rows(size_t steps, uint64_t first, size_t count, float* oper
   size_t step = steps;
   while (step > 0 && !adds_these_rows(recipe.edits[step - 1])) --step;
 
-  Batch batch{first};
+  Batch batch{.first_row = first, .is_tuned = step == 0 && recipe.is_trained};
   if (step == 0) {
     batch.rows = operand_offset(recipe, 0) > 0
                      ? source_.held_rows(recipe, first, count, reinterpret_cast<std::byte*>(operands))
@@ -234,8 +246,19 @@ Matrix Editor::edit_rows(size_t steps, uint64_t first, size_t count, float* oper
     batch.operands = operands + operand_offset(recipe, step);
     std::visit([&](const auto& edit) { apply(edit, batch); }, recipe.edits[step]);
   }
-  if (out != nullptr && batch.rows.data != out->data) copy_rows(batch.rows, *out);
-  return batch.rows;
+  if (out != nullptr && batch.rows.data != out->data) round_rows(batch, *out);
+  return batch;
+}
+
+void Editor::round_rows(const Batch& batch, const Matrix& out) const {
+  if (!batch.is_tuned || batch.rows.dtype != DType::kF32) return copy_rows(batch.rows, out);
+  const bool is_dense = flattened(batch.rows).rows == 1;
+  cpu::round_stochastically(is_dense ? flattened(batch.rows) : batch.rows, out.dtype, noise_from(batch.first_row),
+                            is_dense ? flattened(out) : out);
+}
+
+cpu::RoundingNoise Editor::noise_from(uint64_t row) const {
+  return {std::accumulate(name_.begin(), name_.end(), uint64_t{0}, mix), row * recipe_->columns};
 }
 
 /// What was not finite in the source, such as a mask, may stay so.
@@ -288,7 +311,7 @@ void Editor::prepare(uint64_t matrix, float* operands) {
 std::vector<double> Editor::sum_columns(size_t steps, uint64_t rows, bool squares, float* operands) {
   std::vector<double> sums(recipe_->columns);
   for (uint64_t first = 0; first < rows;) {
-    Batch batch{first, edit_rows(steps, first, batch_rows(steps, first, rows), operands, nullptr)};
+    Batch batch = edit_rows(steps, first, batch_rows(steps, first, rows), operands, nullptr);
     move_to_work(batch);
     for (size_t r = 0; r < batch.rows.rows; ++r) {
       const float* row = batch.rows.row<float>(r);
@@ -304,9 +327,11 @@ void Editor::apply(const edit::LowRank& edit, Batch& batch) {
   const Matrix left = held.rows > 0 ? held.slice_rows(batch.first_row, batch.rows.rows)
                                     : side_floats(edit.left, edit.rank, batch.first_row, batch.rows.rows);
   shared_.cores.acquire();
-  cpu::add_low_rank(batch.rows, left, {batch.operands, edit.rank, recipe_->columns}, edit.scale, batch.target);
+  cpu::add_low_rank(batch.rows, left, {batch.operands, edit.rank, recipe_->columns}, edit.scale,
+                    noise_from(batch.first_row), batch.target);
   shared_.cores.release();
   batch.rows = batch.target;
+  batch.is_tuned = true;
 }
 
 void Editor::apply(const edit::NormalizeRows& edit, Batch& batch) {
@@ -320,6 +345,7 @@ void Editor::apply(const edit::NormalizeRows& edit, Batch& batch) {
   }
   require_finite(float_rows(gains.data, 1, count));
   if (edit.only_gains) batch.rows = gains;
+  batch.is_tuned = !edit.only_gains;
 }
 
 void Editor::apply(const edit::NormalizeColumns& /*edit*/, Batch& batch) {
@@ -331,15 +357,17 @@ void Editor::apply(const edit::Add& edit, Batch& batch) {
   move_to_work(batch);
   cpu::add(batch.rows, side_floats(edit.values, batch.rows.columns, batch.first_row, batch.rows.rows), edit.scale,
            batch.rows);
+  batch.is_tuned = true;
 }
 
 void Editor::apply(const edit::SetRows& edit, Batch& batch) {
-  if (batch.rows.data != batch.target.data) copy_rows(batch.rows, batch.target);
+  if (batch.rows.data != batch.target.data) round_rows(batch, batch.target);
   batch.rows = batch.target;
   for (size_t i = 0; i < edit.rows.size(); ++i) {
     const uint64_t row = edit.rows[i] - batch.first_row;
     if (row >= batch.rows.rows) continue;
-    cpu::convert(side_floats(edit.values, batch.rows.columns, i, 1), batch.rows.slice_rows(row, 1));
+    const Matrix values = side_floats(edit.values, batch.rows.columns, i, 1);
+    round_rows({.first_row = batch.first_row + row, .rows = values, .is_tuned = true}, batch.rows.slice_rows(row, 1));
   }
 }
 

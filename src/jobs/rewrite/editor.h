@@ -3,6 +3,7 @@
 #include <semaphore>
 #include <string_view>
 
+#include "backends/cpu/low_rank.h"
 #include "checkpoint/recipe.h"
 #include "jobs/rewrite/operand_cache.h"
 #include "jobs/rewrite/tail_store.h"
@@ -58,6 +59,8 @@ class Editor {
     /// Where a step may put its result: the output if it is the last.
     Matrix target;
     float* operands;
+    /// Whether they hold an update that is yet to be rounded.
+    bool is_tuned;
   };
 
   static uint64_t side_bytes(const EditingNeeds& needs, uint64_t block_bytes);
@@ -68,7 +71,10 @@ class Editor {
   /// How many rows from `first` on can go through the first `steps` edits together.
   size_t batch_rows(size_t steps, uint64_t first, uint64_t end) const;
   /// Those rows after those edits. `out` is filled if it is given.
-  Matrix edit_rows(size_t steps, uint64_t first, size_t count, float* operands, const Matrix* out);
+  Batch edit_rows(size_t steps, uint64_t first, size_t count, float* operands, const Matrix* out);
+  /// Copies a batch's rows to `out`, in whose type an update must survive.
+  void round_rows(const Batch& batch, const Matrix& out) const;
+  cpu::RoundingNoise noise_from(uint64_t row) const;
   void check_overflow(uint64_t first, const Matrix& out);
 
   void prepare(uint64_t matrix, float* operands);
