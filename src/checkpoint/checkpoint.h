@@ -27,6 +27,8 @@ class Checkpoint {
   /// that open() copies them to.
   const std::vector<std::string>& files() const { return files_; }
   /// The tensors of a quantized module count as one, which has an encoding.
+  /// files(), less the scratch file.
+  std::span<const std::string> stored_files() const { return std::span(files_).first(guesses_.size()); }
   const TensorMap& tensors() const { return tensors_; }
   /// Null if absent.
   const StoredTensor* find(std::string_view name) const;
@@ -45,8 +47,6 @@ class Checkpoint {
 
  private:
   void move_to_scratch(StoredTensor& tensor, const Shape& strides);
-  /// files(), less the scratch file.
-  std::span<const std::string> stored_files() const { return std::span(files_).first(guesses_.size()); }
 
   Location location_;
   std::vector<std::string> files_;

@@ -2,6 +2,7 @@
 // to do with the gradient by their result. Whatever a rule reads of the forward pass is saved for it, and nothing else.
 #include <cxxabi.h>
 
+#include <algorithm>
 #include <cstdlib>
 #include <memory>
 #include <typeinfo>
@@ -241,7 +242,8 @@ BufferId lower(const op::DeltaRule& op, Lowering& l) {
   });
 }
 
-BufferId lower(const op::TargetLogProbability& op, Lowering& l) {
+/// `added` has a column for each of the op's tokens.
+BufferId lower_cross_entropy(const CrossEntropy& op, Lowering& l, BufferId added) {
   const BufferId x = l.input(0);
   const Buffer operand = l.shape_of(x);
   const auto room = [&l](DType dtype) { return l.make(op::TargetLogProbability::kColumnsAtOnce, dtype); };
@@ -249,18 +251,29 @@ BufferId lower(const op::TargetLogProbability& op, Lowering& l) {
   if (l.needs_gradient(x)) {
     outputs.insert(outputs.end(), {room(operand.dtype), l.make(operand.width), l.make(operand.width)});
   }
-  const BufferId y = l.emit({.op = CrossEntropy{op.soft_cap},
-                             .inputs = {x, l.input(1)},
-                             .outputs = outputs,
-                             .weight_use = WeightUse::kPanels});
-  return l.with_gradient(y, [=, &l](BufferId seeds) {
+  outputs.resize(5, kNoBuffer);
+  const BufferId by_x = outputs.back();
+  const BufferId logits = outputs.emplace_back(l.needs_gradient(added) ? l.make(op.tokens.size()) : kNoBuffer);
+  const BufferId y =
+      l.emit({.op = op, .inputs = {x, l.input(1), added}, .outputs = outputs, .weight_use = WeightUse::kPanels});
+  if (!l.needs_gradients() && logits == kNoBuffer) return y;
+  l.on_the_way_back(y, [=, &l](BufferId seeds) {
+    if (logits != kNoBuffer) {
+      l.add_to_gradient(added,
+                        l.emit({TokenLogitsBack{op}, {logits, l.input(1), y, seeds}, {l.make(op.tokens.size())}}));
+    }
     if (l.trains_weight()) {
       l.emit({HeadGradient{op.soft_cap, l.needs_gradient(l.input(1))},
               {x, l.input(1), y, seeds},
               {room(DType::kF32), room(operand.dtype)}});
     }
-    l.add_to_gradient(x, {Combine{}, {outputs.back(), seeds}});
+    l.add_to_gradient(x, {Combine{}, {by_x, seeds}});
   });
+  return y;
+}
+
+BufferId lower(const op::TargetLogProbability& op, Lowering& l) {
+  return lower_cross_entropy({op.soft_cap}, l, kNoBuffer);
 }
 
 BufferId lower(const op::PickLogProbability& /*op*/, Lowering& l) {
@@ -278,7 +291,61 @@ BufferId dropped(Lowering& l, BufferId x, DropoutSite dropout) {
   return dropout.rate == 0 ? x : l.emit({Combine{}, {kNoBuffer, x}, {l.make(l.shape_of(x))}, dropout});
 }
 
+BufferId embed_with_token_rows(Lowering& l, const TokenRows& rows, std::optional<int32_t> padding_token) {
+  const auto match = [&l](const std::vector<int32_t>& tokens) {
+    return l.emit({MatchTokens{tokens}, {}, {l.make(tokens.size())}});
+  };
+  const BufferId y = l.forward();
+  const BufferId sum = l.emit({.op = Expand{},
+                               .inputs = {y, match(rows.tokens), rows.values},
+                               .outputs = {l.make(l.shape_of(y))},
+                               .in_place = true});
+  l.on_the_way_back(sum, [=, &l](BufferId dy) {
+    std::vector<int32_t> learning = rows.tokens;
+    if (padding_token) std::ranges::replace(learning, *padding_token, -1);
+    l.emit({AddOuterProducts{}, {match(learning), dy}, {rows.gradient}});
+  });
+  return sum;
+}
+
+/// What the changed rows add to their tokens' logits.
+BufferId added_logits(Lowering& l, const TokenRows& rows) {
+  const BufferId x = l.input(0);
+  const BufferId added = l.emit({Project{1}, {x, rows.values}, {l.make(rows.tokens.size(), l.shape_of(x).dtype)}});
+  l.on_the_way_back(added, [=, &l](BufferId wide) {
+    const BufferId dy = l.as(wide, l.shape_of(x).dtype);
+    l.emit({AddOuterProducts{}, {dy, x}, {rows.gradient}});
+    l.add_to_gradient(x, {Expand{}, {dy, rows.values}});
+  });
+  return added;
+}
+
+/// For a head that makes whole rows of logits.
+BufferId add_to_logits(Lowering& l, BufferId logits, BufferId added, const std::vector<int32_t>& tokens) {
+  const auto column = [&l](BufferId x, size_t index) { return l.emit({TakeColumns{index}, {x}, {l.make(1)}}); };
+  BufferId sum = logits;
+  for (size_t i = 0; i < tokens.size(); ++i) {
+    sum = l.emit({.op = AddToColumns{static_cast<size_t>(tokens[i])},
+                  .inputs = {sum, column(added, i)},
+                  .outputs = {l.make(l.shape_of(logits))},
+                  .in_place = true});
+  }
+  l.on_the_way_back(sum, [=, &l](BufferId dy) {
+    for (size_t i = 0; i < tokens.size(); ++i) l.add_to_gradient(added, {AddToColumns{i}, {column(dy, tokens[i])}});
+    l.add_to_gradient(logits, dy);
+  });
+  return sum;
+}
+
 }  // namespace
+
+BufferId lower_with_token_rows(Lowering& l, const TokenRows& rows, std::optional<int32_t> padding_token) {
+  if (std::holds_alternative<op::Embed>(l.node().op)) return embed_with_token_rows(l, rows, padding_token);
+  const BufferId added = added_logits(l, rows);
+  const auto* fused = std::get_if<op::TargetLogProbability>(&l.node().op);
+  return fused != nullptr ? lower_cross_entropy({fused->soft_cap, rows.tokens}, l, added)
+                          : add_to_logits(l, lower_node(l), added, rows.tokens);
+}
 
 BufferId lower_node(Lowering& l) {
   return std::visit([&](const auto& op) { return lower(op, l); }, l.node().op);

@@ -87,6 +87,16 @@ struct Factors {
 /// Adds LoRA to the result y of a module whose input is x, or which has none because it embeds.
 BufferId lower_lora(Lowering& lowering, BufferId x, BufferId y, const Factors& factors, float scale,
                     DropoutSite dropout);
+
+/// The difference of some tokens' rows from the base's, as a factor.
+struct TokenRows {
+  std::vector<int32_t> tokens;
+  BufferId values, gradient;
+};
+
+/// Lowers the current node, an embedding or the head, with those rows changed. An embedding gives `padding_token`'s
+/// no gradient.
+BufferId lower_with_token_rows(Lowering& lowering, const TokenRows& rows, std::optional<int32_t> padding_token);
 BufferId lower_dropout(Lowering& lowering, BufferId x, DropoutSite dropout);
 
 }  // namespace pintpot

@@ -82,6 +82,11 @@ struct GatherColumns {
 /// dt -> a factor's gradient, with each row of dt added to its token's column.
 struct AddToTokenColumns {};
 
+/// nothing -> for each row, 1 in the column of its token if that is among these, and else 0
+struct MatchTokens {
+  std::vector<int32_t> tokens;
+};
+
 /// dy -> nothing. Adds each row to the gradient's row for its token, or for its position plus an offset.
 struct AddToTableRows {
   std::optional<size_t> position_offset;
@@ -142,11 +147,15 @@ struct DeltaRuleBack {
 
 /// op::TargetLogProbability and its gradient by x, in one visit to the weight: the rows of the weight are summed under
 /// the softmax while it is still being gathered.
-/// x, bias -> (log p, the log of the denominator), room for logits; and for a gradient, room for the softmax, room for
-/// the targets' rows, and d log p / dx.
+/// x, bias, what to add to the logits of `tokens` -> (log p, the log of the denominator), room for logits; and for a
+/// gradient, room for the softmax, room for the targets' rows, d log p / dx, and the logits of `tokens`.
 struct CrossEntropy {
   float soft_cap;
+  std::vector<int32_t> tokens;
 };
+
+/// Those logits, bias, the first result of CrossEntropy, seeds -> the gradient by what was added to them
+struct TokenLogitsBack : CrossEntropy {};
 
 /// For a head that is trained itself: makes the logits again, and adds to its gradient.
 /// x, bias, the first result of CrossEntropy, seeds -> room for logits, room for their gradients
@@ -172,7 +181,8 @@ using TrainingOp =
                  training_op::ActivateWithSlopes, training_op::SoftCapBack, training_op::LogTotals,
                  training_op::AttendBack, training_op::SumGroups, training_op::CrossEntropy, training_op::HeadGradient,
                  training_op::RouteBack, training_op::ExpertsWithGates, training_op::ExpertsBack,
-                 training_op::GateRowsBack, training_op::SoftmaxBack, training_op::DeltaRuleBack, training_op::Judge>;
+                 training_op::GateRowsBack, training_op::SoftmaxBack, training_op::DeltaRuleBack,
+                 training_op::MatchTokens, training_op::TokenLogitsBack, training_op::Judge>;
 
 /// A place in the model where dropout is applied.
 struct DropoutSite {

@@ -46,6 +46,7 @@ class Tuner {
     modules_.erase("");
     for (const LoraTarget& target : out.tuning.lora) add_lora(target);
     for (const std::string& name : out.tuning.whole_modules) add_whole(name);
+    for (const TokenRowsTarget& target : out.tuning.token_rows) add_token_rows(target);
   }
 
   enum class Mode { kTraining, kEvaluation, kReference };
@@ -53,6 +54,15 @@ class Tuner {
   std::shared_ptr<const Program> lower(Mode mode) const {
     Lowering lowering(mode == Mode::kTraining);
     std::vector<BufferId> results;
+    // A tied embedding and head use the same buffers, so that each adds to the other's gradient wherever that lives.
+    std::map<size_t, TokenRows> token_rows;
+    const auto rows_of = [&](size_t index) -> const TokenRows& {
+      if (!token_rows.contains(index)) {
+        token_rows[index] = {out_.parameters[index].tokens, make_factor(lowering, index, Part::kValues),
+                             make_factor(lowering, index, Part::kGradients)};
+      }
+      return token_rows[index];
+    };
     uint32_t sites = 0;
     const auto site = [&](float rate) {
       return mode == Mode::kTraining && rate > 0 ? DropoutSite{rate, sites++} : DropoutSite{};
@@ -65,7 +75,9 @@ class Tuner {
       const bool is_trained = mode != Mode::kReference && stand_ins_.contains(id);
       const DropoutSite dropout = site(out_.tuning.base_dropout ? dropout_after(id) : 0);
       lowering.begin(node, std::move(inputs), is_trained ? std::optional(stand_ins_.at(id)) : std::nullopt, dropout);
-      BufferId y = lower_node(lowering);
+      BufferId y = mode != Mode::kReference && token_rows_.contains(id)
+                       ? lower_with_token_rows(lowering, rows_of(token_rows_.at(id)), out_.tuning.padding_token)
+                       : lower_node(lowering);
 
       // LoRA comes after the module's bias and frozen adapters, as it would after merging them.
       const Tuned* module = module_of(node);
@@ -150,14 +162,31 @@ class Tuner {
     }
   }
 
+  void add_token_rows(const TokenRowsTarget& target) {
+    std::vector<WeightId> weights;
+    for (const std::string& name : target.modules) {
+      const ValueId layer = *std::ranges::find_if(
+          find(name).nodes, [&](ValueId id) { return !std::holds_alternative<op::Vector>(graph_.nodes[id].op); });
+      token_rows_[layer] = out_.parameters.size();
+      weights.push_back(*graph_.nodes[layer].weight);
+    }
+    out_.parameters.push_back({.name = target.modules.front() + ".token_adapter.trainable_tokens_delta",
+                               .shape = {target.tokens.size(), graph_.weights[weights.front()].columns},
+                               .role = Parameter::Role::kTokenRows,
+                               .weight = weights.front(),
+                               .tokens = target.tokens,
+                               .tied_weight = weights.back()});
+  }
+
+  BufferId make_factor(Lowering& lowering, size_t index, Part part) const {
+    const Parameter& parameter = out_.parameters[index];
+    const size_t rank = parameter.shape[parameter.is_transposed() ? 1 : 0];
+    return lowering.make({Rows::kOne, parameter.elements() / rank, DType::kF32, Buffer::Factor{index, part, rank}});
+  }
+
   Factors make_factors(Lowering& lowering, size_t first) const {
-    const auto make = [&](size_t index, Part part) {
-      const Parameter& parameter = out_.parameters[index];
-      const size_t rank = parameter.shape[parameter.is_transposed() ? 1 : 0];
-      return lowering.make({Rows::kOne, parameter.elements() / rank, DType::kF32, Buffer::Factor{index, part, rank}});
-    };
-    return {make(first, Part::kValues), make(first + 1, Part::kValues), make(first, Part::kGradients),
-            make(first + 1, Part::kGradients)};
+    return {make_factor(lowering, first, Part::kValues), make_factor(lowering, first + 1, Part::kValues),
+            make_factor(lowering, first, Part::kGradients), make_factor(lowering, first + 1, Part::kGradients)};
   }
 
   TrainingGraph& out_;
@@ -166,6 +195,8 @@ class Tuner {
   std::map<std::string, Tuned> modules_;
   /// The parameter that takes the place of a node's weight.
   std::map<ValueId, size_t> stand_ins_;
+  /// The parameter that changes some rows of it.
+  std::map<ValueId, size_t> token_rows_;
 };
 
 }  // namespace
@@ -175,12 +206,17 @@ std::vector<Module> list_modules(const Graph& graph) {
   const std::string& head = head_of(graph);
   std::vector<Module> modules;
   for (const Node& node : graph.nodes) {
-    if (!node.weight || (!modules.empty() && modules.back().name == node.module)) continue;
+    if (!node.weight) continue;
+    if (!modules.empty() && modules.back().name == node.module) {
+      modules.back().has_plain_rows &= !node.is_product();
+      continue;
+    }
     if (graph.weights[*node.weight].name == node.module) continue;  // A bare tensor.
     const bool embeds = std::holds_alternative<op::Embed>(node.op);
+    const auto& encoding = graph.weights[*node.weight].encoding;
     modules.push_back({node.module,
                        std::holds_alternative<op::Linear>(node.op) ? kLinear : (embeds ? kEmbedding : kOther),
-                       node.module == head});
+                       node.module == head, *node.weight, !encoding || !is_input_major(encoding->layout)});
   }
   return modules;
 }

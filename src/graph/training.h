@@ -30,6 +30,9 @@ struct Module {
   Kind kind;
   /// The one that gives the logits, which peft's "all-linear" leaves out.
   bool is_head;
+  WeightId weight;
+  /// Whether its weight's rows can be looked up, and no frozen adapter adds to its result.
+  bool has_plain_rows;
 };
 
 /// In the order of use.
@@ -43,12 +46,20 @@ struct LoraTarget {
   float dropout = 0;
 };
 
+/// peft's trainable tokens: these rows of an embedding or of the head are trained whole.
+struct TokenRowsTarget {
+  /// One, or the embedding and then a head that is tied to it.
+  std::vector<std::string> modules;
+  std::vector<int32_t> tokens;
+};
+
 struct Tuning {
   Objective objective = Objective::kSft;
   float beta = 0.1F;
   std::vector<LoraTarget> lora;
   /// peft's modules_to_save, by their full names. Each trains its own f32 copy of its weight and bias, tied or not.
   std::vector<std::string> whole_modules;
+  std::vector<TokenRowsTarget> token_rows;
   /// Whether the dropout that the family declares is applied.
   bool base_dropout = false;
   /// nn.Embedding's padding_idx: a token whose embedding, or column of LoRA's A, gets no gradient.
@@ -57,15 +68,19 @@ struct Tuning {
 
 /// A tensor that is trained, in f32.
 struct Parameter {
-  enum class Role { kLoraA, kLoraB, kEmbeddingA, kEmbeddingB, kWhole, kNewHead };
+  /// kTokenRows is kept as its difference from the base's rows, which lets the base's matrices be used as they are.
+  enum class Role { kLoraA, kLoraB, kEmbeddingA, kEmbeddingB, kTokenRows, kWhole, kNewHead };
   /// As peft saves it, less "base_model.model.": "<module>.lora_A.weight", "<module>.lora_embedding_B", "score.weight".
   std::string name;
   Shape shape;
   Role role;
   /// False for biases and norms.
   bool decays = true;
-  /// For kWhole and kNewHead, the weight that it stands in for.
+  /// For kWhole and kNewHead, the weight that it stands in for. For kTokenRows, the one that has the rows.
   WeightId weight = 0;
+  /// For kTokenRows: the rows, and the weight of the head that shares them, or else `weight`.
+  std::vector<int32_t> tokens;
+  WeightId tied_weight = 0;
 
   /// B is kept as [rank, outputs].
   bool is_transposed() const { return role == Role::kLoraB || role == Role::kEmbeddingB; }

@@ -86,6 +86,10 @@ GenerationJob::GenerationJob(ModelFiles& files, const GenerationOptions& generat
 GenerationSettings GenerationJob::settings_for(const GenerationOptions& options, const Voice& voice) const {
   GenerationSettings settings(options, voice.config, facts(), voice.stop_tokens);
   if (const auto tag = voice.encoder.target_language()) settings.forced_bos = {*tag};
+  // The caller's stops replace the model's, but not the text that it was taught to end a turn with.
+  if (const auto& taught = voice.encoder.prompting().stop; taught && !options.stop.empty()) {
+    settings.stops.push_back({*taught});
+  }
   if (settings.stops.empty()) return settings;
   if (voice.tokenizer == nullptr) throw InputError("--stop needs a tokenizer, and {} has none", voice.files.name());
   find_tokens_in_stops(settings, *voice.tokenizer, facts().vocabulary);

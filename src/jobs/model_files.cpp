@@ -5,6 +5,7 @@
 #include "base/machine.h"
 #include "base/memory.h"
 #include "checkpoint/adapter/frozen.h"
+#include "checkpoint/content_hash.h"
 #include "checkpoint/discovery.h"
 #include "jobs/option_checks.h"
 #include "models/settings.h"
@@ -45,9 +46,9 @@ void ModelFiles::add_adapter(const std::string& name, Location location) {
 
 bool ModelFiles::applies(const Location& location) {
   if (adapter_count() == 0) return false;
-  const uint64_t wanted = fingerprint(Checkpoint(location, Checkpoint::Kind::kAdapter));
+  const uint64_t wanted = content_hash(Checkpoint(location, Checkpoint::Kind::kAdapter), progress_);
   for (size_t i = 0; i < adapter_count(); ++i) {
-    if (fingerprint(adapter(i).checkpoint()) == wanted) return true;
+    if (content_hash(adapter(i).checkpoint(), progress_) == wanted) return true;
   }
   return false;
 }
@@ -174,9 +175,20 @@ void ModelFiles::lend_templates(RowSource& rows, const InferenceOptions& options
   rows.default_to({record.prompt, record.completion, need_answer});
 }
 
-Config ModelFiles::generation_config() {
+Config ModelFiles::stored_generation_config() {
   const auto path = side_files().fetch("generation_config.json");
   return path ? Config(*path) : generation_keys(config());
+}
+
+Config ModelFiles::generation_config() {
+  Config stored = stored_generation_config();
+  const std::optional<std::string>& taught = tune_record().stop;
+  if (!taught) return stored;
+  auto stops = stored.get<std::vector<std::string>>("stop_strings", {});
+  stops.push_back(*taught);
+  Json settings = stored.json();
+  settings["stop_strings"] = stops;
+  return {std::move(settings), stored.source()};
 }
 
 Tokenizer* ModelFiles::tokenizer() {

@@ -44,6 +44,8 @@ class ModelFiles {
 
   // An adapter's win over the base's.
   /// generation_config.json, or config.json, where older checkpoints keep the same keys.
+  Config stored_generation_config();
+  /// The same, with the stop text of tune_record().
   Config generation_config();
   /// Null if there is none.
   Tokenizer* tokenizer();

@@ -1,5 +1,6 @@
 #include "runtime/cpu_training_ops.h"
 
+#include <algorithm>
 #include <cmath>
 #include <cstring>
 #include <functional>
@@ -108,6 +109,13 @@ void run(const AddToTokenColumns& /*op*/, const TrainingStep& step) {
   }
 }
 
+void run(const MatchTokens& op, const TrainingStep& step) {
+  for (size_t r = 0; r < step.out[0].rows; ++r) {
+    const int32_t token = step.tokens().tokens[r];
+    std::ranges::transform(op.tokens, step.out[0].row<float>(r), [&](int32_t own) { return own == token ? 1.0F : 0; });
+  }
+}
+
 void run(const AddToTableRows& op, const TrainingStep& step) {
   const PackedTokens& packed = step.tokens();
   for (const Segment& segment : packed.segments) {
@@ -188,9 +196,11 @@ void run(const DeltaRuleBack& op, const TrainingStep& step) {
   }
 }
 
-/// Shows runs of the head's rows, each with its logits: x * transpose(run), plus the bias and under the cap.
-void over_logits(const TrainingStep& step, const Matrix& room, float cap,
+/// Shows runs of the head's rows, each with its logits: x * transpose(run), plus the bias, plus the third input
+/// for the op's tokens, and under the cap.
+void over_logits(const TrainingStep& step, const Matrix& room, const CrossEntropy& op,
                  FunctionRef<void(const Panel& run, const Matrix& logits)> use) {
+  const float cap = op.soft_cap;
   const Matrix& bias = step.in[1];
   step.weights.visit(step.weight, step.workers, [&](std::span<const Panel> panels) {
     for (const Panel& panel : panels) {
@@ -198,6 +208,9 @@ void over_logits(const TrainingStep& step, const Matrix& room, float cap,
         const Panel run = panel.slice_rows(first, std::min(room.columns, panel.rows - first));
         const Matrix logits = room.slice_columns(0, run.rows);
         cpu::multiply(step.in[0], run, logits, step.workers);
+        over_tokens_among(op.tokens, run.first_row, run.rows, [&](size_t index, size_t column) {
+          add_to(step.in[2].slice_columns(index, 1), logits.slice_columns(column, 1));
+        });
         if (bias.columns > 0 || cap != 0) {
           over_ranges(step, logits, [&](size_t begin, size_t end) {
             for (size_t r = begin; r < end; ++r) {
@@ -216,11 +229,18 @@ void over_logits(const TrainingStep& step, const Matrix& room, float cap,
 /// d log p / dx is the target's row of the head less the mean of all rows under the softmax.
 class CrossEntropyRun {
  public:
-  CrossEntropyRun(const TrainingStep& step, float cap) : step_(step), cap_(cap), softmaxes_(step.in[0].rows) {}
+  CrossEntropyRun(const TrainingStep& step, const CrossEntropy& op)
+      : step_(step), op_(op), softmaxes_(step.in[0].rows) {}
 
   void compute() {
     if (makes_gradient()) over_rows(step_, clear, sums_);
-    over_logits(step_, step_.out[1], cap_, [&](const Panel& run, const Matrix& logits) { absorb(run, logits); });
+    over_logits(step_, step_.out[1], op_, [&](const Panel& run, const Matrix& logits) {
+      over_tokens_among(op_.tokens, run.first_row, run.rows, [&](size_t index, size_t column) {
+        if (step_.out[5].columns > 0)
+          cpu::convert(logits.slice_columns(column, 1), step_.out[5].slice_columns(index, 1));
+      });
+      absorb(run, logits);
+    });
     over_ranges(step_, step_.in[0], [&](size_t begin, size_t end) {
       for (size_t r = begin; r < end; ++r) finish(r);
     });
@@ -275,7 +295,8 @@ class CrossEntropyRun {
   }
 
   const TrainingStep& step_;
-  const float cap_;
+  const CrossEntropy& op_;
+  const float cap_ = op_.soft_cap;
   const std::vector<int32_t>& targets_ = step_.batch.batch().targets;
   const Matrix& weights_ = step_.out[2];
   const Matrix& target_rows_ = step_.out[3];
@@ -283,10 +304,22 @@ class CrossEntropyRun {
   std::vector<cpu::RunningSoftmax> softmaxes_;
 };
 
-void run(const CrossEntropy& op, const TrainingStep& step) { CrossEntropyRun(step, op.soft_cap).compute(); }
+void run(const CrossEntropy& op, const TrainingStep& step) { CrossEntropyRun(step, op).compute(); }
+
+void run(const TokenLogitsBack& op, const TrainingStep& step) {
+  over_ranges(step, step.out[0], [&](size_t begin, size_t end) {
+    for (size_t r = begin; r < end; ++r) {
+      for (size_t i = 0; i < op.tokens.size(); ++i) {
+        const auto cell = [&](const Matrix& all) { return all.slice_rows(r, 1).slice_columns(i, 1); };
+        cpu::softmax_back(cell(step.in[0]), step.batch.batch().targets[r] - op.tokens[i], step.in[2].row<float>(r)[1],
+                          *step.in[3].row<float>(r), op.soft_cap, cell(step.out[0]));
+      }
+    }
+  });
+}
 
 void run(const HeadGradient& op, const TrainingStep& step) {
-  over_logits(step, step.out[0], op.soft_cap, [&](const Panel& run, const Matrix& logits) {
+  over_logits(step, step.out[0], {op.soft_cap}, [&](const Panel& run, const Matrix& logits) {
     const Matrix gradients = step.out[1].slice_columns(0, run.rows);
     step.workers.pool.run(logits.rows, [&](size_t r, size_t) {
       cpu::softmax_back(logits.slice_rows(r, 1), step.batch.batch().targets[r] - run.first_row,
@@ -315,6 +348,13 @@ void run(const SoftmaxBack& /*op*/, const TrainingStep& step) {
 void run(const Judge& /*op*/, const TrainingStep& step) { step.judge(step.in[0], step.out[0]); }
 
 }  // namespace
+
+void over_tokens_among(std::span<const int32_t> tokens, size_t first, size_t count,
+                       FunctionRef<void(size_t, size_t)> use) {
+  for (size_t index = 0; index < tokens.size(); ++index) {
+    if (const size_t column = tokens[index] - first; column < count) use(index, column);
+  }
+}
 
 void run_on_cpu(const TrainingStep& step) {
   std::visit([&](const auto& op) { run(op, step); }, step.instruction.op);

@@ -21,7 +21,7 @@ struct TrainingStep {
   FunctionRef<void(const Matrix& results, const Matrix& seeds)> judge;
   /// Those that the instruction lacks are empty.
   std::array<Matrix, 7> in;
-  std::array<Matrix, 5> out;
+  std::array<Matrix, 6> out;
 
   const TrainingBatch::Side& side() const { return batch.side(instruction.rows); }
   const PackedTokens& tokens() const {
@@ -43,6 +43,10 @@ struct TrainingStep {
     use({op.shape, op.causal, pairs, dropout(), queries, keys, values, dy, bias, y, totals, out[0], out[1], out[2]});
   }
 };
+
+/// Calls `use(index, column)` for each of `tokens` that is among the `count` rows of the head from `first` on.
+void over_tokens_among(std::span<const int32_t> tokens, size_t first, size_t count,
+                       FunctionRef<void(size_t index, size_t column)> use);
 
 void run_on_cpu(const TrainingStep& step);
 

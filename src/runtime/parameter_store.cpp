@@ -1,10 +1,12 @@
 #include "runtime/parameter_store.h"
 
+#include <bit>
 #include <cmath>
 #include <numbers>
 #include <numeric>
 
 #include "backends/cpu/training/rowwise_gradients.h"
+#include "pintpot/error.h"
 
 namespace pintpot {
 namespace {
@@ -82,12 +84,43 @@ void ParameterStore::initialize(uint64_t seed, const WeightSource& base) {
       });
       continue;
     }
+    if (parameter.role == Parameter::Role::kTokenRows) require_tie(parameter, base);
     // By name, so that a parameter starts the same whatever else is trained.
     const uint64_t key = std::accumulate(parameter.name.begin(), parameter.name.end(), seed, mix);
     access(index, Part::kValues, true, [&](size_t first, std::span<float> run) {
       for (size_t i = 0; i < run.size(); ++i) run[i] = first_value(parameter, mix(key, first + i));
     });
   }
+}
+
+void ParameterStore::over_base_rows(const Parameter& parameter, WeightId weight, const WeightSource& base,
+                                    FunctionRef<void(size_t, std::span<const float>)> use) const {
+  std::vector<float> row(parameter.shape[1]);
+  for (size_t i = 0; i < parameter.tokens.size(); ++i) {
+    base.copy_row(weight, parameter.tokens[i], Matrix::of(row), {workers_.scratch, workers_.scratch_bytes_each});
+    use(i, row);
+  }
+}
+
+/// Some checkpoints declare a tie between matrices that differ. Their head would get the embedding's rows.
+void ParameterStore::require_tie(const Parameter& parameter, const WeightSource& base) const {
+  const auto hash_of = [&](WeightId weight) {
+    uint64_t hash = 0;
+    over_base_rows(parameter, weight, base, [&](size_t, std::span<const float> row) {
+      for (const float value : row) hash = mix(hash, std::bit_cast<uint32_t>(value));
+    });
+    return hash;
+  };
+  if (parameter.weight == parameter.tied_weight || hash_of(parameter.weight) == hash_of(parameter.tied_weight)) return;
+  throw InputError(
+      "config.json ties the head to the embedding, but they differ: set tie_word_embeddings to false, or give "
+      "--trainable-token-indices none");
+}
+
+void ParameterStore::add_base_rows(size_t index, float factor, const WeightSource& base, std::span<float> rows) const {
+  over_base_rows(parameters_[index], parameters_[index].weight, base, [&](size_t i, std::span<const float> row) {
+    for (size_t c = 0; c < row.size(); ++c) rows[i * row.size() + c] += factor * row[c];
+  });
 }
 
 void ParameterStore::access(size_t index, Part part, bool changes, FunctionRef<void(size_t, std::span<float>)> use) {

@@ -26,6 +26,7 @@ class ParameterStore final : public WeightSource {
   /// See Trainer.
   void initialize(uint64_t seed, const WeightSource& base);
   void access(size_t index, Part part, bool changes, FunctionRef<void(size_t first, std::span<float> run)> use);
+  void add_base_rows(size_t index, float factor, const WeightSource& base, std::span<float> rows) const;
   double gradient_norm();
   void clear_gradients();
   void update(const AdamW& settings);
@@ -36,6 +37,10 @@ class ParameterStore final : public WeightSource {
     return {static_cast<size_t>(part), layout_.parameter_offsets[index] + element * sizeof(float)};
   }
   void over_blocks(size_t index, Part part, size_t first_row, size_t rows, bool changes, RowsUser use);
+  /// Shows the rows that a kTokenRows parameter's tokens have in one of the base's weights.
+  void over_base_rows(const Parameter& parameter, WeightId weight, const WeightSource& base,
+                      FunctionRef<void(size_t index, std::span<const float> row)> use) const;
+  void require_tie(const Parameter& parameter, const WeightSource& base) const;
   /// Shares runs of this rank's whole chunks among the threads, each with room for `parts` such runs.
   void over_chunks(size_t parts, FunctionRef<void(uint64_t offset, uint64_t bytes, std::byte* room)> use);
 

@@ -246,6 +246,17 @@ void Trainer::update(AdamW settings) {
   settings.gradient_scale /= machinery_->loss_scale_.factor();
   machinery_->parameters_.update(settings);
   machinery_->loss_scale_.reset();
+  // The update has decayed only the difference from the base's rows.
+  for (size_t i = 0; settings.weight_decay != 0 && i < machinery_->graph_.parameters.size(); ++i) {
+    if (machinery_->graph_.parameters[i].role != Parameter::Role::kTokenRows) continue;
+    write(i, Part::kValues,
+          [&](size_t, std::span<float> rows) { add_base_rows(i, -settings.rate * settings.weight_decay, rows); });
+  }
+}
+
+void Trainer::add_base_rows(size_t parameter, float factor, std::span<float> rows) {
+  WeightStore& weights = machinery_->weights_;
+  weights.while_in_use([&] { machinery_->parameters_.add_base_rows(parameter, factor, weights, rows); });
 }
 
 void Trainer::read(size_t parameter, Part part, FunctionRef<void(size_t, std::span<const float>)> use) {

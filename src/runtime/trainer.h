@@ -100,6 +100,8 @@ class Trainer {
   /// counts elements. What write() shows holds the present numbers, and is kept as `change` leaves it.
   void read(size_t parameter, Part part, FunctionRef<void(size_t first, std::span<const float> run)> use);
   void write(size_t parameter, Part part, FunctionRef<void(size_t first, std::span<float> run)> change);
+  /// Adds `factor` times the base's rows to those of a kTokenRows parameter, which read() and write() show in one run.
+  void add_base_rows(size_t parameter, float factor, std::span<float> rows);
 
   uint64_t passes() const;
   uint64_t bytes_read() const;

@@ -15,6 +15,7 @@ constexpr auto kTextFields = std::to_array<TextField>({{"quantize", &TuneRecord:
                                                        {"system", &TuneRecord::system},
                                                        {"prompt", &TuneRecord::prompt},
                                                        {"completion", &TuneRecord::completion},
+                                                       {"stop", &TuneRecord::stop},
                                                        {"chat_template_kwargs", &TuneRecord::chat_template_kwargs},
                                                        {"src_lang", &TuneRecord::src_lang},
                                                        {"tgt_lang", &TuneRecord::tgt_lang}});
@@ -60,6 +61,7 @@ TuneRecord TuneRecord::for_merged_model() const {
 
 TuneRecord TuneRecord::followed_by(const InferenceOptions& options) const {
   TuneRecord followed = options.no_tuned_prompt ? TuneRecord() : for_merged_model();
+  followed.stop = stop;
   if (options.raw) followed.system = followed.prompt = followed.completion = std::nullopt;
   followed.raw = options.raw || (followed.raw && !options.system && !options.chat_template);
   if (options.system) followed.system = options.system;

@@ -37,6 +37,9 @@ struct TuneRecord {
   /// Templates over a data set's columns, as --prompt and --completion take them.
   std::optional<std::string> prompt;
   std::optional<std::string> completion;
+  /// The text that ends an answer, where the chat template has no token for that. transformers' generate() would
+  /// fail if generation_config.json held it, unless given the tokenizer.
+  std::optional<std::string> stop;
   /// Whether prompts were learnt without the chat template.
   bool raw = false;
   std::optional<std::string> chat_template_kwargs;

@@ -39,9 +39,10 @@ std::string spelt(std::span<const TokenId> ids, const Tokenizer* tokenizer) {
 
 }  // namespace
 
-ExampleMaker::ExampleMaker(RowEncoder& encoder, const ModelFacts& facts, const TrainingOptions& options,
-                           const TrainingSettings& settings, size_t context)
+ExampleMaker::ExampleMaker(RowEncoder& encoder, TaughtTokens& taught, const ModelFacts& facts,
+                           const TrainingOptions& options, const TrainingSettings& settings, size_t context)
     : encoder_(encoder),
+      taught_(taught),
       facts_(facts),
       options_(options),
       settings_(settings),
@@ -72,6 +73,7 @@ EncodedRow ExampleMaker::encode(const Row& side) {
           ? encoder_.rating(side)
           : encoder_.example(side, {.closes_text = true, .assistant_only = options_.assistant_only_loss});
   if (encoded.targets.empty()) throw InputError("{}: no token is left to learn from", side.origin);
+  taught_.see(side, encoded);
   return encoded;
 }
 

@@ -5,6 +5,7 @@
 
 #include "jobs/row_encoder.h"
 #include "jobs/train/settings.h"
+#include "jobs/train/taught_tokens.h"
 #include "pintpot/training.h"
 #include "runtime/trainer.h"
 
@@ -13,7 +14,7 @@ namespace pintpot {
 /// Turns rows into what a task learns from, within the limits on length, and counts what those limits cost.
 class ExampleMaker {
  public:
-  ExampleMaker(RowEncoder& encoder, const ModelFacts& facts, const TrainingOptions& options,
+  ExampleMaker(RowEncoder& encoder, TaughtTokens& taught, const ModelFacts& facts, const TrainingOptions& options,
                const TrainingSettings& settings, size_t context);
 
   /// One example, two for a pair, or none for a row that is dropped. Throws InputError, naming the row.
@@ -43,6 +44,7 @@ class ExampleMaker {
   bool cut(EncodedRow& encoded, const Row& side) const;
 
   RowEncoder& encoder_;
+  TaughtTokens& taught_;
   const ModelFacts& facts_;
   const TrainingOptions& options_;
   const TrainingSettings& settings_;

@@ -1,5 +1,6 @@
 #include "jobs/train/model_card.h"
 
+#include "base/strings.h"
 #include "checkpoint/adapter/frozen.h"
 #include "checkpoint/hub/address.h"
 
@@ -16,15 +17,26 @@ std::string literal(const Json& value) {
   return text;
 }
 
-std::string peft_code(const Config& config, size_t frozen) {
+/// The argument of from_pretrained() that rounds a base as --quantize does.
+std::string quantization_argument(const std::optional<std::string>& scheme) {
+  if (!scheme) return "";
+  return std::format(", quantization_config=BitsAndBytesConfig({})",
+                     scheme == "int8"
+                         ? "load_in_8bit=True"
+                         : "load_in_4bit=True, bnb_4bit_quant_type=\"nf4\", bnb_4bit_use_double_quant=True");
+}
+
+std::string peft_code(const Config& config, const TuneRecord& record, std::span<const int32_t> stop_tokens,
+                      size_t frozen) {
   const auto task = config.get<std::string>("task_type");
   const char* kind = task == "SEQ_CLS" ? "SequenceClassification" : task == "CAUSAL_LM" ? "CausalLM" : "Seq2SeqLM";
   const auto revision = config.find<std::string>("revision");
   std::string code = std::format(
-      "from peft import PeftModel\nfrom transformers import AutoModelFor{0}\n\n"
-      "model = AutoModelFor{0}.from_pretrained({1}{2}{3})\n",
+      "from peft import PeftModel\nfrom transformers import AutoModelFor{0}{5}\n\n"
+      "model = AutoModelFor{0}.from_pretrained({1}{2}{3}{4})\n",
       kind, literal(config.get<std::string>("base_model_name_or_path")),
-      revision ? ", revision=" + literal(*revision) : "", task == "SEQ_CLS" ? ", num_labels=1" : "");
+      revision ? ", revision=" + literal(*revision) : "", task == "SEQ_CLS" ? ", num_labels=1" : "",
+      quantization_argument(record.quantize), record.quantize ? ", BitsAndBytesConfig" : "");
   for (size_t i = 0; i < frozen; ++i) {
     // Without its task, peft looks for no head in the frozen adapter and asks none of the model.
     code += std::format(
@@ -33,12 +45,25 @@ std::string peft_code(const Config& config, size_t frozen) {
         frozen_folder(i));
   }
   if (frozen > 0) code.insert(code.find("PeftModel"), "PeftConfig, ");
+  if (!stop_tokens.empty())
+    code += std::format("model.generation_config.eos_token_id = [{}]\n", comma_list(stop_tokens));
   return code + "model = PeftModel.from_pretrained(model, ADAPTER)\n";
+}
+
+std::string prompting_section(const TuneRecord& record) {
+  const Json options = record.for_merged_model().options();
+  if (options.empty()) return "";
+  std::string section =
+      "## Prompting\n\nIt was tuned with these. pintpot applies them by itself, and other programs must be given "
+      "them. In a template, a name in braces stands for the user's text.\n\n| | |\n| --- | --- |\n";
+  for (const auto& [name, value] : options.items()) section += std::format("| {} | `{}` |\n", name, literal(value));
+  return section + '\n';
 }
 
 }  // namespace
 
-std::string model_card(const Config& adapter_config, size_t frozen, const Json& facts) {
+std::string model_card(const Config& adapter_config, const TuneRecord& record, std::span<const int32_t> stop_tokens,
+                       size_t frozen, const Json& facts) {
   const auto base = adapter_config.get<std::string>("base_model_name_or_path");
   const bool is_reward = adapter_config.get<std::string>("task_type") == "SEQ_CLS";
   // The Hub takes only an id for the base: no path, no URL and no GGUF tag.
@@ -53,8 +78,8 @@ std::string model_card(const Config& adapter_config, size_t frozen, const Json& 
         "It was trained over the frozen adapters in its `frozen-` folders. pintpot applies those first by itself. "
         "**peft does not**, so merge them in before this one:\n\n";
   }
-  card += std::format("```python\n{}```\n\n## Training\n\n![Loss by step](loss.svg)\n\n| | |\n| --- | --- |\n",
-                      peft_code(adapter_config, frozen));
+  card += std::format("```python\n{}```\n\n{}## Training\n\n![Loss by step](loss.svg)\n\n| | |\n| --- | --- |\n",
+                      peft_code(adapter_config, record, stop_tokens, frozen), prompting_section(record));
   for (const auto& [name, value] : facts.items()) {
     if (!value.is_null()) card += std::format("| {} | `{}` |\n", name, literal(value));
   }

@@ -3,11 +3,12 @@
 #include <string>
 
 #include "base/json.h"
-#include "checkpoint/config.h"
+#include "checkpoint/adapter/tune_record.h"
 
 namespace pintpot {
 
 /// The README.md of a trained adapter: how to load it over its `frozen` adapters, and a table of `facts`.
-std::string model_card(const Config& adapter_config, size_t frozen, const Json& facts);
+std::string model_card(const Config& adapter_config, const TuneRecord& record, std::span<const int32_t> stop_tokens,
+                       size_t frozen, const Json& facts);
 
 }  // namespace pintpot

@@ -1,6 +1,7 @@
 #include "jobs/train/new_adapter.h"
 
 #include <algorithm>
+#include <charconv>
 #include <cmath>
 #include <ranges>
 #include <set>
@@ -9,6 +10,7 @@
 #include "checkpoint/adapter/frozen.h"
 #include "checkpoint/adapter/names.h"
 #include "jobs/option_checks.h"
+#include "jobs/stop_tokens.h"
 #include "models/score_head.h"
 
 namespace pintpot {
@@ -17,6 +19,7 @@ namespace {
 using Words = std::vector<std::string>;
 
 constexpr std::string_view kAllLinear = "all-linear";
+constexpr const char* kTokenIndicesKey = "trainable_token_indices";
 
 /// An option may be repeated, and each value may be a list.
 Words words_of(const Words& values) {
@@ -58,8 +61,8 @@ std::string lasting_name(const std::string& name) {
 
 }  // namespace
 
-NewAdapter::NewAdapter(ModelFiles& files, const Architecture& model, const TrainingOptions& options,
-                       const TrainingSettings& settings)
+NewAdapter::NewAdapter(ModelFiles& files, const Architecture& model, const std::optional<Location>& initial,
+                       const TrainingOptions& options, const TrainingSettings& settings)
     : files_(files),
       options_(options),
       settings_(settings),
@@ -71,11 +74,11 @@ NewAdapter::NewAdapter(ModelFiles& files, const Architecture& model, const Train
   if (!is_reward && base_gives_reward_) {
     throw InputError("{} is a reward model, so it can be tuned only with --task reward", files.name());
   }
-  if (options.init_adapter) {
-    const Location location = locate(*options.init_adapter, {}, files.progress());
-    initial_.emplace(*options.init_adapter, location);
-    check_frozen_beneath(location);
+  if (initial) {
+    initial_.emplace(*options.init_adapter, *initial);
+    check_frozen_beneath(*initial);
   }
+  given_tokens(model.facts.vocabulary);  // Before any row is read.
   std::vector<Module> modules = list_modules(model.graph);
   if (is_reward) std::erase_if(modules, [](const Module& module) { return module.is_head; });
 
@@ -108,6 +111,75 @@ NewAdapter::NewAdapter(ModelFiles& files, const Architecture& model, const Train
     }
   }
   if (tuning_.lora.empty()) throw InputError("--modules-to-save leaves no target for LoRA");
+}
+
+std::optional<std::vector<int32_t>> NewAdapter::given_tokens(size_t vocabulary) const {
+  const Words words = words_of(options_.trainable_token_indices);
+  if (words.empty()) return std::nullopt;
+  if (initial_ && !initial_->token_rows().empty()) {
+    throw InputError("--init-adapter has trainable tokens of its own, which hold: leave --trainable-token-indices out");
+  }
+  if (words == Words{"none"}) return std::vector<int32_t>();
+  if (has_encoder_) throw InputError("--trainable-token-indices needs a decoder, and {} has an encoder", files_.name());
+  std::vector<int32_t> tokens;
+  for (const std::string& word : words) {
+    int32_t id = -1;
+    const char* end = std::from_chars(word.data(), word.data() + word.size(), id).ptr;
+    if (end != word.data() + word.size() || static_cast<size_t>(id) >= vocabulary) {
+      throw InputError("--trainable-token-indices takes `none` or token ids below {}, not `{}`", vocabulary, word);
+    }
+    if (std::ranges::count(tokens, id) == 0) tokens.push_back(id);
+  }
+  return tokens;
+}
+
+std::vector<int32_t> NewAdapter::initial_tokens(const Module& module, size_t vocabulary) const {
+  for (const auto& [name, _] : initial_->token_rows()) {
+    if (canonical_name(name) != canonical_name(module.name)) continue;
+    const std::vector<int64_t> ids = initial_->settings().token_rows(name);
+    if (has_encoder_ || std::ranges::any_of(ids, [&](size_t id) { return id >= vocabulary; })) {
+      throw initial_->settings().config().error(kTokenIndicesKey, "cannot be trained in this base");
+    }
+    return {ids.begin(), ids.end()};
+  }
+  return {};
+}
+
+/// peft lets a module have only one kind of adapter.
+bool NewAdapter::can_train_rows_of(const Module& module) const {
+  return module.has_plain_rows && std::ranges::count(tuning_.whole_modules, module.name) == 0 &&
+         std::ranges::count(tuning_.lora, module.name, &LoraTarget::module) == 0;
+}
+
+void NewAdapter::choose_token_rows(const Architecture& model, const std::vector<int32_t>& untrained) {
+  const std::vector<Module> modules = list_modules(model.graph);
+  const Module& embedding = *std::ranges::find(modules, Module::Kind::kEmbedding, &Module::kind);
+  const Module& head = *std::ranges::find_if(modules, &Module::is_head);
+  const bool has_head = settings_.objective != Objective::kReward;
+  const bool is_tied =
+      has_head && (head.weight == embedding.weight || model.facts.settings.get("tie_word_embeddings", false));
+  const bool goes_on = initial_ && !initial_->token_rows().empty();
+  const auto given = given_tokens(model.facts.vocabulary);
+
+  Json by_module = Json::object();
+  const auto add = [&](const Module& first, const Module& last) {
+    const std::vector<int32_t> tokens =
+        goes_on ? initial_tokens(first, model.facts.vocabulary) : given.value_or(untrained);
+    if (tokens.empty()) return;
+    if (!can_train_rows_of(first) || !can_train_rows_of(last)) {
+      if (!goes_on && !given) return;
+      throw InputError("cannot train rows of tokens in {}, which has LoRA, is trained whole or is stored by columns",
+                       (can_train_rows_of(first) ? last : first).name);
+    }
+    tuning_.token_rows.push_back({&first == &last ? Words{first.name} : Words{first.name, last.name}, tokens});
+    by_module[view_.name_of(first.name)] = tokens;
+  };
+  add(embedding, is_tied ? head : embedding);
+  if (has_head && !is_tied) add(head, head);
+  if (goes_on || by_module.empty()) return;
+  Json config = config_.json();
+  config[kTokenIndicesKey] = is_tied ? by_module.front() : by_module;
+  config_ = Config(std::move(config), kAdapterConfigFile);
 }
 
 Words NewAdapter::chosen_targets(const std::vector<Module>& modules) const {
@@ -184,7 +256,7 @@ Json NewAdapter::initial_config(const std::vector<Module>& modules) const {
   require_agreement("--target-modules",
                     options_.target_modules.empty() || chosen_targets(modules) == initial_targets(modules));
   require_agreement("--modules-to-save", std::ranges::all_of(words_of(options_.modules_to_save), is_saved));
-  for (const char* key : {"trainable_token_indices", "target_parameters", "ensure_weight_tying"}) {
+  for (const char* key : {"target_parameters", "ensure_weight_tying"}) {
     if (config.is_set(key)) throw config.error(key, "is not supported in training");
   }
   check_range("its lora_dropout", config.find<double>("lora_dropout"), 0, 0.99);
@@ -207,6 +279,9 @@ TensorMap NewAdapter::initial_tensors() const {
     tensors.emplace(canonical_name(module + (pair.is_embedding ? ".lora_embedding_A" : ".lora_A.weight")), *pair.a);
     tensors.emplace(canonical_name(module + (pair.is_embedding ? ".lora_embedding_B" : ".lora_B.weight")), *pair.b);
   }
+  for (const auto& [module, rows] : initial_->token_rows()) {
+    tensors.emplace(canonical_name(module + ".token_adapter.trainable_tokens_delta"), rows);
+  }
   for (const auto& [name, replacement] : initial_->replacements()) {
     // peft saves the base's embedding and head along when they are targets.
     const bool is_copy = !replacement.was_trained && initial_->factors().contains(std::string(parent_of(name)));
@@ -220,8 +295,9 @@ void NewAdapter::check_initial(std::span<const Parameter> parameters) const {
   TensorMap tensors = initial_tensors();
   for (const Parameter& parameter : parameters) {
     const auto found = tensors.extract(canonical_name(parameter.name));
-    // A reward model may start from a language model's adapter.
-    if (!found && parameter.role == Parameter::Role::kNewHead) continue;
+    // A reward model may start from a language model's adapter, and new rows may bring new tokens.
+    if (!found && (parameter.role == Parameter::Role::kNewHead || parameter.role == Parameter::Role::kTokenRows))
+      continue;
     if (!found) throw InputError("{} lacks {}", initial_->name(), parameter.name);
     if (found.mapped().shape != parameter.shape || !is_plain_float(found.mapped().dtype)) {
       throw InputError("{} does not fit this base: {} is {} {}, but must be {} floats", initial_->name(),
@@ -242,7 +318,10 @@ void NewAdapter::initialize(Trainer& trainer, std::span<const Parameter> paramet
     const std::vector<File> opened = owner.open(scratch);
     for (size_t i = 0; i < parameters.size(); ++i) {
       const auto found = tensors.find(canonical_name(parameters[i].name));
-      if (found != tensors.end()) read_parameter(trainer, i, Part::kValues, found->second, opened);
+      if (found == tensors.end()) continue;
+      read_parameter(trainer, i, Part::kValues, found->second, opened);
+      if (parameters[i].role != Parameter::Role::kTokenRows) continue;
+      trainer.write(i, Part::kValues, [&](size_t, std::span<float> rows) { trainer.add_base_rows(i, -1, rows); });
     }
   };
   // A reward model's own head goes on learning.
@@ -254,6 +333,19 @@ void NewAdapter::initialize(Trainer& trainer, std::span<const Parameter> paramet
     if (head != frozen.replacements().end()) take({{kScoreWeight, head->second.tensor}}, frozen.checkpoint());
   }
   if (initial_) take(initial_tensors(), initial_->checkpoint());
+}
+
+void NewAdapter::add_stop_tokens(const std::vector<TokenId>& taught) {
+  // The taught ones come first, for programs that take only one.
+  stop_tokens_ = taught;
+  for (const TokenId id : pintpot::stop_tokens(files_)) {
+    if (std::ranges::count(taught, id) == 0) stop_tokens_.push_back(id);
+  }
+  Json settings = files_.stored_generation_config().json();
+  // With this flag, transformers would take config.json's settings in place of these.
+  settings.erase("_from_model_config");
+  settings["eos_token_id"] = stop_tokens_;
+  set_file("generation_config.json", dump_json(settings, 2) + '\n');
 }
 
 uint64_t NewAdapter::fetch_companions() {
@@ -291,7 +383,8 @@ uint64_t NewAdapter::write(Trainer& trainer, std::span<const Parameter> paramete
   std::vector<ParameterEntry> entries;
   entries.reserve(parameters.size());
   for (size_t i = 0; i < parameters.size(); ++i) {
-    entries.push_back({std::string(kPeftPrefix) + view_.name_of(parameters[i].name), i, Part::kValues});
+    entries.push_back({std::string(kPeftPrefix) + view_.name_of(parameters[i].name), i, Part::kValues,
+                       parameters[i].role == Parameter::Role::kTokenRows});
   }
   const uint64_t bytes =
       write_parameters(trainer, parameters, entries, folder.file(kAdapterWeightsFile, File::Caching::kUncached));

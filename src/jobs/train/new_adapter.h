@@ -16,9 +16,14 @@ constexpr const char* kAdapterWeightsFile = "adapter_model.safetensors";
 /// The adapter that a job trains: what it targets, where it starts from, and how peft wants it saved.
 class NewAdapter {
  public:
-  /// Throws InputError for a target that matches nothing, or an --init-adapter that does not fit.
-  NewAdapter(ModelFiles& files, const Architecture& model, const TrainingOptions& options,
-             const TrainingSettings& settings);
+  /// `initial` is where --init-adapter is. Throws InputError for a target that matches nothing, or an --init-adapter
+  /// that does not fit.
+  NewAdapter(ModelFiles& files, const Architecture& model, const std::optional<Location>& initial,
+             const TrainingOptions& options, const TrainingSettings& settings);
+
+  /// Trains the rows of the tokens that the options or --init-adapter name, or else of `untrained` where that can be
+  /// done. Call it once, before tuning(). Throws InputError.
+  void choose_token_rows(const Architecture& model, const std::vector<int32_t>& untrained);
 
   const Tuning& tuning() const { return tuning_; }
   /// What adapter_config.json will hold.
@@ -33,6 +38,10 @@ class NewAdapter {
 
   /// Makes the adapter carry a file, in place of any of that name that it would copy.
   void set_file(const std::string& name, std::string text) { texts_[name] = std::move(text); }
+  /// Makes it carry the model's generation settings, with these tokens among those that end an answer.
+  void add_stop_tokens(const std::vector<TokenId>& taught);
+  /// All that end an answer, if some were added.
+  const std::vector<TokenId>& stop_tokens() const { return stop_tokens_; }
   /// Downloads what write() copies, and returns its size.
   uint64_t fetch_companions();
   /// The weights, the settings, the tokenizer and the frozen adapters. Returns the weights' size.
@@ -50,6 +59,10 @@ class NewAdapter {
   std::vector<std::string> chosen_targets(const std::vector<Module>& modules) const;
   /// Those that --init-adapter has factors for.
   std::vector<std::string> initial_targets(const std::vector<Module>& modules) const;
+  /// Nothing if --trainable-token-indices is not given.
+  std::optional<std::vector<int32_t>> given_tokens(size_t vocabulary) const;
+  std::vector<int32_t> initial_tokens(const Module& module, size_t vocabulary) const;
+  bool can_train_rows_of(const Module& module) const;
   /// By the canonical names of the parameters that they are for.
   TensorMap initial_tensors() const;
 
@@ -62,6 +75,7 @@ class NewAdapter {
   std::optional<Adapter> initial_;
   Config config_;
   Tuning tuning_;
+  std::vector<TokenId> stop_tokens_;
   /// Files to copy, and files to write, by their names in the folder.
   std::map<std::string, Path> copies_;
   std::map<std::string, std::string> texts_;

@@ -26,8 +26,14 @@ void widen(const std::byte* bytes, std::span<float> floats) {
 
 }  // namespace
 
-/// An entry is there as itself, in a map or two, and in the header's text, twice.
-uint64_t parameter_file_bytes(size_t entries) { return FileAppender::kMemoryBytes + entries * 3 * kKiB / 2; }
+/// A parameter has two entries. Each is there as itself, in a map or two, and in the header's text, twice.
+uint64_t parameter_file_bytes(std::span<const Parameter> parameters) {
+  uint64_t bytes = FileAppender::kMemoryBytes + parameters.size() * 3 * kKiB;
+  for (const Parameter& parameter : parameters) {
+    if (parameter.role == Parameter::Role::kTokenRows) bytes += parameter.elements() * sizeof(float);
+  }
+  return bytes;
+}
 
 uint64_t write_parameters(Trainer& trainer, std::span<const Parameter> parameters,
                           const std::vector<ParameterEntry>& entries, const File& file) {
@@ -44,6 +50,12 @@ uint64_t write_parameters(Trainer& trainer, std::span<const Parameter> parameter
   for (const FileLayout::Piece& piece : layout.pieces) {
     const ParameterEntry& entry = *by_name.at(piece.name);
     trainer.read(entry.parameter, entry.part, [&](size_t, std::span<const float> run) {
+      std::vector<float> whole_rows;
+      if (entry.adds_base_rows) {
+        whole_rows.assign(run.begin(), run.end());
+        trainer.add_base_rows(entry.parameter, 1, whole_rows);
+        run = whole_rows;
+      }
       if (!std::ranges::all_of(run, [](float value) { return std::isfinite(value); })) {
         throw Error("{} is no longer finite: lower --learning-rate", entry.name);
       }

@@ -16,10 +16,12 @@ struct ParameterEntry {
   std::string name;
   size_t parameter;
   Part part;
+  /// Whether the file has the base's rows added, as peft wants those of trainable tokens.
+  bool adds_base_rows = false;
 };
 
 /// The most that either function takes.
-uint64_t parameter_file_bytes(size_t entries);
+uint64_t parameter_file_bytes(std::span<const Parameter> parameters);
 
 /// Writes safetensors in f32 to an uncached file, and returns the file's size. Throws Error for a number that is not
 /// finite.

@@ -12,12 +12,16 @@ namespace {
 constexpr const char* kStateFile = "training_state.json";
 constexpr const char* kOptimizerFile = "optimizer.safetensors";
 
-/// Under PyTorch's names for them.
-std::vector<ParameterEntry> moments_of(std::span<const Parameter> parameters) {
+/// The moments, under PyTorch's names for them. Also the trained tokens' differences from the base, which the
+/// adapter's sums do not give back to the last bit.
+std::vector<ParameterEntry> optimizer_entries(std::span<const Parameter> parameters) {
   std::vector<ParameterEntry> entries;
   for (size_t i = 0; i < parameters.size(); ++i) {
     entries.push_back({parameters[i].name + ".exp_avg", i, Part::kFirstMoments});
     entries.push_back({parameters[i].name + ".exp_avg_sq", i, Part::kSecondMoments});
+    if (parameters[i].role == Parameter::Role::kTokenRows) {
+      entries.push_back({parameters[i].name + ".difference", i, Part::kValues});
+    }
   }
   return entries;
 }
@@ -42,17 +46,18 @@ void restore(const Path& folder, const char* file, const std::vector<ParameterEn
 
 Config read_state_file(const Path& checkpoint) {
   Config saved(checkpoint / kStateFile);
-  if (saved.get<int64_t>("format_version") != kCheckpointVersion) {
-    throw saved.error("format_version", std::format("is not {}, which this pintpot reads", kCheckpointVersion));
+  if (const auto version = saved.get<int64_t>("format_version"); version < 1 || version > kCheckpointVersion) {
+    throw saved.error("format_version",
+                      std::format("is not from 1 to {}, which this pintpot reads", kCheckpointVersion));
   }
   return saved;
 }
 
 }  // namespace
 
-uint64_t write_run_state(const RunState& state, const Json& identity, size_t rows_per_process, Trainer& trainer,
-                         std::span<const Parameter> parameters, const OutputFolder& checkpoint) {
-  checkpoint.write(kStateFile, dump_json({{"format_version", kCheckpointVersion},
+uint64_t write_run_state(int version, const RunState& state, const Json& identity, size_t rows_per_process,
+                         Trainer& trainer, std::span<const Parameter> parameters, const OutputFolder& checkpoint) {
+  checkpoint.write(kStateFile, dump_json({{"format_version", version},
                                           {"step", state.step},
                                           {"grad_norm", state.grad_norm},
                                           {"unreported_steps", state.unreported_steps},
@@ -63,9 +68,11 @@ uint64_t write_run_state(const RunState& state, const Json& identity, size_t row
                                           {"identity", identity}},
                                          2) +
                                    '\n');
-  return write_parameters(trainer, parameters, moments_of(parameters),
+  return write_parameters(trainer, parameters, optimizer_entries(parameters),
                           checkpoint.file(kOptimizerFile, File::Caching::kUncached));
 }
+
+int version_of(const Path& checkpoint) { return read_state_file(checkpoint).get<int64_t>("format_version"); }
 
 std::optional<size_t> rows_per_step_of(const Path& checkpoint, size_t rows_per_process) {
   const Config saved = read_state_file(checkpoint);
@@ -99,7 +106,7 @@ void restore_trainer(const Path& checkpoint, Trainer& trainer, std::span<const P
   for (size_t i = 0; i < parameters.size(); ++i) values.push_back({parameters[i].name, i, Part::kValues});
   try {
     restore(checkpoint, kAdapterWeightsFile, values, trainer, parameters);
-    restore(checkpoint, kOptimizerFile, moments_of(parameters), trainer, parameters);
+    restore(checkpoint, kOptimizerFile, optimizer_entries(parameters), trainer, parameters);
   } catch (const InputError& error) {
     throw InputError("--resume: {}. Remove that checkpoint to go on from the one before it", error.what());
   }

@@ -7,7 +7,9 @@
 // What a checkpoint holds besides the adapter: training_state.json and optimizer.safetensors.
 namespace pintpot {
 
-constexpr int kCheckpointVersion = 1;
+/// A run keeps the version that it began with. Version 1 tokenizes as transformers 5 does, trains no rows of tokens
+/// unasked, and identifies weights by samples of their files.
+constexpr int kCheckpointVersion = 2;
 
 /// How far a run has come. The order of the rows and the dropout follow from the step.
 struct RunState {
@@ -25,14 +27,17 @@ constexpr const char* kStepRowsKey = "--batch-size times --gradient-accumulation
 
 /// `identity` holds all that decides the result, each part under the words that a refusal names it by.
 /// Returns the bytes written.
-uint64_t write_run_state(const RunState& state, const Json& identity, size_t rows_per_process, Trainer& trainer,
-                         std::span<const Parameter> parameters, const OutputFolder& checkpoint);
+uint64_t write_run_state(int version, const RunState& state, const Json& identity, size_t rows_per_process,
+                         Trainer& trainer, std::span<const Parameter> parameters, const OutputFolder& checkpoint);
+
+/// Throws InputError for one that this pintpot does not read.
+int version_of(const Path& checkpoint);
 
 /// The rows in each step of a checkpoint's run, if that too was asked for `rows_per_process`. So the same options go
 /// on with the same steps on any number of ranks.
 std::optional<size_t> rows_per_step_of(const Path& checkpoint, size_t rows_per_process);
 
-/// Throws InputError for a checkpoint of another version, or of a run with another identity.
+/// Throws InputError for a checkpoint of a run with another identity.
 RunState read_run_state(const Path& checkpoint, const Json& identity);
 
 /// Gives the trainer the checkpoint's values and moments. Throws InputError if it is damaged.

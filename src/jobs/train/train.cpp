@@ -1,9 +1,11 @@
 #include <algorithm>
+#include <numeric>
 
 #include "backends/cpu/processor.h"
 #include "base/disk_space.h"
 #include "base/random.h"
 #include "checkpoint/adapter/frozen.h"
+#include "checkpoint/content_hash.h"
 #include "graph/passes.h"
 #include "jobs/card_report.h"
 #include "jobs/estimate.h"
@@ -14,6 +16,7 @@
 #include "jobs/ranks/ranked_job.h"
 #include "jobs/train/loss_plot.h"
 #include "jobs/train/model_card.h"
+#include "jobs/train/starting_point.h"
 #include "jobs/train/training_run.h"
 #include "pintpot/model.h"
 #include "plan/budget.h"
@@ -34,11 +37,13 @@ class TuningJob : public Job {
         settings_(options_, ranks_.size()),
         resources_(resources, Resources::Work::kOnDevice),
         listener_(listener),
+        start_(files, options_),
         weights_(files),
         model_(weights_.describe()),
-        adapter_(files, model_, options_, settings_),
+        adapter_(files, model_, start_.adapter(), options_, settings_),
         encoder_(files, inference_, model_.facts),
-        maker_(encoder_, model_.facts, options_, settings_, context()) {
+        taught_(files, encoder_, model_.facts, settings_.objective, start_.version() > 1),
+        maker_(encoder_, taught_, model_.facts, options_, settings_, context()) {
     fit_to_context(model_.graph, std::min<size_t>(options_.max_length.value_or(0), context()));
     for (const char* key : {"router_jitter_noise", "output_router_logits"}) {
       if (!model_.facts.settings.is_set(key)) continue;
@@ -54,10 +59,12 @@ class TuningJob : public Job {
   TrainingSettings settings_;
   const Resources resources_;
   TrainingListener& listener_;
+  const StartingPoint start_;
   JobWeights weights_;
   Architecture model_;
   NewAdapter adapter_;
   RowEncoder encoder_;
+  TaughtTokens taught_;
   ExampleMaker maker_;
 
  private:
@@ -101,24 +108,23 @@ class TrainingJob final : public TuningJob {
  public:
   TrainingJob(ModelFiles& files, RowSource& rows, RowSource* eval_rows, const TrainingOptions& options,
               const InferenceOptions& inference, const ResourceOptions& resources, TrainingListener& listener)
-      : TuningJob(files, options, inference, resources, listener),
-        graph_(make_training_graph(std::move(model_.graph), adapter_.tuning(),
-                                   [&](DType stored) { return resources_.operand_type(stored); })),
-        data_(options_, settings_, resources_) {
-    adapter_.check_initial(graph_.parameters);
+      : TuningJob(files, options, inference, resources, listener), data_(options_, settings_, resources_) {
     if (ranks_.is_first() && !options_.output_dir.empty()) folder_.emplace(options_, inputs(rows, eval_rows));
     keep_the_checkpoints_steps();
     const RowSizes largest = data_.read(rows, eval_rows, encoder_, maker_, resources_.budget, files_.progress());
-    record_ = encoder_.prompting();
-    record_.quantize = files_.quantize();
-    if (const RowFormat format = rows.format(); format.prompt) {
-      record_.prompt = format.prompt;
-      record_.completion = format.completion;
-    }
+    const TaughtTokens::Lessons lessons = taught_.lessons();
+    record_lessons(lessons, rows.format());
+    adapter_.choose_token_rows(model_, tokens_to_train(lessons, largest.has_unread()));
+    graph_ = make_training_graph(std::move(model_.graph), adapter_.tuning(),
+                                 [&](DType stored) { return resources_.operand_type(stored); });
+    adapter_.check_initial(graph_.parameters);
+
     TrainingLimits limits = data_.limits(ranks_.size());
-    const uint64_t held = weights_.held_bytes() + encoder_.held_bytes() + adapter_.held_bytes() + data_.held_bytes();
-    limits.held_bytes = files_.held_bytes() + held + parameter_file_bytes(2 * graph_.parameters.size());
-    limits.setup_bytes = files_.peak_bytes() + held + weights_.setup_bytes() + encoder_.working_bytes(largest);
+    const uint64_t held = weights_.held_bytes() + encoder_.held_bytes() + adapter_.held_bytes() + data_.held_bytes() +
+                          taught_.held_bytes();
+    limits.held_bytes = files_.held_bytes() + held + parameter_file_bytes(graph_.parameters);
+    limits.setup_bytes = files_.peak_bytes() + held +
+                         std::max(weights_.setup_bytes() + encoder_.working_bytes(largest), kContentHashBytes);
     plan_ = plan_for_all(limits);
 
     schedule_.emplace(options_, settings_, data_.training_rows());
@@ -184,14 +190,12 @@ class TrainingJob final : public TuningJob {
     const std::optional<RunState> resumed =
         ranks_.from_first(checkpoint ? std::optional(state_in(*checkpoint)) : std::nullopt);
     if (options_.resume && !resumed) files_.progress().note("there is no checkpoint yet, so the run starts afresh");
-    if (inference_.chat_template) adapter_.set_file("chat_template.jinja", encoder_.chat_template().text());
-    adapter_.set_file(kTuneRecordFile, record_.text());
     std::optional<File> scratch = scratch_file();
     ranks_.meet();  // The folder is made only once no rank can refuse the job.
     if (folder_) folder_->begin(output_bytes(adapter_.fetch_companions()));
     std::vector<File> files =
         weights_.open(resources_, plan_.planned_bytes - std::min(plan_.planned_bytes, plan_.minimum_bytes));
-    const Json identity = this->identity();
+    const Json identity = folder_ ? this->identity() : Json();
     files_.end_setup();
 
     Trainer trainer(graph_, plan_, std::move(files), std::move(scratch), ranks_);
@@ -203,10 +207,11 @@ class TrainingJob final : public TuningJob {
         adapter_.initialize(trainer, graph_.parameters, resources_.scratch);
       }
       release_freed_memory();
-      summary = TrainingRun({options_, settings_, *schedule_, data_, adapter_, graph_.parameters, identity, trainer,
-                             ranks_, folder_ ? &*folder_ : nullptr, listener_, files_.progress()},
-                            resumed.value_or(RunState()), checkpoint)
-                    .finish();
+      summary =
+          TrainingRun({options_, settings_, *schedule_, data_, adapter_, graph_.parameters, identity, start_.version(),
+                       trainer, ranks_, folder_ ? &*folder_ : nullptr, listener_, files_.progress()},
+                      resumed.value_or(RunState()), checkpoint)
+              .finish();
       // A rank that failed in the last step has sent stale values.
       ranks_.meet();
       if (folder_) summary.written_bytes += publish(trainer);
@@ -222,6 +227,29 @@ class TrainingJob final : public TuningJob {
   /// Only the first rank has the folder.
   std::optional<Path> resumed_checkpoint() const { return folder_ ? folder_->resumed_checkpoint() : std::nullopt; }
 
+  /// Makes the adapter carry all that later jobs need in order to use it as it was taught.
+  void record_lessons(const TaughtTokens::Lessons& lessons, const RowFormat& format) {
+    record_ = encoder_.prompting();
+    record_.quantize = files_.quantize();
+    if (lessons.system) record_.system = lessons.system;
+    if (lessons.stop_text) record_.stop = lessons.stop_text;
+    if (format.prompt) record_.prompt = format.prompt;
+    if (format.prompt || format.completion) record_.completion = format.completion;
+    adapter_.set_file(kTuneRecordFile, record_.text());
+    if (inference_.chat_template) adapter_.set_file("chat_template.jinja", encoder_.chat_template().text());
+    if (!lessons.stop_tokens.empty()) adapter_.add_stop_tokens(lessons.stop_tokens);
+  }
+
+  std::vector<TokenId> tokens_to_train(const TaughtTokens::Lessons& lessons, bool has_unread_rows) const {
+    if (start_.version() == 1 || settings_.objective != Objective::kSft) return {};
+    if (!has_unread_rows || model_.facts.decoder_start) return lessons.untrained;
+    // The job is about to be refused, and the budget that it names must allow for what those rows may hold.
+    constexpr size_t kGenerousCount = 32;
+    std::vector<TokenId> any(std::min(lessons.untrained.size() + kGenerousCount, model_.facts.vocabulary));
+    std::iota(any.begin(), any.end(), 0);
+    return any;
+  }
+
   void keep_the_checkpoints_steps() {
     const std::optional<Path> checkpoint = resumed_checkpoint();
     const std::optional<size_t> rows =
@@ -232,7 +260,7 @@ class TrainingJob final : public TuningJob {
         std::format("the run began with another number of processes, and keeps its {} rows a step", *rows));
   }
 
-  RunState state_in(const Path& checkpoint) const {
+  RunState state_in(const Path& checkpoint) {
     const RunState state = read_run_state(checkpoint, identity());
     if (state.step > schedule_->total_steps) {
       throw InputError("--resume: {} is beyond this run's {} steps", checkpoint.string(), schedule_->total_steps);
@@ -276,7 +304,8 @@ class TrainingJob final : public TuningJob {
     folder_->publish([&](const OutputFolder& results) {
       bytes = adapter_.write(trainer, graph_.parameters, results);
       results.write("loss.svg", plot_losses(folder_->log_path(), schedule_->total_steps));
-      results.write("README.md", model_card(adapter_.config(), files_.adapter_count(), public_facts()));
+      results.write("README.md", model_card(adapter_.config(), record_, adapter_.stop_tokens(), files_.adapter_count(),
+                                            public_facts()));
     });
     return bytes;
   }
@@ -336,7 +365,8 @@ class TrainingJob final : public TuningJob {
                 {"--beta", settings_.objective == Objective::kDpo ? Json(settings_.beta) : Json()},
                 {"--quantize", files_.quantize() ? Json(*files_.quantize()) : Json()},
                 {"--precision", resources_.precision}};
-    for (const char* key : {"r", "lora_alpha", "lora_dropout", "use_rslora", "target_modules", "modules_to_save"}) {
+    for (const char* key : {"r", "lora_alpha", "lora_dropout", "use_rslora", "target_modules", "modules_to_save",
+                            "trainable_token_indices"}) {
       all[key] = adapter_.config().json().value(key, Json());
     }
     all.update({{"--learning-rate", settings_.learning_rate},
@@ -359,29 +389,37 @@ class TrainingJob final : public TuningJob {
     return facts;
   }
 
-  /// What must not change for a run to be resumed. At a constant rate it may be made longer.
-  Json identity() const {
+  Json hash_weights() const {
+    const auto hash_of = [&](const Adapter& adapter) {
+      return start_.version() == 1 ? fingerprint(adapter.checkpoint()) : content_hash(adapter, files_.progress());
+    };
+    const uint64_t base =
+        start_.version() == 1 ? fingerprint(files_.checkpoint()) : content_hash(files_.checkpoint(), files_.progress());
     uint64_t frozen = 0;
-    for (size_t i = 0; i < files_.adapter_count(); ++i)
-      frozen = mix(frozen, fingerprint(files_.adapter(i).checkpoint()));
+    for (size_t i = 0; i < files_.adapter_count(); ++i) frozen = mix(frozen, hash_of(files_.adapter(i)));
+    return {{"the hash of the model", hexadecimal(mix(base, hash_of_bytes(dump_json(files_.config().json()))))},
+            {"the hash of --adapter", hexadecimal(frozen)},
+            {"the hash of --init-adapter", hexadecimal(adapter_.initial() ? hash_of(*adapter_.initial()) : 0)}};
+  }
+
+  /// What must not change for a run to be resumed. At a constant rate it may be made longer.
+  Json identity() {
+    if (!weight_hashes_) weight_hashes_ = hash_weights();
     Json all = choices();
     all.update(
         {{"the steps that --epochs or --max-steps make", schedule_->decays() ? Json(schedule_->total_steps) : Json()},
-         {"the hash of the rows' tokens", hexadecimal(data_.hash())},
-         {"the hash of the model",
-          hexadecimal(mix(fingerprint(files_.checkpoint()), hash_of_bytes(dump_json(files_.config().json()))))},
-         {"the hash of --adapter", hexadecimal(frozen)},
-         {"the hash of --init-adapter",
-          hexadecimal(adapter_.initial() ? fingerprint(adapter_.initial()->checkpoint()) : 0)}});
+         {"the hash of the rows' tokens", hexadecimal(data_.hash())}});
+    all.update(*weight_hashes_);
     return all;
   }
 
-  const TrainingGraph graph_;
+  TrainingGraph graph_;
   TrainingData data_;
   std::optional<RunFolder> folder_;
   std::optional<Schedule> schedule_;
   TuneRecord record_;
   TrainingPlan plan_{};
+  std::optional<Json> weight_hashes_;
 };
 
 }  // namespace

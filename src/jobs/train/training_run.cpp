@@ -189,8 +189,8 @@ void TrainingRun::save() {
   const auto fill = [&](const OutputFolder& folder) {
     job_.trainer.on_first_rank([&] {
       summary_.written_bytes += job_.adapter.write(job_.trainer, job_.parameters, folder);
-      summary_.written_bytes +=
-          write_run_state(state_, job_.identity, job_.settings.rows_per_process, job_.trainer, job_.parameters, folder);
+      summary_.written_bytes += write_run_state(job_.version, state_, job_.identity, job_.settings.rows_per_process,
+                                                job_.trainer, job_.parameters, folder);
     });
   };
   if (job_.folder != nullptr) {

@@ -21,6 +21,8 @@ class TrainingRun {
     const NewAdapter& adapter;
     std::span<const Parameter> parameters;
     const Json& identity;
+    /// Of the checkpoints that it writes.
+    int version;
     Trainer& trainer;
     Ranks& ranks;
     /// Null on all ranks but the first.

@@ -74,6 +74,16 @@ class InstructionOnCard {
         cuda::AddToColumns{in_[0], card_.table(step_.tokens().tokens), step_.padding_token.value_or(-1), out_[0]});
   }
 
+  void run(const training_op::MatchTokens& op) const {
+    std::vector<float> matches(out_[0].rows);
+    for (size_t i = 0; i < op.tokens.size(); ++i) {
+      for (size_t r = 0; r < matches.size(); ++r) matches[r] = step_.tokens().tokens[r] == op.tokens[i] ? 1 : 0;
+      auto* column = reinterpret_cast<std::byte*>(const_cast<float*>(card_.table(matches)));
+      card_.launch(cuda::Combine{.x = Matrix{column, DType::kF32, matches.size(), 1, sizeof(float)},
+                                 .y = out_[0].slice_columns(i, 1)});
+    }
+  }
+
   /// The table's gradient is in RAM, and few of its rows change.
   void run(const training_op::AddToTableRows& /*op*/) const {
     TrainingStep on_host = step_;
@@ -143,9 +153,15 @@ class InstructionOnCard {
   }
 
   void run(const training_op::CrossEntropy& op) const {
-    const auto& [results, room, weights, target_rows, sums] = out_;
+    const auto& [results, room, weights, target_rows, sums, token_logits] = out_;
     const Matrix softmaxes = work_.row_floats(results.rows, cuda::kSoftmaxFloats);
     const auto absorb = [&](const cuda::CardPanel& run, const cuda::Logits& logits) {
+      over_tokens_among(op.tokens, run.first_row, run.rows, [&](size_t index, size_t column) {
+        const Matrix products = room.slice_columns(column, 1);
+        card_.launch(cuda::Combine{.prior = products, .x = in_[2].slice_columns(index, 1), .y = products});
+        if (token_logits.columns > 0)
+          card_.launch(cuda::Combine{.x = products, .y = token_logits.slice_columns(index, 1)});
+      });
       card_.launch(cuda::AbsorbLogits{logits, softmaxes, weights, sums});
       if (sums.columns == 0) return;
       work_.products.multiply_back(weights.slice_columns(0, run.rows), run, sums, run.first_row > 0);
@@ -153,6 +169,15 @@ class InstructionOnCard {
     };
     over_logits(step_.forward(), work_, op.soft_cap, room, absorb);
     card_.launch(cuda::FinishSoftmax{softmaxes, results, op.soft_cap, target_rows, sums});
+  }
+
+  /// The saved logits lack the bias and the cap here, since the kernels apply those as they read.
+  void run(const training_op::TokenLogitsBack& op) const {
+    for (size_t i = 0; i < op.tokens.size(); ++i) {
+      const cuda::Logits logits{in_[0].slice_columns(i, 1), static_cast<uint32_t>(op.tokens[i]), in_[1], op.soft_cap,
+                                card_.table(step_.batch.batch().targets)};
+      card_.launch(cuda::SoftmaxBack{logits, in_[2], in_[3], out_[0].slice_columns(i, 1)});
+    }
   }
 
   void run(const training_op::HeadGradient& op) const {
@@ -219,7 +244,7 @@ class InstructionOnCard {
   CardWork& work_;
   cuda::Card& card_ = work_.card;
   const std::array<Matrix, 7>& in_ = step_.in;
-  const std::array<Matrix, 5>& out_ = step_.out;
+  const std::array<Matrix, 6>& out_ = step_.out;
 };
 
 }  // namespace
