@@ -15,7 +15,8 @@ ModelNames::ModelNames(const std::string& model, const std::optional<std::string
   for (const std::string& adapter : adapters) {
     const size_t sign = adapter.find('=');
     std::error_code absent;
-    const bool is_named = sign != std::string::npos && sign > 0 && !std::filesystem::exists(adapter, absent);
+    // A URL's query may hold the sign too.
+    const bool is_named = sign < adapter.find('?') && sign > 0 && !std::filesystem::exists(adapter, absent);
     ServedModel served{is_named ? adapter.substr(0, sign) : adapter, is_named ? adapter.substr(sign + 1) : adapter,
                        models_.size() - 1};
     if (std::ranges::count(models_, served.name, &ServedModel::name) > 0) {

@@ -32,6 +32,14 @@ SCRIPTS = {
         None,
         [SEVEN],
     ),
+    "qwen3-coder, in Python's literals": (
+        "<tool_call>\n<function=weather>\n<parameter=days>\nNone\n</parameter>\n<parameter=where>\n{'near': [False]}\n"
+        "</parameter>\n</function>\n</tool_call>",
+        "",
+        None,
+        [("weather", {"days": None, "where": {"near": [False]}})],
+    ),
+    "gemma, with None": ("<|tool_call>call:weather{days:None}<tool_call|>", "", None, [("weather", {"days": None})]),
     "glm": (
         "<tool_call>weather\n<arg_key>city</arg_key>\n<arg_value>Paris</arg_value>\n<arg_key>days</arg_key>\n"
         "<arg_value>3</arg_value>\n</tool_call>",

@@ -88,6 +88,7 @@ DIALECTS = {
 CALLS = "{% for call in m.tool_calls %}{{ call.function.arguments }}{% endfor %}"
 DROPPING = {
     "does not take tools": each_message("{{ m.content }}" + CALLS),
+    "does not take tools with these messages": "{% if messages | length == 1 %}" + NAMES + "{% endif %}" + PLAIN,
     "drops a tool call at messages[2]": NAMES + PLAIN,
     "drops a tool call": NAMES + each_message("{{ m.content }}{% if m.tool_calls %}{{ m.tool_calls[0] }}{% endif %}"),
     "drops the tool message at messages[3]": NAMES + each_message("{{ m.content if m.role != 'tool' }}" + CALLS),

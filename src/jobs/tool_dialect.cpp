@@ -219,9 +219,6 @@ void ToolDialect::translate(Json& messages, Json& variables) const {
 }
 
 void ToolDialect::require_all_shown(Json messages, Json variables) const {
-  if (tools_ == Tools::kNowhere && has_list(variables, "tools")) {
-    throw InputError("the chat template does not take tools");
-  }
   // Each part is replaced by a tracer, since templates trim, quote and cut the real text.
   struct Part {
     size_t message;
@@ -250,6 +247,13 @@ void ToolDialect::require_all_shown(Json messages, Json variables) const {
   translate(messages, variables);
   const std::optional<std::string> text = render(messages, variables);
   if (!text) return;
+  if (has_list(variables, "tools")) {
+    variables.erase("tools");
+    if (render(messages, variables) == text) {
+      throw InputError("the chat template does not take tools{}",
+                       tools_ == Tools::kNowhere ? "" : " with these messages");
+    }
+  }
   for (size_t at = 0; (at = text->find(kTracer, at)) != std::string::npos;) {
     at += kTracer.size();
     size_t number = parts.size();

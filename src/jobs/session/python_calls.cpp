@@ -1,7 +1,6 @@
 #include "jobs/session/python_calls.h"
 
 #include "base/function_ref.h"
-#include "base/json.h"
 #include "base/strings.h"
 
 namespace pintpot {
@@ -26,9 +25,15 @@ class PythonReader {
     return found;
   }
 
+  Json literal() {
+    Json found = value();
+    expect(without_space(text_).empty());
+    return found;
+  }
+
  private:
   static void expect(bool holds) {
-    if (!holds) throw InputError("this is no call");
+    if (!holds) throw InputError("this is not Python");
   }
 
   bool take(char mark) {
@@ -113,12 +118,8 @@ class PythonReader {
       });
       return object;
     }
-    const std::string literal = word();
-    return parse_json(literal == "True"    ? "true"
-                      : literal == "False" ? "false"
-                      : literal == "None"  ? "null"
-                                           : literal,
-                      "");
+    const std::string bare = word();
+    return parse_json(bare == "True" ? "true" : bare == "False" ? "false" : bare == "None" ? "null" : bare, "");
   }
 
   std::string_view text_;
@@ -132,6 +133,14 @@ std::vector<ToolCall> read_python_calls(std::string_view text) {
     return PythonReader(text).calls();
   } catch (const InputError&) {
     return {};
+  }
+}
+
+std::optional<Json> read_python_literal(std::string_view text) {
+  try {
+    return PythonReader(text).literal();
+  } catch (const InputError&) {
+    return std::nullopt;
   }
 }
 

@@ -90,7 +90,7 @@ std::string gemma_as_json(std::string_view text) {
     }
     const size_t end = std::min(text.find_first_of("{}[],:"), text.size() - 1);
     const std::string_view word = without_space(text.substr(0, end));
-    json += text[end] == ':' && !word.empty() ? dump_json(word) : std::string(word);
+    json += text[end] == ':' && !word.empty() ? dump_json(word) : std::string(word == "None" ? "null" : word);
     json += text[end];
     text.remove_prefix(end + 1);
   }
@@ -164,9 +164,8 @@ std::vector<ToolCall> Toolbox::read_tagged(std::string_view name, std::string_vi
     if (tags.before_value.empty() && value->starts_with('\n')) value->remove_prefix(1);
     if (tags.before_value.empty() && value->ends_with('\n')) value->remove_suffix(1);
     const bool is_text = function != text_parameters_.end() && function->second.contains(*key);
-    // Templates print booleans as Python does.
-    const std::string_view literal = *value == "True" ? "true" : *value == "False" ? "false" : *value;
-    arguments[std::string(*key)] = is_text ? Json(*value) : json_in(literal).value_or(Json(*value));
+    // Some templates print values as Python does.
+    arguments[std::string(*key)] = is_text ? Json(*value) : read_python_literal(*value).value_or(Json(*value));
   }
   return without_space(text).empty() ? call_with(name, arguments) : std::vector<ToolCall>();
 }
