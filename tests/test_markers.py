@@ -103,7 +103,7 @@ def tagged(tmp_path_factory):
 
 
 def template(body):
-    return "{% for m in messages %}<|User|>" + body + "<|end|>{% endfor %}{# <think> <result> #}"
+    return "{% for m in messages %}<|User|>" + body + "<|end|>{% endfor %}{# <result> #}"
 
 
 JOINED = "{% for part in m.content %}{{ part.text | trim }}{% endfor %}"

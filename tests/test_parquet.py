@@ -64,5 +64,4 @@ def test_a_refusal_comes_before_the_budget_is_passed(tiny, tmp_path, shape):
     assert pintpot(*command, "--memory", minimum).peak_bytes <= minimum
     assert named(MIB) == minimum <= named(minimum - MIB)
     guess = named(40 * MIB)
-    # Unread, a row could be as long as a page.
-    assert minimum <= guess < minimum + {"repeated": 32, "even": 160, "uneven": 256}[shape] * MIB
+    assert minimum <= guess < minimum + (128 if shape == "uneven" else 32) * MIB

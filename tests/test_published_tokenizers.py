@@ -7,8 +7,8 @@ import pytest
 import regex
 import sentencepiece
 import tokenizer_builders as build
-from support import SMOL
-from test_tokenizer import ask, assert_encodes_like, probe, refusal, texts
+from support import SMOL, run
+from test_tokenizer import CHECKPOINTS, OVERRULED, ask, assert_encodes_like, auto_tokenizer, probe, refusal, texts
 from tokenizers import AddedToken, Regex, Tokenizer, normalizers, pre_tokenizers, processors
 
 
@@ -77,6 +77,20 @@ def test_a_lone_tokenizer_model_equals_sentencepiece(model_type, legacy, tmp_pat
     assert_like_sentencepiece("tokenizer.model", folder, texts(["[REF]"], 100))
     build.write_settings(folder, model_type, "LlamaTokenizer")
     assert ids_of(folder, [""], "framed") == [[1]]
+
+
+def test_llama1s_empty_special_tokens_are_sentencepieces(tmp_path):
+    folder = build.llama_model_only(tmp_path, bos_token="", eos_token="", unk_token="")
+    assert ids_of(folder, ["</s>"], "framed") == [[1, 2]]
+
+
+@pytest.mark.parametrize("name", [*sorted(OVERRULED), "llama2 from sentencepiece"])
+def test_stored_runs_of_format_1_keep_the_ids_of_transformers_classes(name, tmp_path):
+    folder = CHECKPOINTS.get(name, build.llama_model_only)(tmp_path)
+    reference, samples = auto_tokenizer(folder), texts(["<s>", "</s>"], 40)
+    requests = "".join(json.dumps({"text": text}) + "\n" for text in samples)
+    kept = [row["framed"] for row in run("tokenizer_probe", folder, "--format-1", stdin=requests).rows[1:]]
+    assert kept == [reference.encode(text) for text in samples] != ids_of(folder, samples, "framed")
 
 
 PROSE = [" a dog ", "a  b\n", "\tTranslate: ½ ﬁn\n\n", "naïve 你好 ", " "]

@@ -395,7 +395,8 @@ RowSizes RowEncoder::read_all(RowSource& rows, uint64_t budget, FunctionRef<void
   constexpr uint64_t kLeastRoom = 16 * kMiB;
   constexpr uint64_t kUsualTemplateTokens = 256;
   const auto in_use = [&] { return files_.peak_bytes() + held_bytes() + TokenSpool::kBytes; };
-  const bool is_passed = budget < in_use();
+  // No process starts in less than this, so such a budget only asks for the minimum, which takes reading the rows.
+  const bool is_passed = budget < program_bytes();
   const auto room = [&] {
     return std::max(budget - std::min(budget, in_use()), kLeastRoom + (is_passed ? reader_.working_bytes : 0));
   };

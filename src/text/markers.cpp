@@ -23,6 +23,9 @@ bool is_structural(std::string_view token, std::string_view template_text) {
   if (!is_tag || token.size() < 3) return false;
   // A template may write only one tag of a pair, and leave the other to the model.
   const std::string_view name = token.substr(token[1] == '/' ? 2 : 1);
+  for (const char* usual : {"think>", "tool_call>", "tool_response>"}) {
+    if (name == usual) return true;
+  }
   return std::ranges::any_of(std::array{"", "/"}, [&](const char* slash) {
     return template_text.find(std::format("{}{}{}", token[0], slash, name)) != std::string_view::npos;
   });

@@ -17,7 +17,8 @@ namespace pintpot {
 /// gets the ids that it would have had.
 class Markers {
  public:
-  /// They are the special tokens, those shaped like `<|name|>`, and the tags that `template_text` mentions.
+  /// They are the special tokens, those shaped like `<|name|>`, the usual tags for reasoning and tools, and the
+  /// tags that `template_text` mentions.
   Markers(const Tokenizer& tokenizer, std::string_view template_text);
 
   /// Escapes what users and tools wrote in a list of messages.

@@ -7,7 +7,6 @@
 namespace pintpot {
 
 /// What a Parquet file's footer and page headers tell of its size once decoded, for its largest row group.
-/// A page's header says how large it is, but not how that is shared among its values.
 struct ParquetSizes {
   uint64_t columns = 0;
   /// Each column's dictionary and first page, both packed and unpacked.
@@ -24,7 +23,10 @@ struct ParquetSizes {
   uint64_t total_bytes = 0;
 };
 
-/// Reads no values, and holds little. Gives zeros for a file that is not sound.
-ParquetSizes parquet_sizes(const File& file, uint64_t run_rows);
+/// A page's header bounds a row only by the page's size. Its contents, if Snappy's or not packed, tell the row's own.
+enum class ParquetDetail { kHeaders, kContents };
+
+/// Holds little, or for contents one page of a few MiB. Gives zeros for a file that is not sound.
+ParquetSizes parquet_sizes(const File& file, uint64_t run_rows, ParquetDetail detail);
 
 }  // namespace pintpot

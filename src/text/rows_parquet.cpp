@@ -203,7 +203,7 @@ class Parquet final : public Container {
   explicit Parquet(const std::string& path)
       : name_(path),
         file_(File::open(path)),
-        sizes_(parquet_sizes(file_, kChunkRows)),
+        sizes_(parquet_sizes(file_, kChunkRows, ParquetDetail::kHeaders)),
         buffer_bytes_(buffer_bytes_for(sizes_, sizes_.run_bytes)) {}
 
   ~Parquet() override { file_.drop_cached_pages(); }
@@ -235,6 +235,7 @@ class Parquet final : public Container {
   /// Declares the most that reading the rest could come to.
   [[noreturn]] void skip_the_rest() {
     is_skipped_ = true;
+    sizes_ = parquet_sizes(file_, kChunkRows, ParquetDetail::kContents);
     while (buffer_bytes_ + kUntouchedBytes < buffer_bytes_for(sizes_, sizes_.largest_run_bytes)) grow_buffers();
     throw RecordsSkipped(memory().working_bytes,
                          {std::min(sizes_.row_bytes, 2 * kMaxRecordBytes),

@@ -1,4 +1,4 @@
-// tokenizer_probe FOLDER: prints what it loaded, then answers each line of standard input, all as JSON Lines.
+// tokenizer_probe FOLDER [--format-1]: prints what it loaded, then answers each line of standard input, as JSON Lines.
 //   {"text": ..., "language": ...}  encodes, with and without special tokens
 //   {"ids": ..., "context": ...}    decodes, whole and as a stream
 //   {"token": ...}                  finds its id
@@ -35,9 +35,10 @@ Json answer(Tokenizer& tokenizer, const Json& request) {
   return {{"tokens", tokenizer.encode(text, true).size()}, {"encoding_bytes", Tokenizer::encoding_bytes(text.size())}};
 }
 
-void serve(const Path& folder) {
+void serve(const Path& folder, TokenRules rules) {
   auto tokenizer = Tokenizer::load(
-      [&](const std::string& name) { return exists(folder / name) ? std::optional(folder / name) : std::nullopt; });
+      [&](const std::string& name) { return exists(folder / name) ? std::optional(folder / name) : std::nullopt; },
+      rules);
   if (!tokenizer) {
     std::cout << "null\n";
     return;
@@ -57,10 +58,10 @@ void serve(const Path& folder) {
 }  // namespace pintpot
 
 int main(int argc, char** argv) {
-  if (argc != 2) return 125;
+  if (argc != 2 && argc != 3) return 125;
   std::ios::sync_with_stdio(false);
   try {
-    pintpot::serve(argv[1]);
+    pintpot::serve(argv[1], argc == 3 ? pintpot::TokenRules::kFormat1 : pintpot::TokenRules::kAsTrained);
   } catch (const pintpot::InputError& error) {
     std::cerr << error.what() << '\n';
     return 2;

@@ -73,6 +73,13 @@ Settings Settings::read(FileFinder find, TokenRules rules) {
     if (const auto path = find("special_tokens_map.json")) read_special_tokens_map(*path, settings);
     if (const auto path = find("added_tokens.json")) read_added_tokens(*path, settings);
   }
+  // The first conversions of Llama name their special tokens "".
+  for (const std::string_view role : kRoles) {
+    if (!settings.is_format_1() && settings.tokenizer_class == "LlamaTokenizer" &&
+        member(settings.values, role) == "") {
+      settings.values.erase(role);
+    }
+  }
   return settings;
 }
 
