@@ -28,7 +28,7 @@ class HttpServer::Loop {
     using asio::ip::tcp;
     boost::system::error_code failure;
     for (const auto& address :
-         tcp::resolver(context_.events).resolve(host, std::to_string(port), tcp::resolver::flags(), failure)) {
+         tcp::resolver(context_.events).resolve(host, std::to_string(port), tcp::resolver::numeric_service, failure)) {
       try {
         acceptor_ = tcp::acceptor(context_.events, address.endpoint());
         accept();

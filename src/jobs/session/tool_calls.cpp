@@ -46,12 +46,11 @@ std::vector<ToolCall> call_with(std::string_view name, const Json& arguments) {
 Json objects_in(std::string_view text) {
   Json list = Json::array();
   for (size_t at = text.find("};"); at != std::string_view::npos;) {
-    std::optional<Json> first = json_in(text.substr(0, at + 1));
-    if (first) {
+    if (std::optional<Json> first = json_in(text.substr(0, at + 1))) {
       list.push_back(*std::move(first));
-      text.remove_prefix(at + 2);
+      text.remove_prefix(std::exchange(at, 0) + 2);
     }
-    at = text.find("};", first ? 0 : at + 1);
+    at = text.find("};", at + 1);
   }
   std::optional<Json> last = json_in(text);
   if (!last) return Json::array();
