@@ -126,8 +126,9 @@ def test_a_detector(tmp_path):
     [
         {"target_modules": ["embed_tokens", "v_proj", "lm_head"]},
         {"target_modules": ["k_proj"], "modules_to_save": ["lm_head", "embed_tokens", "input_layernorm"]},
+        {"trainable_token_indices": {"embed_tokens": list(range(90, 120)), "lm_head": list(range(110, 140))}},
     ],
-    ids=["factors", "whole"],
+    ids=["factors", "whole", "tokens"],
 )
 def test_training_as_peft(settings, tiny, tmp_path):
     model = random_adapter(load_decoder(tiny), tmp_path / "start", **settings)

@@ -7,7 +7,8 @@ import pytest
 import torch
 import transformers
 from huggingface_hub import snapshot_download
-from support import on_rows, pintpot, scores
+from serving import serving
+from support import answers, on_rows, pintpot, scores
 from tiny_models import add_smol_tokenizer, edit_json, load_decoder, logprobs_of, random_ids, save_decoder
 from training_support import assert_trains_as_peft, load_quietly, random_adapter, sft_loss, train, weights
 
@@ -109,6 +110,19 @@ def test_run_and_chat_follow_them(sorter):
     assert sampled(sorter, "run", "great") == sampled(sorter, "chat", stdin="great\n") == spelt_out
     assert sampled(sorter, "run", "--input", "-", stdin='{"text": "great"}\n') == spelt_out
     assert sampled(sorter, "run", "great", "--no-tuned-prompt") != spelt_out
+
+
+def test_the_server_follows_each_adapters_own_record(chatty, sorter, tmp_path):
+    train(chatty, FACTS, tmp_path / "rounded", *LIGHTLY, "--quantize", "nf4")
+    models = {"sorter": sorter, "rounded": tmp_path / "rounded"}
+    question = [{"role": "user", "content": "great"}]
+    with serving(chatty, *(f"--adapter={name}={folder}" for name, folder in models.items())) as server:
+        for name, folder in models.items():
+            reply = server.client.chat.completions.create(model=name, messages=question, max_tokens=12, temperature=0)
+            [alone] = on_rows("run", folder, [{"messages": question}], "--max-new-tokens", 12).rows
+            assert reply.choices[0].message.content == alone["text"]
+    exact = answers(tmp_path / "rounded", [{"messages": question}], "--max-new-tokens", 12, "--quantize", "none")
+    assert exact != [alone["token_ids"]]
 
 
 def test_a_template_of_several_columns_serves_rows_that_have_them(base, tmp_path):
