@@ -5,6 +5,8 @@ import math
 import gguf
 import numpy as np
 import pytest
+import sentencepiece
+import tokenizer_builders
 import torch
 import transformers
 from gguf_files import YARN, make_model, write_gguf
@@ -99,6 +101,25 @@ def test_ollamas_gemma_3_chats_as_gemma_does(tmp_path):
     assert row["token_ids"] == whole
     pintpot("convert", path, "-o", tmp_path / "out")
     assert transformers.GenerationConfig.from_pretrained(tmp_path / "out").eos_token_id == [1, 5]
+
+
+def test_mistrals_prompts_get_one_space_after_a_control_token(tmp_path):
+    options = dict(normalization_rule_name="identity", remove_extra_whitespaces=False, control_symbols="[INST],[/INST]")
+    proto = tokenizer_builders.sentencepiece_model("bpe", 600, byte_fallback=True, **options)
+    pieces = sentencepiece.SentencePieceProcessor(model_proto=proto)
+    ids = range(len(pieces))
+
+    def edit(writer):
+        writer.add_tokenizer_model("llama")
+        writer.add_token_list(list(map(pieces.id_to_piece, ids)))
+        writer.add_token_scores(list(map(pieces.get_score, ids)))
+        writer.add_token_types([2] + [3 if pieces.is_control(i) else 6 if pieces.is_byte(i) else 1 for i in ids[1:]])
+
+    path = write_gguf(tmp_path / "a.gguf", make_model("mistral", vocab_size=len(ids)), edit=edit)
+    [row] = on_rows("tokenize", path, [{"text": "[INST] Hi you[/INST] the dog"}]).rows
+    # Mistral's own library encodes each message apart.
+    opening, closing = map(pieces.piece_to_id, ["[INST]", "[/INST]"])
+    assert row["token_ids"] == [1, opening, *pieces.encode("Hi you"), closing, *pieces.encode("the dog")]
 
 
 @pytest.mark.parametrize(

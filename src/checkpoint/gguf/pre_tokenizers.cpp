@@ -3,6 +3,8 @@
 #include <array>
 #include <ranges>
 
+#include "text/tokenizer/word_patterns.h"
+
 namespace pintpot::gguf {
 namespace {
 
@@ -13,16 +15,10 @@ constexpr auto patterns(const Texts&... texts) {
 
 // The patterns are those of the models' own tokenizer.json.
 constexpr auto kDigit = patterns(R"(\p{N})");
-constexpr auto kLlama3 = patterns(
-    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)");
-constexpr auto kQwen2Pattern = patterns(
-    R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?\p{L}+|\p{N}| ?[^\s\p{L}\p{N}]+[\r\n]*|\s*[\r\n]+|\s+(?!\S)|\s+)");
-constexpr auto kQwen35 =
-    patterns(R"((?i:'s|'t|'re|'ve|'m|'ll|'d)|[^\r\n\p{L}\p{N}]?[\p{L}\p{M}]+|\p{N}| ?[^\s\p{L}\p{M}\p{N}]+[\r\n]*|)"
-             R"(\s*[\r\n]+|\s+(?!\S)|\s+)");
-constexpr auto kTekken = patterns(R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+|)"
-                                  R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*|)"
-                                  R"(\p{N}| ?[^\s\p{L}\p{N}]+[\r\n/]*|\s*[\r\n]+|\s+(?!\S)|\s+)");
+constexpr auto kLlama3 = patterns(tokenizing::kLlama3Words);
+constexpr auto kQwen2Pattern = patterns(tokenizing::kQwen2Words);
+constexpr auto kQwen35 = patterns(tokenizing::kQwen35Words);
+constexpr auto kTekken = patterns(tokenizing::kTekkenWords);
 constexpr auto kGpt4o = patterns(
     R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]*[\p{Ll}\p{Lm}\p{Lo}\p{M}]+(?i:'s|'t|'re|'ve|'m|'ll|'d)?|)"
     R"([^\r\n\p{L}\p{N}]?[\p{Lu}\p{Lt}\p{Lm}\p{Lo}\p{M}]+[\p{Ll}\p{Lm}\p{Lo}\p{M}]*(?i:'s|'t|'re|'ve|'m|'ll|'d)?|)"

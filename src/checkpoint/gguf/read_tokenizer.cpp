@@ -153,13 +153,19 @@ class TokenizerJsonWriter {
       throw values_.error("tokenizer.ggml.remove_extra_whitespaces", "is not implemented");
     }
     const bool prefixes = values_.get("tokenizer.ggml.add_space_prefix", !is_gemma(values_));
-    return std::format(R"("normalizer":{{"type":"Sequence","normalizers":[{})"
-                       R"({{"type":"Replace","pattern":{{"String":" "}},"content":"▁"}}]}},"pre_tokenizer":null,)"
-                       R"("decoder":{{"type":"Sequence","decoders":[)"
-                       R"({{"type":"Replace","pattern":{{"String":"▁"}},"content":" "}},)"
-                       R"({{"type":"ByteFallback"}},{{"type":"Fuse"}}{}]}})",
-                       prefixes ? R"({"type":"Prepend","prepend":"▁"},)" : "",
-                       prefixes ? R"(,{"type":"Strip","content":" ","start":1,"stop":0})" : "");
+    // Mistral's templates write the space after their control tokens themselves, so a second one would be wrong.
+    const auto instruction = tables_.vocabulary.find("[INST]");
+    const bool is_mistral =
+        prefixes && instruction != tokenizing::kNoToken && types_[instruction] == TokenType::kControl;
+    return std::format(
+        R"("normalizer":{{"type":"Sequence","normalizers":[{})"
+        R"({{"type":"Replace","pattern":{{"String":" "}},"content":"▁"}}]}},"pre_tokenizer":{},)"
+        R"("decoder":{{"type":"Sequence","decoders":[)"
+        R"({{"type":"Replace","pattern":{{"String":"▁"}},"content":" "}},)"
+        R"({{"type":"ByteFallback"}},{{"type":"Fuse"}}{}]}})",
+        prefixes && !is_mistral ? R"({"type":"Prepend","prepend":"▁"},)" : "",
+        is_mistral ? R"({"type":"Metaspace","replacement":"▁","prepend_scheme":"always","split":false})" : "null",
+        prefixes ? R"(,{"type":"Strip","content":" ","start":1,"stop":0})" : "");
   }
 
   Json post_processor() const {

@@ -7,7 +7,6 @@
 #include "checkpoint/gguf/pre_tokenizers.h"
 #include "checkpoint/gguf/read_tokenizer.h"
 #include "text/tokenizer/bpe.h"
-#include "text/tokenizer/document.h"
 #include "text/tokenizer/json_stages.h"
 #include "text/tokenizer/unicode.h"
 
@@ -44,16 +43,6 @@ const PreTokenizer* recognize(const tokenizing::Stages& stages) {
   return found;
 }
 
-/// transformers' GPT-2 class leaves out stages that a model was trained with, such as SmolLM's cutting of digits.
-const PreTokenizer* recognize_file(const Path& path) {
-  const tokenizing::Document file = tokenizing::read_document(path, [](JsonPath keys, const Json& /*value*/) {
-    return keys[0] == "added_tokens" || (keys.size() > 1 && (keys[1] == "vocab" || keys[1] == "merges"));
-  });
-  const PreTokenizer* known = nullptr;
-  tokenizing::blame(path, [&] { known = recognize(tokenizing::parse_stages(file.root, {})); });
-  return known;
-}
-
 class TokenizerWriter {
  public:
   TokenizerWriter(const Tokenizer& tokenizer, size_t rows, Metadata& metadata)
@@ -69,9 +58,8 @@ class TokenizerWriter {
     }
   }
 
-  WrittenTokenizer write(const std::optional<Path>& tokenizer_json, const ChatTemplateFiles& chat,
-                         const Config& generation, std::vector<TokenId> stops) {
-    is_sentencepiece() ? write_sentencepiece() : write_byte_level(tokenizer_json);
+  WrittenTokenizer write(const ChatTemplateFiles& chat, const Config& generation, std::vector<TokenId> stops) {
+    is_sentencepiece() ? write_sentencepiece() : write_byte_level();
     metadata_.add_texts(kTokens, rows_, [&](size_t id) { return text_of(id); });
     std::vector<int32_t> types(rows_);
     for (size_t id = 0; id < rows_; ++id) types[id] = static_cast<int32_t>(type_of(id));
@@ -120,11 +108,8 @@ class TokenizerWriter {
     return pipeline_.vocabulary.token(id) ? TokenType::kNormal : TokenType::kUnused;
   }
 
-  void write_byte_level(const std::optional<Path>& tokenizer_json) {
+  void write_byte_level() {
     const PreTokenizer* known = recognize(pipeline_.stages);
-    if (known && known->patterns.empty() && tokenizer_json) {
-      if (const PreTokenizer* own = recognize_file(*tokenizer_json)) known = own;
-    }
     if (!known) throw InputError("GGUF has no name that pintpot knows for the way this tokenizer cuts text into words");
     metadata_.add_text("tokenizer.ggml.model", "gpt2");
     metadata_.add_text("tokenizer.ggml.pre", known->name());
@@ -214,10 +199,9 @@ class TokenizerWriter {
 
 }  // namespace
 
-WrittenTokenizer write_tokenizer(const Tokenizer& tokenizer, const std::optional<Path>& tokenizer_json,
-                                 const ChatTemplateFiles& chat, const Config& generation, std::vector<TokenId> stops,
-                                 size_t rows, Metadata& metadata) {
-  return TokenizerWriter(tokenizer, rows, metadata).write(tokenizer_json, chat, generation, std::move(stops));
+WrittenTokenizer write_tokenizer(const Tokenizer& tokenizer, const ChatTemplateFiles& chat, const Config& generation,
+                                 std::vector<TokenId> stops, size_t rows, Metadata& metadata) {
+  return TokenizerWriter(tokenizer, rows, metadata).write(chat, generation, std::move(stops));
 }
 
 }  // namespace pintpot::gguf

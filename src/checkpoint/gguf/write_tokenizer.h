@@ -1,6 +1,5 @@
 #pragma once
 
-#include <optional>
 #include <string>
 #include <vector>
 
@@ -22,8 +21,7 @@ struct WrittenTokenizer {
 
 /// Adds the tokenizer, filled up to `rows` tokens, with its templates and the tokens that end an answer. Throws
 /// InputError for a tokenizer that GGUF cannot hold.
-WrittenTokenizer write_tokenizer(const Tokenizer& tokenizer, const std::optional<Path>& tokenizer_json,
-                                 const ChatTemplateFiles& chat, const Config& generation, std::vector<TokenId> stops,
-                                 size_t rows, Metadata& metadata);
+WrittenTokenizer write_tokenizer(const Tokenizer& tokenizer, const ChatTemplateFiles& chat, const Config& generation,
+                                 std::vector<TokenId> stops, size_t rows, Metadata& metadata);
 
 }  // namespace pintpot::gguf

@@ -169,8 +169,8 @@ GgufOutput::GgufOutput(ModelFiles& files, const gguf::Architecture& architecture
   const auto templates = ChatTemplateFiles::read(
       [&](const std::string& file) { return files.side_files().fetch(file); }, files.side_files().displaced_template());
   const gguf::WrittenTokenizer tokens = naming(files.name(), [&] {
-    return gguf::write_tokenizer(*tokenizer, files.side_files().fetch("tokenizer.json"), templates, generation,
-                                 stop_tokens(files, model.facts.settings), model.facts.vocabulary, metadata);
+    return gguf::write_tokenizer(*tokenizer, templates, generation, stop_tokens(files, model.facts.settings),
+                                 model.facts.vocabulary, metadata);
   });
   notes_.insert(notes_.end(), tokens.notes.begin(), tokens.notes.end());
 
