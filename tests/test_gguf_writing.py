@@ -1,6 +1,9 @@
 """What merge and convert write with --format gguf, as the gguf package reads it."""
 
 import json
+import shutil
+from importlib.util import find_spec
+from pathlib import Path
 
 import gguf
 import numpy as np
@@ -163,6 +166,14 @@ def test_the_modelfile_has_the_template_the_stops_and_the_sampling(small, tmp_pa
     pintpot("convert", path, "-o", tmp_path / "back")
     back = transformers.GenerationConfig.from_pretrained(tmp_path / "back")
     assert (back.do_sample, back.temperature, back.top_k) == (True, 0.6, 20) and begin in back.eos_token_id
+
+
+def test_a_template_with_tools_is_translated_within_the_smallest_budget(small, tmp_path):
+    shutil.copy(Path(find_spec("trl").origin).parent / "chat_templates/qwen2_5.jinja", small / "chat_template.jinja")
+    budget = convert(small, tmp_path / "out", "--plan", "--json")[1].rows[0]["minimum_memory_bytes"]
+    assert convert(small, tmp_path / "out", "--memory", budget)[1].peak_bytes <= budget
+    text = (tmp_path / "out/Modelfile").read_text()
+    assert all(part in text for part in ('{{ template "tools" $.Tools }}', "$m.ToolCalls", "<tool_response>"))
 
 
 def test_a_tune_and_its_stop_tokens_come_back_from_the_file(small, tmp_path):

@@ -13,7 +13,7 @@ import transformers
 from chat_conversations import call, result, say
 from gguf_files import save_model
 from gguf_programs import running_ollama
-from support import on_rows, pintpot
+from support import on_rows, pintpot, write_rows
 from tiny_models import edit_json
 
 pytestmark = pytest.mark.full
@@ -39,29 +39,38 @@ TOOLS = [{"type": "function", "function": function} for function in (WEATHER, CL
 CALLS = [("get_weather", {"where": 'Zürich <"Nord">', "unit": "c", "days": [1, 2.5], "exact": None}), ("now", {})]
 TEXTS = ["Hello", " Two\nlines. \n", '{{ .Prompt }} "quoted" <b> \\n', "\u3000naïve 日本語\u00a0", "\n\nx"]
 
-# Notations that trl has no template for.
+# Notations that trl has no template for. Like the publishers', these pass over `tool_calls`.
 GRANITE = (
     "{% set said = messages[0].role == 'system' %}<|start_of_role|>system<|end_of_role|>"
-    "{{ messages[0].content if said else 'Today is ' + strftime_now('%B %d, %Y') + '.' }}<|end_of_text|>\n"
+    "{{ messages[0].content if said else 'Today is ' + strftime_now('%B %d, %Y') + '.' }}"
+    "{{ ' Call with <|tool_call|>.' if tools and not said }}<|end_of_text|>\n"
     "{% if tools %}<|start_of_role|>available_tools<|end_of_role|>{{ tools | tojson(indent=4) }}<|end_of_text|>\n"
     "{% endif %}{% for m in (messages[1:] if said else messages) %}<|start_of_role|>{{ m.role }}<|end_of_role|>"
-    "{{ m.content }}{% if m.tool_calls %}<|tool_call|>{{ m.tool_calls | map(attribute='function') | list | tojson }}"
-    "{% endif %}<|end_of_text|>\n{% endfor %}"
+    "{{ m.content }}<|end_of_text|>\n{% endfor %}"
     "{% if add_generation_prompt %}<|start_of_role|>assistant<|end_of_role|>{% endif %}"
 )
 GLM = (
     "[gMASK]<sop>{% if tools %}<|system|>\n# 可用工具{% for tool in tools %}\n\n## {{ tool.function.name }}\n\n"
     "{{ tool.function | tojson(indent=4) }}\n请使用 JSON。{% endfor %}{% endif %}{% for m in messages %}"
-    "{% if m.content or not m.tool_calls %}<|{{ 'observation' if m.role == 'tool' else m.role }}|>\n{{ m.content }}"
-    "{% endif %}{% for c in m.tool_calls %}<|assistant|>{{ c.function.name }}\n{{ c.function.arguments | tojson }}"
-    "{% endfor %}{% endfor %}{% if add_generation_prompt %}<|assistant|>{% endif %}"
+    "{% if m.role == 'observation' %}<|observation|>\n{{ m.content }}{% elif m.role != 'tool' %}"
+    "<|{{ m.role }}|>{{ m.metadata }}\n{{ m.content }}{% endif %}{% endfor %}"
+    "{% if add_generation_prompt %}<|assistant|>{% endif %}"
 )
 WITH_TOOLS = [
     *("qwen2_5", "qwen3", "qwen3_instruct_2507", "qwen3_thinking_2507", "llama3_1", "llama3_2"),
-    *("mistral_7b_v0_3", "mistral_nemo", "mistral_medium_3_5", "olmo3_instruct", "smollm3", "granite", "glm"),
+    *(
+        "mistral_7b_v0_3",
+        "mistral_nemo",
+        "mistral_medium_3_5",
+        "olmo3_instruct",
+        "smollm3",
+        "granite",
+        "glm",
+        "phi4_mini",
+    ),
 ]
 WITHOUT_TOOLS = [
-    *("qwen2", "llama3", "mistral", "mistral_v2", "gemma", "gemma3", "phi3", "phi3_5", "phi4", "phi4_mini"),
+    *("qwen2", "llama3", "mistral", "mistral_v2", "gemma", "gemma3", "phi3", "phi3_5", "phi4"),
     *("smollm2", "tinyllama", "deepseek_r1_distill", "olmo3_think", "gptoss"),
 ]
 
@@ -113,6 +122,37 @@ def in_ollamas_terms(message):
     return {{"reasoning_content": "thinking", "name": "tool_name"}.get(key, key): v for key, v in message.items()}
 
 
+def as_trained(family, messages, tools):
+    """The chat as each publisher lays it out, where its template would lose something of transformers' form."""
+
+    def dumps(value):
+        return json.dumps(value, ensure_ascii=False)
+
+    result_role = {"granite": "tool_response", "phi4_mini": "tool_response", "glm": "observation"}.get(family, "tool")
+    turns = []
+    for message in messages:
+        text, calls = message["content"], [made["function"] for made in message.get("tool_calls", [])]
+        if calls and family == "glm":
+            turns += [say("assistant", text)] * bool(text)
+            turns += [say("assistant", dumps(made["arguments"]), metadata=made["name"]) for made in calls]
+        elif calls and family == "smollm3":
+            lines = [text] * bool(text) + [f"<tool_call>\n{dumps(made)}\n</tool_call>" for made in calls]
+            turns.append(say("assistant", "\n".join(lines)))
+        elif calls and family in ("granite", "phi4_mini"):
+            closing = "<|/tool_call|>" if family == "phi4_mini" else ""
+            turns.append(say("assistant", f"{text}<|tool_call|>{dumps(calls)}{closing}"))
+        else:
+            turns.append({**message, "role": result_role if message["role"] == "tool" else message["role"]})
+    has_system = turns[0]["role"] == "system"
+    if family == "phi4_mini" and tools:
+        system = turns.pop(0) if has_system else say("system", "You are a helpful assistant with some tools.")
+        turns.insert(0, {**system, "tools": dumps([tool["function"] for tool in tools])})
+    if family in ("mistral_7b_v0_3", "mistral_nemo") and has_system and turns[-1]["role"] == "tool":
+        question = [turn for turn in turns if turn["role"] == "user"][-1]
+        question["content"] = turns.pop(0)["content"] + "\n\n" + question["content"]
+    return turns
+
+
 def expected_prompt(tokenizer, messages, **variables):
     """Ollama adds the BOS itself."""
     return tokenizer.apply_chat_template(
@@ -123,7 +163,9 @@ def expected_prompt(tokenizer, messages, **variables):
 @pytest.mark.parametrize("family", WITH_TOOLS + WITHOUT_TOOLS)
 def test_it_renders_what_jinja_renders(ollama, model, family):
     text = use_template(model, family)
-    assert "no TEMPLATE" not in hand_over(ollama, model)
+    notes = hand_over(ollama, model)
+    assert "no TEMPLATE" not in notes
+    assert ("cannot show tools" in notes, "calls as text" in notes) == (family == "gptoss", family == "glm")
     tokenizer = transformers.AutoTokenizer.from_pretrained(model)
     rng, compared = random.Random(0), 0
     for _ in range(60):
@@ -133,7 +175,10 @@ def test_it_renders_what_jinja_renders(ollama, model, family):
         quiet = "enable_thinking" in text and rng.random() < 0.3
         try:
             expected = expected_prompt(
-                tokenizer, messages, tools=tools, **({"enable_thinking": False} if quiet else {})
+                tokenizer,
+                as_trained(family, messages, tools),
+                tools=tools,
+                **({"enable_thinking": False} if quiet else {}),
             )
         except transformers.utils.chat_template_utils.jinja2.TemplateError:
             continue
@@ -195,6 +240,7 @@ SPOKEN_CALLS = {
     "olmo3_instruct": ["<function_calls>", 'get_weather(where="Oslo")', "</function_calls>"],
     "smollm3": ["<tool_call>", f"\n{BODY}\n", "</tool_call>"],
     "granite": ["<|tool_call|>", f"[{BODY}]"],
+    "phi4_mini": ["<|tool_call|>", f"[{BODY}]", "<|/tool_call|>"],
 }
 
 
@@ -247,6 +293,45 @@ def test_it_stops_at_every_stop_token(ollama, tmp_path, name, builder):
     hand_over(ollama, folder)
     answer = ollama.ask("generate", {"num_predict": 9}, prompt="Hi")
     assert (answer["response"], answer["done_reason"]) == ("Yes.", "stop")
+
+
+@pytest.mark.parametrize(
+    "name, builder",
+    [
+        ("llama 3.1", "llama3"),
+        ("qwen2", "qwen"),
+        ("qwen3 yarn without gain", "qwen"),
+        ("gemma2", "gemma"),
+        ("gemma3", "gemma"),
+    ],
+)
+def test_it_computes_what_transformers_does(ollama, tmp_path, name, builder):
+    # The window of Ollama's own engine is one position too wide.
+    changes = {"sliding_window": 64} if name == "gemma3" else {}
+    reference = save_model(tmp_path / "model", name, getattr(tokenizer_builders, builder), **changes)
+    hand_over(ollama, tmp_path / "model")
+    prompt = "the quick brown Fox jumps over a lazy dog , and it's 2024 . Hi nice to meet you"
+    ids = transformers.AutoTokenizer.from_pretrained(tmp_path / "model")(prompt, return_tensors="pt").input_ids
+    best = reference.eval()(ids).logits[0, -1].log_softmax(0).topk(5).values
+    answer = ollama.ask("generate", {"num_predict": 4}, prompt=prompt, raw=True, logprobs=True, top_logprobs=5)
+    assert answer["prompt_eval_count"] == ids.numel()
+    assert [top["logprob"] for top in answer["logprobs"][0]["top_logprobs"]] == pytest.approx(best.tolist(), abs=0.02)
+
+
+def test_a_merged_tune_answers_as_in_pintpot(ollama, model, tmp_path):
+    rows = write_rows(
+        tmp_path / "rows.jsonl", [{"text": "the fox", "label": "brown"}, {"text": "dog", "label": "lazy"}]
+    )
+    taught = ("--system", "Be brief.", "--prompt", "Category: {text}", "--completion", "{label}")
+    taught += ("--chat-template", FAMILIES / "llama3.jinja")
+    pintpot(
+        "train", model, "--data", rows, "-o", tmp_path / "lora", *taught, "--max-steps", 60, "--learning-rate", 0.02
+    )
+    pintpot("merge", tmp_path / "lora", "-o", tmp_path / "out", "--format", "gguf")
+    ollama.create(tmp_path / "out")
+    answer = ollama.ask("generate", {"num_predict": 9}, prompt="the fox")
+    assert (answer["response"], answer["done_reason"]) == ("brown", "stop")
+    assert on_rows("run", tmp_path / "out", [{"prompt": "the fox"}], "--max-new-tokens", 9).rows[0]["text"] == "brown"
 
 
 def test_a_real_model_answers_as_in_pintpot(ollama, smol, tmp_path):

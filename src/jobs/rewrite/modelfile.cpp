@@ -23,7 +23,7 @@ std::string prompt_lines(const std::optional<ChatTemplate>& chat, const TuneReco
     notes.emplace_back("the Modelfile has no TEMPLATE, since this chat template does not treat all turns alike");
     return text;
   }
-  if (layout->lacks_tools) notes.emplace_back("the Modelfile's TEMPLATE cannot show tools as this chat template does");
+  if (!layout->note.empty()) notes.emplace_back(layout->note);
   text += std::format("TEMPLATE \"\"\"{}\"\"\"\n", layout->text);
   // Newer versions of Ollama take the GGUF file's Jinja template if it seems to do more, unless a parser is named.
   const bool must_win = chat && !tune.is_empty() && !layout->has_tools && !layout->has_reasoning;

@@ -55,6 +55,7 @@ bool is_continued(const Outline& outline) { return !outline.turns.empty() && kin
 
 ChatProbe::ChatProbe(const ChatTemplate& chat, Json variables, std::string added_bos, GoLibrary& library)
     : chat_(chat),
+      dialect_(chat),
       variables_(std::move(variables)),
       added_bos_(std::move(added_bos)),
       library_(library),
@@ -94,11 +95,12 @@ std::optional<std::string> ChatProbe::render(const Outline& outline) const {
   return render(messages_of(outline), outline);
 }
 
-std::optional<std::string> ChatProbe::render(const Json& messages, const Outline& outline) const {
+std::optional<std::string> ChatProbe::render(Json messages, const Outline& outline) const {
   Json variables = variables_;
   if (outline.has_tools) variables["tools"] = tools_;
   if (outline.is_quiet) variables["enable_thinking"] = false;
   try {
+    if (!messages.empty() && ToolDialect::concerns(messages, variables)) dialect_.translate(messages, variables);
     const std::string text = chat_.render(messages, !is_continued(outline), variables);
     return text.substr(text.starts_with(added_bos_) ? added_bos_.size() : 0);
   } catch (const InputError&) {

@@ -7,7 +7,7 @@
 #include "base/function_ref.h"
 #include "jobs/rewrite/ollama/decision_table.h"
 #include "jobs/rewrite/ollama/go_library.h"
-#include "text/chat_template.h"
+#include "jobs/tool_dialect.h"
 
 namespace pintpot::ollama {
 
@@ -61,7 +61,7 @@ class ChatProbe {
 
   Json messages_of(const Outline& outline) const;
   std::optional<std::string> render(const Outline& outline) const;
-  std::optional<std::string> render(const Json& messages, const Outline& outline) const;
+  std::optional<std::string> render(Json messages, const Outline& outline) const;
   bool shows(const Outline& outline, const std::string& mark) const;
 
   void add_text_holes(char field, int message, std::string_view variable, Parts& holes) const;
@@ -74,6 +74,7 @@ class ChatProbe {
                    FunctionRef<std::string(const std::string& body, const std::string& separator)> loop);
 
   const ChatTemplate& chat_;
+  ToolDialect dialect_;
   Json variables_;
   std::string added_bos_;
   GoLibrary& library_;

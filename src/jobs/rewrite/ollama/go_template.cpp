@@ -79,14 +79,19 @@ class Translator {
       more.*feature = true;
       adopt(more);
     }
-    const std::string opening = features_.tools ? call_opening() : "";
+    const std::string opening = features_.tools && shows_calls_ ? call_opening() : "";
     const std::string code =
         declarations(opening) + gather_system() + code_.opening + R"({{ "" }})" + messages_loop() + code_.ending;
+    std::string_view note;
+    if (shows_tools && !features_.tools) note = "the Modelfile's TEMPLATE cannot show tools as this chat template does";
+    if (features_.tools && shows_calls_ && without_space(probe_.call_opening()).empty()) {
+      note = "Ollama will return this model's tool calls as text, since no tag opens them";
+    }
     return GoTemplate{.text = code + R"({{ "" }})" + library_.definitions_for(code),
                       .parser = opening == "<function_calls>" ? "olmo3" : "",
                       .has_tools = features_.tools,
                       .has_reasoning = reasoning_tags_.has_value(),
-                      .lacks_tools = shows_tools && !features_.tools};
+                      .note = note};
   }
 
  private:
@@ -129,9 +134,8 @@ class Translator {
     if (features.results) chats.insert(chats.end(), kCutToolChats.begin(), kCutToolChats.end());
     add_variants("c", "p");
     if (features.reasoning) add_variants("acp", "ACP");
-    // A message that leaves no trace has no place in the rendered text.
     if (!shows_calls_)
-      std::erase_if(chats, [](const std::string& chat) { return chat.find_first_of("cC") != chat.npos; });
+      std::erase_if(chats, [](const std::string& chat) { return chat.find_first_of("cCpP") != chat.npos; });
     std::ranges::stable_partition(chats, std::not_fn(is_cut));
     return chats;
   }
@@ -181,7 +185,7 @@ class Translator {
       std::optional<Layout> layout = probe_.lay_out(outline);
       if (!layout) {
         // Templates refuse odd chats, but one that refuses these lacks the feature.
-        const bool is_usual = turns == "uau" || turns == "upr" || turns == "uasu";
+        const bool is_usual = turns == "uau" || turns == (shows_calls_ ? "upr" : "uar") || turns == "uasu";
         if (is_usual && outline.system == SystemText::kAbsent && outline.has_tools == features.tools)
           throw Untranslatable();
         return;
@@ -218,19 +222,14 @@ class Translator {
                                            {"$thinking", turns[i] < 'a'},
                                            {"eq $i $last", i + 1 == turns.size()},
                                            {"eq $i $last_user", i == last_user},
-                                           {"gt $i $last_user", last_user == turns.npos || i > last_user}});
+                                           {"gt $i $last_user", last_user == turns.npos || i > last_user},
+                                           {R"(eq (index $.Messages $last).Role "tool")", turns.ends_with('r')}});
       tables.messages.add(conditions, layout[i]);
     }
   }
 
   /// The tag by which Ollama knows a call in an answer. Empty if a call is bare JSON.
   std::string call_opening() const {
-    if (!shows_calls_) {
-      for (const char* tag : {"<tool_call>", "<|tool_call|>"}) {
-        if (mentions(tag)) return tag;
-      }
-      return "";
-    }
     const std::string text = probe_.call_opening();
     std::string_view tag = without_leading_space(text);
     tag = tag.substr(0, tag.find_first_of("{ \n"));
@@ -286,17 +285,22 @@ class Translator {
   }
 
   /// A template has no way to raise an error, but Ollama's message quotes a call that fails.
+  static std::string refusal(std::string_view what) {
+    return std::format(R"({{{{ call "the chat template has no place for {}" }}}})", what);
+  }
+
   std::string messages_loop() const {
-    const std::string frame = frame_code(prompting_.frame);
-    return "\n{{- range $i, $m := .Messages }}{{ if not " + joins_system() + R"( }}
+    std::string code = "\n{{- range $i, $m := .Messages }}{{ if not " + joins_system() + R"( }}
 {{- $role := .Role }}{{ $content := .Content }}{{ $thinking := "" }}
-{{- if eq .Role "assistant" }}{{ $thinking = $m.Thinking }})" +
-           (features_.results ? R"({{ if $m.ToolCalls }}{{ $role = "calls" }}{{ end }})" : "") + R"(
+{{- if eq .Role "assistant" }}{{ $thinking = $m.Thinking }}{{ if $m.ToolCalls }})";
+    code += features_.results && shows_calls_ ? R"({{ $role = "calls" }})" : refusal("tool calls");
+    code += R"({{ end }}
 {{- else if eq .Role "system" "developer" }}{{ $role = "system" }}
-{{- else if eq .Role "user" }})" +
-           frame + (features_.results ? R"({{ else if eq .Role "tool" }})" : "") + R"(
-{{- else }}{{ call "the chat template has no place for this role" .Role }}{{ end }})" +
-           separate_reasoning() + code_.messages + "{{ $previous = $role }}{{ end }}{{ end }}";
+{{- else if eq .Role "user" }})";
+    code += frame_code(prompting_.frame);
+    if (features_.results) code += R"({{ else if eq .Role "tool" }})";
+    code += "\n{{- else }}" + refusal("this role") + "{{ end }}";
+    return code + separate_reasoning() + code_.messages + "{{ $previous = $role }}{{ end }}{{ end }}";
   }
 
   const std::string source_;

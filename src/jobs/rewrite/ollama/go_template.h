@@ -25,8 +25,8 @@ struct GoTemplate {
   std::string_view parser = {};
   bool has_tools = false;
   bool has_reasoning = false;
-  /// Whether the Jinja template shows tools and this one cannot.
-  bool lacks_tools = false;
+  /// For the user: what Ollama will not do with tools, if anything.
+  std::string_view note = {};
 };
 
 /// A bound on the heap that translate() takes, beyond one rendering of the chat template.
