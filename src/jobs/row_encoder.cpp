@@ -129,7 +129,8 @@ Json RowEncoder::messages_of(const Row& row) const {
   uint64_t added = 0;
   for (Json& message : messages) {
     if (!frame_ || !has_role(message, "user") || !message.contains("content")) continue;
-    if ((added += frame_->size()) > framing_bytes(text_bytes(row))) {
+    added += frame_->size();
+    if (added > framing_bytes(text_bytes(row))) {
       throw InputError("there are too many short messages to put the tuned prompt around each: add --no-tuned-prompt");
     }
     frame(row, message["content"]);
@@ -165,7 +166,7 @@ std::string RowEncoder::render_with(const Row& row, const std::optional<std::str
                                     bool add_generation_prompt) {
   Json messages = escaped_messages_of(row);
   if (answer) messages.push_back(chat_message("assistant", *answer));
-  return render(row, std::move(messages), add_generation_prompt);
+  return render(row, messages, add_generation_prompt);
 }
 
 const ToolDialect& RowEncoder::dialect() {
@@ -187,13 +188,14 @@ void RowEncoder::require_all_shown(const Row& row) {
   }
 }
 
-std::string RowEncoder::render(const Row& row, Json messages, bool add_generation_prompt) {
+std::string RowEncoder::render(const Row& row, const Json& messages, bool add_generation_prompt) {
   Json variables = variables_of(row);
+  std::optional<Json> translated;
   if (files_.token_rules() != TokenRules::kFormat1 && ToolDialect::concerns(messages, variables)) {
-    dialect().translate(messages, variables);
+    dialect().translate(translated.emplace(messages), variables);
   }
   if (variables.contains("documents") && markers() != nullptr) markers()->escape(variables["documents"]);
-  std::string text = chat_template().render(messages, add_generation_prompt, variables);
+  std::string text = chat_template().render(translated ? *translated : messages, add_generation_prompt, variables);
   if (const size_t size = Markers::unescaped_size(text); size > longest_rendering_) {
     throw InputError("the chat template makes {} of it, which is over the limit of {}: raise --max-request-size",
                      format_size(size), format_size(longest_rendering_));

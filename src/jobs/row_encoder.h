@@ -99,7 +99,7 @@ class RowEncoder {
   Json variables_of(const Row& row) const;
   void require_all_shown(const Row& row);
   Json escaped_messages_of(const Row& row);
-  std::string render(const Row& row, Json messages, bool add_generation_prompt);
+  std::string render(const Row& row, const Json& messages, bool add_generation_prompt);
   std::string render_with(const Row& row, const std::optional<std::string>& answer, bool add_generation_prompt);
   std::vector<TokenId> encode_rendered(std::string_view text);
   std::vector<TokenId> encode_prompt(const Row& row);
