@@ -59,6 +59,14 @@ void read_added_tokens(const Path& path, Settings& settings) {
   settings.memory_bytes += file.memory_bytes;
 }
 
+/// The first conversions of Llama name their special tokens "".
+void forget_blank_tokens(Settings& settings) {
+  for (const std::string_view role : kRoles) {
+    const auto* text = member(settings.values, role).get_ptr<const std::string*>();
+    if (text != nullptr && text->empty()) settings.values.erase(role);
+  }
+}
+
 }  // namespace
 
 Settings Settings::read(FileFinder find, TokenRules rules) {
@@ -73,13 +81,7 @@ Settings Settings::read(FileFinder find, TokenRules rules) {
     if (const auto path = find("special_tokens_map.json")) read_special_tokens_map(*path, settings);
     if (const auto path = find("added_tokens.json")) read_added_tokens(*path, settings);
   }
-  // The first conversions of Llama name their special tokens "".
-  for (const std::string_view role : kRoles) {
-    if (!settings.is_format_1() && settings.tokenizer_class == "LlamaTokenizer" &&
-        member(settings.values, role) == "") {
-      settings.values.erase(role);
-    }
-  }
+  if (settings.tokenizer_class == "LlamaTokenizer" && !settings.is_format_1()) forget_blank_tokens(settings);
   return settings;
 }
 
