@@ -47,10 +47,14 @@ class Ollama:
     def create(self, folder):
         # Ollama would take a missing file for the name of a model to download.
         weights = (folder / "Modelfile").read_text().split("\n")[0].removeprefix("FROM ")
-        assert (folder / weights).is_file()
+        assert (folder / weights).exists()
         command = [self.program, "create", "mine", "-f", folder / "Modelfile"]
         done = subprocess.run(command, env=self.environment, capture_output=True, text=True)
         assert done.returncode == 0, done.stderr
+
+    def blob(self):
+        lines = self.request("show", {"model": "mine"})["modelfile"].split("\n")
+        return next(Path(line.removeprefix("FROM ")) for line in lines if line.startswith("FROM "))
 
     def ask(self, path, options=None, **fields):
         options = {"num_thread": 1, **(options or {})}

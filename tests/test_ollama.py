@@ -13,8 +13,8 @@ import transformers
 from chat_conversations import call, result, say
 from gguf_files import save_model
 from gguf_programs import running_ollama
-from support import on_rows, pintpot, write_rows
-from tiny_models import edit_json
+from support import on_rows, pintpot, scores, write_rows
+from tiny_models import edit_json, logprobs_of, random_ids
 
 pytestmark = pytest.mark.full
 
@@ -316,6 +316,21 @@ def test_it_computes_what_transformers_does(ollama, tmp_path, name, builder):
     answer = ollama.ask("generate", {"num_predict": 4}, prompt=prompt, raw=True, logprobs=True, top_logprobs=5)
     assert answer["prompt_eval_count"] == ids.numel()
     assert [top["logprob"] for top in answer["logprobs"][0]["top_logprobs"]] == pytest.approx(best.tolist(), abs=0.02)
+
+
+@pytest.mark.parametrize("name", ["llama", "llama 3.1", "qwen2", "phi3", "gemma2", "gemma3"])
+def test_we_read_what_its_converter_writes(ollama, tmp_path, name):
+    folder = tmp_path / "model"
+    reference = save_model(
+        folder, name, tokenizer_builders.llama_model_only if "gemma" in name else tokenizer_builders.llama3
+    )
+    # Its converter knows only transformers 4's spelling.
+    rope = reference.config.rope_parameters.get("full_attention", reference.config.rope_parameters)
+    edit_json(folder / "config.json", rope_theta=rope["rope_theta"], rope_scaling=rope)
+    (tmp_path / "Modelfile").write_text("FROM ./model\n")
+    ollama.create(tmp_path)
+    [ids] = random_ids([40])
+    assert torch.allclose(torch.tensor(scores(ollama.blob(), [ids])[0]), logprobs_of(reference, ids), atol=0.05)
 
 
 def test_a_merged_tune_answers_as_in_pintpot(ollama, model, tmp_path):

@@ -191,8 +191,8 @@ class GgufRepository final : public Repository {
     std::map<std::pair<uint32_t, uint64_t>, std::pair<uint64_t, std::string_view>> ends;
     const char* separator = "";
     file.append(R"({"weight_map":{)");
-    for (const auto& [name, _] : header_.tensors()) {
-      if (is_vision_tensor(name)) continue;
+    for (const auto& [name, listed] : header_.tensors()) {
+      if (is_vision_tensor(name) || (is_setting(name) && listed.shape == Shape{0})) continue;
       const StoredTensor tensor = header_.stored(name);
       if (!ends.try_emplace({tensor.file, tensor.offset}, tensor.offset + tensor.bytes, name).second) overlap(name);
       if (is_setting(name)) continue;

@@ -102,7 +102,11 @@ class ConfigReader {
     }
   }
 
-  bool has_tensor(const char* name) const { return header_.tensors().contains(name); }
+  /// Ollama's converter writes empty rope factors for a Phi that has none.
+  bool has_tensor(const char* name) const {
+    const auto found = header_.tensors().find(name);
+    return found != header_.tensors().end() && found->second.shape != Shape{0};
+  }
 
   void read_tensor_facts() {
     config_["tie_word_embeddings"] = !has_tensor("output.weight");
