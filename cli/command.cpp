@@ -1,11 +1,10 @@
 #include "command.h"
 
-#include <fstream>
-
 #include "base/ascii.h"
 #include "base/environment.h"
 #include "base/mpi/mpiexec.h"
-#include "jobs/path_options.h"
+#include "jobs/files/path_options.h"
+#include "jobs/files/stats_file.h"
 #include "jobs/watched_rows.h"
 #include "pintpot/error.h"
 #include "pintpot/processes.h"
@@ -34,7 +33,12 @@ void Command::watch_paths() {
   for (CLI::Option* option : app_.get_options()) {
     std::string name = ascii_lower(option->get_single_name());
     std::ranges::replace(name, '-', '_');
-    if (names_a_path(name)) option->transform([](const std::string& path) { return expand_home(path); });
+    if (!names_a_path(name)) continue;
+    option->transform([this, name](const std::string& typed) {
+      std::string path = expand_home(typed);
+      files_.add(name, path);
+      return path;
+    });
   }
 }
 
@@ -80,23 +84,10 @@ void Command::bind_upload(UploadOptions& options) {
 
 void Command::carry_out(Job& job) {
   if (plan_) return console_.print(json_ ? plan_as_json(job.plan()) : plan_as_text(job.plan()));
-  std::ofstream stats;
-  const auto check_stats = [&] {
-    if (!stats) throw InputError("--stats: cannot write {}", stats_path_);
-  };
-  for (const char* name : {"--input", "--data", "--eval-data", "--config"}) {
-    const CLI::Option* input = app_.get_option_no_throw(name);
-    std::error_code absent;
-    if (input != nullptr && input->count() > 0 &&
-        std::filesystem::equivalent(input->results().back(), stats_path_, absent)) {
-      throw InputError("--stats would overwrite {}", name);
-    }
-  }
-  if (!stats_path_.empty()) stats.open(stats_path_);
-  check_stats();
+  std::optional<StatsFile> stats;
+  if (!stats_path_.empty()) stats.emplace(stats_path_, files_);
   const JobSummary summary = job.run();
-  if (stats.is_open()) stats << summary_as_json(summary) << std::flush;
-  check_stats();
+  if (stats) stats->write(summary_as_json(summary));
   if (summary.update) console_.print(json_ ? survival_as_json(*summary.update) : survival_as_text(*summary.update));
   console_.tell(closing_line(summary));
 }

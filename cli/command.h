@@ -6,6 +6,7 @@
 #include <memory>
 
 #include "console.h"
+#include "jobs/files/job_files.h"
 #include "pintpot/error.h"
 #include "pintpot/job.h"
 #include "pintpot/options.h"
@@ -27,7 +28,7 @@ class Command {
  public:
   virtual ~Command() = default;
 
-  /// Makes `~` the home folder in every option that names a path. Call it once all are bound.
+  /// Makes `~` the home folder in every option that names a path, and notes the job's files. Call it once all are bound.
   void watch_paths();
   bool was_chosen() const { return app_.parsed(); }
   /// Returns the exit status, if that is of other processes which have done the work.
@@ -95,6 +96,7 @@ class Command {
 
  private:
   std::string stats_path_;
+  JobFiles files_;
 };
 
 using Commands = std::vector<std::unique_ptr<Command>>;

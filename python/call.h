@@ -7,7 +7,7 @@
 #include <string>
 
 #include "base/environment.h"
-#include "jobs/path_options.h"
+#include "jobs/files/path_options.h"
 #include "pintpot/model.h"
 
 namespace pintpot::python {

@@ -96,7 +96,7 @@ class Job:
         return done.stdout, contents(self.work), sorted(random.Random(0).sample(range(1, calls + 1), min(count, calls)))
 
 
-OLD = {"out/config.json": b"the old model", "out/other": b"and its weights"}
+OLD = {"out/config.json": b"the old model", "out/model.safetensors": b"and its weights"}
 
 
 @pytest.fixture
@@ -184,6 +184,22 @@ def test_a_kill_at_any_moment_loses_no_model_and_the_next_job_clears_up(jobs, ne
         assert {name: data for name, data in contents(job.work).items() if name.startswith("out/")} in (OLD, new)
         job.run(status=0, network=network)
         assert contents(job.work) == new and os.listdir(job.work) == ["out"]
+
+
+@on_both_disks
+@pytest.mark.parametrize("fault", [dict(signal=signal.SIGKILL), dict(error=errno.EIO)], ids=["kill", "error"])
+def test_among_other_files_no_mixture_passes_for_a_model_and_the_next_job_mends_it(jobs, network, fault):
+    job, faults = jobs["merge"], dict(calls=NAMES + REMOVALS, network=network)
+    old = OLD | {"out/thesis.docx": b"Mine"}
+    _, new, moments = job.rehearse(25, old, **faults)
+    assert new["out/thesis.docx"] == b"Mine"
+    for moment in moments:
+        job.reset(old)
+        job.run(at=moment, **fault, **faults)
+        left = {name: data for name, data in contents(job.work).items() if name.startswith("out/")}
+        assert left in (old, new) or "out/config.json" not in left and "out/thesis.docx" in left
+        assert "not empty" in Job(job.root, job.arguments[:5]).run(status=2, network=network).stderr
+        assert contents(job.work) in (old, new) and os.listdir(job.work) == ["out"]
 
 
 @on_both_disks

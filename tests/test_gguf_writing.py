@@ -157,7 +157,7 @@ def test_the_modelfile_has_the_template_the_stops_and_the_sampling(small, tmp_pa
     path, _ = convert(small, tmp_path / "out")
     start, template, end = (tmp_path / "out/Modelfile").read_text().split('"""')
     assert start == "FROM ./model.gguf\nTEMPLATE " and "Be brief." in template and "<|begin_of_text|>" not in template
-    assert end == (
+    assert end.partition("# pintpot")[0] == (
         '\nPARAMETER stop "<|eot_id|>"\nPARAMETER stop "<|begin_of_text|>"\n'
         "PARAMETER temperature 0.6\nPARAMETER repeat_penalty 1\nPARAMETER top_k 20\nPARAMETER top_p 1\n"
     )

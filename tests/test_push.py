@@ -3,6 +3,8 @@
 import base64
 import hashlib
 import json
+import os
+import shutil
 import sys
 from pathlib import Path
 from types import SimpleNamespace
@@ -58,7 +60,7 @@ class WritableHub:
         if path.endswith("/objects/batch"):
             action = {"upload": {"href": f"{self.server.url}/large"}}
             return as_json({"objects": [each | {"actions": action} for each in json.loads(body)["objects"]]})
-        owner, name, *route = path.removeprefix("/api/models/").split("/")
+        owner, name, *route = path.removeprefix("/api/models")[1:].split("/")
         if not (repository := self.repositories.get(f"{owner}/{name}")):
             return as_json({"error": "Repository not found"}, 404)
         match route:
@@ -68,6 +70,8 @@ class WritableHub:
                 return as_json({})
             case ["tree", "main"]:
                 return as_json([{"type": "file", "path": file, "size": 1, "oid": "0"} for file in repository.files])
+            case ["resolve", "main", file]:
+                return Reply(200, body=repository.files[file])
             case ["preupload", "main"]:
                 modes = {
                     each["path"]: "lfs" if is_large(each["path"]) else "regular" for each in json.loads(body)["files"]
@@ -113,7 +117,8 @@ def hub(tmp_path):
         "HF_HOME": str(tmp_path / "home"),
         "HF_HUB_DISABLE_XET": "1",
         "HF_HUB_DISABLE_TELEMETRY": "1",
-        "PATH": str(Path(sys.executable).parent),
+        # PINTPOT_HUB_PYTHON names a python3 with another version of huggingface_hub.
+        "PATH": str(Path(os.environ.get("PINTPOT_HUB_PYTHON", sys.executable)).parent),
     }
     yield hub
     hub.server.shutdown()
@@ -141,6 +146,32 @@ def test_train_merge_and_quantize_push_what_they_wrote(hub, tiny, tmp_path):
     pintpot("quantize", merged, "-o", rounded, *options, env=hub.env)
     assert hub.repositories["me/whole"].files == files_in(rounded) | {"NOTES": b"Mine"}
     assert "model.safetensors" not in files_in(rounded)
+
+
+def test_a_push_sends_and_replaces_only_the_jobs_own_files(hub, tiny, tmp_path):
+    base, out = shutil.copytree(tiny, tmp_path / "base"), tmp_path / "out"
+    out.mkdir()
+    for folder in (base, out):
+        (folder / "service_account.json").write_text("{}")
+    theirs = {"model_ema.safetensors": b"Mine", "README.md": b"My card"}
+    hub.repositories["me/out"] = SimpleNamespace(private=True, files=dict(theirs))
+    pintpot("convert", base, "-o", out, "--overwrite", "--push-to-hub", env=hub.env)
+    assert set(hub.repositories["me/out"].files) == {*theirs, *files_in(tiny)}
+
+
+@pytest.mark.full
+def test_a_push_replaces_an_earlier_one_but_no_edited_card(hub, tiny, chatty, tmp_path):
+    rows, out = write_rows(tmp_path / "rows.jsonl", [{"input_ids": [5, 6]}]), tmp_path / "lora"
+    job = ["--data", rows, "-o", out, "--overwrite", "--push-to-hub", "--max-steps"]
+    pintpot("train", chatty, *job, 1, env=hub.env)
+    pintpot("train", tiny, *job, 2, env=hub.env)
+    files = hub.repositories["me/lora"].files
+    assert files == files_in(out) and "tokenizer.json" not in files
+    files["README.md"] = edited = files["README.md"].replace(b"A LoRA", b"My own")
+    assert "keeps its own README.md" in pintpot("train", tiny, *job, 1, env=hub.env).stderr
+    assert files == files_in(out) | {"README.md": edited}
+    pintpot("convert", chatty, "-o", tmp_path / "m.gguf", "--push-to-hub", env=hub.env)
+    assert set(hub.repositories["me/m"].files) == {"m.gguf", "m.Modelfile"}
 
 
 @pytest.mark.full

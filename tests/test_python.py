@@ -335,7 +335,7 @@ def test_every_flag_is_a_documented_keyword(command, method):
     functions = (pintpot.load, getattr(pintpot.Model, method))
     keywords = {name for function in functions for name in inspect.signature(function).parameters}
     options = re.findall(r"^\s+(?:-\w,\s+)?--([a-z0-9-]+)", support.pintpot(command, "--help").stdout, re.MULTILINE)
-    own = {"help", "plan", "json", "stats", "input", "config", "preview"}
+    own = {"help", "plan", "json", "stats", "input", "config", "preview", "no_stdin"}
     assert len(options) > 10 and {name.replace("-", "_") for name in options} - own <= keywords
     assert "threads: Threads that compute" in functions[1].__doc__
 

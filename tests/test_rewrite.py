@@ -73,6 +73,7 @@ def test_what_no_adapter_touches_is_copied_as_it_is(tiny, tmp_path):
     extra = {"mtp.fc.weight": noise.view(torch.bfloat16), "mtp.flags": noise[0, :3].clone(), 'mtp."é"': torch.ones(0)}
     base = with_tensors(tiny, tmp_path / "base", extra | {"mtp.step": torch.tensor(7)})
     (base / "modeling_odd.py").write_text("raise SystemExit\n")
+    edit_json(base / "config.json", auto_map={"AutoModel": "modeling_odd.Odd"})
     (base / "model.gguf").write_text("other weights")
     save_adapter(tmp_path / "adapter", tiny, target_modules=["q_proj"])
     pintpot("merge", base, tmp_path / "adapter", "-o", tmp_path / "out")

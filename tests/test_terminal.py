@@ -43,11 +43,6 @@ def test_a_wrong_command_line_gets_advice(arguments, message):
     assert said.startswith("pintpot: error: ") and message in said
 
 
-def test_a_folder_named_like_a_gguf_file_needs_its_format(tiny, tmp_path):
-    assert "add --format gguf" in pintpot("convert", tiny, "-o", tmp_path / "model.gguf", status=2).stderr
-    assert not any(tmp_path.iterdir())
-
-
 def test_a_plans_figures_line_up_under_long_names(chatty):
     plan = pintpot("run", chatty, "Hi", "--draft-model", chatty, "--num-assistant-tokens", 4, "--plan").stdout
     lengths = {len(line) for line in plan.splitlines() if line.endswith("iB")}

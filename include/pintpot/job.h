@@ -86,6 +86,8 @@ struct JobSummary {
   /// For a merge that writes nf4 or int8.
   std::optional<UpdateSurvival> update;
   std::optional<Divergence> divergence;
+  /// The files of the new model or adapter, without checkpoints, by their names in its folder.
+  std::vector<std::string> written_files;
   /// Where the output was pushed to.
   std::optional<std::string> hub_url;
 };

@@ -7,12 +7,12 @@
 #include <algorithm>
 #include <array>
 #include <cerrno>
-#include <cstdio>
+#include <cstdlib>
 #include <cstring>
 #include <utility>
 
 #include "base/disk_space.h"
-#include "base/tidy_exit.h"
+#include "base/staging.h"
 #include "pintpot/error.h"
 
 namespace pintpot {
@@ -23,20 +23,39 @@ namespace fs = std::filesystem;
 /// Each holds a descriptor, of which a process often has 1,024.
 constexpr size_t kMostNamelessFiles = 256;
 
-Path resolved(const Path& path) {
-  std::error_code error;
-  const Path whole = fs::weakly_canonical(fs::absolute(path, error), error);
-  if (error || path.empty()) throw InputError("cannot use the path '{}': {}", path.string(), error.message());
-  return whole.has_filename() ? whole : whole.parent_path();
-}
+/// The hidden folder, where it cannot lie beside the destination.
+constexpr const char* kInnerStaging = ".pintpot.partial";
 
-bool holds(const Path& folder, const Path& path) { return std::ranges::mismatch(folder, path).in1 == folder.end(); }
-
+/// A btrfs subvolume is in no table of mounts, but nothing can be renamed across its edge either.
 bool is_mount_point(const Path& folder) {
   struct stat own{}, parent{};
-  return stat(folder.c_str(), &own) == 0 && stat(folder.parent_path().c_str(), &parent) == 0 &&
-         own.st_dev != parent.st_dev;
+  if (stat(folder.c_str(), &own) != 0 || stat(folder.parent_path().c_str(), &parent) != 0) return false;
+  return own.st_dev != parent.st_dev || std::ranges::count(mount_points_in(folder), folder) > 0;
 }
+
+bool is_writable(const Path& folder) { return access(folder.c_str(), W_OK | X_OK) == 0; }
+
+void require_writable(const Path& folder) {
+  if (is_writable(folder)) return;
+  const char* cause = std::strerror(errno);
+  throw InputError("cannot write in {}: {}", folder.string(), cause);
+}
+
+/// In a folder such as /tmp, only a file's owner may remove it.
+bool is_kept_by_sticky_bit(const Path& path) {
+  struct stat file{}, folder{};
+  return lstat(path.c_str(), &file) == 0 && stat(path.parent_path().c_str(), &folder) == 0 &&
+         (folder.st_mode & S_ISVTX) != 0 && geteuid() != 0 && geteuid() != file.st_uid && geteuid() != folder.st_uid;
+}
+
+/// Empty subfolders do not count: --scratch may have just made one.
+bool holds_anything(const Path& folder) {
+  return std::ranges::any_of(names_in(folder), [&](const std::string& name) {
+    return name != kInnerStaging && (!is_real_folder(folder / name) || holds_anything(folder / name));
+  });
+}
+
+bool is_listed_in(const FileList& files, const std::string& name) { return std::ranges::count(files, name) > 0; }
 
 void sync_path(const Path& path) {
   const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC);
@@ -47,113 +66,98 @@ void sync_path(const Path& path) {
   if (!synced) throw Error("cannot write {}: {}", path.string(), cause);
 }
 
-InputError taken(const Path& target) { return InputError("another job is writing {}", target.string()); }
-
 }  // namespace
 
-/// The hidden folder, for as long as it exists. Its lock binds the other machines of a network file system too.
-class OutputFolder::Staging {
- public:
-  static Path folder_for(const Path& target) {
-    return target.parent_path() / std::format(".{}.partial", target.filename().string());
-  }
-
-  explicit Staging(const Path& target) : target_(target), folder_(folder_for(target)), lock_(folder_ / "lock") {
-    std::error_code error;
-    fs::create_directory(folder_, error);
-    if (error) throw InputError("cannot write in {}: {}", target_.parent_path().string(), error.message());
-    bool is_ours = true;
-    try {
-      is_ours = lock_.try_lock();
-      if (!is_ours) throw taken(target_);
-      restore_old();
-      fs::remove_all(staged());
-      fs::remove_all(set_aside());
-    } catch (...) {
-      if (is_ours) remove();
-      throw;
-    }
-  }
-  Staging(const Staging&) = delete;
-  ~Staging() { remove(); }
-
-  Path staged() const { return folder_ / "new"; }
-
-  void put_in_place(bool overwrite) const {
-    if (!overwrite || !fs::exists(target_)) return fs::rename(staged(), target_);
-    if (renameat2(AT_FDCWD, staged().c_str(), AT_FDCWD, target_.c_str(), RENAME_EXCHANGE) == 0) return;
-    // Network file systems cannot exchange. After a kill between these two steps, the next job puts the old one back.
-    fs::rename(target_, set_aside());
-    fs::rename(staged(), target_);
-  }
-
- private:
-  Path set_aside() const { return folder_ / "old"; }
-
-  void restore_old() const {
-    if (fs::exists(set_aside()) && !fs::exists(target_)) fs::rename(set_aside(), target_);
-  }
-
-  void remove() const noexcept {
-    try {
-      restore_old();
-      fs::remove_all(folder_);
-    } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the old folder's only copy may be in it.
-    }
-  }
-
-  TidyExit tidy_;
-  Path target_;
-  Path folder_;
-  FileLock lock_;
-};
-
-OutputFolder::OutputFolder(const Path& target, bool overwrite, std::span<const Path> inputs)
-    : target_(resolved(target)), overwrite_(overwrite) {
-  for (const Path& input : inputs) {
-    if (!holds(target_, resolved(input))) continue;
-    throw InputError("the output folder {} is or holds the input {}: choose another", target.string(), input.string());
-  }
-  if (holds(target_, resolved(".")) || is_mount_point(target_)) {
-    throw InputError("{} cannot be replaced, being a mount point or holding the working folder: name a folder in it",
-                     target_.string());
-  }
-  check_target();
+OutputFolder::OutputFolder(OutputRules rules)
+    : rules_(std::move(rules)),
+      folder_(resolved_path(rules_.is_folder ? rules_.path : fs::absolute(rules_.path).parent_path())),
+      target_(rules_.is_folder ? folder_ : folder_ / rules_.path.filename()) {
+  // What a killed job has left half done cannot be judged until begin() has seen to it.
+  if (!is_taken(staging_folder())) check_destination();
 }
 
 OutputFolder::~OutputFolder() = default;
 
-void OutputFolder::check_target() const {
-  if (!fs::exists(target_)) return;
-  if (!fs::is_directory(target_)) throw InputError("the output {} is a file, not a folder", target_.string());
-  if (!overwrite_ && !fs::is_empty(target_)) {
-    throw InputError("{} is not empty: choose another folder, or replace it with --overwrite", target_.string());
+FileList OutputFolder::old_files() const { return rules_.overwrite ? rules_.own_files(folder_) : FileList(); }
+
+void OutputFolder::check_destination() const {
+  if (!is_taken(folder_)) return;
+  if (!fs::is_directory(folder_)) throw InputError("the output {} is a file, not a folder", folder_.string());
+  require_writable(folder_);
+  const FileList own = rules_.own_files(folder_);
+  check_names_in("", own);
+  check_removable(own);
+  if (rules_.overwrite) return;
+  if (!rules_.is_folder && !own.empty()) {
+    throw InputError("{} is there already: choose another name, or replace it with --overwrite",
+                     (folder_ / own.front()).string());
+  }
+  if (rules_.is_folder && holds_anything(folder_)) {
+    throw InputError("{} is not empty: choose another folder, or add --overwrite, which {}", folder_.string(),
+                     own.empty() ? "writes beside what is there and leaves that alone"
+                                 : "replaces the model or training run in it and leaves other files alone");
   }
 }
 
-const OutputFolder::Staging& OutputFolder::staging() const {
-  if (!staging_) staging_ = std::make_unique<Staging>(target_);
+void OutputFolder::check_names_in(const std::string& subfolder, const FileList& own) const {
+  for (const std::string& entry : names_in(folder_ / subfolder)) {
+    const std::string name = subfolder + entry;
+    if (is_listed_in(own, name)) continue;
+    if (rules_.writes(name + '/') && is_real_folder(folder_ / name)) {
+      check_names_in(name + '/', own);
+    } else if (rules_.writes(name) || rules_.writes(name + '/')) {
+      throw InputError("{} is no part of an earlier output, but has a name that this one may need: choose another place",
+                       (folder_ / name).string());
+    }
+  }
+}
+
+void OutputFolder::check_removable(const FileList& own) const {
+  const std::vector<Path> mounts = own.empty() ? std::vector<Path>() : mount_points_in(folder_);
+  for (const std::string& name : own) {
+    const Path path = folder_ / name;
+    for (const Path& mount : mounts) {
+      if (mount == folder_ || !holds_path(mount, path)) continue;
+      throw InputError("{} cannot be replaced, since {} is a mount point", path.string(), mount.string());
+    }
+    require_writable(path.parent_path());
+    if (is_kept_by_sticky_bit(path)) throw InputError("{} cannot be replaced: it is another user's", path.string());
+  }
+}
+
+Path OutputFolder::staging_folder() const {
+  const Path parent = target_.parent_path();
+  if (rules_.is_folder && is_real_folder(folder_) && (is_mount_point(folder_) || !is_writable(parent))) {
+    return folder_ / kInnerStaging;
+  }
+  return parent / std::format(".{}.partial", target_.filename().string());
+}
+
+const Staging& OutputFolder::staging() const {
+  if (!staging_) staging_ = std::make_unique<Staging>(staging_folder(), folder_);
   return *staging_;
 }
+
+Path OutputFolder::nearest_folder() const { return is_real_folder(folder_) ? folder_ : folder_.parent_path(); }
 
 void OutputFolder::begin(uint64_t bytes) {
   const Path parent = target_.parent_path();
   std::error_code error;
   fs::create_directories(parent, error);
   if (error) throw InputError("cannot write in {}: {}", parent.string(), error.message());
-  if (!claim_.emplace(target_).try_lock()) throw taken(target_);
+  if (!claim_.emplace(target_).try_lock()) throw InputError("another job is writing {}", target_.string());
 
-  has_nameless_files_ = File::nameless(parent, target_).has_value();
+  has_nameless_files_ = File::nameless(nearest_folder(), target_).has_value();
   // This also clears what an earlier job has left. A name that is too long is refused here rather than at the end.
-  if (fs::exists(Staging::folder_for(target_), error) || error || !has_nameless_files_) staging();
+  if (fs::exists(staging_folder(), error) || error || !has_nameless_files_) staging();
   if (has_nameless_files_) staging_.reset();
-  check_target();
-  require_disk_space(parent, bytes, "the output", "choose another folder");
+  check_destination();
+  require_disk_space(nearest_folder(), bytes, "the output", "choose another folder");
 }
 
 File OutputFolder::file(const std::string& name, File::Caching caching) const {
   if (has_nameless_files_ && !staging_ && nameless_.size() < kMostNamelessFiles && !nameless_.contains(name)) {
-    if (auto made = File::nameless(target_.parent_path(), target_ / name)) nameless_.emplace(name, *std::move(made));
+    if (auto made = File::nameless(nearest_folder(), folder_ / name)) nameless_.emplace(name, *std::move(made));
   }
   const auto found = nameless_.find(name);
   return found == nameless_.end() ? File::create(path_for(name), caching) : found->second.reopen(caching);
@@ -179,16 +183,51 @@ void OutputFolder::copy(const std::string& name, const Path& source) const {
   }
 }
 
-void OutputFolder::commit() {
+void OutputFolder::check_still_vacant(const FileList& written, const FileList& old) const {
+  for (const std::string& name : written) {
+    for (Path part = name; !part.empty(); part = part.parent_path()) {
+      const Path path = folder_ / part;
+      if (!is_taken(path) || is_listed_in(old, part) || (part != name && is_real_folder(path))) continue;
+      std::string haven = staging_folder().parent_path() / (target_.filename().string() + "-new-XXXXXX");
+      mkdtemp(haven.data());
+      fs::rename(staging().staged(), haven);
+      throw Error("{} appeared while the job ran and is left alone, so the new files are in {}", path.string(), haven);
+    }
+  }
+}
+
+FileList OutputFolder::commit() {
   // The long wait comes while there is still nothing to leave behind.
   for (const auto& [_, file] : nameless_) file.sync();
-  const Path staged = path_for("");
+  const Path staged = staging().staged();
   for (const auto& [name, file] : std::exchange(nameless_, {})) file.link(path_for(name));
-  for (const fs::directory_entry& entry : fs::recursive_directory_iterator(staged)) sync_path(entry.path());
+  FileList written;
+  for (const fs::directory_entry& entry : fs::recursive_directory_iterator(staged)) {
+    sync_path(entry.path());
+    if (!entry.is_directory()) written.push_back(entry.path().lexically_relative(staged));
+  }
   sync_path(staged);
-  staging().put_in_place(overwrite_);
-  sync_path(target_.parent_path());
+
+  const FileList old = old_files();
+  check_still_vacant(written, old);
+  for (const std::string& name : old) {
+    // A private file stays private. Some file systems have no modes to set.
+    std::error_code ignored;
+    const fs::file_status status = fs::symlink_status(folder_ / name, ignored);
+    if (fs::is_regular_file(status)) fs::permissions(staged / name, status.permissions(), ignored);
+  }
+  // Replacing the working folder would leave the user's shell in a deleted one.
+  std::error_code unknown;
+  const bool is_replaceable = rules_.is_folder && !holds_path(folder_, fs::current_path(unknown)) &&
+                              (!is_taken(folder_) || holds_only(folder_, old));
+  if (is_replaceable && staging().replace_folder()) {
+    sync_path(folder_.parent_path());
+  } else {
+    staging().replace_files(old, rules_.keystone);
+    sync_path(folder_);
+  }
   if (has_nameless_files_) staging_.reset();
+  return written;
 }
 
 }  // namespace pintpot

@@ -1,28 +1,48 @@
 #pragma once
 
+#include <functional>
 #include <map>
 #include <memory>
 #include <optional>
-#include <span>
 #include <string_view>
 
-#include "base/file.h"
 #include "base/file_lock.h"
+#include "base/paths.h"
 
 namespace pintpot {
 
-/// A folder that appears whole or not at all. Its files have no names until commit(), so they vanish with the process
-/// however that ends. They get them in a hidden folder beside the target, from the start on a file system that has no
-/// nameless files. The next job with the same target clears what a kill has left of that folder.
+class Staging;
+
+/// Where a job's output goes, and what it may replace there.
+struct OutputRules {
+  Path path;
+  /// If false, `path` stands for a few files in a folder of other things.
+  bool is_folder = true;
+  bool overwrite = false;
+  /// The files in a folder that an earlier output has left. Only these are ever removed or replaced.
+  std::function<FileList(const Path& folder)> own_files = [](const Path&) { return FileList(); };
+  /// Whether the job may write a file of this name, or with a final `/` a subfolder.
+  std::function<bool(const std::string& name)> writes = [](const std::string&) { return false; };
+  /// The file without which no reader takes the rest for whole. Empty if each file stands alone.
+  std::string keystone;
+};
+
+/// Files that appear together or not at all. They have no names until commit(), so they vanish with the process however
+/// that ends. They get them in a hidden folder, from the start on a file system that has no nameless files. The next job
+/// with the same path clears what a kill has left of that folder.
 class OutputFolder {
  public:
-  /// Changes nothing yet. Throws InputError if the target holds one of `inputs`, cannot be replaced, or holds anything
-  /// at all without `overwrite`.
-  OutputFolder(const Path& target, bool overwrite, std::span<const Path> inputs);
+  /// Changes nothing yet. Throws InputError if something is in the way, or without `overwrite` if anything is there.
+  explicit OutputFolder(OutputRules rules);
   OutputFolder(const OutputFolder&) = delete;
   ~OutputFolder();
 
-  /// Throws InputError if the place cannot be written, has no room for `bytes`, or is another job's target.
+  /// Where the files will lie.
+  const Path& folder() const { return folder_; }
+  /// What commit() would remove or replace.
+  FileList old_files() const;
+
+  /// Throws InputError if the place cannot be written, has no room for `bytes`, or is another job's.
   void begin(uint64_t bytes);
 
   /// The file `name`, which may be in a subfolder. It is made by the first call.
@@ -32,17 +52,25 @@ class OutputFolder {
   /// A place in the hidden folder, for what must have a name at once. Its subfolder is made.
   Path path_for(const std::string& name) const;
 
-  /// Syncs every file, and only then takes the target's place, in one step.
-  void commit();
+  /// Syncs every file, and only then puts them in place of the old ones: in one step, if the folder holds nothing else
+  /// and can be replaced. Returns their names.
+  FileList commit();
 
  private:
-  class Staging;
-
-  void check_target() const;
+  Path staging_folder() const;
   const Staging& staging() const;
+  /// A folder on the destination's file system, whose group and default ACL new files should have.
+  Path nearest_folder() const;
+  void check_destination() const;
+  void check_names_in(const std::string& subfolder, const FileList& own) const;
+  void check_removable(const FileList& own) const;
+  /// Throws Error, and keeps the new files under another name, if something has come to lie in their way.
+  void check_still_vacant(const FileList& written, const FileList& old) const;
 
+  OutputRules rules_;
+  Path folder_;
+  /// The folder, or the main file in it.
   Path target_;
-  bool overwrite_;
   std::optional<NameLock> claim_;
   bool has_nameless_files_ = false;
   mutable std::map<std::string, File> nameless_;

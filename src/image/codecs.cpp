@@ -108,6 +108,13 @@ int exif_orientation(std::string_view tiff) {
   return 1;
 }
 
+bool is_drawing(const Path& path) {
+  // The mark follows the first header of either format.
+  constexpr size_t kHeaderBytes = 128;
+  if (std::error_code absent; !std::filesystem::is_regular_file(path, absent)) return false;
+  return InputStream(path).peek(kHeaderBytes).substr(0, kHeaderBytes).find(kDrawingMark) != std::string_view::npos;
+}
+
 void save_image(const RgbArray& image, bool as_jpeg, const Path& path) {
   const TidyExit tidy;
   const Path partial = path.parent_path() / ("." + path.filename().string() + ".partial");

@@ -49,6 +49,11 @@ bool read_exactly(InputStream& input, uint8_t* to, size_t bytes);
 /// From EXIF data that starts with its TIFF header. 1 if there is none that makes sense.
 int exif_orientation(std::string_view tiff);
 
+/// A comment in each image that is saved, which tells it from a user's own.
+constexpr std::string_view kDrawingMark = "Drawn by pintpot";
+/// Whether the file is one that save_image() wrote.
+bool is_drawing(const Path& path);
+
 /// What writing takes besides the picture.
 constexpr uint64_t encoding_bytes(size_t width) { return 512 * kKiB + 96 * width; }
 /// The file appears whole or not at all. Throws Error.

@@ -38,6 +38,7 @@ struct Jpeg {
   PINTPOT_IMPORT(library, jpeg_set_defaults);
   PINTPOT_IMPORT(library, jpeg_set_quality);
   PINTPOT_IMPORT(library, jpeg_start_compress);
+  PINTPOT_IMPORT(library, jpeg_write_marker);
   PINTPOT_IMPORT(library, jpeg_write_scanlines);
   PINTPOT_IMPORT(library, jpeg_finish_compress);
 };
@@ -191,6 +192,7 @@ bool write_jpeg(const RgbArray& image, std::FILE* file) {
     jpeg().jpeg_set_defaults(&state);
     jpeg().jpeg_set_quality(&state, kQuality, TRUE);
     jpeg().jpeg_start_compress(&state, TRUE);
+    jpeg().jpeg_write_marker(&state, JPEG_COM, reinterpret_cast<const JOCTET*>(kDrawingMark.data()), kDrawingMark.size());
     for (size_t y = 0; y < image.height; ++y) {
       uint8_t* line = buffer.data();
       copy_line(image, y, line);

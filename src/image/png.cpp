@@ -41,6 +41,7 @@ struct Png {
   PINTPOT_IMPORT(library, png_set_compression_level);
   PINTPOT_IMPORT(library, png_set_IHDR);
   PINTPOT_IMPORT(library, png_write_info);
+  PINTPOT_IMPORT(library, png_write_chunk);
   PINTPOT_IMPORT(library, png_write_row);
   PINTPOT_IMPORT(library, png_write_end);
 };
@@ -119,6 +120,7 @@ std::unique_ptr<ImageDecoder> open_png(InputStream& input) { return std::make_un
 
 bool write_png(const RgbArray& image, std::FILE* file) {
   std::vector<uint8_t> line(3 * image.width);
+  const std::string comment = std::string("Comment") + '\0' + std::string(kDrawingMark);
   Escape escape;
   png_structp state = png().png_create_write_struct(PNG_LIBPNG_VER_STRING, &escape, fail, ignore);
   png_infop info = png().png_create_info_struct(state);
@@ -128,6 +130,7 @@ bool write_png(const RgbArray& image, std::FILE* file) {
     png().png_set_IHDR(state, info, image.width, image.height, 8, PNG_COLOR_TYPE_RGB, PNG_INTERLACE_NONE,
                        PNG_COMPRESSION_TYPE_DEFAULT, PNG_FILTER_TYPE_DEFAULT);
     png().png_write_info(state, info);
+    png().png_write_chunk(state, reinterpret_cast<png_const_bytep>("tEXt"), reinterpret_cast<png_const_bytep>(comment.data()), comment.size());
     for (size_t y = 0; y < image.height; ++y) {
       copy_line(image, y, line.data());
       png().png_write_row(state, line.data());

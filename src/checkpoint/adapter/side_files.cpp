@@ -1,44 +1,16 @@
 #include "checkpoint/adapter/side_files.h"
 
 #include <algorithm>
-#include <array>
 #include <charconv>
 
-#include "base/ascii.h"
 #include "base/json_walk.h"
-#include "checkpoint/adapter/settings.h"
-#include "checkpoint/discovery.h"
-#include "checkpoint/folder.h"
+#include "checkpoint/known_files.h"
+#include "pintpot/error.h"
 
 namespace pintpot {
 namespace {
 
 using Names = std::span<const std::string_view>;
-
-constexpr auto kVocabularies =
-    std::to_array<std::string_view>({"tokenizer.json", "tokenizer.model", "spiece.model", "sentencepiece.bpe.model",
-                                     "spm.model", "vocab.json", "vocab.txt", "tekken.json"});
-constexpr auto kTokenizerParts = std::to_array<std::string_view>(
-    {"tokenizer_config.json", "special_tokens_map.json", "added_tokens.json", "merges.txt"});
-constexpr auto kTemplates = std::to_array<std::string_view>({"chat_template.jinja", "chat_template.json"});
-constexpr auto kSettings = std::to_array<std::string_view>(
-    {"generation_config.json", "preprocessor_config.json", "video_preprocessor_config.json", "processor_config.json"});
-constexpr auto kCarriedEndings = std::to_array<std::string_view>(
-    {".json", ".txt", ".model", ".jinja", ".py", ".tiktoken", ".spm", ".vocab", ".codes", ".yaml"});
-
-bool is_among(std::string_view name, Names names) { return std::ranges::count(names, name) > 0; }
-
-bool is_template(std::string_view name) { return is_among(name, kTemplates) || name.starts_with(kChatTemplatesFolder); }
-bool is_tokenizer(std::string_view name) { return is_among(name, kVocabularies) || is_among(name, kTokenizerParts); }
-
-bool is_carried(const std::string& name) {
-  if (name.starts_with('.') || name == "config.json" || name == kAdapterConfigFile || is_shard_index(name)) {
-    return false;
-  }
-  const std::string lower = ascii_lower(name);
-  return lower.starts_with("license") || lower.starts_with("notice") ||
-         std::ranges::any_of(kCarriedEndings, [&](std::string_view ending) { return lower.ends_with(ending); });
-}
 
 bool has_any(Repository& repository, Names names) {
   return std::ranges::any_of(names, [&](std::string_view name) { return repository.contains(std::string(name)); });
@@ -49,7 +21,7 @@ void walk_if_present(Repository& repository, const char* name, FunctionRef<void(
 }
 
 bool has_template(Repository& repository) {
-  bool found = has_any(repository, kTemplates);
+  bool found = has_any(repository, kTemplateFiles);
   walk_if_present(repository, "tokenizer_config.json", [&](JsonPath path, const Json& value) {
     found |= path.size() == 1 && path[0] == "chat_template" && !value.is_null();
   });
@@ -84,18 +56,18 @@ uint64_t count_tokens(Repository& repository) {
 }  // namespace
 
 bool adapter_may_bring(std::string_view name) {
-  return is_tokenizer(name) || is_template(name) || is_among(name, kSettings) || name.starts_with("tokenization_");
+  return is_tokenizer_file(name) || is_template_file(name) || is_settings_file(name) || name.starts_with("tokenization_");
 }
 
 SideFiles::SideFiles(std::vector<Repository*> layers) : layers_(std::move(layers)) {
   for (size_t layer = 1; layer < layers_.size(); ++layer) {
-    if (has_any(*layers_[layer], kVocabularies)) tokenizer_layer_ = layer;
+    if (has_any(*layers_[layer], kVocabularyFiles)) tokenizer_layer_ = layer;
     if (has_template(*layers_[layer])) template_layer_ = layer;
   }
 }
 
 Repository* SideFiles::owner_of(const std::string& name) const {
-  const size_t lowest = is_tokenizer(name) ? tokenizer_layer_ : is_template(name) ? template_layer_ : 0;
+  const size_t lowest = is_tokenizer_file(name) ? tokenizer_layer_ : is_template_file(name) ? template_layer_ : 0;
   for (size_t layer = adapter_may_bring(name) ? layers_.size() : 1; layer-- > lowest;) {
     if (layers_[layer]->contains(name)) return layers_[layer];
   }
@@ -110,8 +82,10 @@ std::optional<Path> SideFiles::fetch(const std::string& name) const {
 std::map<std::string, Repository*> SideFiles::list() const {
   std::map<std::string, Repository*> files;
   for (Repository* layer : layers_) {
+    const std::set<std::string> code = custom_code_of(*layer);
     for (const std::string& name : layer->list()) {
-      if (is_carried(name) && owner_of(name) == layer) files.emplace(name, layer);
+      const bool belongs = is_side_file(name) || is_licence_file(name) || code.contains(name);
+      if (belongs && owner_of(name) == layer) files.emplace(name, layer);
     }
   }
   return files;
@@ -120,7 +94,7 @@ std::map<std::string, Repository*> SideFiles::list() const {
 std::optional<std::string> SideFiles::displaced_template() const {
   Repository& repository = *layers_[template_layer_];
   std::optional<std::string> text;
-  if (owner_of("tokenizer_config.json") == &repository || has_any(repository, kTemplates)) return text;
+  if (owner_of("tokenizer_config.json") == &repository || has_any(repository, kTemplateFiles)) return text;
   walk_if_present(repository, "tokenizer_config.json", [&](JsonPath path, const Json& value) {
     if (path.size() == 1 && path[0] == "chat_template" && value.is_string()) text = value.get<std::string>();
   });

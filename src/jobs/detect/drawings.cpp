@@ -1,6 +1,8 @@
 #include "jobs/detect/drawings.h"
 
 #include "base/ascii.h"
+#include "base/paths.h"
+#include "image/codecs.h"
 #include "pintpot/error.h"
 
 namespace pintpot {
@@ -33,7 +35,11 @@ Path Drawings::next_frame(bool is_jpeg) {
 
 Path Drawings::vacant(const std::string& name) const {
   Path path = folder_ / name;
-  if (std::error_code absent; !overwrite_ && std::filesystem::exists(path, absent)) {
+  if (!is_taken(path)) return path;
+  if (!is_drawing(path)) {
+    throw InputError("{} is in the way of its drawing, and is not one: choose another folder for --draw", path.string());
+  }
+  if (!overwrite_) {
     throw InputError("its drawing {} exists already: add --overwrite to replace it", path.string());
   }
   return path;
@@ -41,7 +47,7 @@ Path Drawings::vacant(const std::string& name) const {
 
 void Drawings::begin() const {
   try {
-    std::filesystem::create_directories(folder_);
+    std::filesystem::create_directories(resolved_path(folder_));
     File::temporary(folder_);
   } catch (const std::runtime_error& error) {
     throw InputError("--draw: cannot write in {}: {}", folder_.string(), error.what());

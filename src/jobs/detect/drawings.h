@@ -14,7 +14,8 @@ class Drawings {
   Drawings(Path folder, bool overwrite) : folder_(std::move(folder)), overwrite_(overwrite) {}
 
   /// A name that no other drawing has: the file's own, where that suits the format.
-  /// Throws InputError if it would replace the file itself, or without `overwrite` any other.
+  /// Throws InputError if it would replace the file itself, a file that is no drawing, or without
+  /// `overwrite` any file.
   Path reserve(const Path& file, bool is_jpeg);
   /// The same for the numbered images of streams and arrays.
   Path next_frame(bool is_jpeg);

@@ -5,6 +5,8 @@
 #include "base/output_folder.h"
 #include "base/stopwatch.h"
 #include "jobs/calibrate/calibration.h"
+#include "jobs/files/model_output.h"
+#include "jobs/files/stamp.h"
 #include "jobs/option_checks.h"
 #include "jobs/rewrite/bitsandbytes.h"
 #include "jobs/rewrite/gguf_output.h"
@@ -36,11 +38,11 @@ bool needs_gguf(const RewriteOptions& options) {
 
 bool is_gguf(const RewriteOptions& options) {
   if (!options.format && needs_gguf(options)) return true;
-  if (!options.format && options.output_dir.ends_with(".gguf")) {
-    throw InputError("-o {} would be a folder of safetensors: add --format gguf for a folder with model.gguf in it",
-                     options.output_dir);
-  }
-  return check_choice("--format", options.format, {"safetensors", "gguf"}) == "gguf";
+  const bool is_file = ModelPlace(options.output_dir).is_file;
+  if (!options.format) return is_file;
+  if (check_choice("--format", options.format, {"safetensors", "gguf"}) == "gguf") return true;
+  if (is_file) throw InputError("-o {} names a GGUF file: drop --format {}", options.output_dir, *options.format);
+  return false;
 }
 
 /// The mix of GGUF's blocks that --to names, or nothing.
@@ -123,7 +125,8 @@ class RewriteJob final : public Job {
                scheme_.empty() ? Orientation::kAsPlain : Orientation::kAsQuantized, vocabulary_multiple(options)),
         type_(chosen_type(options, model_.tensors())),
         side_files_(is_gguf(options) ? std::map<std::string, Repository*>() : carried_files(files)),
-        output_(options.output_dir, options.overwrite, files.local_paths()) {
+        place_(options.output_dir),
+        output_(output_rules(options)) {
     if (type_) model_.set_dtype(type_->dtype);
     if (!scheme_.empty()) quantize(options.gptq);
     is_gguf(options) ? lay_out_gguf(options) : lay_out_folder(options);
@@ -174,12 +177,21 @@ class RewriteJob final : public Job {
     for (const auto& [name, owner] : side_files_) output_.copy(name, owner->fetch(name));
     JobSummary summary = write_weights();
     gguf_ ? finish_gguf() : finish_folder();
-    output_.commit();
+    summary.written_files = output_.commit();
     summary.written_bytes = weight_bytes_ + side_bytes_;
     return resources_.close(summary, stopwatch_);
   }
 
  private:
+  OutputRules output_rules(const RewriteOptions& options) {
+    JobFiles guard;
+    for (const Path& path : files_.local_paths()) guard.add_input(path);
+    guard.add_options(options);
+    FileList carried;
+    for (const auto& [name, _] : side_files_) carried.push_back(name);
+    return place_.rules(is_gguf(options), options.overwrite, carried, guard);
+  }
+
   void lay_out_folder(const RewriteOptions& options) {
     shards_ = lay_out_safetensors(model_.tensors(), "model", shard_limit(options));
     for (const FileLayout& shard : shards_) {
@@ -202,13 +214,15 @@ class RewriteJob final : public Job {
     const Config& config = model_.adapted().config();
     const gguf::Architecture& architecture = gguf::architecture_of_model(config);
     gguf_.emplace(files_, architecture, model_.tensors(), model_.describe(), chosen_mix(options),
-                  options.max_shard_size ? shard_limit(options) : UINT64_MAX);
+                  options.max_shard_size ? shard_limit(options) : UINT64_MAX, place_.stem);
     held_bytes_ += gguf_->held_bytes();
     shards_ = gguf_->take_shards();
   }
 
   void finish_gguf() {
-    output_.write("Modelfile", gguf_->modelfile());
+    if (!gguf_->modelfile().empty() && may_write_stamped(output_.folder() / place_.modelfile, files_.progress())) {
+      output_.write(place_.modelfile, stamped(gguf_->modelfile(), "#"));
+    }
     for (const std::string& note : gguf_->notes()) files_.progress().note(note);
   }
 
@@ -293,6 +307,7 @@ class RewriteJob final : public Job {
   SourceModel model_;
   const std::optional<FloatType> type_;
   const std::map<std::string, Repository*> side_files_;
+  const ModelPlace place_;
   OutputFolder output_;
   std::optional<GgufOutput> gguf_;
   std::vector<FileLayout> shards_;

@@ -1,27 +1,17 @@
 #include "jobs/train/run_folder.h"
 
 #include <algorithm>
-#include <map>
-#include <ranges>
 
 #include "base/disk_space.h"
 #include "checkpoint/adapter/settings.h"
 #include "checkpoint/discovery.h"
+#include "jobs/files/stamp.h"
 #include "pintpot/error.h"
 
 namespace pintpot {
 namespace {
 
 namespace fs = std::filesystem;
-
-constexpr const char* kResultsFolder = ".results.partial";
-
-/// What a job that was killed may have left half done.
-bool is_leftover(const Path& path) {
-  return path.filename().string().starts_with('.') && path.extension() == ".partial";
-}
-
-std::vector<Path> entries_of(const Path& folder) { return {fs::directory_iterator(folder), fs::directory_iterator()}; }
 
 uint64_t bytes_under(const Path& folder) {
   uint64_t bytes = 0;
@@ -30,65 +20,84 @@ uint64_t bytes_under(const Path& folder) {
   return bytes;
 }
 
-Path checked_path(const TrainingOptions& options) {
+OutputRules run_rules(const TrainingOptions& options, const JobFiles& files) {
   const Path path = options.output_dir;
+  files.check_output_folder(path);
   std::error_code absent;
-  const bool is_folder = fs::is_directory(path, absent);
-  if (options.resume && !is_folder) throw InputError("--resume: there is no folder {} to go on from", path.string());
-  if (is_folder && !options.resume && !options.overwrite && fs::exists(path / kLogFile, absent)) {
+  if (options.resume && !fs::is_directory(path, absent)) {
+    throw InputError("--resume: there is no folder {} to go on from", path.string());
+  }
+  if (!options.resume && !options.overwrite && has_training_log(path)) {
     throw InputError(
-        "{} is not empty: go on with its run with --resume, replace it with --overwrite, or choose another folder",
+        "{} is not empty: go on with its run with --resume, replace that run with --overwrite, or choose another "
+        "folder",
         path.string());
   }
-  return path;
+  return {.path = path,
+          .overwrite = options.overwrite || options.resume,
+          .own_files = options.resume ? run_files_in : output_files_in,
+          .writes = is_name_in_a_run,
+          .keystone = kAdapterConfigFile};
+}
+
+OutputRules checkpoint_rules(const Path& path) {
+  return {.path = path, .overwrite = true, .own_files = checkpoint_files_in, .keystone = kTrainingStateFile};
 }
 
 }  // namespace
 
-RunFolder::RunFolder(const TrainingOptions& options, std::span<const Path> inputs)
-    : path_(checked_path(options)),
-      resumes_(options.resume),
-      replacement_(path_, options.overwrite || options.resume, inputs) {
-  const auto is_trifle = [](const Path& path) { return is_leftover(path) || path.filename() == kLogFile; };
-  if (resumes_ && checkpoints().empty() && !std::ranges::all_of(entries_of(path_), is_trifle)) {
-    throw InputError("--resume: {} holds no checkpoint. To train on from an adapter, use --init-adapter",
-                     path_.string());
+RunFolder::RunFolder(const TrainingOptions& options, const JobFiles& files)
+    : path_(options.output_dir), resumes_(options.resume), replacement_(run_rules(options, files)) {
+  if (resumes_ && checkpoints_in(path_).empty()) {
+    const bool is_unused = std::ranges::all_of(names_in(path_), is_run_leftover);
+    if (!(is_unused || has_training_log(path_)) || is_taken(path_ / kAdapterConfigFile)) {
+      throw InputError("--resume: {} holds no checkpoint. To train on from an adapter, use --init-adapter",
+                       path_.string());
+    }
   }
+  check_checkpoints_places();
 }
 
-std::vector<Path> RunFolder::checkpoints() const {
-  std::map<size_t, Path> by_step;
-  for (const Path& path : entries_of(path_)) {
-    if (const auto step = checkpoint_step(path.filename().string())) by_step.emplace(*step, path);
+/// Another trainer's checkpoint, say, must not turn out to be in the way after hours.
+void RunFolder::check_checkpoints_places() const {
+  const std::optional<Path> resumed = resumed_checkpoint();
+  for (const std::string& name : names_in(path_)) {
+    const std::optional<uint64_t> step = checkpoint_step(name);
+    if (!step || (resumed && step <= checkpoint_step(resumed->filename().string()))) continue;
+    if (!is_real_folder(path_ / name) || !mount_points_in(replacement_.folder() / name).empty()) {
+      throw InputError("{} is in the way of a checkpoint: choose another folder", (path_ / name).string());
+    }
+    OutputRules rules = checkpoint_rules(path_ / name);
+    rules.writes = is_name_in_a_checkpoint;
+    const OutputFolder checked(std::move(rules));
   }
-  const auto paths = by_step | std::views::values;
-  return {paths.begin(), paths.end()};
 }
 
 std::optional<Path> RunFolder::resumed_checkpoint() const {
-  if (!resumes_ || checkpoints().empty()) return std::nullopt;
-  return checkpoints().back();
+  if (!resumes_ || checkpoints_in(path_).empty()) return std::nullopt;
+  return checkpoints_in(path_).back();
 }
 
 void RunFolder::begin(uint64_t bytes) {
   replacement_.begin(0);
   is_in_place_ = resumes_;
   if (resumes_) {
-    for (const Path& path : entries_of(path_)) {
-      if (is_leftover(path)) fs::remove_all(path);
+    for (const std::string& name : names_in(path_)) {
+      // What publish() has left half done, it finishes.
+      if (is_run_leftover(name) && name != kPublishingFolder) fs::remove_all(path_ / name);
     }
-    for (const Path& path : checkpoints()) bytes -= std::min(bytes, bytes_under(path));
+    for (const Path& path : checkpoints_in(path_)) bytes -= std::min(bytes, bytes_under(path));
   }
   require_disk_space(current(), bytes, "the adapter with its checkpoints", "lower --save-total-limit");
   if (const auto checkpoint = resumed_checkpoint()) {
-    const Path restored = path_ / ".log.partial";
+    const Path restored = path_ / kRestoredLogFile;
     fs::copy_file(*checkpoint / kLogFile, restored);
     fs::rename(restored, log_path());
   } else {
     fs::remove(log_path());
   }
   log_ = File::create(log_path());
-  if (!fs::exists(path_) || fs::is_empty(path_)) put_in_place();
+  if (replacement_.old_files().empty()) put_in_place();
 }
 
 void RunFolder::log(std::string_view line) {
@@ -107,43 +116,54 @@ void RunFolder::put_in_place() {
 }
 
 Path RunFolder::save_checkpoint(size_t step, size_t kept, Filler fill) {
-  const std::string name = std::format("{}{}", kCheckpointPrefix, step);
+  const std::string name = std::format("checkpoint-{}", step);
   {
-    OutputFolder checkpoint(current() / name, true, {});
+    OutputFolder checkpoint(checkpoint_rules(current() / name));
     checkpoint.begin(0);
     fill(checkpoint);
     checkpoint.copy(kLogFile, log_path());
     checkpoint.commit();
   }
   put_in_place();
-  const std::vector<Path> all = checkpoints();
-  for (size_t i = 0; i + kept < all.size(); ++i) {
-    // Out of sight first, so that no half of one is ever seen.
-    const Path hidden = path_ / ".old.partial";
-    fs::rename(all[i], hidden);
-    fs::remove_all(hidden);
-  }
+  const std::vector<Path> all = checkpoints_in(path_);
+  for (size_t i = 0; i + kept < all.size(); ++i) remove_checkpoint(all[i]);
   return path_ / name;
 }
 
-void RunFolder::publish(Filler fill) {
-  const Path folder = current(), results = folder / kResultsFolder;
+void RunFolder::remove_checkpoint(const Path& checkpoint) const {
+  // A link or a mount leads to a place that is not this run's.
+  if (!is_real_folder(checkpoint) || !mount_points_in(resolved_path(checkpoint)).empty()) return;
+  const FileList files = checkpoint_files_in(checkpoint);
+  // An old checkpoint that the user has protected is no reason to end the run.
+  std::error_code is_protected;
+  if (holds_only(checkpoint, files)) {
+    // Out of sight first, so that no half of one is ever seen.
+    fs::rename(checkpoint, path_ / kDiscardedFolder, is_protected);
+    fs::remove_all(path_ / kDiscardedFolder, is_protected);
+    return;
+  }
+  for (const std::string& name : files) fs::remove(checkpoint / name, is_protected);
+  remove_emptied_folders(checkpoint, files);
+}
+
+FileList RunFolder::publish(Filler fill, const std::string& card, Progress& progress) {
+  FileList written;
   {
-    OutputFolder staged(results, true, {});
-    staged.begin(0);
-    fill(staged);
-    staged.commit();
+    // Without its settings a folder is no adapter, to peft or to us.
+    OutputFolder results({.path = current() / "results",
+                          .is_folder = false,
+                          .overwrite = true,
+                          .own_files = published_files_in,
+                          .keystone = kAdapterConfigFile});
+    results.begin(0);
+    fill(results);
+    if (may_write_stamped(path_ / kModelCardFile, progress))
+      results.write(kModelCardFile, stamped(card, "<!--", " -->"));
+    written = results.commit();
   }
-  // Without its settings a folder is no adapter, to peft or to us.
-  fs::remove(folder / kAdapterConfigFile);
-  std::vector<Path> files = entries_of(results);
-  std::ranges::partition(files, [](const Path& path) { return path.filename() != kAdapterConfigFile; });
-  for (const Path& path : files) {
-    fs::remove_all(folder / path.filename());
-    fs::rename(path, folder / path.filename());
-  }
-  fs::remove(results);
   put_in_place();
+  written.emplace_back(kLogFile);
+  return written;
 }
 
 }  // namespace pintpot

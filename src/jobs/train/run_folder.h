@@ -1,25 +1,25 @@
 #pragma once
 
 #include <optional>
-#include <span>
 #include <vector>
 
 #include "base/function_ref.h"
 #include "base/output_folder.h"
+#include "jobs/files/job_files.h"
 #include "pintpot/options.h"
+#include "pintpot/progress.h"
 
 namespace pintpot {
 
-constexpr const char* kLogFile = "log.jsonl";
-
 /// The folder of a training run: a growing log, checkpoints that each appear whole, and at last the adapter.
-/// A folder that is being overwritten stays as it was until there is something to save.
+/// A folder that is being overwritten stays as it was until there is something to save. Files that are no part of a run
+/// or a model stay for good.
 class RunFolder {
  public:
   using Filler = FunctionRef<void(const OutputFolder&)>;
 
   /// Changes nothing yet. Throws InputError if the folder may not be used.
-  RunFolder(const TrainingOptions& options, std::span<const Path> inputs);
+  RunFolder(const TrainingOptions& options, const JobFiles& files);
 
   /// The latest checkpoint, if the run is being resumed.
   std::optional<Path> resumed_checkpoint() const;
@@ -32,14 +32,15 @@ class RunFolder {
 
   /// Adds the log to what `fill` writes, and then removes all but the latest `kept` checkpoints.
   Path save_checkpoint(size_t step, size_t kept, Filler fill);
-  /// Puts what `fill` writes in the folder itself, the adapter's settings last.
-  void publish(Filler fill);
+  /// Puts what `fill` writes in the folder itself, the adapter's settings last, with `card` unless the user has a
+  /// README.md there. Returns the names of those files and the log.
+  FileList publish(Filler fill, const std::string& card, Progress& progress);
 
  private:
-  /// Oldest first.
-  std::vector<Path> checkpoints() const;
   Path current() const { return is_in_place_ ? path_ : replacement_.path_for(""); }
   void put_in_place();
+  void check_checkpoints_places() const;
+  void remove_checkpoint(const Path& checkpoint) const;
 
   Path path_;
   bool resumes_;

@@ -3,14 +3,12 @@
 #include "checkpoint/adapter/names.h"
 #include "checkpoint/config.h"
 #include "checkpoint/folder.h"
+#include "jobs/files/own_files.h"
 #include "jobs/train/new_adapter.h"
 #include "jobs/train/parameter_files.h"
 
 namespace pintpot {
 namespace {
-
-constexpr const char* kStateFile = "training_state.json";
-constexpr const char* kOptimizerFile = "optimizer.safetensors";
 
 /// The moments, under PyTorch's names for them. Also the trained tokens' differences from the base, which the
 /// adapter's sums do not give back to the last bit.
@@ -45,7 +43,7 @@ void restore(const Path& folder, const char* file, const std::vector<ParameterEn
 }
 
 Config read_state_file(const Path& checkpoint) {
-  Config saved(checkpoint / kStateFile);
+  Config saved(checkpoint / kTrainingStateFile);
   if (const auto version = saved.get<int64_t>("format_version"); version < 1 || version > kCheckpointVersion) {
     throw saved.error("format_version",
                       std::format("is not from 1 to {}, which this pintpot reads", kCheckpointVersion));
@@ -57,17 +55,17 @@ Config read_state_file(const Path& checkpoint) {
 
 uint64_t write_run_state(int version, const RunState& state, const Json& identity, size_t rows_per_process,
                          Trainer& trainer, std::span<const Parameter> parameters, const OutputFolder& checkpoint) {
-  checkpoint.write(kStateFile, dump_json({{"format_version", version},
-                                          {"step", state.step},
-                                          {"grad_norm", state.grad_norm},
-                                          {"unreported_steps", state.unreported_steps},
-                                          {"loss_sum", state.loss_sum},
-                                          {"pairs", state.pairs},
-                                          {"wins", state.wins},
-                                          {"rows_per_process", rows_per_process},
-                                          {"identity", identity}},
-                                         2) +
-                                   '\n');
+  checkpoint.write(kTrainingStateFile, dump_json({{"format_version", version},
+                                                  {"step", state.step},
+                                                  {"grad_norm", state.grad_norm},
+                                                  {"unreported_steps", state.unreported_steps},
+                                                  {"loss_sum", state.loss_sum},
+                                                  {"pairs", state.pairs},
+                                                  {"wins", state.wins},
+                                                  {"rows_per_process", rows_per_process},
+                                                  {"identity", identity}},
+                                                 2) +
+                                           '\n');
   return write_parameters(trainer, parameters, optimizer_entries(parameters),
                           checkpoint.file(kOptimizerFile, File::Caching::kUncached));
 }

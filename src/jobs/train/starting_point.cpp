@@ -1,19 +1,14 @@
 #include "jobs/train/starting_point.h"
 
-#include "checkpoint/discovery.h"
+#include "jobs/files/own_files.h"
 #include "jobs/train/run_state.h"
 
 namespace pintpot {
 namespace {
 
 int version_of_run(const TrainingOptions& options) {
-  std::map<uint64_t, Path> checkpoints;
-  if (std::error_code absent; options.resume) {
-    for (const auto& entry : std::filesystem::directory_iterator(options.output_dir, absent)) {
-      if (const auto step = checkpoint_step(entry.path().filename().string())) checkpoints[*step] = entry;
-    }
-  }
-  return checkpoints.empty() ? kCheckpointVersion : version_of(checkpoints.rbegin()->second);
+  const std::vector<Path> checkpoints = options.resume ? checkpoints_in(options.output_dir) : std::vector<Path>();
+  return checkpoints.empty() ? kCheckpointVersion : version_of(checkpoints.back());
 }
 
 }  // namespace

@@ -214,7 +214,7 @@ class TrainingJob final : public TuningJob {
               .finish();
       // A rank that failed in the last step has sent stale values.
       ranks_.meet();
-      if (folder_) summary.written_bytes += publish(trainer);
+      if (folder_) publish(trainer, summary);
     });
     summary.passes = trainer.passes();
     summary.read_bytes = trainer.bytes_read();
@@ -298,29 +298,27 @@ class TrainingJob final : public TuningJob {
     return weights_fetched_in_a_pass() * (1 - plan_.weights.shares.held_share());
   }
 
-  /// Returns the weights' size.
-  uint64_t publish(Trainer& trainer) {
-    uint64_t bytes = 0;
-    folder_->publish([&](const OutputFolder& results) {
-      bytes = adapter_.write(trainer, graph_.parameters, results);
-      results.write("loss.svg", plot_losses(folder_->log_path(), schedule_->total_steps));
-      results.write("README.md", model_card(adapter_.config(), record_, adapter_.stop_tokens(), files_.adapter_count(),
-                                            public_facts()));
-    });
-    return bytes;
+  void publish(Trainer& trainer, JobSummary& summary) {
+    const auto fill = [&](const OutputFolder& results) {
+      summary.written_bytes += adapter_.write(trainer, graph_.parameters, results);
+      results.write(kLossPlotFile, plot_losses(folder_->log_path(), schedule_->total_steps));
+    };
+    summary.written_files = folder_->publish(
+        fill, model_card(adapter_.config(), record_, adapter_.stop_tokens(), files_.adapter_count(), public_facts()),
+        files_.progress());
   }
 
-  std::vector<Path> inputs(const RowSource& rows, const RowSource* eval_rows) const {
-    std::vector<Path> paths = files_.local_paths();
-    std::ranges::copy(options_.other_inputs, std::back_inserter(paths));
-    std::ranges::copy(adapter_.local_paths(), std::back_inserter(paths));
+  JobFiles inputs(const RowSource& rows, const RowSource* eval_rows) const {
+    JobFiles guard;
+    guard.add_options(options_, inference_);
+    for (const auto& paths : {files_.local_paths(), adapter_.local_paths()}) {
+      for (const Path& path : paths) guard.add_input(path);
+    }
+    for (const std::string& path : options_.other_inputs) guard.add_input(path);
     for (const RowSource* source : {&rows, eval_rows}) {
-      if (source != nullptr && source->local_path()) paths.emplace_back(*source->local_path());
+      if (source != nullptr && source->local_path()) guard.add_input(*source->local_path());
     }
-    if (std::error_code no_file; std::filesystem::is_regular_file(inference_.chat_template.value_or(""), no_file)) {
-      paths.emplace_back(*inference_.chat_template);
-    }
-    return paths;
+    return guard;
   }
 
   std::optional<File> scratch_file() const {

@@ -2,7 +2,9 @@
 
 #include <filesystem>
 
+#include "base/json.h"
 #include "base/subprocess.h"
+#include "jobs/files/own_files.h"
 #include "pintpot/error.h"
 
 namespace pintpot {
@@ -42,11 +44,16 @@ class UploadJob final : public Job {
   JobPlan plan() const override { return job_->plan(); }
 
   JobSummary run() override {
-    const std::string id =
-        naming("--push-to-hub", [&] { return ask("prepare", repository_, is_private_ ? "private" : "public"); });
+    const Json repository = parse_json(
+        naming("--push-to-hub", [&] { return ask("prepare", {repository_, is_private_ ? "private" : "public"}); }),
+        "huggingface_hub");
+    const auto id = repository.at("id").get<std::string>();
     JobSummary summary = job_->run();
     try {
-      summary.hub_url = ask("upload", id, folder_);
+      const Json changes = {{"add", summary.written_files},
+                            {"delete", outdated_files(repository.at("files").get<FileList>(), summary.written_files)}};
+      const Path path = folder_;
+      summary.hub_url = ask("upload", {id, is_directory(path) ? path : path.parent_path(), dump_json(changes)});
     } catch (const Error& error) {
       throw Error("{} is whole, but was not pushed to {}: {}. `hf upload` can push it", folder_, id, error.what());
     }
@@ -54,8 +61,9 @@ class UploadJob final : public Job {
   }
 
  private:
-  std::string ask(const std::string& step, const std::string& id, const std::string& argument) const {
-    auto [status, output] = run_program({python_, "-c", kUploadScript, step, kind_, id, argument});
+  std::string ask(const std::string& step, std::vector<std::string> arguments) const {
+    arguments.insert(arguments.begin(), {python_, "-c", kUploadScript, step, kind_});
+    auto [status, output] = run_program(arguments);
     output.erase(output.find_last_not_of('\n') + 1);
     std::string line = output.substr(output.rfind('\n') + 1);
     if (status == 0) return line;
@@ -83,8 +91,9 @@ std::unique_ptr<Job> with_upload(std::unique_ptr<Job> job, Upload kind, const Up
   if (names_repository && options.hub_model_id)
     throw InputError("give --push-to-hub an id, or --hub-model-id, not both");
   const std::filesystem::path path = (std::filesystem::absolute(folder) / "").lexically_normal().parent_path();
+  const std::string name = path.extension() == ".gguf" ? path.stem() : path.filename();
   return std::make_unique<UploadJob>(
-      std::move(job), kind, names_repository ? *options.push_to_hub : options.hub_model_id.value_or(path.filename()),
+      std::move(job), kind, names_repository ? *options.push_to_hub : options.hub_model_id.value_or(name),
       options.hub_private_repo, path, python ? *python : usual_python());
 }
 

@@ -1,7 +1,7 @@
 """Prepares a repository on the Hub, or fills it. pintpot holds this text, and runs it in the user's Python.
 
-Its arguments are `prepare KIND ID private|public` or `upload KIND ID FOLDER`, where KIND is `model` or `adapter`. Its
-last line is the result, or what went wrong.
+Its arguments are `prepare KIND ID private|public` or `upload KIND ID FOLDER CHANGES`, where KIND is `model` or
+`adapter`, and CHANGES is JSON with the names to `add` and to `delete`. Its last line is the result, or what went wrong.
 """
 
 import sys
@@ -9,10 +9,20 @@ import sys
 # `python -c` would prefer modules in the working folder, which may be a checkpoint's.
 sys.path = [folder for folder in sys.path if folder]
 
+import json  # noqa: E402
+import zlib  # noqa: E402
 from pathlib import Path  # noqa: E402
 from typing import Any  # noqa: E402
 
 FAILED, REFUSED, NO_LIBRARY = 1, 2, 127
+
+
+def get(url: str) -> bytes:
+    from huggingface_hub import utils
+
+    response = utils.get_session().get(url, headers=utils.build_hf_headers())
+    utils.hf_raise_for_status(response)
+    return bytes(response.content)
 
 
 def prepare(api: Any, kind: str, repo_id: str, visibility: str) -> str:
@@ -23,7 +33,8 @@ def prepare(api: Any, kind: str, repo_id: str, visibility: str) -> str:
     if "/" not in repo_id:
         repo_id = f"{user['name']}/{repo_id}"
     api.create_repo(repo_id, private=visibility == "private", exist_ok=True)
-    api.auth_check(repo_id, write=True)
+    # auth_check() cannot ask about writing before huggingface_hub 1.
+    get(f"{api.endpoint}/api/models/{repo_id}/auth-check/write")
     if visibility == "private" and not api.model_info(repo_id).private:
         raise PermissionError(f"{repo_id} is there already, and public: set --hub-private-repo to false to push to it")
     files = api.list_repo_files(repo_id)
@@ -31,25 +42,34 @@ def prepare(api: Any, kind: str, repo_id: str, visibility: str) -> str:
         raise ValueError(f"{repo_id} holds an adapter, which loaders would apply to this model again: give another id")
     if kind == "adapter" and "config.json" in files and "adapter_config.json" not in files:
         raise ValueError(f"{repo_id} holds a whole model, which an adapter beside it would change: give another id")
-    return repo_id
+    return json.dumps({"id": repo_id, "files": files})
 
 
-def upload(api: Any, kind: str, repo_id: str, folder: str) -> str:
-    # An earlier push's would be loaded in place of the new ones, or beneath them. Nothing else is deleted.
-    stale = ["frozen-*/*"] if kind == "adapter" else []
-    if any(Path(folder).glob("model*.safetensors")):
-        stale += ["model*.safetensors", "model.safetensors.index.json"]
-    api.upload_folder(
-        repo_id=repo_id,
-        folder_path=folder,
-        commit_message="Upload with pintpot",
-        ignore_patterns=["checkpoint-*/*", ".*"],
-        delete_patterns=stale,
-    )
+def is_as_pintpot_wrote_it(api: Any, repo_id: str, name: str) -> bool:
+    """Whether the last line still has the checksum of the rest: see stamp.h."""
+    try:
+        text, newline, stamp = get(f"{api.endpoint}/{repo_id}/resolve/main/{name}").rstrip().rpartition(b"\n")
+    except Exception:
+        return False
+    return b" pintpot %08x" % zlib.adler32(text + newline) in stamp
+
+
+def upload(api: Any, kind: str, repo_id: str, folder: str, changes: str) -> str:
+    from huggingface_hub import CommitOperationAdd, CommitOperationDelete
+
+    names, present = json.loads(changes), set(api.list_repo_files(repo_id))
+    operations: list[Any] = [CommitOperationDelete(name) for name in names["delete"] if name in present]
+    for name in names["add"]:
+        is_for_people_to_edit = name.endswith(("README.md", "Modelfile"))
+        if is_for_people_to_edit and name in present and not is_as_pintpot_wrote_it(api, repo_id, name):
+            print(f"pintpot: {repo_id} keeps its own {name}", file=sys.stderr)
+        else:
+            operations.append(CommitOperationAdd(name, str(Path(folder, name))))
+    api.create_commit(repo_id, operations, commit_message="Upload with pintpot")
     return f"{api.endpoint}/{repo_id}"
 
 
-def main(step: str, kind: str, repo_id: str, argument: str) -> int:
+def main(step: str, *arguments: str) -> int:
     try:
         from huggingface_hub import HfApi, utils
     except ImportError:
@@ -57,7 +77,7 @@ def main(step: str, kind: str, repo_id: str, argument: str) -> int:
     if not sys.stderr.isatty():
         utils.disable_progress_bars()
     try:
-        print({"prepare": prepare, "upload": upload}[step](HfApi(), kind, repo_id, argument))
+        print(prepare(HfApi(), *arguments) if step == "prepare" else upload(HfApi(), *arguments))
     except KeyboardInterrupt:
         print("interrupted")
         return FAILED

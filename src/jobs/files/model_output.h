@@ -1,0 +1,25 @@
+#pragma once
+
+#include <string>
+
+#include "base/output_folder.h"
+#include "jobs/files/job_files.h"
+
+namespace pintpot {
+
+/// What -o means to merge, convert and quantize: a folder, or one GGUF file.
+struct ModelPlace {
+  /// A name that ends in .gguf is a file's, unless a folder has it.
+  explicit ModelPlace(const std::string& output);
+
+  /// `carried` are the files that come along from the input. Throws InputError if the place holds an input.
+  OutputRules rules(bool is_gguf, bool overwrite, const FileList& carried, const JobFiles& files) const;
+
+  Path path;
+  bool is_file;
+  /// The name of the GGUF file without its extension, and that of its Modelfile.
+  std::string stem;
+  std::string modelfile;
+};
+
+}  // namespace pintpot
