@@ -120,7 +120,7 @@ def test_a_merge_in_parts(small, tmp_path):
     options = ("-o", tmp_path / "out", "--format", "gguf", "--max-shard-size", "300KB")
     assert "Ollama" in pintpot("merge", small, tmp_path / "adapter", *options).stderr
     parts = sorted((tmp_path / "out").glob("*.gguf"))
-    assert len(parts) > 1 and not any(path.read_text() for path in (tmp_path / "out").glob("Modelfile"))
+    assert len(parts) > 1 and not (tmp_path / "out/Modelfile").exists()
     tensors = {name: tensor for part in parts for name, tensor in read_gguf(part)[1].items()}
     merged = pair_up(adapted.model.layers[1].self_attn.q_proj.weight.numpy(), 16)
     np.testing.assert_allclose(tensors["blk.1.attn_q.weight"].data, merged, atol=1e-6)
