@@ -138,7 +138,8 @@ def test_stats_replace_only_earlier_stats(tiny, rows, jobs, tmp_path):
     (tmp_path / "twin").hardlink_to(model / "model.safetensors")
     put(tmp_path, {"thesis.docx": b"Mine", "empty.yaml": b""})
     before = contents(tmp_path)
-    for name in "model/config.json link twin other/model.safetensors model/merges.txt thesis.docx model dangling".split():
+    inputs = ["model", "model/config.json", "model/merges.txt", "other/model.safetensors", "link", "twin"]
+    for name in [*inputs, "thesis.docx", "dangling"]:
         job = ["score", model, "--against", other, "--input", rows, "--stats", tmp_path / name]
         refusal = pintpot(*job, status=2)
         assert "--stats" in refusal.stderr and refusal.stdout == ""
@@ -153,11 +154,16 @@ def test_stats_replace_only_earlier_stats(tiny, rows, jobs, tmp_path):
     earlier = stats.read_text()
     assert json.loads(earlier)["rows"] == 6
     with open("/dev/full", "w") as full:
-        assert subprocess.run([BIN / "pintpot", "score", tiny, "--input", rows, "--stats", stats], stdout=full).returncode
+        assert subprocess.run(
+            [BIN / "pintpot", "score", tiny, "--input", rows, "--stats", stats], stdout=full
+        ).returncode
     assert stats.read_text() == earlier
     with open(tmp_path / "both", "w") as both:
-        subprocess.run([BIN / "pintpot", "score", tiny, "--input", rows, "--json", "--stats", "/dev/stdout"], stdout=both)
-    assert [next(iter(json.loads(line))) for line in open(tmp_path / "both")] == ["logprobs", "logprobs", "rows"]
+        subprocess.run(
+            [BIN / "pintpot", "score", tiny, "--input", rows, "--json", "--stats", "/dev/stdout"], stdout=both
+        )
+    lines = (tmp_path / "both").read_text().splitlines()
+    assert [next(iter(json.loads(line))) for line in lines] == ["logprobs", "logprobs", "rows"]
 
 
 def test_a_drawing_replaces_only_a_drawing(tmp_path):
@@ -192,7 +198,8 @@ def test_a_folder_keeps_its_mode_and_group(jobs, name, mode, tmp_path):
 def test_only_a_models_own_files_are_copied(tiny, jobs, tmp_path):
     belonging = {
         "LICENSE.txt": b"Terms",
-        "modeling_odd.py": b"import secrets\nfrom .layers import Block\nfrom . import (\n  rope,\n)\n# from .scratch import x\n",
+        "modeling_odd.py": b"import secrets\nfrom .layers import Block\nfrom . import (\n  rope,\n)\n"
+        b"# from .scratch import x\n",
         "layers.py": b"from .modeling_odd import *\n",
         "rope.py": b"",
         "tokenization_odd.py": b'VOCAB_FILES_NAMES = {"vocab_file": "odd_words.txt"}\n',
@@ -248,6 +255,12 @@ def test_mounts_as_places(jobs, name, tmp_path):
     assert (refusal.returncode, refusal.stdout) == (2, "") and "mount point" in refusal.stderr
 
 
+def test_no_folder_gets_the_name_of_a_weights_file_by_mistake(jobs, tmp_path):
+    for name, out in [("convert", "m.safetensors"), ("train", "lora.gguf")]:
+        assert "names a file" in pintpot(*jobs[name], "-o", tmp_path / out, status=2).stderr
+        pintpot(*jobs[name], "-o", f"{tmp_path / out}/")
+
+
 def test_a_gguf_name_gives_a_file(chatty, tmp_path):
     pintpot("convert", chatty, "--format", "gguf", "-o", tmp_path / "folder")
     out = put(tmp_path / "models", MINE)
@@ -275,6 +288,8 @@ def test_python_has_the_same_guard(tiny, tmp_path):
     from python_support import told
 
     code = """
+    import warnings
+    warnings.filterwarnings("ignore", ".*README.md is not as pintpot wrote it")
     model = pintpot.load(sys.argv[1], scratch="~/scratch")
     model.train([[5, 6]], "~/docs", max_steps=1, overwrite=True)
     model.train([[5, 6]], "~/more", max_steps=1, init_adapter="~/docs")

@@ -49,6 +49,10 @@ void JobFiles::add(std::string_view option, const std::string& value) {
 }
 
 void JobFiles::check_output_folder(const Path& folder) const {
+  if (!is_taken(folder) && fits_any(ascii_lower(folder.extension()).erase(0, 1), {"gguf", "safetensors"})) {
+    throw InputError("-o {} names a file, but this output is a folder: choose another name, or end it with /",
+                     folder.string());
+  }
   if (std::error_code absent; !fs::is_directory(folder, absent)) return;
   const auto check = [&](const Path& input) {
     if (!leads_into(folder, input)) return;
@@ -73,9 +77,9 @@ void JobFiles::check_side_output(const Path& file) const {
   check_output_file(file);
   const Path path = resolved_path(file), folder = path.parent_path();
   const std::string name = ascii_lower(path.filename());
-  const bool is_reserved =
-      is_name_in_a_model(name) || is_name_in_a_run(name) || is_licence_file(name) || checkpoint_step(name) ||
-      fits_any(name, {"readme.md", "*modelfile", "*.gguf", "*.py", "*.png", "*.jpg", "*.jpeg"});
+  const bool is_reserved = is_name_in_a_model(name) || is_name_in_a_run(name) || is_licence_file(name) ||
+                           checkpoint_step(name) ||
+                           fits_any(name, {"readme.md", "*modelfile", "*.gguf", "*.py", "*.png", "*.jpg", "*.jpeg"});
   for (const Path& output : outputs_) {
     const Path place = resolved_path(output);
     if (holds_path(path, place) || (is_reserved && holds_path(place, path))) {

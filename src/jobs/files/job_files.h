@@ -33,7 +33,7 @@ class JobFiles {
     (groups.declare(visit), ...);
   }
 
-  /// Throws InputError if the folder is or holds an input.
+  /// Throws InputError if the folder is or holds an input, or if its name says that a file was meant.
   void check_output_folder(const Path& folder) const;
   /// Throws InputError if the file is an input.
   void check_output_file(const Path& file) const;
