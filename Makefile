@@ -28,7 +28,7 @@ wheel: $(TOOLCHAIN)
 	nanobind_DIR=$(ENV)/bootstrap/nanobind/cmake .env/bootstrap/bin/uv build --wheel --python $(WHEEL_PYTHON)
 
 run: all
-	build/release/bin/pintpot run HuggingFaceTB/SmolLM2-135M-Instruct "Why is the sky blue?" --max-new-tokens 96 --memory 48MiB
+	build/release/bin/pintpot run HuggingFaceTB/SmolLM2-135M-Instruct "Why is the sky blue?" --max-new-tokens 96 --memory 48MiB --no-stdin
 
 test-programs: all
 	cmake --build build/release --target test_programs

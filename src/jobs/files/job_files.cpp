@@ -58,7 +58,7 @@ void JobFiles::check_output_folder(const Path& folder) const {
     if (!leads_into(folder, input)) return;
     throw InputError("the output folder {} is or holds the input {}: choose another", folder.string(), input.string());
   };
-  for (const Path& input : inputs_) {
+  for (const Path input : inputs_) {
     check(input);
     // A model's files may be links to elsewhere.
     for (const std::string& name : names_in(input)) {
@@ -68,7 +68,7 @@ void JobFiles::check_output_folder(const Path& folder) const {
 }
 
 void JobFiles::check_output_file(const Path& file) const {
-  for (const Path& input : inputs_) {
+  for (const Path input : inputs_) {
     if (is_same_file(input, file)) throw InputError("{} would replace the input {}", file.string(), input.string());
   }
 }

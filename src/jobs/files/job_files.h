@@ -44,7 +44,7 @@ class JobFiles {
   bool makes_folder(const Path& folder) const;
 
  private:
-  std::vector<Path> inputs_;
+  std::vector<std::string> inputs_;
   /// Of -o and --draw.
   std::vector<Path> outputs_;
 };
