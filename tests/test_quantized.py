@@ -243,6 +243,126 @@ def test_settings_elsewhere_or_mistaken(copy_of):
     assert (scores(awq, ROWS), scores(gptq, ROWS)) == expected
 
 
+@pytest.mark.parametrize("bits", [3, 4, 8])
+@pytest.mark.parametrize("version", [1, 2])
+def test_symmetric_zero_points_overrule_the_label(bits, version, made, tmp_path):
+    folder = tmp_path / "model"
+    decoded = write_gptq(made("even", write_gptq)[2], folder, bits=bits, version=version)
+    edit_settings(folder, checkpoint_format="gptq_v2" if version == 1 else "gptq")
+    ours = converted(folder, tmp_path / "plain")
+    assert all(torch.equal(ours[name], matrix) for name, matrix in decoded.items())
+
+
+@pytest.mark.parametrize(
+    "scheme",
+    [
+        "gptq",
+        "gptq one group",
+        "gptq 3 bits v1",
+        "gptq dynamic",
+        "awq",
+        "awq one group",
+        "nf4",
+        "llm.int8",
+        "fp8 ue8m0",
+    ],
+)
+def test_with_no_settings_the_tensors_tell(scheme, copy_of):
+    folder = copy_of(scheme)
+    expected = scores(folder, ROWS)
+    edit_json(folder / "config.json", remove=["quantization_config"])
+    assert scores(folder, ROWS) == expected
+
+
+@pytest.mark.parametrize(
+    "scheme, stated",
+    [
+        ("gptq", dict(packing_format="auto_round:auto_gptq", sym=True)),
+        ("gptq 4 bits v1", dict(packing_format="auto_round:auto_gptq", group_size=64)),
+        ("gptq 4 bits v2", dict(packing_format="auto_round", group_size=64)),
+        ("gptq 4 bits v2", dict(packing_format="auto_round:gptqmodel", group_size=64)),
+        ("gptq 4 bits v1", dict(quant_method="intel/auto-round", backend="auto_round:gptq:exllamav2", group_size=64)),
+        ("gptq dynamic", dict(sym=True, extra_config={".*up_proj": {"bits": 8}, "lm_head": {"bits": 16}})),
+        ("awq", dict(packing_format="auto_round:auto_awq")),
+    ],
+)
+def test_auto_round(scheme, stated, copy_of, tmp_path):
+    folder = copy_of(scheme)
+    expected = scores(folder, ROWS)
+    usual = dict(quant_method="auto-round", bits=4, group_size=32, sym=False, data_type="int", iters=200)
+    edit_json(folder / "config.json", quantization_config=usual | stated)
+    (folder / "quantization_config.json").write_text(json.dumps(usual | stated))
+    assert scores(folder, ROWS) == expected
+    converted(folder, tmp_path / "plain")
+    assert not (tmp_path / "plain/quantization_config.json").exists()
+
+
+def as_modelopt(folder, algorithm):
+    stated = {"quant_algo": algorithm, "kv_cache_quant_algo": "FP8", "exclude_modules": ["lm_head"]}
+    move_settings(folder, "hf_quant_config.json", {"producer": {"name": "modelopt"}, "quantization": stated})
+    cache_scales = {f"model.layers.0.self_attn.{part}_proj.{part}_scale": torch.tensor(1.0) for part in "kv"}
+    edit_tensors(folder, lambda tensors: tensors.update(cache_scales))
+
+
+@pytest.mark.parametrize("in_config", [None, {"quant_algo": "FP8"}, {"quant_algo": "FP8", "quant_method": "modelopt"}])
+def test_modelopt_fp8(in_config, made, copy_of, tmp_path):
+    _, decoded, base = made("odd", SCHEMES["fp8 matrix"][2])
+    folder = copy_of("fp8 matrix")
+    as_modelopt(folder, "FP8")
+    edit_json(folder / "config.json", quantization_config=in_config)
+    expected = load_file(base / "model.safetensors") | decoded
+    torch.testing.assert_close(converted(folder, tmp_path / "plain"), expected, atol=0, rtol=0)
+    assert not (tmp_path / "plain/hf_quant_config.json").exists()
+
+
+def test_settings_inside_text_config(made, copy_of, tmp_path):
+    folder = copy_of("packed 4")
+    config = json.loads((folder / "config.json").read_text())
+    (folder / "config.json").write_text(json.dumps({"model_type": "unheard_of", "text_config": config}))
+    ours = converted(folder, tmp_path / "plain")
+    assert all(torch.equal(ours[name], matrix) for name, matrix in made("even", SCHEMES["packed 4"][2])[1].items())
+
+
+def packed_as(parts, **config):
+    """Puts these tensors in place of MODULE's weight."""
+
+    def edit(folder):
+        edit_tensors(folder, lambda tensors: tensors.pop(f"{MODULE}.weight"))
+        edit_tensors(folder, lambda tensors: tensors.update({f"{MODULE}.{key}": part for key, part in parts.items()}))
+        edit_json(folder / "config.json", **config)
+
+    return edit
+
+
+def codes(dtype):
+    return torch.ones(64, 13).to(dtype)
+
+
+MLX = dict(weight=codes(torch.uint32), scales=torch.ones(64, 2), biases=torch.ones(64, 2))
+NVFP4 = dict(weight=codes(torch.uint8), weight_scale=codes(torch.float8_e4m3fn), weight_scale_2=torch.tensor(1.0))
+
+
+@pytest.mark.parametrize(
+    "pack, cause",
+    [
+        (packed_as(MLX, quantization_config=dict(group_size=64, bits=4)), "quantized by MLX"),
+        (packed_as(MLX, quantization=dict(group_size=64, bits=4)), "quantized by MLX"),
+        (lambda folder: (packed_as(NVFP4)(folder), as_modelopt(folder, "NVFP4")), '"quant_algo" ("NVFP4")'),
+        (packed_as(NVFP4), f"{MODULE}.weight is packed as U8"),
+        (packed_as(dict(weight=codes(torch.int8), weight_scale=torch.ones(64))), "is packed as I8"),
+        (packed_as(dict(B=codes(torch.int32)), quantization_config=dict(quant_method="gptq")), f"{MODULE}.B is packed"),
+        (packed_as(dict(W_q=codes(torch.uint8)), quantization_config=dict(nbits=4)), f"{MODULE}.W_q is packed"),
+        (packed_as({"act.scales": torch.ones(4)}, quantization_config=dict(quant_method="awq")), "act.scales belongs"),
+        (packed_as({}, quantization_config=dict(quant_method="auto-round", data_type="nv_fp")), '"nv_fp"'),
+    ],
+)
+def test_a_packing_that_is_not_decoded_is_never_copied(pack, cause, tiny, tmp_path):
+    folder = shutil.copytree(tiny, tmp_path / "model")
+    pack(folder)
+    assert cause in pintpot("convert", folder, "-o", tmp_path / "plain", status=2).stderr
+    assert cause in on_rows("score", folder, ROWS, status=2).stderr and not (tmp_path / "plain").exists()
+
+
 def test_gptq_in_a_pytorch_file_without_g_idx(copy_of):
     folder = copy_of("gptq")
     expected, tensors = scores(folder, ROWS), load_file(folder / "model.safetensors")
@@ -399,8 +519,7 @@ def one_real_bias(folder):
         ("gptq", settings(bits=8), "at 8 bits"),
         ("gptq", settings(group_size=0), "group_size"),
         ("gptq", settings(group_size=64), "scales has the shape [5, 96], but a group size of 64"),
-        ("gptq", settings(checkpoint_format="gptq_v2"), "labelled GPTQ v2, but its zero points are v1's"),
-        ("gptq", tensor("qzeros", lambda zeros: zeros + 0x11111111), "labelled GPTQ v1, but its zero points are v2's"),
+        ("gptq", tensor("qzeros", lambda zeros: zeros + 0x11111111), "are GPTQ v2's, unlike the first module's"),
         ("gptq", tensor("g_idx", first_is(5)), f"{MODULE}.g_idx: column 0 is in group 5, which is out of range"),
         ("gptq", tensor("g_idx", first_is(1)), "group 0 has 31 columns"),
         ("gptq", tensor("g_idx", lambda groups: groups.flip(0)), "not in order"),
@@ -408,13 +527,12 @@ def one_real_bias(folder):
         ("gptq", tensor("qweight", lambda codes: codes.view(torch.int16)), "is stored as I16, not I32"),
         ("gptq", tensor("weight", lambda _: torch.zeros(96, 160)), "both plain and quantized"),
         ("gptq", one_real_bias, f"{MODULE}.bias: it is not zero"),
-        ("gptq", lambda folder: edit_json(folder / "config.json", quantization_config=None), "quantize_config.json"),
         ("gptq one group", tensor("g_idx", first_is(1)), "out of range"),
         ("gptq 4 bits v1", tensor("g_idx", first_is(-1)), "group -1, which is out of range"),
         ("gptq 4 bits v1", tensor("g_idx", lambda _: None), "g_idx is missing"),
         ("awq", settings(version="gemv"), "gemv"),
         ("awq", settings(group_size=16), "a group size of 16"),
-        ("awq", settings(quant_method="hqq"), '"hqq") is not supported; pintpot reads awq'),
+        ("awq", settings(quant_method="hqq"), '"hqq") is not supported; pintpot reads auto-round, awq'),
         ("nf4", state(shape=[96, 161]), '"shape" ([96,161])'),
         ("nf4", state(shape=[-96, -160]), '"shape"'),
         ("nf4", state(blocksize=128), "a block size of 128"),

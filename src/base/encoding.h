@@ -18,7 +18,7 @@ enum class Layout : uint8_t {
   kGrouped,
 
   // Input-major: a run of columns is one run of bytes.
-  /// Plain floats [columns, rows].
+  /// Plain floats [columns, rows]; or FP8 codes in that shape, with scales [groups, rows / group_rows].
   kTransposed,
   /// Codes in I32 [columns * bits / 32, rows]; scales [groups, rows]; zero points in I32 [groups, rows * bits / 32].
   kGptq,

@@ -1,6 +1,7 @@
 #include "base/json.h"
 
 #include "base/json_walk.h"
+#include "base/python_json.h"
 #include "pintpot/error.h"
 
 namespace pintpot {
@@ -25,7 +26,7 @@ Json parse_json(std::istream& stream, std::string_view source, const Json::parse
 }
 
 Json read_json_object(const Path& path) {
-  Json value = parse_json(read_file(path), path.string());
+  Json value = parse_json(as_strict_json(read_file(path)), path.string());
   if (!value.is_object()) throw InputError("{}: expected a JSON object, found {}", path.string(), value.type_name());
   return value;
 }

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <vector>
 
-#include "base/file_stream.h"
+#include "base/python_json.h"
 #include "pintpot/error.h"
 
 namespace pintpot {
@@ -70,7 +70,7 @@ uint64_t walk_json(std::string_view text, std::string_view source, FunctionRef<v
 }
 
 uint64_t walk_json_file(const Path& path, FunctionRef<void(JsonPath, const Json&)> visit) {
-  FileStream file(path);
+  PythonJsonStream file(path);
   return walk<std::istream>(file, path.string(), visit);
 }
 

@@ -18,7 +18,7 @@ uint64_t stride_bits_of(const StoredMatrix& matrix) {
     case Layout::kGrouped:
       return round_up(matrix.columns * e.bits, std::max<size_t>(8 * e.row_alignment, 1));
     case Layout::kTransposed:
-      return matrix.rows * dtype_bits(matrix.dtype);
+      return matrix.rows * dtype_bits(e.scales ? e.codes : matrix.dtype);
     case Layout::kGptq:
       return matrix.rows * 32;
     case Layout::kAwq:
@@ -31,7 +31,7 @@ uint64_t stride_bits_of(const StoredMatrix& matrix) {
 size_t groups_of(const StoredMatrix& matrix) {
   const Encoding& e = encoding_of(matrix);
   if (e.group_columns == 0) return 0;
-  return is_input_major(e.layout) ? matrix.rows : ceil_div(matrix.columns, e.group_columns);
+  return is_input_major(e.layout) ? ceil_div(matrix.rows, e.group_rows) : ceil_div(matrix.columns, e.group_columns);
 }
 
 /// Elements [first, end) of a plane.
@@ -73,12 +73,12 @@ PlaneRanges ranges_of_columns(const StoredMatrix& matrix, size_t first, size_t e
   PlaneRanges ranges{e.layout == Layout::kGptq
                          ? elements(codes, first * e.bits / 32 * stride, ceil_div(end * e.bits, 32) * stride)
                          : elements(codes, first * stride, end * stride)};
-  if (e.layout == Layout::kTransposed) return ranges;
+  if (!e.scales) return ranges;
 
   const size_t first_group = e.column_groups ? 0 : first / e.group_columns;
   const size_t end_group = ceil_div(e.column_groups ? matrix.columns : end, e.group_columns);
   const size_t words = ceil_div(matrix.rows * e.bits, 32);
-  ranges[kScales] = elements(e.scales, first_group * matrix.rows, end_group * matrix.rows);
+  ranges[kScales] = elements(e.scales, first_group * groups_of(matrix), end_group * groups_of(matrix));
   ranges[kZeros] = elements(e.zeros, first_group * words, end_group * words);
   return ranges;
 }

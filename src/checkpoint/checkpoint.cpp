@@ -1,10 +1,12 @@
 #include "checkpoint/checkpoint.h"
 
 #include <algorithm>
+#include <array>
 
 #include "base/disk_space.h"
 #include "base/machine.h"
 #include "base/memory.h"
+#include "checkpoint/config.h"
 #include "checkpoint/discovery.h"
 #include "checkpoint/pytorch/reader.h"
 #include "checkpoint/shard_index.h"
@@ -20,19 +22,32 @@ uint64_t entry_bytes(const std::string& name, const StoredTensor& tensor) {
          heap_bytes(tensor.shape.size() * sizeof(uint64_t)) + 2 * sizeof(ZipGuess);
 }
 
-/// Takes the tensors out of the headers. As in transformers, a shard may hold more than the index says; where two
-/// hold one name, the index decides.
-TensorMap join_shards(const Repository& repository, const std::string& index_name, const ShardIndex& index,
+/// Writers list the names of tied matrices and of computed buffers, and then leave them out of the shards.
+bool needs_no_storing(Repository& repository, std::string_view name) {
+  const auto ends_name = [&](std::string_view ending) { return name.ends_with(ending); };
+  if (ends_name(".inv_freq")) return true;
+  if (std::ranges::none_of(std::array{"lm_head.weight", "embed_out.weight", "embed_tokens.weight"}, ends_name)) {
+    return false;
+  }
+  const auto path = repository.fetch_if_present("config.json");
+  const Config config = path ? Config(*path) : Config();
+  constexpr const char* kTie = "tie_word_embeddings";
+  // An encoder and its decoder share their embedding whatever the flag says of the head.
+  return ends_name("coder.embed_tokens.weight") || config.get(kTie, true) ||
+         config.get("text_config", Config()).get(kTie, false);
+}
+
+/// Takes the tensors out of the headers. A shard may hold more than the index says, or what it places in another; where
+/// two hold one name, the index decides.
+TensorMap join_shards(Repository& repository, const std::string& index_name, const ShardIndex& index,
                       std::vector<WeightsHeader>& headers) {
   const std::string source = repository.describe(index_name);
   TensorMap tensors;
   auto header = headers.begin();
-  for (const auto& [file, listed] : index.shards) {
+  for (const auto& [_, listed] : index.shards) {
     for (const std::string& name : listed) {
       if (tensors.contains(name)) throw InputError("{} lists tensor {} twice", source, name);
-      if (!tensors.insert(header->tensors.extract(name)).inserted) {
-        throw InputError("{} lacks tensor {}, which {} places there", repository.describe(file), name, index_name);
-      }
+      tensors.insert(header->tensors.extract(name));
     }
     ++header;
   }
@@ -46,6 +61,12 @@ TensorMap join_shards(const Repository& repository, const std::string& index_nam
     }
   }
   tensors.merge(unlisted);
+  for (const auto& [file, listed] : index.shards) {
+    for (const std::string& name : listed) {
+      if (tensors.contains(name) || needs_no_storing(repository, name)) continue;
+      throw InputError("{} lacks tensor {}, which {} places there", repository.describe(file), name, index_name);
+    }
+  }
   if (tensors.empty()) throw InputError("{} holds no tensors", source);
   return tensors;
 }

@@ -4,6 +4,7 @@
 
 #include "base/json.h"
 #include "base/memory_file.h"
+#include "base/python_json.h"
 
 namespace pintpot {
 namespace {
@@ -96,7 +97,7 @@ double Config::positive(std::string_view key, std::optional<double> fallback) co
 }
 
 InputError Config::error(std::string_view key, std::string_view problem) const {
-  const std::string value = has(key) ? std::format(" ({:.80})", dump_json(object_->at(key))) : "";
+  const std::string value = has(key) ? std::format(" ({:.80})", dump_python_json(object_->at(key))) : "";
   return InputError("{}: \"{}\"{} {}", source_, key, value, problem);
 }
 

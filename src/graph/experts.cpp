@@ -2,20 +2,62 @@
 
 #include "base/encoding.h"
 #include "graph/builder.h"
+#include "pintpot/error.h"
 
 namespace pintpot {
 namespace {
 
-ExpertProduct stacked(const Scope& tensor, const ExpertSet& set, size_t outputs, size_t inputs) {
+/// Only FP8 keeps the way round that its plain floats had.
+bool may_be_turned(const StoredTensor& stack) { return !stack.encoding || stack.encoding->name == "fp8"; }
+
+std::vector<std::shared_ptr<const Encoding>> turn_encoding(const Scope& tensor, const StoredTensor& stack) {
+  const Encoding& stored = *stack.encoding;
+  if (!is_plain_float(stored.scales.dtype)) {
+    throw InputError("{} is input-major and has {} scales, which is not supported", tensor.name,
+                     dtype_name(stored.scales.dtype));
+  }
+  Encoding turned = stored;
+  turned.layout = Layout::kTransposed;
+  std::swap(turned.group_rows, turned.group_columns);
+  const uint64_t scales_each = stack.shape[1] / stored.group_rows * ceil_div(stack.shape[2], stored.group_columns);
+  std::vector<std::shared_ptr<const Encoding>> all;
+  for (size_t expert = 0; expert < stack.shape[0]; ++expert) {
+    all.push_back(std::make_shared<const Encoding>(turned));
+    turned.scales.offset += scales_each * dtype_bytes(stored.scales.dtype);
+  }
+  return all;
+}
+
+/// Qwen3-VL's stacks were published input-major and are saved the usual way, so only their shapes tell. A square one
+/// lies as the other does.
+bool are_turned(const Scope& module, const ExpertSet& set, size_t width) {
+  const auto has_shape = [&](const char* name, const Shape& shape) {
+    const StoredTensor& stack = module.builder->tensor((module / name).name);
+    return may_be_turned(stack) && stack.shape == shape && shape[1] != shape[2];
+  };
+  return has_shape("gate_up_proj", {set.count, width, 2 * set.width}) ||
+         has_shape("down_proj", {set.count, set.width, width});
+}
+
+ExpertProduct stacked(const Scope& tensor, const ExpertSet& set, size_t outputs, size_t inputs, bool is_turned) {
   GraphBuilder& builder = *tensor.builder;
-  const Shape usual{set.count, outputs, inputs};
-  const Shape turned{set.count, inputs, outputs};
   const StoredTensor& stored = builder.tensor(tensor.name);
-  // Qwen3-VL's stacks were published input-major and are saved the usual way, so only their shapes tell.
   ExpertProduct product{outputs, inputs};
-  product.transposed = !stored.encoding && (set.clamped || (stored.shape == turned && turned != usual));
-  product.weights = {builder.weight(tensor.name, product.transposed ? turned : usual)};
-  if (set.clamped) product.bias = builder.weight(tensor.name + "_bias", {set.count, outputs});
+  product.transposed = may_be_turned(stored) && (is_turned || (set.clamped && !stored.encoding));
+  product.weights = {builder.weight(
+      tensor.name, product.transposed ? Shape{set.count, inputs, outputs} : Shape{set.count, outputs, inputs})};
+  if (product.transposed && stored.encoding) product.turned_encodings = turn_encoding(tensor, stored);
+  if (set.clamped) product.biases = {builder.weight(tensor.name + "_bias", {set.count, outputs})};
+  return product;
+}
+
+/// Unsloth makes gpt-oss's stacks lists of linear layers, so that bitsandbytes can quantize them.
+ExpertProduct listed(const Scope& list, size_t count, size_t outputs, size_t inputs) {
+  ExpertProduct product{outputs, inputs};
+  for (size_t expert = 0; expert < count; ++expert) {
+    product.weights.push_back(list.builder->weight((list / expert / "weight").name, {outputs, inputs}));
+    product.biases.push_back(list.builder->weight((list / expert / "bias").name, {outputs}));
+  }
   return product;
 }
 
@@ -29,7 +71,7 @@ ExpertProduct one_by_one(const Scope& module, const char* name, size_t count, si
 
 std::optional<WeightId> router_beside(const Scope& module, size_t experts, size_t width) {
   const Scope block{module.builder, module.name.substr(0, module.name.rfind('.'))};
-  for (const char* name : {"gate.weight", "router.weight"}) {
+  for (const char* name : {"gate.weight", "router.weight", "router.linear.weight"}) {
     if (block.has(name)) return block.builder->weight((block / name).name, {experts, width});
   }
   return std::nullopt;
@@ -41,8 +83,10 @@ StoredMatrix ExpertProduct::matrix_of(const std::vector<Weight>& all, size_t exp
   static const auto input_major = std::make_shared<const Encoding>(Encoding{.layout = Layout::kTransposed});
   const Weight& weight = all[weight_of(expert)];
   if (!transposed) return static_cast<const StoredMatrix&>(weight);
-  const uint64_t offset = weight.offset + expert * outputs * inputs * dtype_bytes(weight.dtype);
-  return {weight.dtype, outputs, inputs, weight.file, offset, input_major};
+  // An adapter may have replaced the codes with plain floats.
+  const DType type = weight.encoding ? weight.encoding->codes : weight.dtype;
+  const uint64_t offset = weight.offset + expert * outputs * inputs * dtype_bytes(type);
+  return {weight.dtype, outputs, inputs, weight.file, offset, weight.encoding ? turned_encodings[expert] : input_major};
 }
 
 std::vector<WeightId> expert_weights(const Graph& graph, bool with_biases) {
@@ -52,7 +96,7 @@ std::vector<WeightId> expert_weights(const Graph& graph, bool with_biases) {
     if (experts == nullptr) continue;
     for (const ExpertProduct& product : experts->set->products) {
       all.insert(all.end(), product.weights.begin(), product.weights.end());
-      if (with_biases && product.bias) all.push_back(*product.bias);
+      if (with_biases) all.insert(all.end(), product.biases.begin(), product.biases.end());
     }
   }
   return all;
@@ -68,9 +112,13 @@ Value route(Value logits, size_t chosen, bool normalizes) {
 }
 
 Value mix_experts(Value x, Value shares, const Scope& module, ExpertSet set) {
-  if (set.clamped || module.has("down_proj")) {
-    set.products = {stacked(module / "gate_up_proj", set, 2 * set.width, x.width),
-                    stacked(module / "down_proj", set, x.width, set.width)};
+  if (set.clamped && module.has("down_projs.0.weight")) {
+    set.products = {listed(module / "gate_up_projs", set.count, 2 * set.width, x.width),
+                    listed(module / "down_projs", set.count, x.width, set.width)};
+  } else if (set.clamped || module.has("down_proj")) {
+    const bool is_turned = are_turned(module, set, x.width);
+    set.products = {stacked(module / "gate_up_proj", set, 2 * set.width, x.width, is_turned),
+                    stacked(module / "down_proj", set, x.width, set.width, is_turned)};
   } else {
     const bool is_numbered = module.has("0.w1.weight");
     set.products = {one_by_one(module, is_numbered ? "w1" : "gate_proj", set.count, set.width, x.width),

@@ -19,8 +19,10 @@ struct ExpertProduct {
   std::vector<WeightId> weights;
   /// The stack is stored as [experts, inputs, outputs].
   bool transposed = false;
-  /// [experts, outputs]
-  std::optional<WeightId> bias;
+  /// If such a stack is quantized, each expert's own encoding, which says where its scales start.
+  std::vector<std::shared_ptr<const Encoding>> turned_encodings;
+  /// None, one for each expert, or one that stacks them all.
+  std::vector<WeightId> biases;
 
   WeightId weight_of(size_t expert) const { return weights[weights.size() == 1 ? 0 : expert]; }
   /// An expert's matrix is `outputs` rows of matrix_of(), from first_row_of() on.
@@ -66,7 +68,8 @@ Value route(Value logits, size_t chosen, bool normalizes);
 
 /// The sum of the experts' results, each times its share. `set` comes without its products, which are found under
 /// `module`: as gate_proj, up_proj and down_proj or w1, w3 and w2 of each expert, or as the stacks gate_up_proj and
-/// down_proj. Those of a clamped gate are input-major and have biases.
+/// down_proj. Those of a clamped gate have biases, and are input-major stacks or the lists gate_up_projs and
+/// down_projs.
 Value mix_experts(Value x, Value shares, const Scope& module, ExpertSet set);
 
 /// x * sigmoid(gate), where the gate has one column.

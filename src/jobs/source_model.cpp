@@ -38,7 +38,7 @@ std::vector<Weight> SourceModel::linear_layers() const {
   for (WeightId id = 0; id < graph.weights.size(); ++id) {
     if (is_kept[id]) continue;
     const Weight& layer = layers.emplace_back(graph.weights[id]);
-    if (orientation_ == Orientation::kAsQuantized && layer.encoding != tensors().at(layer.name).source.encoding) {
+    if (quantizes_layers(orientation_) && layer.encoding != tensors().at(layer.name).source.encoding) {
       throw InputError("the adapter replaces the Conv1D {}, which cannot be quantized then: merge it first",
                        layer.name);
     }
@@ -74,7 +74,7 @@ void SourceModel::quantize_experts(std::string_view scheme, const ExpertProduct&
   if (!needs_copy(scheme, recipe.source) || (product.transposed && !recipe.edits.empty())) return;
   Recipe matrix(recipe.source);
   if (product.transposed) {
-    matrix.source.encoding = std::make_shared<Encoding>();
+    if (!matrix.source.encoding) matrix.source.encoding = std::make_shared<Encoding>();
     matrix.transposes = recipe.transposes = true;
     std::swap(matrix.shape[1], matrix.shape[2]);
   }

@@ -70,6 +70,13 @@ Decoder::Decoder(const Config& whole, const Scope& root, std::string_view defaul
   if (heads % full.kv_heads != 0) throw config.error("num_key_value_heads", "must divide num_attention_heads");
   if (!layer_types.empty() && layer_types.size() != layers) throw config.error("layer_types", "must name every layer");
   if (!config.get("is_causal", true)) throw config.error("is_causal", "is not supported");
+  if (config.is_set("dual_chunk_attention_config")) {
+    // Qwen's models for a million tokens attend in the usual way only within their first chunk.
+    const auto chunks = config.get<Config>("dual_chunk_attention_config");
+    const size_t size = chunks.count("chunk_size");
+    facts.longest_context = size - std::min(chunks.count("local_size"), size - 1);
+    facts.context = std::min(facts.context, facts.longest_context);
+  }
   root.builder->ignore("rotary_emb.inv_freq");
   if (whole.has("text_config") || whole.has("vision_config") || whole.has("img_processor")) ignore_other_senses(root);
 }

@@ -68,7 +68,11 @@ Value attention(Decoder& d, size_t index, Value x, bool borrows, Lenders& lender
 }
 
 Value add_experts(const Decoder& d, const Scope& layer, Value dense, Value x) {
-  const ExpertSet experts = read_experts(d, "moe_intermediate_size", "top_k_experts");
+  // Configs from before transformers 5.5 have the second name.
+  const char* width_key = d.config.is_set("expert_intermediate_size") && !d.config.is_set("moe_intermediate_size")
+                              ? "expert_intermediate_size"
+                              : "moe_intermediate_size";
+  const ExpertSet experts = read_experts(d, width_key, "top_k_experts");
   const Scope router = layer / "router";
   const Value h = scale_columns(normalize_to_unit(x, x.width, d.epsilon), router / "scale");
   const Value logits = linear(scaled(h, 1 / std::sqrt(d.hidden_size)), router / "proj", experts.count);

@@ -24,7 +24,7 @@ ModelFacts gpt_oss(const Config& config, const Scope& root) {
     return linear(mixed, module / "o_proj", d.hidden_size, d.output_bias);
   };
   return d.stack(attention, [&](const Scope& layer, size_t, Value x) {
-    const Scope router = layer / "mlp.router";
+    const Scope router = layer / (layer.has("mlp.router.linear.weight") ? "mlp.router.linear" : "mlp.router");
     const Value logits = add_bias(router_logits(x, router, experts.count), router);
     return mix_experts(x, route(logits, experts.chosen, true), layer / "mlp.experts", experts);
   });

@@ -49,7 +49,7 @@ ModelFacts qwen3_vl(const Config& config, const Scope& root) {
   return third_generation({config, root, R"({
       "vocab_size": 151936, "hidden_size": 4096, "intermediate_size": 22016, "num_hidden_layers": 32,
       "num_attention_heads": 32, "num_key_value_heads": 32, "head_dim": 128, "max_position_embeddings": 128000,
-      "rope_theta": 5e5})"});
+      "rope_theta": 5e6})"});
 }
 
 }  // namespace pintpot

@@ -21,8 +21,9 @@ ModelFacts qwen2_moe(const Config& config, const Scope& root) {
       "moe_intermediate_size": 1408, "num_experts": 60, "num_experts_per_tok": 4})");
   d.projection_bias = Bias{d.config.get("qkv_bias", true)};
   d.output_bias = Bias::kNo;
-  const auto end = d.config.get<int64_t>("max_window_layers", 28);
-  d.slides = [end](int64_t index) { return index % 2 == 0 && index < end; };
+  // As in Qwen2. transformers 5 has another rule, but saves `layer_types` for a model that it was used for.
+  const auto first = d.config.get<int64_t>("max_window_layers", 28);
+  d.slides = [first](int64_t index) { return index >= first; };
   return stack_experts(d, d.config.is_set("norm_topk_prob"), d.config.count("shared_expert_intermediate_size", 5632));
 }
 
@@ -38,7 +39,7 @@ ModelFacts qwen3_moe(const Config& config, const Scope& root) {
 ModelFacts qwen3_vl_moe(const Config& config, const Scope& root) {
   Decoder d(config, root, R"({
       "vocab_size": 151936, "hidden_size": 2048, "intermediate_size": 5632, "num_hidden_layers": 24,
-      "num_attention_heads": 16, "num_key_value_heads": 16, "max_position_embeddings": 128000, "rope_theta": 5e5,
+      "num_attention_heads": 16, "num_key_value_heads": 16, "max_position_embeddings": 128000, "rope_theta": 5e6,
       "tie_word_embeddings": true, "moe_intermediate_size": 1408, "num_experts": 60, "num_experts_per_tok": 4})");
   d.normalizes_heads = true;
   return stack_experts(d, true);

@@ -4,6 +4,8 @@
 #include <cmath>
 #include <numbers>
 
+#include "checkpoint/rope_settings.h"
+
 // Frequencies are rounded to f32 at the same steps as in transformers: a position multiplies any difference.
 namespace pintpot {
 namespace {
@@ -39,12 +41,8 @@ void scale_as_yarn(const Config& scaling, double factor, double original, double
   for (size_t i = 0; i < rope.frequencies.size(); ++i) {
     rope.frequencies[i] = interpolate(rope.frequencies[i], factor, (i - low) / (high == low ? 0.001 : high - low));
   }
-
-  const auto gain = [&](double strength) { return factor <= 1 ? 1 : 1 + 0.1 * strength * std::log(factor); };
-  const bool is_ratio = scaling.is_set("mscale") && scaling.is_set("mscale_all_dim");
-  rope.scale = scaling.get(
-      "attention_factor",
-      is_ratio ? gain(scaling.get<double>("mscale")) / gain(scaling.get<double>("mscale_all_dim")) : gain(1));
+  if (scaling.get("extrapolation_factor", 1.0) != 1) throw scaling.error("extrapolation_factor", "is not supported");
+  rope.scale = yarn_scale(scaling, factor);
 }
 
 float frequency_of(double theta, size_t pair, size_t width, float slowing = 1) {
@@ -89,8 +87,10 @@ op::Sinusoids plain_rope(double theta, size_t width) {
 
 Rope read_rope(const Config& config, const RopeKeys& keys, size_t head_dim, size_t context) {
   const Config scaling = find_rope_settings(config, keys);
-  const char* type_key = scaling.has("rope_type") ? "rope_type" : "type";
-  const auto type = scaling.get<std::string>(type_key, "default");
+  const std::string type = rope_type_of(scaling);
+  for (const char* key : {"alpha", "short_mscale", "long_mscale"}) {
+    if (scaling.is_set(key)) throw scaling.error(key, "is not supported");
+  }
   const double theta = scaling.positive("rope_theta", config.positive(keys.theta, 10000));
 
   constexpr const char* kPartial = "partial_rotary_factor";
@@ -131,7 +131,7 @@ Rope read_rope(const Config& config, const RopeKeys& keys, size_t head_dim, size
     scale_as_yarn(scaling, factor, original, theta, rope);
   } else {
     throw scaling.error(
-        type_key,
+        scaling.has("rope_type") ? "rope_type" : "type",
         "is an unknown rope type; pintpot has default, linear, dynamic, llama3, yarn, longrope and proportional");
   }
   return {rope, context, std::max(context, static_cast<size_t>(std::min(original * factor, double{INT32_MAX})))};

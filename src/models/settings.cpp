@@ -4,6 +4,7 @@
 #include <array>
 
 #include "base/json.h"
+#include "models/spellings.h"
 
 namespace pintpot {
 
@@ -14,12 +15,13 @@ Config with_defaults(const Config& config, std::string_view defaults) {
 }
 
 Config text_config(const Config& config) {
-  const auto text = config.find<Config>("text_config");
-  if (!text) return config;
-  Json values = text->json();
+  const Config text = config.get("text_config", config);
+  Json values = text.json();
+  // Before any defaults, which would stand in for the keys that this adds.
+  if (text.is_set("rope_scaling")) add_older_rope_keys(values, text.source());
   // transformers 4 could save the flag at either level, and tied if either said so.
   if (config.get("tie_word_embeddings", false)) values["tie_word_embeddings"] = true;
-  return {std::move(values), text->source()};
+  return {std::move(values), text.source()};
 }
 
 Config generation_keys(const Config& config) {

@@ -49,8 +49,11 @@ size_t add_product(const Graph& graph, const ExpertProduct& product, size_t expe
     plan.cut_of[product.weights[i]] = plan.cuts.size() - 1;
     panels += plan.cuts.back().panels * (experts / product.weights.size());
   }
-  if (product.bias) plan.bias_bytes += round_up(graph.weights[*product.bias].bytes(), kIoAlignment) + kIoAlignment;
-  plan.overhead_bytes += product.weights.size() * kBytesPerWeight + experts * sizeof(float);
+  for (const WeightId bias : product.biases) {
+    plan.bias_bytes += round_up(graph.weights[bias].bytes(), kIoAlignment) + kIoAlignment;
+  }
+  const size_t parts = product.weights.size() + product.biases.size() + product.turned_encodings.size();
+  plan.overhead_bytes += parts * kBytesPerWeight + experts * sizeof(float);
   return panels;
 }
 

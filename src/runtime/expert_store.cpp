@@ -263,13 +263,15 @@ void ExpertStore::visit(const cpu::Workers& workers, Use use) {
 }
 
 Matrix ExpertStore::bias(const ExpertProduct& product, size_t expert) {
-  if (!product.bias) return {};
-  if (!biases_.contains(*product.bias)) {
-    const Weight& weight = weights_[*product.bias];
-    biases_.emplace(*product.bias, fetch_(*product.bias, weight, {0, weight.rows, 0, weight.columns}, next_bias_));
+  if (product.biases.empty()) return {};
+  const bool is_stack = product.biases.size() == 1;
+  const WeightId id = product.biases[is_stack ? 0 : expert];
+  if (!biases_.contains(id)) {
+    const Weight& weight = weights_[id];
+    biases_.emplace(id, fetch_(id, weight, {0, weight.rows, 0, weight.columns}, next_bias_));
     if (plan_.bias_bytes > 0) next_bias_ += covering_bytes(weight.offset, weight.bytes());
   }
-  return biases_.at(*product.bias).plain().slice_rows(expert, 1);
+  return biases_.at(id).plain().slice_rows(is_stack ? expert : 0, 1);
 }
 
 }  // namespace pintpot

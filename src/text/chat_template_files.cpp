@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <ranges>
 
-#include "base/file_stream.h"
 #include "base/json.h"
 #include "base/memory_file.h"
+#include "base/python_json.h"
 #include "base/strings.h"
 #include "pintpot/error.h"
 #include "text/jinja/template.h"
@@ -30,7 +30,7 @@ struct Config {
     if (File::open(*path).size() > kMaxConfigBytes) {
       throw InputError("{}: larger than the limit of {}", origin, format_size(kMaxConfigBytes));
     }
-    FileStream stream(*path);
+    PythonJsonStream stream(*path);
     values = parse_json(stream, origin, [this](int depth, Json::parse_event_t event, Json& value) {
       return keeps(depth, event, value);
     });

@@ -150,6 +150,7 @@ void turn_groups(const Panel& from, const Panel& to) {
         for (size_t i = 0; i < rows; ++i) {
           const uint64_t index = (to.first_row + r + i) * to.groups + first + g;
           store<T>(hn::BitCast(kFloats, scales[i]), writable(to, kScales, index * sizeof(T)), 0, groups);
+          if (!to.encoding->zeros) continue;
           hn::StoreN(hn::TruncateTo(bytes, zeros[i]), bytes, reinterpret_cast<uint8_t*>(writable(to, kZeros, index)),
                      groups);
         }
@@ -286,7 +287,13 @@ std::shared_ptr<const Encoding> working_form(const StoredMatrix& matrix, bool in
     return std::make_shared<Encoding>(
         Encoding{.layout = Layout::kGrouped, .codes = DType::kI8, .group_columns = kWholeRow, .scales = {DType::kF32}});
   }
-  if (stored.layout == Layout::kTransposed) return std::make_shared<Encoding>();
+  if (stored.layout == Layout::kTransposed) {
+    return std::make_shared<Encoding>(!stored.scales ? Encoding()
+                                                     : Encoding{.layout = Layout::kGrouped,
+                                                                .codes = stored.codes,
+                                                                .group_columns = stored.group_columns,
+                                                                .scales = {stored.scales.dtype}});
+  }
   const bool can_sort = stored.column_groups && (stored.bits == 4 || stored.bits == 8) && stored.codebook.empty() &&
                         is_plain_float(stored.scales.dtype) && stored.scale_factor == 1;
   if (!is_input_major(stored.layout) && !can_sort) return nullptr;

@@ -216,6 +216,14 @@ HWY_INLINE Floats column_values(const Panel& panel, const Strip& strip, size_t c
         e.column_groups ? scalar_at<uint32_t>(panel.at(kColumnGroups, 4 * column)) : column / e.group_columns;
     return hn::Mul(to_floats(hn::Sub(codes, strip.zeros(group))), strip.scales(group));
   }
+  if (e.scales) {
+    const hn::Rebind<uint8_t, WordTag> tag;
+    std::byte bytes[kLanes];
+    store_raw(hn::TruncateTo(tag, codes), tag, bytes);
+    const Floats values =
+        e.codes == DType::kF8E5M2 ? byte_values<DType::kF8E5M2>(bytes) : byte_values<DType::kF8E4M3>(bytes);
+    return hn::Mul(values, strip.scales(column / e.group_columns));
+  }
   if (panel.dtype != DType::kF16) return hn::BitCast(kFloats, hn::ShiftLeftSame(codes, 32 - strip.bits()));
   const hn::Rebind<uint16_t, FloatTag> halves;
   return hn::PromoteTo(kFloats, hn::BitCast(hn::Rebind<F16, FloatTag>(), hn::TruncateTo(halves, codes)));

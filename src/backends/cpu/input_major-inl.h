@@ -17,7 +17,7 @@ class Strip {
   HWY_INLINE Strip(const Panel& panel, size_t row, size_t rows)
       : panel_(panel),
         layout_(panel.encoding->layout),
-        bits_(layout_ == Layout::kTransposed ? dtype_bits(panel.dtype) : panel.encoding->bits),
+        bits_(panel.encoding->scales ? panel.encoding->bits : dtype_bits(panel.dtype)),
         row_(row),
         rows_(rows),
         first_word_(row * bits_ / 32),
@@ -55,6 +55,10 @@ class Strip {
   HWY_INLINE Words codes(size_t column) const {
     if (layout_ == Layout::kAwq) return fields(line_at(column), 0);
     if (layout_ == Layout::kTransposed && bits_ == 16) return halves(column);
+    if (layout_ == Layout::kTransposed && bits_ == 8) {
+      const auto* from = reinterpret_cast<const uint8_t*>(line_at(column) + row_);
+      return hn::PromoteTo(kWords, hn::LoadN(hn::Rebind<uint8_t, WordTag>(), from, rows_));
+    }
     const size_t line = column * bits_ / 32;
     const size_t shift = column * bits_ % 32;
     Words low = hn::ShiftRightSame(words(line), shift);
@@ -76,7 +80,15 @@ class Strip {
     const DType type = panel_.encoding->scales.dtype;
     const std::byte* line = panel_.at(kScales, group * panel_.groups * dtype_bytes(type));
     Floats result;
-    with_type(type, [&]<class T>(std::type_identity<T>) HWY_ATTR { result = load<T>(line, row_, rows_); });
+    const size_t height = panel_.encoding->group_rows;
+    with_type(type, [&]<class T>(std::type_identity<T>) HWY_ATTR {
+      const size_t first = row_ / height;
+      result = load<T>(line, first, (row_ + rows_ - 1) / height + 1 - first);
+      if (height == 1) return;
+      uint32_t block_of[kLanes] = {};
+      for (size_t i = 0; i < rows_; ++i) block_of[i] = (row_ + i) / height - first;
+      result = hn::TableLookupLanes(result, hn::SetTableIndices(kFloats, block_of));
+    });
     return result;
   }
 

@@ -90,7 +90,7 @@ void AdapterBinder::bind_matrix(const std::string& module, const Factors& pair, 
   const Shape shape = {stored[0], element_count(stored) / stored[0]};
   const Recipe& base = tensors_.at(tensor);
   const bool has_row_for_each_output = base.source.encoding && !base.transposes && !pair.is_embedding;
-  const bool input_major = !has_row_for_each_output && is_input_major(module, pair, shape);
+  const bool input_major = base.transposes || (!has_row_for_each_output && is_input_major(module, pair, shape));
   const Shape update = input_major ? flipped(product_shape(pair)) : product_shape(pair);
   if (update != shape) fail_shape("the update of " + module, update, tensor);
   const auto check_vector = [&](const char* role, const StoredTensor& vector) {

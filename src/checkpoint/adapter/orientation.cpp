@@ -1,7 +1,10 @@
 #include "checkpoint/adapter/orientation.h"
 
+#include <algorithm>
+
 #include "base/encoding.h"
 #include "checkpoint/adapter/names.h"
+#include "checkpoint/safetensors_writer.h"
 
 namespace pintpot {
 
@@ -10,18 +13,50 @@ bool is_conv1d(std::string_view module, std::string_view model_type) {
          (model_type == "gpt2" || model_type == "openai-gpt" || model_type == "imagegpt");
 }
 
+bool is_listed_expert(std::string_view module) {
+  const std::string_view list = parent_of(module);
+  return list.ends_with(".experts.gate_up_projs") || list.ends_with(".experts.down_projs");
+}
+
+void stack_listed_experts(RecipeMap& tensors) {
+  const auto is_turned = [](const auto& entry) {
+    return entry.second.transposes && is_listed_expert(parent_of(entry.first));
+  };
+  if (std::ranges::none_of(tensors, is_turned)) return;
+  std::vector<std::pair<std::string, std::string>> renamed;
+  for (const auto& [name, recipe] : tensors) {
+    const std::string_view module = parent_of(name);
+    if (is_listed_expert(module)) {
+      const std::string_view list = parent_of(module);
+      const std::string stack = std::format("{}{}", list.substr(0, list.size() - 1), recipe.transposes ? "" : "_bias");
+      renamed.emplace_back(name, name_in_stack(stack, leaf_of(module)));
+    } else if (module.ends_with(".mlp.router.linear")) {
+      renamed.emplace_back(name, std::format("{}.{}", parent_of(module), leaf_of(name)));
+    }
+  }
+  for (auto& [from, to] : renamed) {
+    auto node = tensors.extract(from);
+    node.key() = std::move(to);
+    tensors.insert(std::move(node));
+  }
+}
+
 Recipe oriented(std::string_view name, const StoredTensor& stored, const Config& config, Orientation orientation) {
   const auto model_type = config.get<std::string>("model_type", "");
   const size_t rank = stored.shape.size();
   const bool is_layer = rank == 2 && is_conv1d(parent_of(name), model_type);
   Recipe recipe(stored);
-  if (orientation == Orientation::kAsQuantized && is_layer && !stored.encoding && is_plain_float(stored.dtype)) {
+  if (quantizes_layers(orientation) && is_layer && !stored.encoding && is_plain_float(stored.dtype)) {
     StoredTensor turned = stored;
     std::swap(turned.shape[0], turned.shape[1]);
     turned.encoding = std::make_shared<Encoding>(Encoding{std::string(dtype_name(stored.dtype)), Layout::kTransposed});
     return Recipe(turned);
   }
-  if (orientation == Orientation::kAsPlain && stored.encoding && (is_layer || (rank == 3 && model_type == "gpt_oss"))) {
+  const bool is_listed = rank == 2 && is_listed_expert(parent_of(name));
+  const bool is_expert = model_type == "gpt_oss" && (is_listed || (rank == 3 && stored.encoding));
+  if (is_expert ? orientation == Orientation::kAsPlain || orientation == Orientation::kLayersAsQuantized
+                : orientation == Orientation::kAsPlain && is_layer && stored.encoding) {
+    if (!stored.encoding) recipe.source.encoding = std::make_shared<Encoding>();
     recipe.transposes = true;
     std::swap(recipe.shape[rank - 2], recipe.shape[rank - 1]);
     recipe.columns = recipe.shape.back();

@@ -3,6 +3,7 @@
 #include <cmath>
 
 #include "checkpoint/gguf/read_config.h"
+#include "checkpoint/rope_settings.h"
 
 namespace pintpot::gguf {
 namespace {
@@ -21,7 +22,7 @@ void flatten_rope(const Config& text, Json& settings) {
     if (rope.is_set(key)) settings[key] = rope.positive(key);
   }
   Json& scaling = settings["rope_scaling"] = rope.json();
-  scaling["rope_type"] = rope.get("rope_type", rope.get<std::string>("type", "default"));
+  scaling["rope_type"] = rope_type_of(rope);
   constexpr const char* kOriginal = "original_max_position_embeddings";
   if (text.is_set(kOriginal)) scaling[kOriginal] = text.count(kOriginal);
   if (!scaling.contains(kOriginal)) scaling[kOriginal] = settings["max_position_embeddings"];
@@ -136,8 +137,7 @@ class ConfigWriter {
       if (scaling.is_set(name)) throw scaling.error(name, "has no place in GGUF");
     }
     const double usual = yarn_gain(scaling.positive("factor"));
-    const double gain = scaling.positive(
-        "attention_factor", scaling.positive("attn_factor", 1) * (scaling.get("apply_yarn_scaling", true) ? usual : 1));
+    const double gain = yarn_scale(scaling, scaling.positive("factor"));
     if (std::abs(gain / usual - 1) < 1e-6) return;
     if (architecture_.window_period > 0) {
       throw scaling.error("attention_factor", "has no place in GGUF: llama.cpp would apply it within the windows too");

@@ -8,10 +8,12 @@ namespace {
 Group group_of(const Config& settings, const Shape& weights, const Shape& scales) {
   constexpr Group kMatrix{kWhole, kWhole};
   constexpr Group kRow{1, kWhole};
+  constexpr Group kMicroscaled{1, 32};
   constexpr Group kUsualBlock{128, 128};
   if (scales_fit(scales, weights, kMatrix)) return kMatrix;
   if (settings.is_set("weight_block_size")) return block_of(settings, "weight_block_size");
-  return scales_fit(scales, weights, kRow) ? kRow : kUsualBlock;
+  if (scales_fit(scales, weights, kRow)) return kRow;
+  return scales_fit(scales, weights, kMicroscaled) ? kMicroscaled : kUsualBlock;
 }
 
 }  // namespace
@@ -31,6 +33,13 @@ void fold_fp8(const Config& settings, Folding& folding) {
       folding.add(name, codes, codes.shape, DType::kBF16, std::move(encoding));
     }
   }
+}
+
+void fold_modelopt(const Config& settings, Folding& folding) {
+  // With no algorithm, only the keys and values are rounded.
+  require_layout(settings.get("quantization", settings), "quant_algo",
+                 {"fp8", "fp8_per_channel_per_token", "fp8_pb_wo", "mxfp8"});
+  fold_fp8({}, folding);
 }
 
 }  // namespace pintpot

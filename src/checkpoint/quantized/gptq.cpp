@@ -9,23 +9,25 @@
 namespace pintpot {
 namespace {
 
-/// The settings that GPTQModel's `dynamic` can change for some modules.
+/// The settings that GPTQModel's `dynamic` can change for some modules. A 0 leaves one to each module's tensors.
 struct GptqVariant {
-  size_t bits = 4;
-  size_t group_columns = kWhole;
+  size_t bits = 0;
+  size_t group_columns = 0;
   bool is_symmetric = true;
   bool has_act_order = false;
 };
 
+bool is_gptq_width(size_t bits) { return bits == 8 || (bits >= 2 && bits <= 4); }
+
 GptqVariant read_variant(const Config& settings, const GptqVariant& usual) {
   const std::string_view bits = spelling_in(settings, {"bits", "wbits", "w_bit"});
+  const std::string_view size = spelling_in(settings, {"group_size", "groupsize", "q_group_size"});
   const GptqVariant variant{
-      .bits = settings.count(bits, usual.bits),
-      .group_columns =
-          group_size(settings, spelling_in(settings, {"group_size", "groupsize", "q_group_size"}), usual.group_columns),
+      .bits = settings.has(bits) ? settings.count(bits, 0) : usual.bits,
+      .group_columns = settings.has(size) ? group_size(settings, size, 0) : usual.group_columns,
       .is_symmetric = settings.get("sym", usual.is_symmetric),
       .has_act_order = settings.get("desc_act", usual.has_act_order) && !settings.get("static_groups", false)};
-  if (variant.bits != 8 && (variant.bits < 2 || variant.bits > 4)) {
+  if (variant.bits != 0 && !is_gptq_width(variant.bits)) {
     throw settings.error(bits, "is not supported; pintpot reads 2, 3, 4 and 8");
   }
   return variant;
@@ -41,28 +43,44 @@ std::vector<GptqVariant> read_variants(const Config& settings) {
 }
 
 /// A module's shapes tell its variant, so no pattern need be matched. If none fits, the first is there to be refused.
-GptqVariant variant_of(const std::vector<GptqVariant>& variants, const Shape& codes, const StoredTensor* zeros) {
-  const auto fits = [&](const GptqVariant& variant) {
+GptqVariant variant_of(const std::vector<GptqVariant>& variants, const Folding& folding, const std::string& module,
+                       const Shape& codes) {
+  const std::string name = module + ".qzeros";
+  if (folding.find(name) == nullptr) throw folding.error(name, "is missing");
+  const Shape& zeros = folding.find(name)->shape;
+  const auto completed = [&](GptqVariant variant) {
+    if (variant.bits == 0) variant.bits = zeros.size() == 2 ? zeros[1] * 32 / codes[1] : 0;
+    if (!is_gptq_width(variant.bits) || zeros.size() != 2) {
+      throw folding.error(name, std::format("has the shape {}, which is not GPTQ's of 2, 3, 4 or 8 bits for codes {}",
+                                            format_shape(zeros), format_shape(codes)));
+    }
+    if (variant.group_columns == 0) variant.group_columns = implied_group_size(codes[0] * 32 / variant.bits, zeros[0]);
+    return variant;
+  };
+  const auto fits = [&](const GptqVariant& stated) {
+    const GptqVariant variant = completed(stated);
     const uint64_t columns = codes[0] * 32 / variant.bits;
-    return zeros != nullptr &&
-           zeros->shape == Shape{ceil_div(columns, std::min<uint64_t>(variant.group_columns, columns)),
-                                 ceil_div(codes[1] * variant.bits, 32)};
+    return zeros == Shape{ceil_div(columns, std::min<uint64_t>(variant.group_columns, columns)),
+                          ceil_div(codes[1] * variant.bits, 32)};
   };
   const auto found = std::ranges::find_if(variants, fits);
-  GptqVariant chosen = found == variants.end() ? variants.front() : *found;
+  GptqVariant chosen = completed(found == variants.end() ? variants.front() : *found);
   for (const GptqVariant& other : variants) chosen.has_act_order |= other.has_act_order && fits(other);
   return chosen;
 }
 
-/// Symmetric zero points are all the middle code, so one group's show which format stored them.
-void check_zero_points(std::string_view bytes, size_t count, size_t bits, bool is_v1) {
-  const unsigned other_format = (1U << (bits - 1)) - (is_v1 ? 0 : 1);
-  for (size_t bit = 0; bit < count * bits; ++bit) {
-    if ((element<uint8_t>(bytes, bit / 8) >> (bit % 8) & 1U) != (other_format >> (bit % bits) & 1U)) return;
-  }
-  throw InputError(
-      "the checkpoint is labelled GPTQ v{}, but its zero points are v{}'s. Set checkpoint_format to \"{}\"",
-      is_v1 ? 1 : 2, is_v1 ? 2 : 1, is_v1 ? "gptq_v2" : "gptq");
+/// Symmetric zero points are all the middle code, so one group's show whether they are stored less one, as in v1.
+/// Nothing if they are not symmetric.
+std::optional<bool> are_stored_less_one(std::string_view bytes, size_t count, size_t bits) {
+  const auto are_all = [&](unsigned value) {
+    for (size_t bit = 0; bit < count * bits; ++bit) {
+      if ((element<uint8_t>(bytes, bit / 8) >> (bit % 8) & 1U) != (value >> (bit % bits) & 1U)) return false;
+    }
+    return true;
+  };
+  const unsigned middle = 1U << (bits - 1);
+  if (are_all(middle)) return false;
+  return are_all(middle - 1) ? std::optional(true) : std::nullopt;
 }
 
 /// AutoGPTQ gives every module a bias, of zeros where the model has none. One layer's tell for all.
@@ -88,16 +106,18 @@ void fold_gptq(const Config& settings, Folding& folding) {
   for (const char* key : {"rotation", "adapter"}) {
     if (settings.is_set(key)) throw settings.error(key, "is not supported");
   }
-  const bool is_v1 =
+  const bool is_labelled_v1 =
       ascii_lower(settings.get<std::string>(spelling_in(settings, {"checkpoint_format", "format"}), "gptq")) == "gptq";
   const std::vector<GptqVariant> variants = read_variants(settings);
   const std::vector<std::string> modules = folding.stems(".qweight");
 
   // Published settings often have desc_act wrong, and the libraries go by g_idx. So the first one is looked at.
   std::optional<bool> first_is_shuffled;
+  // The label of the format can be wrong too, which the first symmetric module shows.
+  std::optional<bool> symmetric_is_v1;
   for (const std::string& module : modules) {
     const StoredTensor codes = folding.take_matrix(module + ".qweight", {DType::kI32});
-    const GptqVariant variant = variant_of(variants, codes.shape, folding.find(module + ".qzeros"));
+    const GptqVariant variant = variant_of(variants, folding, module, codes.shape);
     const std::string order_name = module + ".g_idx";
     const StoredTensor* order = folding.find(order_name);
     Shape shape{codes.shape[1], codes.shape[0] * 32 / variant.bits};
@@ -109,14 +129,21 @@ void fold_gptq(const Config& settings, Folding& folding) {
     Encoding encoding{.name = std::format("gptq{}", variant.bits),
                       .layout = Layout::kGptq,
                       .bits = variant.bits,
-                      .zeros_less_one = is_v1};
+                      .zeros_less_one = is_labelled_v1};
     StoredTensor zeros = take_input_major_groups(folding, module, shape, {.columns = variant.group_columns}, encoding);
     if (variant.is_symmetric) {
       zeros.bytes /= zeros.shape[0];
-      folding.check_later(module + ".qzeros", zeros,
-                          [rows = shape[0], bits = variant.bits, is_v1](std::string_view bytes) {
-                            check_zero_points(bytes, rows, bits, is_v1);
-                          });
+      const std::string name = module + ".qzeros";
+      if (!symmetric_is_v1) {
+        symmetric_is_v1 =
+            are_stored_less_one(folding.read(name, zeros), shape[0], variant.bits).value_or(is_labelled_v1);
+      }
+      encoding.zeros_less_one = *symmetric_is_v1;
+      folding.check_later(
+          name, zeros, [rows = shape[0], bits = variant.bits, is_v1 = *symmetric_is_v1](std::string_view bytes) {
+            if (are_stored_less_one(bytes, rows, bits).value_or(is_v1) == is_v1) return;
+            throw InputError("its zero points are GPTQ v{}'s, unlike the first module's", is_v1 ? 2 : 1);
+          });
     }
     if (order != nullptr) {
       if (!first_is_shuffled && encoding.group_columns < shape[1]) {

@@ -1,6 +1,7 @@
 #include "checkpoint/quantized/groups.h"
 
 #include <algorithm>
+#include <bit>
 
 namespace pintpot {
 namespace {
@@ -43,6 +44,12 @@ void check_column_groups(std::string_view bytes, size_t group_columns, bool may_
 size_t group_size(const Config& settings, std::string_view key, std::optional<size_t> fallback) {
   if (settings.find<int64_t>(key) == -1) return kWhole;
   return settings.count(key, fallback);
+}
+
+size_t implied_group_size(uint64_t columns, uint64_t groups) {
+  if (groups <= 1) return kWhole;
+  const uint64_t least = ceil_div(columns, groups);
+  return ceil_div(columns, std::bit_ceil(least)) == groups ? std::bit_ceil(least) : least;
 }
 
 Group block_of(const Config& settings, std::string_view key) {

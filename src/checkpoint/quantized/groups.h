@@ -18,7 +18,9 @@ struct Group {
 
 /// The columns in a group, where -1 stands for all.
 size_t group_size(const Config& settings, std::string_view key, std::optional<size_t> fallback = std::nullopt);
-/// The same for [rows, columns].
+/// The size at which `columns` make that many groups: a power of two if one fits, since the last group may be short.
+size_t implied_group_size(uint64_t columns, uint64_t groups);
+/// The group that `key` gives as [rows, columns].
 Group block_of(const Config& settings, std::string_view key);
 /// For messages, such as "a group size of 128".
 std::string describe(const Group& group);

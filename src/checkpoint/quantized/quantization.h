@@ -1,5 +1,6 @@
 #pragma once
 
+#include <array>
 #include <functional>
 #include <span>
 #include <string>
@@ -32,8 +33,12 @@ struct Quantization {
   void check(const Repository& repository, std::span<const File> files) const;
 };
 
+/// The files in which quantizers keep settings beside config.json.
+constexpr auto kQuantizationFiles = std::to_array<const char*>(
+    {"quantize_config.json", "quant_config.json", "quantization_config.json", "hf_quant_config.json"});
+
 /// Replaces the tensors of each quantized module with one that has an encoding. `files` names the files that the
-/// tensors lie in; only a few small ones are read. Throws InputError.
+/// tensors lie in; only a few small ones are read. Throws InputError, also for a packing that it cannot decode.
 Quantization fold_quantized(Repository& repository, std::span<const std::string> files, TensorMap& tensors);
 
 }  // namespace pintpot

@@ -3,6 +3,7 @@
 
 #include "base/ascii.h"
 #include "base/output_folder.h"
+#include "base/python_json.h"
 #include "base/stopwatch.h"
 #include "jobs/calibrate/calibration.h"
 #include "jobs/files/model_output.h"
@@ -12,6 +13,7 @@
 #include "jobs/rewrite/gguf_output.h"
 #include "jobs/rewrite/survival.h"
 #include "jobs/source_model.h"
+#include "models/spellings.h"
 #include "pintpot/interruption.h"
 #include "pintpot/model.h"
 #include "plan/budget.h"
@@ -103,7 +105,8 @@ std::optional<std::string> starting_scheme(ModelFiles& files, std::string_view w
 /// The base's quantization ends with its weights.
 std::map<std::string, Repository*> carried_files(ModelFiles& files) {
   auto carried = files.side_files().list();
-  for (const char* name : {"quantize_config.json", "quant_config.json", kTuneRecordFile}) carried.erase(name);
+  for (const char* name : kQuantizationFiles) carried.erase(name);
+  carried.erase(kTuneRecordFile);
   return carried;
 }
 
@@ -122,7 +125,7 @@ class RewriteJob final : public Job {
         resources_(resources),
         scheme_(chosen_scheme(options)),
         model_(files, starting_scheme(files, scheme_),
-               scheme_.empty() ? Orientation::kAsPlain : Orientation::kAsQuantized, vocabulary_multiple(options)),
+               scheme_.empty() ? Orientation::kAsPlain : Orientation::kLayersAsQuantized, vocabulary_multiple(options)),
         type_(chosen_type(options, model_.tensors())),
         side_files_(is_gguf(options) ? std::map<std::string, Repository*>() : carried_files(files)),
         place_(options.output_dir),
@@ -193,6 +196,9 @@ class RewriteJob final : public Job {
   }
 
   void lay_out_folder(const RewriteOptions& options) {
+    stack_listed_experts(model_.tensors());
+    config_ = new_config();
+    held_bytes_ += 2 * model_.adapted().config().memory_bytes();
     shards_ = lay_out_safetensors(model_.tensors(), "model", shard_limit(options));
     for (const FileLayout& shard : shards_) {
       // The header and its lines of the index, in strings that may have doubled and been copied.
@@ -207,7 +213,7 @@ class RewriteJob final : public Job {
       output_.write(kTuneRecordFile, record.text());
     }
     // Last, so that what a kill leaves behind is no model to any reader.
-    output_.write("config.json", config_text());
+    output_.write("config.json", dump_python_json(config_, 2) + '\n');
   }
 
   void lay_out_gguf(const RewriteOptions& options) {
@@ -258,6 +264,7 @@ class RewriteJob final : public Job {
   JobSummary write_weights() {
     std::vector<File> files = model_.open(resources_, peak_with(shape_) - setup_bytes_);
     files_.end_setup();
+    if (!gguf_) clear_stale_tie_flag(config_, model_.tensors(), files);
     JobSummary summary;
     if (calibration_) summary.read_bytes = calibration_->run(files);
     release_freed_memory();
@@ -286,18 +293,19 @@ class RewriteJob final : public Job {
     return pipeline.bytes_read();
   }
 
-  std::string config_text() const {
+  Json new_config() const {
     Json config = model_.adapted().config().json();
     for (const char* key : {"transformers_weights", "quantization_config", "compression_config"}) config.erase(key);
     if (config.contains("text_config") && config["text_config"].is_object()) {
       config["text_config"].erase("quantization_config");
     }
-    if (!scheme_.empty()) config["quantization_config"] = quantization_;
     if (type_) {
       if (!config.contains("torch_dtype")) config["dtype"] = type_->name;
       replace_type(config, type_->name);
     }
-    return dump_json(config, 2) + '\n';
+    config = for_every_reader(std::move(config), model_.tensors());
+    if (!scheme_.empty()) config["quantization_config"] = quantization_;
+    return config;
   }
 
   const Stopwatch stopwatch_;
@@ -312,6 +320,7 @@ class RewriteJob final : public Job {
   std::optional<GgufOutput> gguf_;
   std::vector<FileLayout> shards_;
   Json quantization_;
+  Json config_;
   std::optional<Calibration> calibration_;
   SurvivalCheck survival_;
   PipelineShape shape_{};

@@ -1,0 +1,14 @@
+#pragma once
+
+#include "checkpoint/config.h"
+
+// Readings of `rope_scaling` or `rope_parameters` that running a model and writing one share.
+namespace pintpot {
+
+/// Under either of its keys.
+std::string rope_type_of(const Config& scaling);
+
+/// What YaRN multiplies the cosines and sines by.
+double yarn_scale(const Config& scaling, double factor);
+
+}  // namespace pintpot

@@ -1,0 +1,163 @@
+#include "models/spellings.h"
+
+#include <algorithm>
+#include <array>
+
+#include "base/memory.h"
+#include "checkpoint/rope_settings.h"
+
+namespace pintpot {
+namespace {
+
+/// What transformers 4 calls the parts of a family's `rope_parameters`.
+struct OlderRopeKeys {
+  std::string_view model_type;
+  const char* theta = "rope_theta";
+  const char* partial = "partial_rotary_factor";
+  /// Set if the family has parameters for each kind of layer.
+  const char* sliding_theta = nullptr;
+};
+
+constexpr auto kOlderRopeKeys = std::to_array<OlderRopeKeys>({
+    {.model_type = "gemma3", .sliding_theta = "rope_local_base_freq"},
+    {.model_type = "gemma3_text", .sliding_theta = "rope_local_base_freq"},
+    {.model_type = "gemma3n_text", .sliding_theta = "rope_local_base_freq"},
+    {.model_type = "gpt_neox", .theta = "rotary_emb_base", .partial = "rotary_pct"},
+    {.model_type = "modernbert", .theta = "global_rope_theta", .sliding_theta = "local_rope_theta"},
+    {.model_type = "olmo3", .sliding_theta = "rope_theta"},
+});
+
+constexpr const char* kTie = "tie_word_embeddings";
+constexpr const char* kOriginalPositions = "original_max_position_embeddings";
+
+Json member_of(const Json& object, const char* key) { return object.contains(key) ? object[key] : Json(); }
+
+/// Phi-3's class in transformers 4 refuses any key but `type` and the two lists.
+void narrow_to_phi3(Json& scaling, Json& settings) {
+  scaling["type"] = "longrope";
+  scaling.erase("rope_type");
+  if (scaling.contains(kOriginalPositions))
+    settings.emplace(kOriginalPositions, member_of(scaling, kOriginalPositions));
+  scaling.erase(kOriginalPositions);
+  const Json positions = member_of(settings, "max_position_embeddings");
+  const Json original = member_of(settings, kOriginalPositions);
+  if (positions.is_number() && original.is_number() &&
+      member_of(scaling, "factor") == positions.get<double>() / original.get<double>()) {
+    scaling.erase("factor");
+  }
+}
+
+/// transformers knows YaRN's scale only as a whole.
+void state_yarn_scale(Json& scaling) {
+  if (!scaling.is_object() || !scaling.contains("factor")) return;
+  const Config yarn(scaling, "config.json");
+  const bool is_changed = yarn.has("attn_factor") || yarn.has("apply_yarn_scaling");
+  if (is_changed && rope_type_of(yarn) == "yarn") {
+    scaling["attention_factor"] = yarn_scale(yarn, yarn.positive("factor"));
+  }
+}
+
+void add_older_keys(Json& settings) {
+  add_older_rope_keys(settings, "config.json");
+  for (const char* key : {"rope_parameters", "rope_scaling"}) {
+    if (settings.contains(key)) state_yarn_scale(settings[key]);
+  }
+  const auto repeat = [&](const char* newer, const char* older) {
+    if (const Json value = member_of(settings, newer); !value.is_null()) settings[older] = value;
+  };
+  repeat("dtype", "torch_dtype");
+  if (!settings.contains("sliding_window_pattern")) repeat("_sliding_window_pattern", "sliding_window_pattern");
+  const Json type = member_of(settings, "model_type");
+  if (type.is_string() && type.get<std::string>().starts_with("qwen")) repeat("num_local_experts", "num_experts");
+  for (auto& [key, value] : settings.items()) {
+    if (key.ends_with("_config") && value.is_object()) add_older_keys(value);
+  }
+}
+
+void settle_tie_flags(Json& config, bool has_head) {
+  // transformers 5 saves every T5 as tied. For transformers 4 that means scaled too, and no head of its own.
+  const Json type = member_of(config, "model_type");
+  if (has_head && (type == "mt5" || (type == "t5" && member_of(config, "scale_decoder_outputs") == false))) {
+    config[kTie] = false;
+  }
+  // transformers 4 obeys the inner flag and transformers 5 the outer one, so the tensors decide between them.
+  if (!member_of(config, "text_config").is_object()) return;
+  if (member_of(config, kTie) == !has_head || member_of(config["text_config"], kTie) == !has_head) {
+    config["text_config"][kTie] = !has_head;
+    config[kTie] = !has_head;
+  }
+}
+
+const StoredTensor* source_named(const RecipeMap& tensors, std::string_view ending) {
+  const auto found = std::ranges::find_if(tensors, [&](const auto& entry) { return entry.first.ends_with(ending); });
+  return found == tensors.end() ? nullptr : &found->second.source;
+}
+
+bool samples_differ(const StoredTensor& a, const StoredTensor& b, std::span<const File> files) {
+  constexpr uint64_t kSamples = 64;
+  const uint64_t size = std::min<uint64_t>(a.bytes, kIoAlignment);
+  const uint64_t room = covering_bytes(kIoAlignment - 1, size);
+  const Mapping buffer(2 * room);
+  for (uint64_t i = 0; i <= kSamples; ++i) {
+    const uint64_t at = (a.bytes - size) * i / kSamples;
+    const std::byte* first = files[a.file].read_covering(a.offset + at, size, buffer.data());
+    if (!std::equal(first, first + size, files[b.file].read_covering(b.offset + at, size, buffer.data() + room))) {
+      return true;
+    }
+  }
+  return false;
+}
+
+}  // namespace
+
+void add_older_rope_keys(Json& settings, const std::string& source) {
+  const Config given(settings, source);
+  if (!given.is_set("rope_parameters") || !settings["rope_parameters"].is_object()) return;
+  const auto model_type = given.get<std::string>("model_type", "");
+  const auto* const known = std::ranges::find(kOlderRopeKeys, model_type, &OlderRopeKeys::model_type);
+  const OlderRopeKeys keys = known == kOlderRopeKeys.end() ? OlderRopeKeys() : *known;
+
+  const bool has_scaling = given.is_set("rope_scaling");
+  const auto lift = [&](const Config& from, const char* key, const char* older) {
+    if (from.is_set(key) && !(has_scaling && given.is_set(older))) settings[older] = from.json()[key];
+  };
+  auto parameters = given.get<Config>("rope_parameters");
+  if (std::ranges::any_of(parameters.json(), [](const Json& value) { return value.is_object(); })) {
+    if (keys.sliding_theta == nullptr) return;
+    lift(parameters.get("sliding_attention", Config()), "rope_theta", keys.sliding_theta);
+    parameters = parameters.get("full_attention", Config());
+  }
+  lift(parameters, "rope_theta", keys.theta);
+  lift(parameters, "partial_rotary_factor", keys.partial);
+  // The latter is a vision tower's, which has no scaling.
+  if (has_scaling || rope_type_of(parameters) == "axial") return;
+
+  Json scaling = parameters.json();
+  scaling.erase("rope_theta");
+  scaling.erase("partial_rotary_factor");
+  if (model_type.starts_with("phi") && scaling.contains("short_factor")) narrow_to_phi3(scaling, settings);
+  const bool says_nothing = rope_type_of(parameters) == "default" && scaling.size() <= 1;
+  settings["rope_scaling"] = says_nothing ? Json() : scaling;
+}
+
+Json for_every_reader(Json config, const RecipeMap& tensors) {
+  add_older_keys(config);
+  settle_tie_flags(config, source_named(tensors, "lm_head.weight") != nullptr);
+  return config;
+}
+
+void clear_stale_tie_flag(Json& config, const RecipeMap& tensors, std::span<const File> files) {
+  if (member_of(config, kTie) == false || member_of(config, "is_encoder_decoder") == true) return;
+  const StoredTensor* head = source_named(tensors, "lm_head.weight");
+  const StoredTensor* table = source_named(tensors, "embed_tokens.weight");
+  if (table == nullptr) table = source_named(tensors, "wte.weight");
+  const auto is_plain = [&](const StoredTensor* tensor) {
+    return tensor != nullptr && !tensor->encoding && tensor->file < files.size();
+  };
+  if (!is_plain(head) || !is_plain(table) || head->dtype != table->dtype || head->shape != table->shape) return;
+  if (!samples_differ(*head, *table, files)) return;
+  config[kTie] = false;
+  settle_tie_flags(config, true);
+}
+
+}  // namespace pintpot
