@@ -17,6 +17,7 @@ from families import (
     QWEN_TOWER,
     TOWER,
     YARN,
+    Family,
     decoder,
     load_pretrained,
     multimodal,
@@ -54,6 +55,11 @@ def converted(folder, output, *options):
     return output
 
 
+def save_scaled_untied_t5(folder):
+    seq2seq("t5", [], untie=True).save(folder)
+    edit_json(folder / "config.json", tie_word_embeddings=False, scale_decoder_outputs=True)
+
+
 # Each is saved by transformers 5, in words that transformers 4 would misread.
 NEWLY_SPELT = {
     "llama": decoder("llama", **rope()),
@@ -86,6 +92,7 @@ NEWLY_SPELT = {
     "qwen3_vl_moe": FAMILIES["qwen3_vl_moe"],
     "flan-t5": seq2seq("t5", [], untie=True, tie_word_embeddings=False, feed_forward_proj="gated-gelu"),
     "mt5": seq2seq("mt5", [], untie=True),
+    "t5 scaled and untied": Family(save_scaled_untied_t5, []),
 }
 
 

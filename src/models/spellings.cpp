@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <array>
+#include <cmath>
 
 #include "base/memory.h"
 #include "checkpoint/rope_settings.h"
@@ -74,6 +75,16 @@ void add_older_keys(Json& settings) {
   }
 }
 
+/// transformers 4 never scales the output of a T5 that is untied, so the decoder's last norm takes the scale over.
+void fold_t5_scale(Json& config, RecipeMap& tensors) {
+  constexpr const char* kScales = "scale_decoder_outputs";
+  const auto norm = tensors.find("decoder.final_layer_norm.weight");
+  if (member_of(config, kTie) != false || member_of(config, kScales) != true || norm == tensors.end()) return;
+  const float scale = 1 / std::sqrt(element_count(norm->second.shape));
+  norm->second.edits.emplace_back(edit::Add{norm->second.source, scale - 1});
+  config[kScales] = false;
+}
+
 void settle_tie_flags(Json& config, bool has_head) {
   // transformers 5 saves every T5 as tied. For transformers 4 that means scaled too, and no head of its own.
   const Json type = member_of(config, "model_type");
@@ -140,8 +151,9 @@ void add_older_rope_keys(Json& settings, const std::string& source) {
   settings["rope_scaling"] = says_nothing ? Json() : scaling;
 }
 
-Json for_every_reader(Json config, const RecipeMap& tensors) {
+Json for_every_reader(Json config, RecipeMap& tensors) {
   add_older_keys(config);
+  fold_t5_scale(config, tensors);
   settle_tie_flags(config, source_named(tensors, "lm_head.weight") != nullptr);
   return config;
 }

@@ -11,8 +11,9 @@ namespace pintpot {
 /// beside those stays in force, with their base.
 void add_older_rope_keys(Json& settings, const std::string& source);
 
-/// config.json for a model of these tensors, in words that both versions read as pintpot does.
-Json for_every_reader(Json config, const RecipeMap& tensors);
+/// config.json for a model of these tensors, in words that both versions read as pintpot does. Where
+/// transformers 4 has no such words, the setting is multiplied into a tensor.
+Json for_every_reader(Json config, RecipeMap& tensors);
 
 /// Clears a decoder's tie flag if the head that it stores is seen to differ from its embedding, since transformers 4
 /// and vLLM would drop that head. It reads a few pages of each from `files`.

@@ -293,7 +293,7 @@ class RewriteJob final : public Job {
     return pipeline.bytes_read();
   }
 
-  Json new_config() const {
+  Json new_config() {
     Json config = model_.adapted().config().json();
     for (const char* key : {"transformers_weights", "quantization_config", "compression_config"}) config.erase(key);
     if (config.contains("text_config") && config["text_config"].is_object()) {
