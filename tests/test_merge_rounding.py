@@ -1,5 +1,7 @@
 """A merge to 16 bits keeps an update that is far smaller than the spacing of its weights."""
 
+import json
+
 import gguf
 import peft
 import pytest
@@ -57,6 +59,10 @@ def test_a_light_update_survives_in_the_same_bytes_at_every_budget(tmp_path, dty
     assert share_kept(before[name], exact[name], exact[name].to(dtype)) < 0.5
     assert share_kept(before[name], exact[name], rounded[name]) == pytest.approx(1, abs=0.04)
 
+    pintpot("convert", tmp_path / "exact", "--dtype", str(dtype).removeprefix("torch."), "-o", tmp_path / "later")
+    later = load_file(tmp_path / "later/model.safetensors")
+    assert share_kept(before[name], exact[name], later[name]) == pytest.approx(1, abs=0.04)
+
     for name, values in rounded.items():
         # Each value is one of the two neighbours of the exact one, which leaves unchanged weights as they were.
         nearest = exact[name].to(dtype)
@@ -84,6 +90,29 @@ def test_gguf_keeps_it_too(tmp_path):
     exact = written("exact", "merge", base, adapter, "--to", "f32")
     for name in ("blk.0.attn_q.weight", "blk.0.ffn_up.weight"):
         assert share_kept(before[name], exact[name], rounded[name]) == pytest.approx(1, abs=0.04)
+
+
+@pytest.mark.parametrize(("scheme", "spread"), [("nf4", 2e-3), ("int8", 2e-4)])
+def test_quantizing_a_qlora_merge_again_keeps_the_tune(tmp_path, scheme, spread):
+    base = save_decoder(tmp_path / "base", dtype=torch.bfloat16, **WIDE)
+    adapter = light_adapter(base, tmp_path / "lora", spread, target_modules=["up_proj"])
+    (adapter / "pintpot_config.json").write_text(json.dumps({"format_version": 1, "quantize": scheme}))
+
+    def decoded(model, *args):
+        pintpot("convert", model, *args, "--dtype", "float32", "-o", tmp_path / "decoded", "--overwrite")
+        return load_file(tmp_path / "decoded/model.safetensors")["model.layers.0.mlp.up_proj.weight"]
+
+    before, exact = decoded(base, "--quantize", scheme), decoded(base, "--adapter", adapter)
+    merged(base, adapter, tmp_path / "merged")
+    pintpot("quantize", tmp_path / "merged", "--to", scheme, "-o", tmp_path / "two steps")
+    merged(base, adapter, tmp_path / "one step", "--to", scheme)
+    merged(base, adapter, tmp_path / "told", "--to", scheme, "--quantize", scheme)
+    for name in ("two steps", "one step", "told"):
+        assert share_kept(before, exact, decoded(tmp_path / name)) == pytest.approx(1, abs=0.1), name
+    assert torch.equal(decoded(tmp_path / "merged", "--quantize", scheme), decoded(tmp_path / "two steps"))
+
+    (tmp_path / "merged/pintpot_config.json").unlink()
+    assert share_kept(before, exact, decoded(tmp_path / "merged", "--quantize", scheme)) < 0.5
 
 
 TOPICS = ["the sea", "a library", "winter", "bread", "trains", "chess", "a garden", "the moon", "music", "rivers"]

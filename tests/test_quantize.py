@@ -171,7 +171,7 @@ def share_and_error(base, exact, written):
     return float((written - base) @ update / (update @ update)), float((written - exact).norm() / update.norm())
 
 
-def test_a_small_update_survives_in_16_bits_and_its_loss_in_4_is_reported(tiny, tmp_path):
+def test_a_small_update_survives_in_16_bits_and_in_4(tiny, tmp_path):
     def written(command, name, *args):
         outcome = pintpot(command, *args, "-o", tmp_path / name, "--json", "--quiet")
         return tensors_in(tmp_path / name), outcome.rows
@@ -188,7 +188,8 @@ def test_a_small_update_survives_in_16_bits_and_its_loss_in_4_is_reported(tiny, 
 
     _, [report] = written("merge", "again", nf4, adapter, "--to", "nf4")
     share, error = share_and_error(base, exact, decoded_by_bitsandbytes(load_quantized(tmp_path / "again")))
-    assert share < 0.2 and report == pytest.approx({"update_survived": share, "rounding_error": error}, abs=1e-4)
+    assert share == pytest.approx(1, abs=0.15)
+    assert report == pytest.approx({"update_survived": share, "rounding_error": error}, abs=1e-4)
     assert f"{share:.1%} of" in pintpot("merge", nf4, adapter, "--to", "nf4", "-o", tmp_path / "text").stdout
 
 

@@ -283,7 +283,7 @@ def test_resume_takes_only_the_same_run(tiny, tmp_path):
 
     (out / "checkpoint-4/optimizer.safetensors").write_bytes(b"short")
     assert "Remove that checkpoint" in train(tiny, ROWS, out, *longer, "--resume", status=2).stderr
-    edit_json(out / "checkpoint-4/training_state.json", format_version=2)
+    edit_json(out / "checkpoint-4/training_state.json", format_version=3)
     assert "format_version" in train(tiny, ROWS, out, *longer, "--resume", status=2).stderr
 
 

@@ -67,7 +67,7 @@ def test_every_job_uses_the_base_as_it_was_rounded(tiny, tmp_path, scheme):
     torch.testing.assert_close(
         scores(tmp_path / "merged", IDS), scores(out, IDS, "--precision", "f32"), rtol=0, atol=1e-3
     )
-    assert not (tmp_path / "merged/pintpot_config.json").exists()
+    assert pintpot("inspect", tmp_path / "merged", "--json").rows[0]["tuned_with"] == {}
 
     for option in ("--adapter", "--init-adapter"):
         train(tiny, IDS, tmp_path / "followed", *LIGHTLY, option, out, "--overwrite")

@@ -28,9 +28,9 @@ class Encoder {
       : block_(block), interleaved_rows_(interleaved_rows), tail_bytes_(tail_bytes) {}
   virtual ~Encoder() = default;
 
-  /// `weights` are finite, and whole blocks but for a tensor's last. If there is a tail, `scales` gets a value for each
-  /// block. Called on many threads at once, and throws nothing.
-  virtual void encode(std::span<const float> weights, std::byte* out, float* scales) const = 0;
+  /// `weights` are finite, and whole blocks but for a tensor's last. `first` is the index in the tensor of the first.
+  /// If there is a tail, `scales` gets a value for each block. Called on many threads at once, and throws nothing.
+  virtual void encode(std::span<const float> weights, uint64_t first, std::byte* out, float* scales) const = 0;
   /// From the scales of all blocks, which it may overwrite.
   virtual void make_tail(std::span<float> /*scales*/, std::byte* /*tail*/) const {}
   /// For the tensor of that name. None if safetensors cannot hold the encoding.

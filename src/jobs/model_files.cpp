@@ -135,14 +135,18 @@ const SideFiles& ModelFiles::side_files() {
 }
 
 const TuneRecord& ModelFiles::tune_record() {
-  if (!tune_record_) tune_record_ = read_tune_record();
+  if (!tune_record_) {
+    const TuneRecord whole = TuneRecord::of(*base().repository).value_or(TuneRecord());
+    tune_record_ = last_tune_record(whole);
+    tune_record_->merged_over = whole.merged_over;
+  }
   return *tune_record_;
 }
 
 /// The last record wins. Adapters that were tuned apart may disagree about their base, which only the user can settle.
-TuneRecord ModelFiles::read_tune_record() {
+TuneRecord ModelFiles::last_tune_record(const TuneRecord& of_base) const {
   if (auto record = starting_adapter_ ? TuneRecord::of(*starting_adapter_) : std::nullopt) return *std::move(record);
-  TuneRecord last = TuneRecord::of(*base().repository).value_or(TuneRecord()).for_merged_model();
+  TuneRecord last = of_base.for_merged_model();
   const std::string* last_name = nullptr;
   for (const AdapterSource& source : adapter_sources_) {
     std::optional<TuneRecord> record = TuneRecord::of(*source.location.repository);

@@ -87,7 +87,7 @@ class ModelFiles {
   };
 
   bool is_adapter(const Location& location) const;
-  TuneRecord read_tune_record();
+  TuneRecord last_tune_record(const TuneRecord& of_base) const;
   void add_adapter(const std::string& name, Location location);
   const Location& base();
   const Location& locate_base(const std::string& name, const std::optional<std::string>& revision);

@@ -2,6 +2,7 @@
 
 #include <cstddef>
 
+#include "backends/cpu/rounding.h"
 #include "base/matrix.h"
 #include "base/size.h"
 
@@ -20,15 +21,6 @@ struct PackedFactor {
 
   /// Fills the factor's rows from `first` on, out of any plain float.
   void set_rows(size_t first, const Matrix& rows) const;
-};
-
-/// The randomness of stochastic rounding, which takes a value to one of its two neighbours, the nearer being the
-/// likelier. Rounding to nearest would remove every update below half a step, since a base's weights lie on the grid
-/// already. The choice is a hash of the key and the element's index, so it is the same however a tensor is cut.
-struct RoundingNoise {
-  uint64_t key;
-  /// The index in the tensor of the matrix's first element.
-  uint64_t first;
 };
 
 /// y = x, stochastically rounded to the values of `type`. x is in f32, and y is in `type` or in f32. y may be x.

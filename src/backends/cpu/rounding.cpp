@@ -10,7 +10,7 @@
 #define HWY_TARGET_INCLUDE "backends/cpu/rounding.cpp"
 #include <hwy/foreach_target.h>
 
-#include "backends/cpu/vectors-inl.h"
+#include "backends/cpu/random-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace pintpot::cpu::HWY_NAMESPACE {
@@ -43,12 +43,21 @@ HWY_INLINE Integers rank_among(Floats x, const Floats* bounds) {
   return hn::Or3(hn::Or(bit(half, 8), bit(quarter, 4)), bit(eighth, 2), bit(last, 1));
 }
 
-HWY_INLINE void round_block(const float* weights, float scale, const Floats* bounds, std::byte* codes) {
+/// From 0 to 1, for the elements from `index` on.
+HWY_INLINE Floats random_shares(RoundingNoise noise, size_t index) {
+  const Words bits = hn::ShiftRight<9>(random_words(noise.key, noise.first + index));
+  return hn::MulAdd(hn::ConvertTo(kFloats, hn::BitCast(kIntegers, bits)), hn::Set(kFloats, 0x1p-23F),
+                    hn::Set(kFloats, 0x1p-24F));
+}
+
+/// `code_of` takes a vector of scaled weights, and its place in the block.
+template <class CodeOf>
+HWY_INLINE void round_block(const float* weights, float scale, const CodeOf& code_of, std::byte* codes) {
   const hn::Rebind<uint8_t, FloatTag> bytes;
   const Floats inverse = hn::Set(kFloats, 1 / std::max(scale, kSmallestScale));
   for (size_t i = 0; i < kCodebookBlock; i += 2 * kLanes) {
-    const Integers low = rank_among(hn::Mul(load<float>(weights, i), inverse), bounds);
-    const Integers high = rank_among(hn::Mul(load<float>(weights, i + kLanes), inverse), bounds);
+    const Integers low = code_of(hn::Mul(load<float>(weights, i), inverse), i);
+    const Integers high = code_of(hn::Mul(load<float>(weights, i + kLanes), inverse), i + kLanes);
     const Integers pairs =
         hn::Or(hn::ShiftLeft<4>(hn::ConcatEven(kIntegers, high, low)), hn::ConcatOdd(kIntegers, high, low));
     store_raw(hn::DemoteTo(bytes, pairs), bytes, codes + i / 2);
@@ -63,15 +72,27 @@ HWY_INLINE Floats nearest_step(Floats steps, float middle) {
 }  // namespace
 
 void round_to_codebook(std::span<const float> weights, std::span<const float, 16> codebook, std::byte* codes,
-                       float* scales) {
+                       float* scales, std::optional<RoundingNoise> noise) {
   constexpr size_t kBlockBytes = kCodebookBlock / 2;
   Floats bounds[15];
   for (size_t i = 0; i < 15; ++i) bounds[i] = hn::Set(kFloats, (codebook[i] + codebook[i + 1]) / 2);
+  const auto round = [&](const float* block, size_t index, std::byte* out) HWY_ATTR {
+    const auto nearest = [&](Floats x, size_t /*place*/) HWY_ATTR { return rank_among(x, bounds); };
+    const auto at_random = [&](Floats x, size_t place) HWY_ATTR {
+      const Floats share = random_shares(*noise, index * kCodebookBlock + place);
+      Floats drawn[15];
+      for (size_t i = 0; i < 15; ++i) {
+        drawn[i] = hn::MulAdd(share, hn::Set(kFloats, codebook[i + 1] - codebook[i]), hn::Set(kFloats, codebook[i]));
+      }
+      return rank_among(x, drawn);
+    };
+    noise ? round_block(block, scales[index], at_random, out) : round_block(block, scales[index], nearest, out);
+  };
   // All scales first, so that no block waits for its own reduction and division.
   const size_t blocks = weights.size() / kCodebookBlock;
   for (size_t b = 0; b < blocks; ++b) scales[b] = largest_magnitude(&weights[b * kCodebookBlock], kCodebookBlock);
   for (size_t b = 0; b < blocks; ++b) {
-    round_block(&weights[b * kCodebookBlock], scales[b], bounds, codes + b * kBlockBytes);
+    round(&weights[b * kCodebookBlock], b, codes + b * kBlockBytes);
   }
 
   const std::span rest = weights.subspan(blocks * kCodebookBlock);
@@ -80,11 +101,11 @@ void round_to_codebook(std::span<const float> weights, std::span<const float, 16
   std::byte padded_codes[kBlockBytes];
   std::ranges::copy(rest, padded);
   scales[blocks] = largest_magnitude(padded, kCodebookBlock);
-  round_block(padded, scales[blocks], bounds, padded_codes);
+  round(padded, blocks, padded_codes);
   std::copy_n(padded_codes, ceil_div(rest.size(), 2), codes + blocks * kBlockBytes);
 }
 
-float round_to_int8(std::span<const float> row, std::byte* codes) {
+float round_to_int8(std::span<const float> row, std::byte* codes, std::optional<RoundingNoise> noise) {
   constexpr float kLargestHalf = 65504;
   const float exact = largest_magnitude(row.data(), row.size());
   const auto halved = [&](Floats x)
@@ -93,7 +114,11 @@ float round_to_int8(std::span<const float> row, std::byte* codes) {
   const Floats factor = hn::Set(kFloats, largest > 0 ? 1 / largest * 127 : 0);
   const hn::Rebind<int8_t, FloatTag> bytes;
   for_each_vector(row.size(), [&](size_t i, size_t n) HWY_ATTR {
-    const Integers rounded = hn::NearestInt(hn::Mul(halved(load<float>(row.data(), i, n)), factor));
+    const Floats weights = load<float>(row.data(), i, n);
+    const Floats limit = hn::Set(kFloats, 127.0F);
+    const Integers rounded = hn::NearestInt(
+        noise ? hn::Clamp(hn::Floor(hn::MulAdd(weights, factor, random_shares(*noise, i))), hn::Neg(limit), limit)
+              : hn::Mul(halved(weights), factor));
     hn::StoreN(hn::DemoteTo(bytes, rounded), bytes, reinterpret_cast<int8_t*>(codes) + i, n);
   });
   return largest;
@@ -166,12 +191,12 @@ HWY_EXPORT(choose_scale);
 HWY_EXPORT(round_with_feedback);
 
 void round_to_codebook(std::span<const float> weights, std::span<const float, 16> codebook, std::byte* codes,
-                       float* scales) {
-  HWY_DYNAMIC_DISPATCH(round_to_codebook)(weights, codebook, codes, scales);
+                       float* scales, std::optional<RoundingNoise> noise) {
+  HWY_DYNAMIC_DISPATCH(round_to_codebook)(weights, codebook, codes, scales, noise);
 }
 
-float round_to_int8(std::span<const float> row, std::byte* codes) {
-  return HWY_DYNAMIC_DISPATCH(round_to_int8)(row, codes);
+float round_to_int8(std::span<const float> row, std::byte* codes, std::optional<RoundingNoise> noise) {
+  return HWY_DYNAMIC_DISPATCH(round_to_int8)(row, codes, noise);
 }
 
 float choose_scale(std::span<const float> weights, std::span<const float> importance, size_t bits) {

@@ -1,6 +1,8 @@
 #pragma once
 
 #include <cstddef>
+#include <cstdint>
+#include <optional>
 #include <span>
 
 #include "base/matrix.h"
@@ -8,15 +10,25 @@
 // Kernels that round finite weights to codes, on the calling thread.
 namespace pintpot::cpu {
 
+/// The randomness of stochastic rounding, which takes a value to one of its two neighbours, the nearer being the
+/// likelier. Rounding to nearest would remove every update below half a step, since a base's weights lie on the grid
+/// already. The choice is a hash of the key and the element's index, so it is the same however a tensor is cut.
+struct RoundingNoise {
+  uint64_t key;
+  /// The index in the tensor of the matrix's first element.
+  uint64_t first;
+};
+
 constexpr size_t kCodebookBlock = 64;
 
 /// Divides each block of kCodebookBlock weights by its largest magnitude, which goes to `scales`, and takes the nearest
 /// of 16 ascending values: the lower on a tie. A byte's first code is its high half. The last block may be short.
+/// With `noise`, it rounds stochastically instead, as does the next.
 void round_to_codebook(std::span<const float> weights, std::span<const float, 16> codebook, std::byte* codes,
-                       float* scales);
+                       float* scales, std::optional<RoundingNoise> noise);
 
 /// codes = round(127 * row / largest), after rounding the row to f16 if it fits there. Returns that largest magnitude.
-float round_to_int8(std::span<const float> row, std::byte* codes);
+float round_to_int8(std::span<const float> row, std::byte* codes, std::optional<RoundingNoise> noise);
 
 // GPTQ's, where a weight stands for (its code - 2^(bits - 1)) * its scale.
 

@@ -27,7 +27,8 @@ std::string PromptFrame::around(const std::string& text) const {
   return is_framed ? text : before + text + after;
 }
 
-TuneRecord::TuneRecord(const Config& stored) : raw(stored.get("raw", false)) {
+TuneRecord::TuneRecord(const Config& stored)
+    : merged_over(stored.find<std::string>("merged_over")), raw(stored.get("raw", false)) {
   if (stored.get<int64_t>("format_version") != kTuneRecordVersion) {
     throw stored.error("format_version", "is from another version of pintpot");
   }
@@ -55,7 +56,7 @@ std::optional<PromptFrame> TuneRecord::frame() const {
 
 TuneRecord TuneRecord::for_merged_model() const {
   TuneRecord kept = *this;
-  kept.quantize.reset();
+  kept.quantize = kept.merged_over = std::nullopt;
   return kept;
 }
 
@@ -89,6 +90,7 @@ Json TuneRecord::options() const {
 std::string TuneRecord::text() const {
   Json stored = {{"format_version", kTuneRecordVersion}};
   stored.update(options());
+  if (merged_over) stored["merged_over"] = *merged_over;
   return dump_json(stored, 2) + '\n';
 }
 

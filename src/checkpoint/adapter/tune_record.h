@@ -33,6 +33,9 @@ struct TuneRecord {
 
   /// The scheme that an adapter's base was rounded to.
   std::optional<std::string> quantize;
+  /// Of a whole model: the grid that its weights lie close to, an adapter having been merged into a base on it. It is
+  /// "nf4", "int8", or for a model in f32 "16 bits".
+  std::optional<std::string> merged_over;
   std::optional<std::string> system;
   /// Templates over a data set's columns, as --prompt and --completion take them.
   std::optional<std::string> prompt;
@@ -48,7 +51,7 @@ struct TuneRecord {
 
   /// What `prompt` does to a user's message. Nothing unless it has exactly one column.
   std::optional<PromptFrame> frame() const;
-  /// The part that a whole model keeps, its weights being what they are.
+  /// The part that is about prompts and answers, which holds however the weights are stored.
   TuneRecord for_merged_model() const;
   /// The part that a job with these options follows.
   TuneRecord followed_by(const InferenceOptions& options) const;

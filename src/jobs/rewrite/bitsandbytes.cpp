@@ -10,6 +10,7 @@
 
 #include "backends/cpu/rounding.h"
 #include "base/json.h"
+#include "base/random.h"
 #include "checkpoint/adapter/names.h"
 #include "checkpoint/encoder.h"
 
@@ -68,6 +69,14 @@ class ReadableEncoder : public Encoder {
   using Encoder::Encoder;
   /// Given where the tail will lie.
   virtual std::shared_ptr<const Encoding> encoding(uint32_t file, uint64_t tail) const = 0;
+
+  /// Nothing for rounding to nearest.
+  std::optional<uint64_t> noise_key;
+
+ protected:
+  std::optional<cpu::RoundingNoise> noise_at(uint64_t index) const {
+    return noise_key ? std::optional(cpu::RoundingNoise{*noise_key, index}) : std::nullopt;
+  }
 };
 
 /// The tail: the outer scales, both codebooks, the scales' codes, and the state as JSON.
@@ -79,8 +88,8 @@ class Nf4Encoder final : public ReadableEncoder {
         shape_(recipe.shape),
         dtype_(recipe.dtype) {}
 
-  void encode(std::span<const float> weights, std::byte* out, float* scales) const override {
-    cpu::round_to_codebook(weights, kNormalFloats, out, scales);
+  void encode(std::span<const float> weights, uint64_t first, std::byte* out, float* scales) const override {
+    cpu::round_to_codebook(weights, kNormalFloats, out, scales, noise_at(first));
   }
 
   void make_tail(std::span<float> scales, std::byte* tail) const override {
@@ -163,9 +172,9 @@ class Int8Encoder final : public ReadableEncoder {
   explicit Int8Encoder(const Shape& shape)
       : ReadableEncoder({shape[1], shape[1]}, 0, shape[0] * sizeof(float)), shape_(shape) {}
 
-  void encode(std::span<const float> weights, std::byte* out, float* scales) const override {
+  void encode(std::span<const float> weights, uint64_t first, std::byte* out, float* scales) const override {
     for (size_t i = 0; i < weights.size(); i += shape_[1]) {
-      *scales++ = cpu::round_to_int8(weights.subspan(i, shape_[1]), out + i);
+      *scales++ = cpu::round_to_int8(weights.subspan(i, shape_[1]), out + i, noise_at(first + i));
     }
   }
 
@@ -215,11 +224,25 @@ Json skipped_modules(const RecipeMap& tensors) {
 
 }  // namespace
 
-void encode(std::string_view scheme, RecipeMap& tensors, const std::string& name) {
+bool is_update_of(std::string_view scheme, const Recipe& recipe) {
+  return !recipe.edits.empty() && recipe.source.encoding && recipe.source.encoding->name == scheme;
+}
+
+void encode(std::string_view scheme, RecipeMap& tensors, const std::string& name, bool was_merged) {
   Recipe& recipe = tensors.at(name);
-  if (scheme == "nf4") return recipe.end_with(std::make_shared<Nf4Encoder>(recipe));
-  recipe.end_with(
-      std::make_shared<Int8Encoder>(Shape{element_count(recipe.shape) / recipe.shape.back(), recipe.shape.back()}));
+  std::shared_ptr<ReadableEncoder> encoder;
+  if (scheme == "nf4") {
+    encoder = std::make_shared<Nf4Encoder>(recipe);
+  } else {
+    encoder =
+        std::make_shared<Int8Encoder>(Shape{element_count(recipe.shape) / recipe.shape.back(), recipe.shape.back()});
+  }
+  if (was_merged || is_update_of(scheme, recipe)) {
+    // Another key than that of the merge's own rounding, whose choices these must not follow.
+    encoder->noise_key = std::accumulate(name.begin(), name.end(), uint64_t{1}, mix);
+  }
+  recipe.end_with(std::move(encoder));
+  if (scheme == "nf4") return;
   tensors.emplace(name + "_format", Recipe::zeros(DType::kU8, {}));
 }
 

@@ -85,7 +85,8 @@ void BlockFeeder::flush() {
   }
   if (weights.empty() || verdict_ != Verdict::kEncoded) return;
 
-  encoder_.encode(weights, out_ + static_cast<int64_t>(first * block.bytes - begin_), pending_scales_);
+  encoder_.encode(weights, first * block.weights, out_ + static_cast<int64_t>(first * block.bytes - begin_),
+                  pending_scales_);
   if (all_scales_ == nullptr) return;
   const size_t skipped = first * block.bytes < begin_ ? 1 : 0;
   std::copy(pending_scales_ + skipped, pending_scales_ + ceil_div(weights.size(), block.weights),

@@ -23,7 +23,7 @@ class GgufEncoder final : public Encoder {
   GgufEncoder(const gguf::TensorType& type, size_t interleaved_rows, bool adds_one)
       : Encoder(type.block(), interleaved_rows), type_(type), adds_one_(adds_one) {}
 
-  void encode(std::span<const float> weights, std::byte* out, float* /*scales*/) const override {
+  void encode(std::span<const float> weights, uint64_t /*first*/, std::byte* out, float* /*scales*/) const override {
     if (type_.layout != Layout::kPlain) return cpu::encode_blocks(type_.layout, weights, out);
     if (!adds_one_) {
       return cpu::convert(Matrix::of({const_cast<float*>(weights.data()), weights.size()}),

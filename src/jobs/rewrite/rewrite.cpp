@@ -206,10 +206,22 @@ class RewriteJob final : public Job {
     }
   }
 
+  TuneRecord tune_record() const {
+    TuneRecord record = files_.tune_record().for_merged_model();
+    if (!scheme_.empty()) return record;
+    record.merged_over = files_.tune_record().merged_over;
+    for (const auto& [_, recipe] : model_.tensors()) {
+      for (const char* scheme : {"nf4", "int8"}) {
+        if (bitsandbytes::is_update_of(scheme, recipe)) record.merged_over = scheme;
+      }
+    }
+    return record;
+  }
+
   void finish_folder() {
     if (shards_.size() > 1) output_.write("model.safetensors.index.json", shard_index_text(shards_));
     if (const auto text = files_.side_files().displaced_template()) output_.write("chat_template.jinja", *text);
-    if (const TuneRecord record = files_.tune_record().for_merged_model(); !record.is_empty()) {
+    if (const TuneRecord record = tune_record(); !record.is_empty()) {
       output_.write(kTuneRecordFile, record.text());
     }
     // Last, so that what a kill leaves behind is no model to any reader.
@@ -242,7 +254,9 @@ class RewriteJob final : public Job {
       return;
     }
     const std::vector<Weight> layers = model_.linear_layers();
-    for (const Weight& layer : layers) bitsandbytes::encode(scheme_, model_.tensors(), layer.name);
+    for (const Weight& layer : layers) {
+      bitsandbytes::encode(scheme_, model_.tensors(), layer.name, files_.tune_record().merged_over == scheme_);
+    }
     held_bytes_ += layers.size() * bitsandbytes::kBytesPerMatrix;
     quantization_ = bitsandbytes::settings(scheme_, model_.tensors());
   }

@@ -75,7 +75,8 @@ TaughtTokens::TurnEnd TaughtTokens::find_turn_end() {
     if (found == ids.end()) found = std::ranges::find_if(ids, [&](TokenId id) { return is_bracketed(spelling(id)); });
     return found == ids.end() ? std::nullopt : std::optional(*found);
   };
-  if ((end.token = first_mark(closing))) return end;
+  end.token = first_mark(closing);
+  if (end.token) return end;
   const bool is_open = without_space(closing).empty();
   if (is_open) end.token = first_mark(between);
   if (!end.token) end.text = is_open ? without_trailing_space(between) : without_trailing_space(closing);
