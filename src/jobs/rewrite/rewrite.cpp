@@ -131,6 +131,8 @@ class RewriteJob final : public Job {
         place_(options.output_dir),
         output_(output_rules(options)) {
     if (type_) model_.set_dtype(type_->dtype);
+    // A merge that was written in f32 still has to have its update rounded.
+    for (auto& [_, recipe] : model_.tensors()) recipe.is_trained |= files.tune_record().merged_over.has_value();
     if (!scheme_.empty()) quantize(options.gptq);
     is_gguf(options) ? lay_out_gguf(options) : lay_out_folder(options);
     if (bitsandbytes::is_scheme(scheme_)) watch_updates();
@@ -214,6 +216,8 @@ class RewriteJob final : public Job {
       for (const char* scheme : {"nf4", "int8"}) {
         if (bitsandbytes::is_update_of(scheme, recipe)) record.merged_over = scheme;
       }
+      const bool is_tuned = recipe.is_trained || !recipe.edits.empty();
+      if (is_tuned && recipe.dtype == DType::kF32 && type_ && !record.merged_over) record.merged_over = "16 bits";
     }
     return record;
   }
