@@ -1,7 +1,7 @@
 # Teaches flan-t5-base to summarize dialogues. Any rows with the columns `dialogue` and `summary` will do.
 #
 #   pintpot train --config examples/flan-t5-summarization.yaml --memory 512MiB
-#   pintpot run flan-t5-summaries --input talks.jsonl --prompt 'Summarize this dialogue:\n{dialogue}\nSummary:'
+#   pintpot run flan-t5-summaries --input talks.jsonl
 model: google/flan-t5-base
 data: knkarthick/samsum
 output_dir: flan-t5-summaries

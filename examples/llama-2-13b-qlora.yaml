@@ -2,7 +2,7 @@
 # HF_TOKEN. The rows are a JSON file of objects with a `text` field.
 #
 #   pintpot train --config examples/llama-2-13b-qlora.yaml --data texts.json --memory 1GiB
-#   pintpot run llama-2-13b-lora --quantize nf4 "Hello"
+#   pintpot run llama-2-13b-lora "Hello"
 model: meta-llama/Llama-2-13b-hf
 quantize: nf4
 data: texts.json
