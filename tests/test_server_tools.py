@@ -242,7 +242,8 @@ def test_stop_strings_apply_to_the_content_alone(name, stop, reasoning, content,
 def test_a_stop_may_be_a_mark_or_a_special_token(server):
     assert parts_of(chat(server, "qwen", tools=TOOLS, stop="</tool_call>").choices[0]) == ("So.", "Looking.", [PARIS])
     assert parts_of(chat(server, "mistral, later", tools=TOOLS, stop="[TOOL_CALLS]").choices[0]) == ("So.", "", [])
-    assert server.complete("x" + prompt_for("gpt-oss"), stop="<|end|>").choices[0].text == "analysisSo."
+    [choice] = server.complete("x" + prompt_for("gpt-oss"), stop="<|end|>").choices
+    assert choice.text == "<|channel|>analysis<|message|>So."
 
 
 def test_no_reasoning_effort_is_the_templates_switch(server):

@@ -54,12 +54,12 @@ def test_a_guessed_special_token_stops_too(model):
 def test_stop_strings_pass_over_reasoning(search, model):
     stops = ["--stop", "Question:", "--stop", "\n", *search]
     assert answer(model, "think", *stops)["text"] == THINKING.removesuffix("Question: next")
-    assert answer(model, "hidden", *stops)["text"] == "Question: why?So. "
+    assert answer(model, "hidden", *stops)["text"] == "[THINK]Question: why?[/THINK]So. "
 
 
 def test_a_mark_ends_reasoning_and_plain_text_has_none(model):
     assert answer(model, "think", "--stop", "</think>")["text"] == "<think>\nQuestion: why?\n"
-    assert answer(model, "hidden", "--stop", "[/THINK]")["text"] == "Question: why?"
+    assert answer(model, "hidden", "--stop", "[/THINK]")["text"] == "[THINK]Question: why?"
     assert answer(model, "think", "--stop", "Question:", "--raw")["text"] == "<think>\n"
 
 

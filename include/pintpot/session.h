@@ -64,6 +64,8 @@ struct Request {
   std::optional<int64_t> top_logprobs;
   /// Takes reasoning out of the text, and calls of the `tools` among a row's template variables.
   bool parses_answers = false;
+  /// Also gives a parsed answer as it was written.
+  bool keeps_written_text = false;
   /// For a caller that does not wait in Reply::next(): called when that has news again after having had none, for as
   /// long as the Reply lives. It runs on the engine's thread, so it must be quick and must not use the Reply.
   std::function<void()> on_news;
@@ -88,6 +90,8 @@ struct AnswerUpdate {
   std::string text;
   std::string reasoning;
   std::vector<ToolCall> tool_calls;
+  /// With `keeps_written_text`, these join to the answer's `text`, marks and all.
+  std::string written;
   /// For each new token, itself and then the `top_logprobs` likeliest.
   std::vector<TokenLogprob> logprobs;
   /// Set in its last update.

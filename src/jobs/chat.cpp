@@ -28,8 +28,8 @@ class ChatJob final : public Job {
       if (row.messages->size() > limits.request_bytes) {
         throw InputError("the conversation is too long for the context of {} tokens", limits.context);
       }
-      if (const auto answer = relay(*session_->submit({.rows = {row}}))) {
-        messages.push_back(chat_message("assistant", *answer));
+      if (auto answer = relay(*session_->submit({.rows = {row}, .parses_answers = true, .keeps_written_text = true}))) {
+        messages.push_back(*std::move(answer));
       } else {
         messages.erase(messages.size() - 1);
       }
@@ -38,23 +38,28 @@ class ChatJob final : public Job {
   }
 
  private:
-  /// Nothing for an answer that was stopped before it began.
-  std::optional<std::string> relay(Reply& reply) {
+  /// The listener hears the answer as it is written. Its message has the reasoning apart, as templates expect. There is
+  /// none for an answer that was stopped before it began.
+  std::optional<Json> relay(Reply& reply) {
     constexpr std::chrono::milliseconds kPatience(50);
-    std::string text;
+    std::string content;
+    std::string reasoning;
     try {
       while (!reply.is_done()) {
         Interruptible::poll();
         const auto update = reply.next(kPatience);
         if (!update) continue;
-        text += update->text;
-        if (!update->text.empty()) listener_.on_text(update->text);
+        content += update->text;
+        reasoning += update->reasoning;
+        if (!update->written.empty()) listener_.on_text(update->written);
         if (update->answer) listener_.on_answer(*update->answer);
       }
     } catch (const AnswerStopped&) {
-      if (text.empty()) return std::nullopt;
+      if (content.empty() && reasoning.empty()) return std::nullopt;
     }
-    return text;
+    Json message = chat_message("assistant", content);
+    if (!reasoning.empty()) message["reasoning_content"] = reasoning;
+    return message;
   }
 
   ModelFiles& files_;

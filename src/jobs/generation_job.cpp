@@ -24,7 +24,6 @@ Guessing guessing_for(const GenerationOptions& options, const GenerationSettings
 
 /// A stop that names a special token, or a mark such as `</think>`, is about an answer's structure and not its content.
 void find_tokens_in_stops(GenerationSettings& settings, const Tokenizer& tokenizer, size_t vocabulary) {
-  settings.unseen_tokens = AnswerParser::marks_in(tokenizer, false);
   for (auto& stop : settings.stops) {
     stop.applies_everywhere = AnswerParser::holds_mark(stop.text);
     for (const TokenId token : naming("--stop", [&] { return tokenizer.encode(stop.text, false); })) {
@@ -86,6 +85,8 @@ GenerationJob::GenerationJob(ModelFiles& files, const GenerationOptions& generat
 GenerationSettings GenerationJob::settings_for(const GenerationOptions& options, const Voice& voice) const {
   GenerationSettings settings(options, voice.config, facts(), voice.stop_tokens);
   if (const auto tag = voice.encoder.target_language()) settings.forced_bos = {*tag};
+  // Without their marks, reasoning, calls and the answer would run together.
+  if (voice.tokenizer != nullptr) settings.shown_tokens = AnswerParser::marks_in(*voice.tokenizer, false);
   // The caller's stops replace the model's, but not the text that it was taught to end a turn with.
   if (const auto& taught = voice.encoder.prompting().stop; taught && !options.stop.empty()) {
     settings.stops.push_back({*taught});

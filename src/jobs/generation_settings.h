@@ -37,7 +37,9 @@ struct GenerationSettings {
     bool applies_everywhere = false;
   };
   std::vector<Stop> stops;
-  /// Special tokens that stops and the search for the content must see, though an answer's text leaves them out.
+  /// Special tokens that appear in an answer's text.
+  std::map<TokenId, std::string> shown_tokens;
+  /// Special tokens that stops must see, though an answer's text leaves them out.
   std::map<TokenId, std::string> unseen_tokens;
   size_t num_return_sequences;
 
@@ -67,8 +69,6 @@ struct GenerationSettings {
   float presence_penalty = 0;
   float frequency_penalty = 0;
   std::vector<std::pair<TokenId, float>> logit_bias;
-  /// Special tokens that appear in an answer's text.
-  std::map<TokenId, std::string> shown_tokens;
 };
 
 }  // namespace pintpot

@@ -65,11 +65,10 @@ std::map<TokenId, std::string> AnswerParser::marks_in(const Tokenizer& tokenizer
   if (tokenizer.find("<|channel|>")) {
     marks.insert(marks.end(), {"<|channel|>", "<|start|>", "<|constrain|>", "<|message|>", "<|end|>", "<|call|>"});
   }
-  if (has_tools) {
-    for (const auto& [opener, closer] : kCallMarks) marks.insert(marks.end(), {opener, closer});
-    marks.insert(marks.end(), {"[ARGS]", "[CALL_ID]", "<|\"|>", "<escape>", kNextMessage, "<arg_key>", "</arg_key>",
-                               "<arg_value>", "</arg_value>"});
-  }
+  for (const auto& [opener, closer] : kCallMarks) marks.insert(marks.end(), {opener, closer});
+  marks.insert(marks.end(),
+               {"[ARGS]", "[CALL_ID]", "<|\"|>", "<escape>", "<arg_key>", "</arg_key>", "<arg_value>", "</arg_value>"});
+  if (has_tools) marks.push_back(kNextMessage);
   std::map<TokenId, std::string> special;
   for (const std::string_view mark : marks) {
     const auto token = mark.empty() ? std::nullopt : tokenizer.find(mark);

@@ -7,6 +7,7 @@ namespace pintpot {
 void AnswerUpdate::append(AnswerUpdate later) {
   text += later.text;
   reasoning += later.reasoning;
+  written += later.written;
   std::ranges::move(later.tool_calls, std::back_inserter(tool_calls));
   logprobs.insert(logprobs.end(), later.logprobs.begin(), later.logprobs.end());
   answer = std::move(later.answer);

@@ -77,7 +77,10 @@ void Strand::on_text(std::string_view piece) {
   } else {
     update_.text = piece;
   }
-  if (!update_.text.empty() || !update_.reasoning.empty() || !update_.tool_calls.empty()) send();
+  if (order_->keeps_written_text) update_.written = piece;
+  if (!update_.text.empty() || !update_.reasoning.empty() || !update_.tool_calls.empty() || !update_.written.empty()) {
+    send();
+  }
 }
 
 void Strand::on_answer(const Generation& answer) {

@@ -27,6 +27,7 @@ struct Order {
   const Tokenizer* tokenizer;
   uint32_t variant;
   std::optional<size_t> top_logprobs;
+  bool keeps_written_text = false;
   std::vector<Passage> passages;
   /// A bound on what all of this holds.
   uint64_t bytes = 0;

@@ -232,10 +232,11 @@ class SessionJob final : public Session, public GenerationJob {
     const uint32_t variant = request.adapter ? *request.adapter + 1 : 0;
     const Voice& voice = voices_[variant];
     auto order = std::make_shared<Order>(settings_of(request, voice), voice.tokenizer, variant, request.top_logprobs);
+    order->keeps_written_text = request.keeps_written_text;
     order->bytes = kOrderBytes + request.logit_bias.size() * sizeof(request.logit_bias[0]);
     for (const auto& stop : order->settings.stops) order->bytes += sizeof(stop) + heap_bytes(stop.text.size());
     constexpr uint64_t kMapEntryBytes = 128;
-    order->bytes += order->settings.unseen_tokens.size() * kMapEntryBytes;
+    order->bytes += (order->settings.shown_tokens.size() + order->settings.unseen_tokens.size()) * kMapEntryBytes;
     uint64_t prompt_tokens = 0;
     for (const Row& row : request.rows) {
       Order::Passage& passage = order->passages.emplace_back();
@@ -281,7 +282,7 @@ class SessionJob final : public Session, public GenerationJob {
     }
     Order::Passage& passage = order.passages.back();
     passage.parser.emplace(*voice.tokenizer, passage.pieces.front().first.tokens, tools);
-    order.settings.shown_tokens.merge(AnswerParser::marks_in(*voice.tokenizer, tools != nullptr));
+    if (tools) order.settings.shown_tokens.merge(AnswerParser::marks_in(*voice.tokenizer, true));
   }
 
   void forget_orders_that_are_over() {
