@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from reciter import save_reciter
 from serving import CHAT, serving
-from support import on_rows
+from support import on_rows, pintpot, write_rows
 
 FUNCTION = {
     "name": "weather",
@@ -166,3 +166,50 @@ def test_publishers_templates_show_everything(name, model):
     source = '{% set bos_token, eos_token = "", "" %}' + template.read_text()
     text = prompt_text(model, source, history("Oslo"))
     assert [part for part in ("Be brief.", "Forecast", "Rain?", "Oslo", "Drizzle 0") if text.count(part) != 1] == []
+
+
+ANSWER = {"role": "assistant", "content": "Wet."}
+
+
+@pytest.mark.parametrize("cause", DROPPING)
+def test_rows_to_learn_or_score_are_refused_alike(cause, model, tmp_path):
+    rows = write_rows(
+        tmp_path / "rows.jsonl",
+        [{"input_ids": [5, 6]}, {"messages": [*history("Oslo", "Bern"), ANSWER], "tools": TOOLS}],
+    )
+    for job in (["score", model, "--input", rows], ["train", model, "--data", rows, "-o", tmp_path / "lora"]):
+        error = pintpot(*job, "--chat-template", DROPPING[cause], status=2).stderr
+        assert cause in error and "line 2" in error and "--chat-template" in error
+
+
+@pytest.mark.parametrize(
+    "row, task",
+    [
+        ({"prompt": "Rain?", "completion": "Wet."}, "sft"),
+        (
+            {
+                "messages": [
+                    {"role": "user", "content": "Rain?"},
+                    ANSWER | {"content": [{"type": "text", "text": "Wet."}]},
+                ]
+            },
+            "sft",
+        ),
+        ({"prompt": "Rain?", "chosen": "Wet.", "rejected": "Dry."}, "dpo"),
+        ({"prompt": "Rain?", "chosen": "Wet.", "rejected": "Dry."}, "reward"),
+    ],
+)
+def test_a_dropped_answer_is_refused(row, task, model, tmp_path):
+    template = each_message("<{{ m.role }}>{{ m.content if m.role == 'user' }}")
+    job = ["--data", write_rows(tmp_path / "rows.jsonl", [row]), "--task", task, "--preview", 1]
+    assert "drops the assistant message" in pintpot("train", model, *job, "--chat-template", template, status=2).stderr
+
+
+@pytest.mark.parametrize("name", ["mistral_7b_v0_3", "mistral_nemo"])
+def test_mistrals_system_text_is_learnt_where_a_prompt_has_it(name, model):
+    template = Path(importlib.util.find_spec("trl").origin).with_name("chat_templates") / f"{name}.jinja"
+    args = ["--chat-template", '{% set bos_token, eos_token = "", "" %}' + template.read_text()]
+    rows = [{"messages": history()[:2]}, {"messages": [*history()[:2], ANSWER]}]
+    question, whole = (row["text"] for row in on_rows("tokenize", model, rows, *args).rows)
+    assert "Be brief." in question and whole.startswith(question)
+    on_rows("score", model, rows, *args)

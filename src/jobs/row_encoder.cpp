@@ -180,19 +180,34 @@ Json RowEncoder::variables_of(const Row& row) const {
   return variables;
 }
 
-void RowEncoder::require_all_shown(const Row& row) {
+void RowEncoder::require_all_shown(const Row& row, const std::optional<std::string>& answer,
+                                   bool add_generation_prompt) {
   Json messages = messages_of(row);
+  if (answer) messages.push_back(chat_message("assistant", *answer));
   Json variables = variables_of(row);
   if (messages.size() > 1 || ToolDialect::concerns(messages, variables)) {
-    dialect().require_all_shown(std::move(messages), std::move(variables));
+    dialect().require_all_shown(std::move(messages), std::move(variables), add_generation_prompt);
   }
+}
+
+/// Whether all of the row goes through the chat template.
+bool RowEncoder::is_conversation(const Row& row) { return row.messages || (row.completion && is_chat(row)); }
+
+/// A stored run goes on with the rows that it began with.
+void RowEncoder::check_example(const Row& row) {
+  if (!is_conversation(row) || files_.token_rules() == TokenRules::kFormat1) return;
+  // An encoder reads only the prompt.
+  const bool has_encoder = facts_.decoder_start.has_value();
+  require_all_shown(row, has_encoder ? std::nullopt : row.completion, has_encoder);
 }
 
 std::string RowEncoder::render(const Row& row, const Json& messages, bool add_generation_prompt) {
   Json variables = variables_of(row);
   std::optional<Json> translated;
-  if (files_.token_rules() != TokenRules::kFormat1 && ToolDialect::concerns(messages, variables)) {
-    dialect().translate(translated.emplace(messages), variables);
+  if (files_.token_rules() != TokenRules::kFormat1 &&
+      (ToolDialect::concerns(messages, variables) || ToolDialect::has_system_and_answer(messages))) {
+    dialect().keep_system_text(translated.emplace(messages));
+    dialect().translate(*translated, variables);
   }
   if (variables.contains("documents") && markers() != nullptr) markers()->escape(variables["documents"]);
   std::string text = chat_template().render(translated ? *translated : messages, add_generation_prompt, variables);
@@ -231,14 +246,14 @@ std::vector<TokenId> RowEncoder::whole(const Row& row) {
     check_ids(*row.input_ids, false);
     return *row.input_ids;
   }
-  if (row.messages || (row.completion && is_chat(row))) return encode_rendered(render_with(row, row.completion, false));
+  if (is_conversation(row)) return encode_rendered(render_with(row, row.completion, false));
   return tokenizer().encode_framed((row.text ? *row.text : framed(row, *row.prompt)) + row.completion.value_or(""),
                                    true);
 }
 
 std::vector<TokenId> RowEncoder::closed(const Row& row) {
   std::vector<TokenId> tokens = whole(row);
-  if (row.input_ids || row.messages || (row.completion && is_chat(row))) return tokens;
+  if (row.input_ids || is_conversation(row)) return tokens;
   const std::optional<TokenId> end = files_.tokenizer()->end_of_text();
   if (!end) throw InputError("the tokenizer of {} names no eos_token to close the text with", files_.name());
   if (tokens.empty() || tokens.back() != *end) tokens.push_back(*end);
@@ -342,7 +357,7 @@ std::vector<TokenId> RowEncoder::prompt(const Row& row) {
   return naming(row.origin, [&] {
     if (row.rejected && !row.completion) throw InputError("this pair has no prompt of its own: make one with --prompt");
     std::vector<TokenId> tokens = encode_prompt(row);
-    if (!row.input_ids && is_chat(row)) require_all_shown(row);
+    if (!row.input_ids && is_chat(row)) require_all_shown(row, std::nullopt, true);
     if (tokens.empty() && !row.text) throw InputError("the prompt has no tokens to continue");
     check_ids(tokens, false);
     return tokens;
@@ -352,6 +367,7 @@ std::vector<TokenId> RowEncoder::prompt(const Row& row) {
 EncodedRow RowEncoder::rating(const Row& row) {
   return naming(row.origin, [&] {
     EncodedRow rated{.tokens = closed(row)};
+    check_example(row);
     check_ids(rated.tokens, false);
     rated.length = rated.tokens.size();
     // As in transformers, so that the adapter gives the same scores there.
@@ -368,6 +384,7 @@ EncodedRow RowEncoder::example(const Row& row, Labelling labelling) {
   require_logits(facts_, files_.name());
   return naming(row.origin, [&] {
     EncodedRow example = facts_.decoder_start ? encode_pair(row) : encode_continuation(row, labelling);
+    check_example(row);
     check_ids(example.targets, true);
     example.length = std::max(example.source.size(), example.tokens.size());
     example.trim();

@@ -97,7 +97,9 @@ class RowEncoder {
   const Markers* markers();
   const ToolDialect& dialect();
   Json variables_of(const Row& row) const;
-  void require_all_shown(const Row& row);
+  bool is_conversation(const Row& row);
+  void require_all_shown(const Row& row, const std::optional<std::string>& answer, bool add_generation_prompt);
+  void check_example(const Row& row);
   Json escaped_messages_of(const Row& row);
   std::string render(const Row& row, const Json& messages, bool add_generation_prompt);
   std::string render_with(const Row& row, const std::optional<std::string>& answer, bool add_generation_prompt);

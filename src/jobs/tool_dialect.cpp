@@ -82,8 +82,11 @@ Json sample_history() {
                     "");
 }
 
+bool runs_from_system_to(const Json& messages, const char* last_role) {
+  return field_of(messages.front(), "role") == "system" && field_of(messages.back(), "role") == last_role;
+}
+
 void move_system_to_last_question(Json& messages) {
-  if (field_of(messages.front(), "role") != "system" || field_of(messages.back(), "role") != "tool") return;
   for (size_t i = messages.size(); i-- > 0;) {
     if (field_of(messages[i], "role") != "user") continue;
     const Json& system = field_of(messages.front(), "content");
@@ -102,14 +105,17 @@ ToolDialect::ToolDialect(const ChatTemplate& chat_template) : template_(chat_tem
   if (with_call ? !shows(with_call, tracer(1)) : !shows(template_.text() + template_.tool_use_text(), "tool_calls"))
     calls_ = find_calls();
   history.insert(history.begin(), turn("system", tracer(2)));
-  const auto with_result = render(history, variables);
-  loses_system_to_results_ = with_result && !shows(with_result, tracer(2)) &&
-                             shows(render(Json::array({history[0], history[1]}), variables), tracer(2));
+  if (!shows(render(Json::array({history[0], history[1]}), variables), tracer(2))) return;
+  const auto lacks_system = [](const std::optional<std::string>& text) { return text && !shows(text, tracer(2)); };
+  loses_system_to_results_ = lacks_system(render(history, variables));
+  loses_system_to_answers_ =
+      lacks_system(render(Json::array({history[0], history[1], turn("assistant", "?")}), Json(), false));
 }
 
-std::optional<std::string> ToolDialect::render(const Json& messages, const Json& variables) const {
+std::optional<std::string> ToolDialect::render(const Json& messages, const Json& variables,
+                                               bool add_generation_prompt) const {
   try {
-    return template_.render(messages, true, variables);
+    return template_.render(messages, add_generation_prompt, variables);
   } catch (const InputError&) {
     return std::nullopt;
   }
@@ -196,7 +202,7 @@ bool ToolDialect::concerns(const Json& messages, const Json& variables) {
 }
 
 void ToolDialect::translate(Json& messages, Json& variables) const {
-  if (loses_system_to_results_) move_system_to_last_question(messages);
+  if (loses_system_to_results_ && runs_from_system_to(messages, "tool")) move_system_to_last_question(messages);
   if (tools_ != Tools::kNowhere && tools_ != Tools::kVariable && has_list(variables, "tools") &&
       !has_list(messages.front(), "tools")) {
     place_tools(tools_, std::move(variables["tools"]), messages);
@@ -218,7 +224,13 @@ void ToolDialect::translate(Json& messages, Json& variables) const {
   }
 }
 
-void ToolDialect::require_all_shown(Json messages, Json variables) const {
+bool ToolDialect::has_system_and_answer(const Json& messages) { return runs_from_system_to(messages, "assistant"); }
+
+void ToolDialect::keep_system_text(Json& messages) const {
+  if (loses_system_to_answers_ && has_system_and_answer(messages)) move_system_to_last_question(messages);
+}
+
+void ToolDialect::require_all_shown(Json messages, Json variables, bool add_generation_prompt) const {
   // Each part is replaced by a tracer, since templates trim, quote and cut the real text.
   struct Part {
     size_t message;
@@ -239,19 +251,29 @@ void ToolDialect::require_all_shown(Json messages, Json variables) const {
         const Json traced{{"a", trace(i, "a tool call")}};
         arguments = arguments.is_string() ? Json(dump_json(traced)) : traced;
       }
-    } else if (const Json& content = field_of(message, "content");
-               content.is_string() && !without_space(content.get_ref<const std::string&>()).empty()) {
-      message["content"] = trace(i, std::format("the {} message", plain_text(field_of(message, "role"))));
+      continue;
+    }
+    const auto trace_text = [&](Json& holder, const char* key) {
+      const Json& text = field_of(holder, key);
+      if (!text.is_string() || without_space(text.get_ref<const std::string&>()).empty()) return;
+      holder[key] = trace(i, std::format("the {} message", plain_text(field_of(message, "role"))));
+    };
+    trace_text(message, "content");
+    if (!has_list(message, "content")) continue;
+    for (Json& part : message["content"]) {
+      if (field_of(part, "type") == "text") trace_text(part, "text");
     }
   }
+  keep_system_text(messages);
   translate(messages, variables);
-  const std::optional<std::string> text = render(messages, variables);
+  const std::optional<std::string> text = render(messages, variables, add_generation_prompt);
   if (!text) return;
   if (has_list(variables, "tools")) {
     variables.erase("tools");
-    if (render(messages, variables) == text) {
-      throw InputError("the chat template does not take tools{}",
-                       tools_ == Tools::kNowhere ? "" : " with these messages");
+    if (render(messages, variables, add_generation_prompt) == text) {
+      throw InputError(
+          "the chat template does not take tools{}: leave them out, or give another template with --chat-template",
+          tools_ == Tools::kNowhere ? "" : " with these messages");
     }
   }
   for (size_t at = 0; (at = text->find(kTracer, at)) != std::string::npos;) {

@@ -15,9 +15,13 @@ class ToolDialect {
   static bool concerns(const Json& messages, const Json& variables);
   /// Rewrites a conversation from transformers' form into the template's.
   void translate(Json& messages, Json& variables) const;
+  /// Whether a conversation has a system message and ends with an answer, as a row to learn or to score may.
+  static bool has_system_and_answer(const Json& messages);
+  /// Moves such a conversation's system text to where the template put it in the prompt, if it would be lost.
+  void keep_system_text(Json& messages) const;
   /// Throws InputError if the prompt would lack the tools, a message, a call or a result. Reasoning, and text beside a
   /// call, are the template's to leave out.
-  void require_all_shown(Json messages, Json variables) const;
+  void require_all_shown(Json messages, Json variables, bool add_generation_prompt) const;
 
  private:
   /// Where the tools go: the last three are fields of the system message.
@@ -25,7 +29,8 @@ class ToolDialect {
   enum class Calls { kAsTheyAre, kGlm, kOlmo, kPhi, kGranite30, kGranite, kHermes };
 
   /// Nothing if the template raises.
-  std::optional<std::string> render(const Json& messages, const Json& variables) const;
+  std::optional<std::string> render(const Json& messages, const Json& variables,
+                                    bool add_generation_prompt = true) const;
   Tools find_tools() const;
   Calls find_calls() const;
   static void place_tools(Tools place, Json tools, Json& messages);
@@ -36,6 +41,7 @@ class ToolDialect {
   Calls calls_ = Calls::kAsTheyAre;
   /// Some of Mistral's write the system text only before a user's message that is the very last.
   bool loses_system_to_results_ = false;
+  bool loses_system_to_answers_ = false;
 };
 
 }  // namespace pintpot
