@@ -247,7 +247,7 @@ def test_offline_mode_says_what_the_cache_lacks(hub, user):
     user.read("open")
     result = user.read("fetch=README.md", "list", HF_HUB_OFFLINE="1")
     assert result["fetched"] == "" and f"without {ID}/README.md" in result["notes"]
-    assert result["list"] == ["config.json", "model.safetensors"]
+    assert result["list"] == ["additional_chat_templates/tools.jinja", "config.json", "model.safetensors"]
 
 
 @pytest.mark.parametrize("name", ["generation_config.json", "chat_template.jinja"])

@@ -159,18 +159,42 @@ def test_a_finished_run_is_not_taken_for_a_stopped_one_offline(hub, finished):
     )
 
 
-def test_what_one_run_has_cached_serves_every_job_offline(hub, chatty, tmp_path):
+def test_offline_a_job_is_refused_only_for_a_file_that_it_needs(hub, chatty, tmp_path):
     unused = ["special_tokens_map.json", "added_tokens.json", "preprocessor_config.json", "all_results.json"]
     hub.publish("maker/chatty", files_in(chatty) | dict.fromkeys(unused, b"{}"))
     pintpot("run", "maker/chatty", "Hi", "--max-new-tokens", 1, env=hub.env)
     offline = hub.env | {"HF_HUB_OFFLINE": "1"}
     train("maker/chatty", ROWS, tmp_path / "lora", "--max-steps", 1, "--num-processes", 2, env=offline)
-    pintpot("merge", tmp_path / "lora", "-o", merged := tmp_path / "merged", env=offline)
-    assert (merged / "tokenizer.json").exists()
+    merge = ["merge", tmp_path / "lora", "-o", merged := tmp_path / "merged"]
+    assert "preprocessor_config.json is not in the cache" in pintpot(*merge, status=2, env=offline).stderr
+    assert not merged.exists()
+    pintpot(*merge, env=hub.env)
+    whole = files_in(merged)
+    pintpot(*merge, "--overwrite", env=offline)
+    assert files_in(merged) == whole and "preprocessor_config.json" in whole
 
     next(tmp_path.glob("home/**/generation_config.json")).unlink()
     refused = pintpot("convert", "maker/chatty", "-o", tmp_path / "converted", status=2, env=offline)
     assert "generation_config.json is not in the cache" in refused.stderr
+
+
+def test_offline_no_file_of_a_model_is_left_out_unnoticed(hub, tiny, tmp_path):
+    config = json.loads((tiny / "config.json").read_text()) | {"auto_map": {"AutoModel": "modeling_own.Own"}}
+    hub.publish("maker/tiny", files_in(tiny) | {"LICENSE": b"Free"})
+    hub.publish("maker/own", files_in(tiny) | {"config.json": json.dumps(config).encode(), "modeling_own.py": b""})
+    for name in ("maker/tiny", "maker/own"):
+        on_rows("run", name, ROWS, "--max-new-tokens", 1, env=hub.env)
+    offline = hub.env | {"HF_HUB_OFFLINE": "1"}
+    assert "without maker/tiny/LICENSE" in pintpot("convert", "maker/tiny", "-o", tmp_path / "a", env=offline).stderr
+    refused = pintpot("convert", "maker/own", "-o", tmp_path / "b", status=2, env=offline)
+    assert "modeling_own.py is not in the cache" in refused.stderr
+    train("maker/own", ROWS, tmp_path / "lora", "--max-steps", 1, env=offline)
+
+
+def test_serve_takes_an_adapters_url_with_a_query(hub, tiny, finished):
+    hub.publish("maker/lora", files_in(finished))
+    for adapter in (f"{SITE}/maker/lora?library=peft", f"own={SITE}/maker/lora?library=peft"):
+        pintpot("serve", tiny, "--adapter", adapter, "--plan", env=hub.env)
 
 
 def test_an_adapter_remembers_which_part_of_a_repository_its_base_is(hub, tiny, tmp_path):
@@ -226,3 +250,11 @@ def test_a_data_set_is_not_read_in_part_when_its_listing_fails(hub, tiny):
     run("rows_probe", "print", "hf://datasets/maker/talks/train-1.jsonl", env=hub.env)
     hub.tamper = lambda request, _: Reply(503, {"Retry-After": 0}) if "/tree/" in request.path else None
     assert "cannot list the files" in pintpot("score", tiny, "--input", "maker/talks", status=1, env=hub.env).stderr
+
+
+def test_offline_a_data_set_with_no_listing_is_refused(hub, tiny):
+    hub.publish("datasets/maker/talks", {f"train-{part}.jsonl": b'{"input_ids": [5, %d]}' % part for part in (1, 2)})
+    pintpot("score", tiny, "--input", "hf://datasets/maker/talks/train-1.jsonl", env=hub.env)
+    error = pintpot("score", tiny, "--input", "maker/talks", status=2, env=hub.env | {"HF_HUB_OFFLINE": "1"}).stderr
+    assert "no list of its files" in error
+    assert len(pintpot("score", tiny, "--input", error.split()[-1], "--json").rows) == 1

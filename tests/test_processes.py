@@ -306,6 +306,16 @@ def test_ranks_that_differ_stop_before_the_first_step(tiny, tmp_path):
     assert joined.rows == train(tiny, ROWS, tmp_path / "started", "--max-steps", 2, "--num-processes", 2).rows
 
 
+def test_ranks_notice_one_changed_weight(tiny, tmp_path):
+    other = shutil.copytree(tiny, tmp_path / "other")
+    stored = bytearray((other / "model.safetensors").read_bytes())
+    stored[len(stored) * 17 // 32] ^= 1
+    (other / "model.safetensors").write_bytes(stored)
+    rows = write_rows(tmp_path / "rows.jsonl", [{"input_ids": ids} for ids in ROWS])
+    outcome = launch(*(["score", model, "--input", rows] for model in (tiny, other)), status=2)
+    assert "differ in the model's weights" in outcome.stderr and outcome.stdout == ""
+
+
 def test_one_ranks_failure_is_the_jobs(tiny, tmp_path):
     outcome = on_rows("score", tiny, [[5, 6], [7, 8, 999]], "--num-processes", 2, status=2)
     assert outcome.stderr.count("line 2") == 1 and outcome.stdout == ""

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <charconv>
+#include <functional>
 
 #include "base/json_walk.h"
 #include "checkpoint/known_files.h"
@@ -56,8 +57,11 @@ uint64_t count_tokens(Repository& repository) {
 }  // namespace
 
 bool adapter_may_bring(std::string_view name) {
-  return is_tokenizer_file(name) || is_template_file(name) || is_settings_file(name) || name.starts_with("tokenization_");
+  return is_tokenizer_file(name) || is_template_file(name) || is_settings_file(name) ||
+         name.starts_with("tokenization_");
 }
+
+bool is_for_processor(std::string_view name) { return name.ends_with("processor_config.json"); }
 
 SideFiles::SideFiles(std::vector<Repository*> layers) : layers_(std::move(layers)) {
   for (size_t layer = 1; layer < layers_.size(); ++layer) {
@@ -80,10 +84,19 @@ std::optional<Path> SideFiles::fetch(const std::string& name) const {
 }
 
 std::map<std::string, Repository*> SideFiles::list() const {
+  return list([](std::string_view) { return true; });
+}
+
+std::map<std::string, Repository*> SideFiles::list_for_adapter() const { return list(adapter_may_bring); }
+
+std::map<std::string, Repository*> SideFiles::list(bool (*is_wanted)(std::string_view)) const {
   std::map<std::string, Repository*> files;
   for (Repository* layer : layers_) {
-    const std::set<std::string> code = custom_code_of(*layer);
-    for (const std::string& name : layer->list()) {
+    std::vector<std::string> names = layer->list();
+    std::erase_if(names, std::not_fn(is_wanted));
+    const bool has_code = std::ranges::any_of(names, [](const std::string& name) { return name.ends_with(".py"); });
+    const std::set<std::string> code = has_code ? custom_code_of(*layer) : std::set<std::string>();
+    for (const std::string& name : names) {
       const bool belongs = is_side_file(name) || is_licence_file(name) || code.contains(name);
       if (belongs && owner_of(name) == layer) files.emplace(name, layer);
     }

@@ -11,6 +11,9 @@ namespace pintpot {
 /// Trainers leave logs and states beside an adapter, so only what is known to matter is taken from one.
 bool adapter_may_bring(std::string_view name);
 
+/// No job on text reads these.
+bool is_for_processor(std::string_view name);
+
 /// The files of a model besides its weights and config.json, where adapters may bring their own. A tokenizer and a
 /// chat template each come whole from the last repository that has one.
 class SideFiles {
@@ -22,6 +25,8 @@ class SideFiles {
   std::optional<Path> fetch(const std::string& name) const;
   /// What a whole model carries, with the repository that each file comes from.
   std::map<std::string, Repository*> list() const;
+  /// Those of them that an adapter carries too. No other file is asked for.
+  std::map<std::string, Repository*> list_for_adapter() const;
 
   /// The ids of the tokenizer in `layer`, if it has one with more than the base's; else 0.
   uint64_t grown_token_count(size_t layer) const;
@@ -30,6 +35,7 @@ class SideFiles {
   std::optional<std::string> displaced_template() const;
 
  private:
+  std::map<std::string, Repository*> list(bool (*is_wanted)(std::string_view)) const;
   Repository* owner_of(const std::string& name) const;
 
   std::vector<Repository*> layers_;

@@ -1,7 +1,6 @@
 #include "checkpoint/hub/hub_repository.h"
 
 #include <algorithm>
-#include <array>
 #include <map>
 #include <ranges>
 #include <utility>
@@ -11,6 +10,7 @@
 #include "checkpoint/discovery.h"
 #include "checkpoint/folder.h"
 #include "checkpoint/hub/download.h"
+#include "checkpoint/known_files.h"
 #include "pintpot/error.h"
 
 namespace pintpot {
@@ -27,9 +27,10 @@ bool holds_settings(const std::string& path) {
          file == "tokenizer.json" || file == "frozen_adapters.json";
 }
 
-/// A model or an adapter that is written must not lack these, so they are listed even if the cache lacks them.
-constexpr auto kNeverLeftOut = std::to_array<const char*>(
-    {"generation_config.json", "tokenizer_config.json", "tokenizer.json", "chat_template.jinja"});
+/// What a model that is written may carry is listed even if the cache lacks it, so that none goes missing unnoticed.
+bool may_be_carried(const std::string& name) {
+  return is_side_file(name) || is_licence_file(name) || name.ends_with(".py");
+}
 
 class HubRepository : public Repository {
  public:
@@ -60,9 +61,7 @@ class HubRepository : public Repository {
       progress_.note(std::format("{} is only partly in the cache, and {}", id_, outage_));
     }
     FileNames names(cached.begin(), cached.end());
-    for (const char* name : kNeverLeftOut) {
-      if (known && known->contains(name)) names.insert(name);
-    }
+    if (known) std::ranges::copy_if(*known, std::inserter(names, names.end()), may_be_carried);
     return {names.begin(), names.end()};
   }
 
@@ -71,16 +70,18 @@ class HubRepository : public Repository {
     const ListingScope scope{folder};
     if (!online() && !cache_.listing(commit_, scope)) reconnect();
     if (const std::optional<FileNames>& known = listing(scope)) return {known->begin(), known->end()};
+    if (kind_ == HubKind::kDataSet) {
+      throw InputError(
+          "the cache may lack some of {}: it has no list of its files, and {}. Read it once with the Hub, or to read "
+          "only what is here, give the folder {}",
+          id_, online() ? "the Hub gives none" : outage_, (cache_.snapshot(commit_) / folder).string());
+    }
     std::vector<std::string> cached = files_under(cache_.snapshot(commit_));
     // The checkpoints that happen to be here do not show which is the latest, or that their run is unfinished.
     const auto is_in_checkpoint = [&](const Path& name) {
       return name.parent_path().parent_path() == folder && checkpoint_step(name.parent_path().filename().string());
     };
     std::erase_if(cached, [&](const std::string& name) { return !scope.covers(name) || is_in_checkpoint(name); });
-    if (kind_ == HubKind::kDataSet && !cached.empty()) {
-      progress_.note(
-          std::format("reading only what the cache holds of {}, as the Hub gives no list of its files", id_));
-    }
     return cached;
   }
 

@@ -4,6 +4,7 @@
 
 #include "base/random.h"
 #include "checkpoint/adapter/frozen.h"
+#include "checkpoint/content_hash.h"
 
 namespace pintpot {
 namespace {
@@ -47,8 +48,8 @@ void require_same(Ranks& ranks, const Json& facts) {
 void require_same_model(Ranks& ranks, ModelFiles& files) {
   if (ranks.size() == 1) return;
   uint64_t side_files = 0;
-  for (const auto& [name, owner] : files.side_files().list()) {
-    if (adapter_may_bring(name)) side_files = mix(hash_of_bytes(name, side_files), hash_of_file(*owner, name));
+  for (const auto& [name, owner] : files.side_files().list_for_adapter()) {
+    if (!is_for_processor(name)) side_files = mix(hash_of_bytes(name, side_files), hash_of_file(*owner, name));
   }
   uint64_t missing = files.checkpoint().missing_bytes();
   for (size_t i = 0; i < files.adapter_count(); ++i) missing += files.adapter(i).checkpoint().missing_bytes();
@@ -64,6 +65,21 @@ void require_same_model(Ranks& ranks, ModelFiles& files) {
     }
   }
   require_same(ranks, facts);
+}
+
+void require_same_weights(Ranks& ranks, ModelFiles& files) {
+  if (ranks.size() == 1) return;
+  const auto compare = [&](const std::string& what, const Checkpoint& checkpoint, const auto& hashed) {
+    const std::string place = checkpoint.repository().describe(checkpoint.stored_files().front());
+    const auto places = ranks.gather(std::filesystem::absolute(place).string());
+    const bool are_same_files = ranks.neighbours().size() == ranks.size() &&
+                                std::cmp_equal(std::ranges::count(places, places.front()), places.size());
+    if (!are_same_files) require_same(ranks, {{what, hexadecimal(content_hash(hashed, files.progress()))}});
+  };
+  compare("the model's weights", files.checkpoint(), files.checkpoint());
+  for (size_t i = 0; i < files.adapter_count(); ++i) {
+    compare(std::format("adapter {}", i + 1), files.adapter(i).checkpoint(), files.adapter(i));
+  }
 }
 
 }  // namespace pintpot

@@ -13,6 +13,9 @@ void require_same(Ranks& ranks, const Json& facts);
 /// By content, so the files may lie in different places. The weights are sampled as --resume samples them, if every
 /// rank has them already.
 void require_same_model(Ranks& ranks, ModelFiles& files);
+/// That compares only samples of the weights, as a plan reads none. This reads them all, unless they are the same
+/// files.
+void require_same_weights(Ranks& ranks, ModelFiles& files);
 
 std::string hexadecimal(uint64_t hash);
 uint64_t hash_of_bytes(std::string_view bytes, uint64_t before = 0);

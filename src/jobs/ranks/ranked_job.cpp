@@ -72,6 +72,7 @@ class RankedJob final : public Job {
     JobSummary summary;
     together([&] {
       require_same(ranks_, {{"--plan", false}});
+      require_same_weights(ranks_, files_);
       summary = summary_of_all(ranks_, part_->run());
     });
     return summary;

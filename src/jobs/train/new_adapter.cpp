@@ -350,8 +350,14 @@ void NewAdapter::add_stop_tokens(const std::vector<TokenId>& taught) {
 
 uint64_t NewAdapter::fetch_companions() {
   const SideFiles& side_files = files_.side_files();
-  for (const auto& [name, owner] : side_files.list()) {
-    if (adapter_may_bring(name)) copies_.emplace(name, owner->fetch(name));
+  for (const auto& [name, owner] : side_files.list_for_adapter()) {
+    try {
+      copies_.emplace(name, owner->fetch(name));
+    } catch (const InputError& error) {
+      // A merge takes the base's.
+      if (!is_for_processor(name)) throw;
+      files_.progress().note(std::format("the adapter gets no {}: {}", name, error.what()));
+    }
   }
   if (const auto text = side_files.displaced_template()) texts_.emplace("chat_template.jinja", *text);
 
