@@ -153,10 +153,14 @@ def test_a_push_sends_and_replaces_only_the_jobs_own_files(hub, tiny, tmp_path):
     out.mkdir()
     for folder in (base, out):
         (folder / "service_account.json").write_text("{}")
-    theirs = {"model_ema.safetensors": b"Mine", "README.md": b"My card"}
+    (base / "LICENSE").write_text("The base's")
+    (base / "NOTICE").write_text("The base's")
+    theirs = {"model_ema.safetensors": b"Mine", "README.md": b"My card", "LICENSE": b"My terms"}
     hub.repositories["me/out"] = SimpleNamespace(private=True, files=dict(theirs))
-    pintpot("convert", base, "-o", out, "--overwrite", "--push-to-hub", env=hub.env)
-    assert set(hub.repositories["me/out"].files) == {*theirs, *files_in(tiny)}
+    pushed = pintpot("convert", base, "-o", out, "--overwrite", "--push-to-hub", "hf.co/me/out/tree/main", env=hub.env)
+    files = hub.repositories["me/out"].files
+    assert set(files) == {*theirs, "NOTICE", *files_in(tiny)} and theirs.items() <= files.items()
+    assert "keeps its own LICENSE" in pushed.stderr
 
 
 @pytest.mark.full
@@ -219,6 +223,8 @@ def test_python_pushes_too(hub, tiny, tmp_path):
         ("new", {"PATH": ""}, "pip install huggingface_hub"),
         pytest.param("other/new", {}, "may not create", marks=pytest.mark.full),
         pytest.param("other/theirs", {}, "Forbidden", marks=pytest.mark.full),
+        ("https://huggingface.co/me/new/tree/v2", {}, "main branch"),
+        ("hf.co/datasets/me/new", {}, "main branch"),
         ("public", {}, "there already, and public"),
         pytest.param("a/b/c", {}, "Repo id must be", marks=pytest.mark.full),
     ],

@@ -1,9 +1,12 @@
 #include "pintpot/upload.h"
 
+#include <algorithm>
 #include <filesystem>
 
 #include "base/json.h"
 #include "base/subprocess.h"
+#include "checkpoint/hub/address.h"
+#include "checkpoint/known_files.h"
 #include "jobs/files/own_files.h"
 #include "pintpot/error.h"
 
@@ -30,6 +33,16 @@ std::string usual_python() {
   return "python3";
 }
 
+/// The id that a URL stands for. Any other name is huggingface_hub's to judge.
+std::string repository_id(const std::string& name) {
+  const std::optional<HubAddress> address = parse_hub_address(name);
+  if (!address) return name;
+  if (address->kind == HubKind::kDataSet || !address->path.empty() || address->revision.value_or("main") != "main") {
+    throw InputError("{} is not the top of a model's main branch, which is where a push goes", name);
+  }
+  return address->id;
+}
+
 class UploadJob final : public Job {
  public:
   UploadJob(std::unique_ptr<Job> job, Upload kind, std::string repository, bool is_private, std::string folder,
@@ -50,7 +63,10 @@ class UploadJob final : public Job {
     const auto id = repository.at("id").get<std::string>();
     JobSummary summary = job_->run();
     try {
+      FileList licences;
+      std::ranges::copy_if(summary.written_files, std::back_inserter(licences), is_licence_file);
       const Json changes = {{"add", summary.written_files},
+                            {"licences", licences},
                             {"delete", outdated_files(repository.at("files").get<FileList>(), summary.written_files)}};
       const Path path = folder_;
       summary.hub_url = ask("upload", {id, is_directory(path) ? path : path.parent_path(), dump_json(changes)});
@@ -92,9 +108,10 @@ std::unique_ptr<Job> with_upload(std::unique_ptr<Job> job, Upload kind, const Up
     throw InputError("give --push-to-hub an id, or --hub-model-id, not both");
   const std::filesystem::path path = (std::filesystem::absolute(folder) / "").lexically_normal().parent_path();
   const std::string name = path.extension() == ".gguf" ? path.stem() : path.filename();
-  return std::make_unique<UploadJob>(
-      std::move(job), kind, names_repository ? *options.push_to_hub : options.hub_model_id.value_or(name),
-      options.hub_private_repo, path, python ? *python : usual_python());
+  const std::optional<std::string>& given = names_repository ? options.push_to_hub : options.hub_model_id;
+  return std::make_unique<UploadJob>(std::move(job), kind,
+                                     given ? naming("--push-to-hub", [&] { return repository_id(*given); }) : name,
+                                     options.hub_private_repo, path, python ? *python : usual_python());
 }
 
 }  // namespace pintpot

@@ -1,7 +1,8 @@
 """Prepares a repository on the Hub, or fills it. pintpot holds this text, and runs it in the user's Python.
 
 Its arguments are `prepare KIND ID private|public` or `upload KIND ID FOLDER CHANGES`, where KIND is `model` or
-`adapter`, and CHANGES is JSON with the names to `add` and to `delete`. Its last line is the result, or what went wrong.
+`adapter`, and CHANGES is JSON with the names to `add` and to `delete`, and the `licences` among the first. Its last
+line is the result, or what went wrong.
 """
 
 import sys
@@ -45,13 +46,14 @@ def prepare(api: Any, kind: str, repo_id: str, visibility: str) -> str:
     return json.dumps({"id": repo_id, "files": files})
 
 
-def is_as_pintpot_wrote_it(api: Any, repo_id: str, name: str) -> bool:
-    """Whether the last line still has the checksum of the rest: see stamp.h."""
+def may_replace(url: str, ours: Path) -> bool:
+    """Whether the file there is the same, or its last line still has the checksum of the rest: see stamp.h."""
     try:
-        text, newline, stamp = get(f"{api.endpoint}/{repo_id}/resolve/main/{name}").rstrip().rpartition(b"\n")
+        theirs = get(url)
     except Exception:
         return False
-    return b" pintpot %08x" % zlib.adler32(text + newline) in stamp
+    text, newline, stamp = theirs.rstrip().rpartition(b"\n")
+    return theirs == ours.read_bytes() or b" pintpot %08x" % zlib.adler32(text + newline) in stamp
 
 
 def upload(api: Any, kind: str, repo_id: str, folder: str, changes: str) -> str:
@@ -60,11 +62,12 @@ def upload(api: Any, kind: str, repo_id: str, folder: str, changes: str) -> str:
     names, present = json.loads(changes), set(api.list_repo_files(repo_id))
     operations: list[Any] = [CommitOperationDelete(name) for name in names["delete"] if name in present]
     for name in names["add"]:
-        is_for_people_to_edit = name.endswith(("README.md", "Modelfile"))
-        if is_for_people_to_edit and name in present and not is_as_pintpot_wrote_it(api, repo_id, name):
+        is_for_people_to_edit = name.endswith(("README.md", "Modelfile")) or name in names["licences"]
+        url, path = f"{api.endpoint}/{repo_id}/resolve/main/{name}", Path(folder, name)
+        if is_for_people_to_edit and name in present and not may_replace(url, path):
             print(f"pintpot: {repo_id} keeps its own {name}", file=sys.stderr)
         else:
-            operations.append(CommitOperationAdd(name, str(Path(folder, name))))
+            operations.append(CommitOperationAdd(name, str(path)))
     api.create_commit(repo_id, operations, commit_message="Upload with pintpot")
     return f"{api.endpoint}/{repo_id}"
 
