@@ -1,5 +1,6 @@
 #include <unistd.h>
 
+#include "base/mpi/launcher.h"
 #include "base/strings.h"
 #include "command.h"
 #include "ctrl_c.h"
@@ -40,7 +41,9 @@ class RowCommand : public Command {
   void join_piped_text() {
     if (input_ || argument_ == "-") return;
     Ranks& ranks = ranks_for(resources_);
-    const std::string text = ranks.from_first(ranks.is_first() ? read_piped_text(console_) : "");
+    // A launcher passes even a terminal on as a pipe, which then never ends.
+    const bool may_stay_silent = argument_ && was_launched();
+    const std::string text = ranks.from_first(ranks.is_first() ? read_piped_text(console_, may_stay_silent) : "");
     if (without_space(text).empty()) return;
     if (argument_) {
       console_.note(

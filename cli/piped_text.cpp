@@ -14,19 +14,26 @@
 
 namespace pintpot::cli {
 
-std::string read_piped_text(Progress& progress) {
+std::string read_piped_text(Progress& progress, bool may_stay_silent) {
   constexpr double kSilentSeconds = 1;
+  constexpr double kLongestSilence = 3;
   constexpr int kPollMilliseconds = 100;
   if (is_terminal(STDIN_FILENO)) return {};
   const Stopwatch stopwatch;
   std::string text;
   std::array<char, 4096> piece{};
   for (bool has_told = false;;) {
-    if (!has_told && stopwatch.seconds() > kSilentSeconds) {
+    const bool may_give_up = may_stay_silent && text.empty();
+    if (!has_told && !may_give_up && stopwatch.seconds() > kSilentSeconds) {
       progress.note("waiting for the end of stdin, whose text joins the prompt; --no-stdin turns that off");
       has_told = true;
     }
-    if (pollfd input{STDIN_FILENO, POLLIN, 0}; poll(&input, 1, kPollMilliseconds) <= 0) continue;
+    if (pollfd input{STDIN_FILENO, POLLIN, 0}; poll(&input, 1, kPollMilliseconds) <= 0) {
+      if (!may_give_up || stopwatch.seconds() < kLongestSilence) continue;
+      progress.note(std::format(
+          "no text came on stdin in {} seconds, so none joins the prompt; --no-stdin saves the wait", kLongestSilence));
+      break;
+    }
     const ssize_t count = read(STDIN_FILENO, piece.data(), piece.size());
     // nohup replaces a terminal with a file that cannot be read.
     if (count == 0 || (count < 0 && errno == EBADF)) break;

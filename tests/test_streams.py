@@ -10,6 +10,7 @@ import subprocess
 import termios
 
 import pytest
+from ranks_support import ON_THIS_MACHINE, SHARED_MEMORY_ONLY
 from support import BIN, pintpot, write_rows
 from tiny_models import edit_json, random_ids
 from training_support import checkpoints, command, log_of, train, weights
@@ -41,6 +42,16 @@ def test_piped_text_joins_the_prompt(chatty, tmp_path):
 def test_several_processes_hear_the_same_piped_text(chatty, tmp_path):
     one = heard(chatty, tmp_path, "Hi", stdin="Notes")
     assert heard(chatty, tmp_path, "Hi", "--num-processes", 2, stdin="Notes") == one
+
+
+@pytest.mark.parametrize("ranks", [1, pytest.param(2, marks=pytest.mark.full), pytest.param(0, marks=pytest.mark.full)])
+def test_ranks_do_not_wait_for_a_stdin_that_stays_silent(ranks, chatty):
+    job = [BIN / "pintpot", "run", chatty, "Hi", *BRIEF]
+    job = [*ON_THIS_MACHINE, "-n", str(ranks), *job] if ranks else [*job, "--num-processes", "2"]
+    pipes = dict(stdin=subprocess.PIPE, stdout=subprocess.PIPE, stderr=subprocess.PIPE)
+    with subprocess.Popen(job, env=SHARED_MEMORY_ONLY, **pipes) as process:
+        assert process.wait(60) == 0 and b"no text came on stdin" in process.stderr.read()
+        assert json.loads(process.stdout.read())["token_ids"]
 
 
 def test_a_note_tells_of_the_wait_for_stdin(chatty):

@@ -22,9 +22,7 @@ std::string open_mpi_library() { return Path(environment_variable({"OMPI_LIBDIR_
 /// Of an interactive step's tasks, only one has the shell. Steps that it starts inherit the variable, but no terminal.
 bool is_in_interactive_step() { return environment_variable({"SLURM_PTY_PORT"}) && std::ifstream("/dev/tty"); }
 
-}  // namespace
-
-std::optional<Launcher> find_launcher() {
+std::optional<Launcher> any_launcher() {
   Launcher launcher{};
   if (const size_t ranks = count_in("OMPI_COMM_WORLD_SIZE")) {
     launcher = {ranks, MpiKind::kOpenMpi};
@@ -38,7 +36,16 @@ std::optional<Launcher> find_launcher() {
     launcher = {count_in("SLURM_STEP_NUM_TASKS")};
     if (environment_variable({"PMIX_RANK"})) launcher.kind = MpiKind::kOpenMpi;
   }
-  return launcher.ranks > 1 ? std::optional(launcher) : std::nullopt;
+  return launcher.ranks > 0 ? std::optional(launcher) : std::nullopt;
+}
+
+}  // namespace
+
+bool was_launched() { return any_launcher().has_value(); }
+
+std::optional<Launcher> find_launcher() {
+  const std::optional<Launcher> launcher = any_launcher();
+  return launcher && launcher->ranks != 1 ? launcher : std::nullopt;
 }
 
 void forget_launcher() {

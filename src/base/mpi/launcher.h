@@ -21,6 +21,8 @@ struct Launcher {
 
 /// The mpirun or srun that started this process as one of several, by what it left in the environment.
 std::optional<Launcher> find_launcher();
+/// Whether one started it at all, even as its only rank.
+bool was_launched();
 /// Takes that out of the environment, for a process that starts ranks of its own.
 void forget_launcher();
 
