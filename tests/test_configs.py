@@ -249,6 +249,7 @@ def test_an_index_that_lists_what_no_shard_holds(tmp_path):
 def test_a_tie_flag_is_cleared_only_if_the_stored_head_differs(is_stale, tiny, tmp_path):
     folder = shutil.copytree(tiny, tmp_path / "model")
     edit_json(folder / "config.json", tie_word_embeddings=True)
-    if not is_stale:
-        edit_tensors(folder, lambda tensors: tensors["lm_head.weight"].copy_(tensors["model.embed_tokens.weight"]))
+    edit_tensors(folder, lambda tensors: tensors["lm_head.weight"].copy_(tensors["model.embed_tokens.weight"]))
+    if is_stale:
+        edit_tensors(folder, lambda tensors: tensors["lm_head.weight"][-2, 3].add_(1))
     assert config_of(converted(folder, tmp_path / "out"))["tie_word_embeddings"] is not is_stale

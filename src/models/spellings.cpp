@@ -104,13 +104,12 @@ const StoredTensor* source_named(const RecipeMap& tensors, std::string_view endi
   return found == tensors.end() ? nullptr : &found->second.source;
 }
 
-bool samples_differ(const StoredTensor& a, const StoredTensor& b, std::span<const File> files) {
-  constexpr uint64_t kSamples = 64;
-  const uint64_t size = std::min<uint64_t>(a.bytes, kIoAlignment);
-  const uint64_t room = covering_bytes(kIoAlignment - 1, size);
+bool bytes_differ(const StoredTensor& a, const StoredTensor& b, std::span<const File> files) {
+  constexpr uint64_t kBlockBytes = 128 * kKiB;
+  const uint64_t room = covering_bytes(kIoAlignment - 1, kBlockBytes);
   const Mapping buffer(2 * room);
-  for (uint64_t i = 0; i <= kSamples; ++i) {
-    const uint64_t at = (a.bytes - size) * i / kSamples;
+  for (uint64_t at = 0; at < a.bytes; at += kBlockBytes) {
+    const uint64_t size = std::min(kBlockBytes, a.bytes - at);
     const std::byte* first = files[a.file].read_covering(a.offset + at, size, buffer.data());
     if (!std::equal(first, first + size, files[b.file].read_covering(b.offset + at, size, buffer.data() + room))) {
       return true;
@@ -167,7 +166,7 @@ void clear_stale_tie_flag(Json& config, const RecipeMap& tensors, std::span<cons
     return tensor != nullptr && !tensor->encoding && tensor->file < files.size();
   };
   if (!is_plain(head) || !is_plain(table) || head->dtype != table->dtype || head->shape != table->shape) return;
-  if (!samples_differ(*head, *table, files)) return;
+  if (!bytes_differ(*head, *table, files)) return;
   config[kTie] = false;
   settle_tie_flags(config, true);
 }

@@ -15,8 +15,8 @@ void add_older_rope_keys(Json& settings, const std::string& source);
 /// transformers 4 has no such words, the setting is multiplied into a tensor.
 Json for_every_reader(Json config, RecipeMap& tensors);
 
-/// Clears a decoder's tie flag if the head that it stores is seen to differ from its embedding, since transformers 4
-/// and vLLM would drop that head. It reads a few pages of each from `files`.
+/// Clears a decoder's tie flag if the head that it stores differs from its embedding, since transformers 4
+/// and vLLM would drop that head. It reads both from `files`, as far as they agree.
 void clear_stale_tie_flag(Json& config, const RecipeMap& tensors, std::span<const File> files);
 
 }  // namespace pintpot
