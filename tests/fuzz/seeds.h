@@ -213,6 +213,76 @@ inline Seeds jinja_seeds() {
       "{{ 'aXb'.replace('X', 'y', 1).title().find('b', 0) }}{{ 4 is divisibleby 2 }}{{ strftime_now('%d %b') }}"};
 }
 
+/// Every byte and then two longer tokens, in base64.
+inline std::vector<std::string> ranked_tokens() {
+  constexpr std::string_view kDigits = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789+/";
+  std::vector<std::string> tokens;
+  tokens.reserve(258);
+  for (size_t byte = 0; byte < 256; ++byte)
+    tokens.push_back(std::format("{}{}==", kDigits[byte >> 2], kDigits[(byte & 3) << 4]));
+  tokens.insert(tokens.end(), {"YWI=", "IGFi"});
+  return tokens;
+}
+
+inline Seeds rank_file_seeds() {
+  std::string lines;
+  for (size_t rank = 0; const std::string& token : ranked_tokens()) lines += std::format("{} {}\n", token, rank++);
+  return {divided(R"({"tokenizer_class":"ChatGLM4Tokenizer","added_tokens_decoder":{"258":{"content":"[gMASK]",)"
+                  R"("special":true},"259":{"content":"<sop>","special":true},"260":{"content":"<e>"}}})",
+                  lines)};
+}
+
+inline Seeds tekken_seeds() {
+  std::string vocabulary;
+  for (size_t rank = 0; const std::string& token : ranked_tokens()) {
+    vocabulary += std::format(R"({}{{"rank":{},"token_bytes":"{}"}})", rank == 0 ? "" : ",", rank, token);
+    ++rank;
+  }
+  const std::string start = R"({"config":{"pattern":" ?\\p{L}+|\\s+|.","default_vocab_size":261,)"
+                            R"("default_num_special_tokens":4,"version":"v7"},"vocab":[)" +
+                            vocabulary;
+  return {divided("{}", start + "]}"),
+          divided("{}", start + R"(],"special_tokens":[{"rank":0,"token_str":"<unk>"},{"rank":1,"token_str":"<s>"},)"
+                                R"({"rank":2,"token_str":"</s>"}]})")};
+}
+
+inline Seeds python_call_seeds() {
+  return {R"([f(a=1, b='x\'\n', c=[True, None, -2.5e3]), g()])", "f(a={'k': (1, 2), \"é\": null})\ng(s=\"\\u00e9\")"};
+}
+
+inline Seeds hub_address_seeds() {
+  return {"https://huggingface.co/owner/name/resolve/refs%2Fpr%2F1/sub/model.safetensors?download=true",
+          "hf.co/datasets/owner/name/viewer/subset/split", "hf://owner/name@v2/a/b.gguf",
+          "https://huggingface.co/owner/name/tree/main?show_file_info=a%20b.gguf#top"};
+}
+
+/// One column of lists of strings, in one page: plain, and packed by Snappy.
+inline Seeds parquet_seeds() {
+  // Thrift's compact protocol, for numbers under 64.
+  const auto number = [](size_t id, size_t value) { return little_endian(6 | id << 9 | value << 17, 3); };
+  const auto group = [](size_t id, const std::string& fields) {
+    return little_endian(12 | id << 9, 2) + fields + '\0';
+  };
+  const auto list = [](size_t id, const std::vector<std::string>& groups) {
+    std::string bytes = little_endian(9 | id << 9 | (groups.size() << 4 | 12) << 16, 3);
+    for (const std::string& fields : groups) bytes += fields + '\0';
+    return bytes;
+  };
+  const auto sized = [](const std::string& bytes) { return little_endian(bytes.size(), 4) + bytes; };
+  const std::string values = sized("\3\2") + sized("\4\1") + sized("ab") + sized("ab");
+  const auto file = [&](size_t codec, const std::string& packed) {
+    const std::string page =
+        number(2, values.size()) + number(3, packed.size()) + group(5, number(1, 2) + number(2, 0)) + '\0' + packed;
+    const std::string column =
+        number(1, 6) + number(4, codec) + number(5, 2) + number(6, page.size()) + number(7, page.size()) + number(9, 4);
+    const std::string footer =
+        list(2, {number(5, 1), number(3, 2)}) + list(4, {list(1, {group(3, column)}) + number(3, 1)}) + '\0';
+    return "PAR1" + page + footer + little_endian(footer.size(), 4) + "PAR1";
+  };
+  // The size, a literal of 18 bytes, and a copy of the last six.
+  return {file(0, values), file(1, "\x18\x44" + values.substr(0, 18) + "\x09\x06")};
+}
+
 inline Seeds prompt_template_seeds() { return {R"(Say:\n{text}\t{{{n}}} \\ {list})", "{nothing}é{text}"}; }
 
 inline Seeds csv_seeds() {

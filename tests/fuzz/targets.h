@@ -15,10 +15,13 @@
 #include "base/panel.h"
 #include "checkpoint/checkpoint.h"
 #include "checkpoint/gguf/gguf_repository.h"
+#include "checkpoint/hub/address.h"
 #include "checkpoint/weights_header.h"
+#include "jobs/session/python_calls.h"
 #include "pintpot/error.h"
 #include "seeds.h"
 #include "text/chat_template.h"
+#include "text/parquet_sizes.h"
 #include "text/rows.h"
 #include "text/rows_template.h"
 #include "text/tokenizer/unicode.h"
@@ -105,6 +108,7 @@ inline void tokenizer_files(std::string_view input, const char* name) {
 
 inline void tokenizer_json(std::string_view input) { tokenizer_files(input, "tokenizer.json"); }
 inline void sentencepiece(std::string_view input) { tokenizer_files(input, "tokenizer.model"); }
+inline void tekken(std::string_view input) { tokenizer_files(input, "tekken.json"); }
 
 inline void require_planes_within(const StoredTensor& tensor, uint64_t size) {
   const StoredMatrix matrix = tensor.as_matrix();
@@ -199,6 +203,31 @@ inline void rows(std::string_view input, const char* extension) {
 inline void csv_rows(std::string_view input) { rows(input, ".csv"); }
 inline void json_rows(std::string_view input) { rows(input, ".jsonl"); }
 
+inline void parquet_file(std::string_view input) {
+  FilesInMemory files({{"p", std::string(input)}});
+  const File file = File::open(files.fetch("p"));
+  const ParquetSizes by_headers = parquet_sizes(file, 2048, ParquetDetail::kHeaders);
+  const ParquetSizes by_contents = parquet_sizes(file, 2048, ParquetDetail::kContents);
+  require(by_contents.page_bytes == by_headers.page_bytes, "reading the pages does not change their size");
+  if (by_headers.columns == 0) throw InputError("not Parquet");
+}
+
+inline void python_calls(std::string_view input) {
+  const std::vector<ToolCall> calls = read_python_calls(input);
+  for (const ToolCall& call : calls) {
+    require(call.arguments.starts_with('{') && Json::accept(call.arguments), "a call's arguments are a JSON object");
+  }
+  if (calls.empty() && !read_python_literal(input)) throw InputError("not Python");
+}
+
+inline void hub_address(std::string_view input) {
+  const std::optional<HubAddress> address = parse_hub_address(std::string(input));
+  if (!address) throw InputError("not an address");
+  require(is_hub_id(address->id) && (address->path.empty() || stays_inside(address->path)), "it stays in the cache");
+  const std::optional<HubAddress> again = parse_hub_address(format_hub_address(*address));
+  require(again && again->id == address->id && again->path == address->path, "its URL leads to the same files");
+}
+
 struct Target {
   const char* name;
   void (*read)(std::string_view);
@@ -222,10 +251,15 @@ constexpr auto kTargets = std::to_array<Target>({
     {"quantized", quantized, quantized_seeds},
     {"tokenizer_json", tokenizer_json, tokenizer_seeds},
     {"sentencepiece", sentencepiece, sentencepiece_seeds},
+    {"ranks", sentencepiece, rank_file_seeds},
+    {"tekken", tekken, tekken_seeds},
     {"jinja", jinja_template, jinja_seeds},
     {"prompt_template", prompt_template, prompt_template_seeds},
     {"csv_rows", csv_rows, csv_seeds},
     {"json_rows", json_rows, json_rows_seeds},
+    {"parquet", parquet_file, parquet_seeds},
+    {"python_calls", python_calls, python_call_seeds},
+    {"hub_address", hub_address, hub_address_seeds},
 });
 
 }  // namespace pintpot::fuzzing
