@@ -75,21 +75,42 @@ def test_a_light_update_survives_in_the_same_bytes_at_every_budget(tmp_path, dty
         assert all(torch.equal(again[name], values) for name, values in rounded.items())
 
 
+def gguf_weights(path):
+    """Those of the layers, decoded by llama.cpp's own library."""
+    tensors = [tensor for tensor in gguf.GGUFReader(path).tensors if tensor.name.startswith("blk")]
+    return {tensor.name: torch.tensor(gguf.dequantize(tensor.data, tensor.tensor_type)) for tensor in tensors}
+
+
 def test_gguf_keeps_it_too(tmp_path):
     base = add_smol_tokenizer(save_decoder(tmp_path / "base", dtype=torch.bfloat16, vocab_size=49152, **WIDE))
     adapter = light_adapter(base, tmp_path / "lora", 4e-5, target_modules=["q_proj", "up_proj"])
 
     def written(name, *args):
         pintpot(*args, "--format", "gguf", "-o", tmp_path / name)
-        tensors = gguf.GGUFReader(tmp_path / name / "model.gguf").tensors
-        return {
-            t.name: torch.tensor(gguf.dequantize(t.data, t.tensor_type)) for t in tensors if t.name.startswith("blk")
-        }
+        return gguf_weights(tmp_path / name / "model.gguf")
 
     before, rounded = written("before", "convert", base), written("out", "merge", base, adapter)
     exact = written("exact", "merge", base, adapter, "--to", "f32")
     for name in ("blk.0.attn_q.weight", "blk.0.ffn_up.weight"):
         assert share_kept(before[name], exact[name], rounded[name]) == pytest.approx(1, abs=0.04)
+
+
+@pytest.mark.parametrize(("mix", "spread"), [("q8_0", 2e-4), ("q4_0", 2e-3), ("q4_k_m", 2e-3), ("q6_k", 6e-4)])
+def test_a_tune_over_gguf_survives_in_the_same_blocks(tmp_path, mix, spread):
+    shape = WIDE | {"intermediate_size": 512, "vocab_size": 49152, "tie_word_embeddings": True}
+    base = add_smol_tokenizer(save_decoder(tmp_path / "base", dtype=torch.bfloat16, **shape))
+    adapter = light_adapter(base, tmp_path / "lora", spread, target_modules=["up_proj"])
+
+    def written(name, to, *args):
+        pintpot("convert", *args, "--to", to, "-o", tmp_path / f"{name}.gguf")
+        return gguf_weights(tmp_path / f"{name}.gguf")["blk.0.ffn_up.weight"]
+
+    before, tuned = written("base", mix, base), [tmp_path / "base.gguf", "--adapter", adapter]
+    exact, one_step = written("exact", "f32", *tuned), written("one", mix, *tuned)
+    written("half", "f16", *tuned)
+    for rounded in (one_step, written("two", mix, tmp_path / "half.gguf")):
+        assert share_kept(before, exact, rounded) == pytest.approx(1, abs=0.15)
+    assert torch.equal(written("again", mix, *tuned, "--threads", 1, "--memory", "64MiB"), one_step)
 
 
 @pytest.mark.parametrize(("scheme", "spread"), [("nf4", 2e-3), ("int8", 2e-4)])

@@ -1,10 +1,13 @@
 #pragma once
 
+#include <numeric>
 #include <span>
 #include <string>
 #include <vector>
 
+#include "backends/cpu/rounding.h"
 #include "base/encoding.h"
+#include "base/random.h"
 #include "base/size.h"
 #include "checkpoint/tensor.h"
 
@@ -41,12 +44,23 @@ class Encoder {
   /// For estimates: as many of a product's operations as take as long as encoding a weight.
   virtual double operations_each() const { return 100; }
 
+  /// For a tensor whose weights are this encoding's own plus an update, which rounding to the nearest would remove.
+  void round_stochastically(std::string_view tensor) {
+    // Another key than that of a merge's own rounding, whose choices these must not follow.
+    noise_ = {std::accumulate(tensor.begin(), tensor.end(), uint64_t{1}, mix), 0};
+  }
+
   BlockSize block() const { return block_; }
   size_t interleaved_rows() const { return interleaved_rows_; }
   uint64_t code_bytes(uint64_t weights) const { return ceil_div(weights * block_.bytes, block_.weights); }
   uint64_t tail_bytes() const { return tail_bytes_; }
 
+ protected:
+  /// Nothing for rounding to the nearest.
+  std::optional<cpu::RoundingNoise> noise_at(uint64_t index) const { return cpu::further_on(noise_, index); }
+
  private:
+  std::optional<cpu::RoundingNoise> noise_;
   BlockSize block_;
   size_t interleaved_rows_;
   uint64_t tail_bytes_;

@@ -89,7 +89,7 @@ bool SourceModel::needs_copy(std::string_view scheme, const StoredTensor& source
 
 StoredTensor SourceModel::add_copy(std::string_view scheme, const std::string& name, Recipe matrix) {
   const auto& [key, copy] = *copied_.emplace(name, std::move(matrix)).first;
-  bitsandbytes::encode(scheme, copied_, key, files_.tune_record().merged_over == scheme);
+  bitsandbytes::encode(scheme, copied_, key, files_.tune_record());
   return bitsandbytes::written_tensor(copy_.add(key, copy, copy_.bytes()), adapted_.file_count());
 }
 

@@ -11,7 +11,7 @@
 #define HWY_TARGET_INCLUDE "backends/cpu/encode_blocks.cpp"
 #include <hwy/foreach_target.h>
 
-#include "backends/cpu/vectors-inl.h"
+#include "backends/cpu/random-inl.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace pintpot::cpu::HWY_NAMESPACE {
@@ -139,11 +139,16 @@ class Groups {
   }
 
   /// Code i of each lane goes to codes[i * kMostGroups + lane].
-  void store_codes(const Line& line, int8_t* codes) const {
+  void store_codes(const Line& line, int8_t* codes, std::optional<RoundingNoise> noise) const {
     const hn::Rebind<int8_t, FloatTag> bytes;
     const Line inverse = invert(line);
     for (size_t i = 0; i < grid_.group; ++i) {
-      hn::StoreU(hn::DemoteTo(bytes, hn::ConvertTo(kIntegers, code(i, inverse))), bytes, codes + i * kMostGroups);
+      Line dithered = inverse;
+      if (noise) {
+        const Floats share = random_shares(noise->key, noise->first + i, grid_.group);
+        dithered.offset = hn::Add(inverse.offset, hn::Sub(share, all(0.5F)));
+      }
+      hn::StoreU(hn::DemoteTo(bytes, hn::ConvertTo(kIntegers, code(i, dithered))), bytes, codes + i * kMostGroups);
     }
   }
 
@@ -226,7 +231,8 @@ void store_line(const Line& line, Rounded& run, size_t group) {
   hn::StoreU(line.offset, kFloats, run.offsets + group);
 }
 
-void round_run(const Grid& grid, size_t block_weights, const float* weights, Rounded& run) {
+void round_run(const Grid& grid, size_t block_weights, const float* weights, std::optional<RoundingNoise> noise,
+               Rounded& run) {
   const size_t groups = kRunWeights / grid.group;
   Groups held[kMostGroups / kLanes];
   for (size_t g = 0; g < groups; g += kLanes) {
@@ -249,7 +255,7 @@ void round_run(const Grid& grid, size_t block_weights, const float* weights, Rou
       store_line(steps, run, g);
       line = {hn::Mul(steps.scale, line.scale), hn::Mul(steps.offset, line.offset)};
     }
-    held[g / kLanes].store_codes(line, run.codes + g);
+    held[g / kLanes].store_codes(line, run.codes + g, further_on(noise, g * grid.group));
   }
 }
 
@@ -322,7 +328,7 @@ class Packer {
   uint8_t* out_;
 };
 
-void encode_blocks(Layout layout, std::span<const float> weights, std::byte* out) {
+void encode_blocks(Layout layout, std::span<const float> weights, std::byte* out, std::optional<RoundingNoise> noise) {
   const Grid grid = grid_of(layout);
   const BlockSize block = block_size(layout);
   Rounded run;
@@ -334,7 +340,7 @@ void encode_blocks(Layout layout, std::span<const float> weights, std::byte* out
       std::fill(std::copy_n(values, count, padded), padded + kRunWeights, 0.0F);
       values = padded;
     }
-    round_run(grid, block.weights, values, run);
+    round_run(grid, block.weights, values, further_on(noise, first), run);
     for (size_t done = 0; done < count; done += block.weights, out += block.bytes) {
       Packer(run, done / grid.group, reinterpret_cast<uint8_t*>(out)).pack(layout);
     }
@@ -350,8 +356,8 @@ namespace pintpot::cpu {
 
 HWY_EXPORT(encode_blocks);
 
-void encode_blocks(Layout layout, std::span<const float> weights, std::byte* out) {
-  HWY_DYNAMIC_DISPATCH(encode_blocks)(layout, weights, out);
+void encode_blocks(Layout layout, std::span<const float> weights, std::byte* out, std::optional<RoundingNoise> noise) {
+  HWY_DYNAMIC_DISPATCH(encode_blocks)(layout, weights, out, noise);
 }
 
 }  // namespace pintpot::cpu

@@ -43,13 +43,6 @@ HWY_INLINE Integers rank_among(Floats x, const Floats* bounds) {
   return hn::Or3(hn::Or(bit(half, 8), bit(quarter, 4)), bit(eighth, 2), bit(last, 1));
 }
 
-/// From 0 to 1, for the elements from `index` on.
-HWY_INLINE Floats random_shares(RoundingNoise noise, size_t index) {
-  const Words bits = hn::ShiftRight<9>(random_words(noise.key, noise.first + index));
-  return hn::MulAdd(hn::ConvertTo(kFloats, hn::BitCast(kIntegers, bits)), hn::Set(kFloats, 0x1p-23F),
-                    hn::Set(kFloats, 0x1p-24F));
-}
-
 /// `code_of` takes a vector of scaled weights, and its place in the block.
 template <class CodeOf>
 HWY_INLINE void round_block(const float* weights, float scale, const CodeOf& code_of, std::byte* codes) {
@@ -79,7 +72,7 @@ void round_to_codebook(std::span<const float> weights, std::span<const float, 16
   const auto round = [&](const float* block, size_t index, std::byte* out) HWY_ATTR {
     const auto nearest = [&](Floats x, size_t /*place*/) HWY_ATTR { return rank_among(x, bounds); };
     const auto at_random = [&](Floats x, size_t place) HWY_ATTR {
-      const Floats share = random_shares(*noise, index * kCodebookBlock + place);
+      const Floats share = random_shares(noise->key, noise->first + index * kCodebookBlock + place);
       Floats drawn[15];
       for (size_t i = 0; i < 15; ++i) {
         drawn[i] = hn::MulAdd(share, hn::Set(kFloats, codebook[i + 1] - codebook[i]), hn::Set(kFloats, codebook[i]));
@@ -117,7 +110,8 @@ float round_to_int8(std::span<const float> row, std::byte* codes, std::optional<
     const Floats weights = load<float>(row.data(), i, n);
     const Floats limit = hn::Set(kFloats, 127.0F);
     const Integers rounded = hn::NearestInt(
-        noise ? hn::Clamp(hn::Floor(hn::MulAdd(weights, factor, random_shares(*noise, i))), hn::Neg(limit), limit)
+        noise ? hn::Clamp(hn::Floor(hn::MulAdd(weights, factor, random_shares(noise->key, noise->first + i))),
+                          hn::Neg(limit), limit)
               : hn::Mul(halved(weights), factor));
     hn::StoreN(hn::DemoteTo(bytes, rounded), bytes, reinterpret_cast<int8_t*>(codes) + i, n);
   });

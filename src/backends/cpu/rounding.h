@@ -19,6 +19,12 @@ struct RoundingNoise {
   uint64_t first;
 };
 
+/// For the elements after the first `count`.
+inline std::optional<RoundingNoise> further_on(std::optional<RoundingNoise> noise, uint64_t count) {
+  if (noise) noise->first += count;
+  return noise;
+}
+
 constexpr size_t kCodebookBlock = 64;
 
 /// Divides each block of kCodebookBlock weights by its largest magnitude, which goes to `scales`, and takes the nearest

@@ -1,7 +1,10 @@
 #include "checkpoint/adapter/tune_record.h"
 
+#include <algorithm>
 #include <array>
+#include <set>
 
+#include "base/encoding.h"
 #include "base/json.h"
 #include "text/rows_template.h"
 
@@ -28,7 +31,7 @@ std::string PromptFrame::around(const std::string& text) const {
 }
 
 TuneRecord::TuneRecord(const Config& stored)
-    : merged_over(stored.find<std::string>("merged_over")), raw(stored.get("raw", false)) {
+    : merged_over(stored.get<std::vector<std::string>>("merged_over", {})), raw(stored.get("raw", false)) {
   if (stored.get<int64_t>("format_version") != kTuneRecordVersion) {
     throw stored.error("format_version", "is from another version of pintpot");
   }
@@ -56,8 +59,30 @@ std::optional<PromptFrame> TuneRecord::frame() const {
 
 TuneRecord TuneRecord::for_merged_model() const {
   TuneRecord kept = *this;
-  kept.quantize = kept.merged_over = std::nullopt;
+  kept.quantize.reset();
+  kept.merged_over.clear();
   return kept;
+}
+
+TuneRecord TuneRecord::for_plain_model(const RecipeMap& tensors) const {
+  std::set<std::string> grids(merged_over.begin(), merged_over.end());
+  for (const auto& [_, recipe] : tensors) {
+    if (recipe.edits.empty()) continue;
+    const Encoding* encoding = recipe.source.encoding.get();
+    if (encoding != nullptr && encoding->layout != Layout::kPlain && encoding->layout != Layout::kTransposed) {
+      grids.insert(encoding->name);
+    } else if (recipe.dtype == DType::kF32 && recipe.source.dtype != DType::kF32) {
+      grids.emplace(dtype_name(recipe.source.dtype));
+    }
+  }
+  TuneRecord kept = for_merged_model();
+  kept.merged_over.assign(grids.begin(), grids.end());
+  return kept;
+}
+
+bool TuneRecord::is_near_grid(std::string_view encoding, const Recipe& recipe) const {
+  return std::ranges::count(merged_over, encoding) > 0 ||
+         (!recipe.edits.empty() && recipe.source.encoding && recipe.source.encoding->name == encoding);
 }
 
 TuneRecord TuneRecord::followed_by(const InferenceOptions& options) const {
@@ -90,7 +115,7 @@ Json TuneRecord::options() const {
 std::string TuneRecord::text() const {
   Json stored = {{"format_version", kTuneRecordVersion}};
   stored.update(options());
-  if (merged_over) stored["merged_over"] = *merged_over;
+  if (!merged_over.empty()) stored["merged_over"] = merged_over;
   return dump_json(stored, 2) + '\n';
 }
 

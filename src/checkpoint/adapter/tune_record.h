@@ -4,6 +4,7 @@
 #include <string>
 
 #include "checkpoint/config.h"
+#include "checkpoint/recipe.h"
 #include "checkpoint/repository.h"
 #include "pintpot/options.h"
 
@@ -33,9 +34,9 @@ struct TuneRecord {
 
   /// The scheme that an adapter's base was rounded to.
   std::optional<std::string> quantize;
-  /// Of a whole model: the grid that its weights lie close to, an adapter having been merged into a base on it. It is
-  /// "nf4", "int8", or for a model in f32 "16 bits".
-  std::optional<std::string> merged_over;
+  /// Of a whole model in plain floats: the encodings of the base that an adapter was merged into, such as "nf4". Its
+  /// weights lie close to their grids.
+  std::vector<std::string> merged_over;
   std::optional<std::string> system;
   /// Templates over a data set's columns, as --prompt and --completion take them.
   std::optional<std::string> prompt;
@@ -53,6 +54,10 @@ struct TuneRecord {
   std::optional<PromptFrame> frame() const;
   /// The part that is about prompts and answers, which holds however the weights are stored.
   TuneRecord for_merged_model() const;
+  /// That part, and the grids that the tensors lie close to if they are written in plain floats.
+  TuneRecord for_plain_model(const RecipeMap& tensors) const;
+  /// Whether the recipe makes weights that are an encoding's own plus an update.
+  bool is_near_grid(std::string_view encoding, const Recipe& recipe) const;
   /// The part that a job with these options follows.
   TuneRecord followed_by(const InferenceOptions& options) const;
 

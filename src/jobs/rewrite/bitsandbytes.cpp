@@ -10,7 +10,6 @@
 
 #include "backends/cpu/rounding.h"
 #include "base/json.h"
-#include "base/random.h"
 #include "checkpoint/adapter/names.h"
 #include "checkpoint/encoder.h"
 
@@ -69,14 +68,6 @@ class ReadableEncoder : public Encoder {
   using Encoder::Encoder;
   /// Given where the tail will lie.
   virtual std::shared_ptr<const Encoding> encoding(uint32_t file, uint64_t tail) const = 0;
-
-  /// Nothing for rounding to nearest.
-  std::optional<uint64_t> noise_key;
-
- protected:
-  std::optional<cpu::RoundingNoise> noise_at(uint64_t index) const {
-    return noise_key ? std::optional(cpu::RoundingNoise{*noise_key, index}) : std::nullopt;
-  }
 };
 
 /// The tail: the outer scales, both codebooks, the scales' codes, and the state as JSON.
@@ -224,11 +215,7 @@ Json skipped_modules(const RecipeMap& tensors) {
 
 }  // namespace
 
-bool is_update_of(std::string_view scheme, const Recipe& recipe) {
-  return !recipe.edits.empty() && recipe.source.encoding && recipe.source.encoding->name == scheme;
-}
-
-void encode(std::string_view scheme, RecipeMap& tensors, const std::string& name, bool was_merged) {
+void encode(std::string_view scheme, RecipeMap& tensors, const std::string& name, const TuneRecord& tune) {
   Recipe& recipe = tensors.at(name);
   std::shared_ptr<ReadableEncoder> encoder;
   if (scheme == "nf4") {
@@ -237,10 +224,7 @@ void encode(std::string_view scheme, RecipeMap& tensors, const std::string& name
     encoder =
         std::make_shared<Int8Encoder>(Shape{element_count(recipe.shape) / recipe.shape.back(), recipe.shape.back()});
   }
-  if (was_merged || is_update_of(scheme, recipe)) {
-    // Another key than that of the merge's own rounding, whose choices these must not follow.
-    encoder->noise_key = std::accumulate(name.begin(), name.end(), uint64_t{1}, mix);
-  }
+  if (tune.is_near_grid(scheme, recipe)) encoder->round_stochastically(name);
   recipe.end_with(std::move(encoder));
   if (scheme == "nf4") return;
   tensors.emplace(name + "_format", Recipe::zeros(DType::kU8, {}));

@@ -3,6 +3,7 @@
 #include <nlohmann/json_fwd.hpp>
 #include <string_view>
 
+#include "checkpoint/adapter/tune_record.h"
 #include "checkpoint/safetensors_writer.h"
 
 // Writing by the rules of bitsandbytes. A `scheme` is "nf4", which has double quantization, or "int8".
@@ -13,13 +14,8 @@ constexpr bool is_scheme(std::string_view name) { return name == "nf4" || name =
 /// A bound on the heap that encode() adds for each matrix.
 constexpr uint64_t kBytesPerMatrix = 3072;
 
-/// Whether the recipe edits weights that are stored in the scheme.
-bool is_update_of(std::string_view scheme, const Recipe& recipe);
-
 /// Ends the recipe of the matrix `name` with the scheme's encoder, and adds any tensor that goes beside it.
-/// Weights that are the scheme's own plus an update are rounded stochastically, which keeps the update. The recipe
-/// shows that, unless the update `was_merged` before.
-void encode(std::string_view scheme, RecipeMap& tensors, const std::string& name, bool was_merged);
+void encode(std::string_view scheme, RecipeMap& tensors, const std::string& name, const TuneRecord& tune);
 
 /// How to read such a matrix back from `file`. A part of its encoding is only filled in when it is written.
 StoredTensor written_tensor(const FileLayout::Piece& piece, uint32_t file);

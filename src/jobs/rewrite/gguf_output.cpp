@@ -23,8 +23,8 @@ class GgufEncoder final : public Encoder {
   GgufEncoder(const gguf::TensorType& type, size_t interleaved_rows, bool adds_one)
       : Encoder(type.block(), interleaved_rows), type_(type), adds_one_(adds_one) {}
 
-  void encode(std::span<const float> weights, uint64_t /*first*/, std::byte* out, float* /*scales*/) const override {
-    if (type_.layout != Layout::kPlain) return cpu::encode_blocks(type_.layout, weights, out);
+  void encode(std::span<const float> weights, uint64_t first, std::byte* out, float* /*scales*/) const override {
+    if (type_.layout != Layout::kPlain) return cpu::encode_blocks(type_.layout, weights, out, noise_at(first));
     if (!adds_one_) {
       return cpu::convert(Matrix::of({const_cast<float*>(weights.data()), weights.size()}),
                           {out, type_.dtype, 1, weights.size()});
@@ -162,7 +162,8 @@ GgufOutput::GgufOutput(ModelFiles& files, const gguf::Architecture& architecture
   const Config generation = files.generation_config();
   add_general_keys(mix, generation, metadata);
   const TuneRecord tune = files.tune_record().for_merged_model();
-  if (!tune.is_empty()) metadata.add_text(gguf::kTuneRecordKey, tune.text());
+  const TuneRecord stored = mix.usual.layout == Layout::kPlain ? files.tune_record().for_plain_model(tensors_) : tune;
+  if (!stored.is_empty()) metadata.add_text(gguf::kTuneRecordKey, stored.text());
 
   const Tokenizer* tokenizer = files.tokenizer();
   if (!tokenizer) throw InputError("{} has no tokenizer, and a GGUF file needs one", files.name());
@@ -183,7 +184,9 @@ GgufOutput::GgufOutput(ModelFiles& files, const gguf::Architecture& architecture
     const size_t run = architecture.is_interleaved(name) ? written.config.count("head_dim") : 0;
     recipe.dtype = type.dtype;
     if (type.layout != Layout::kPlain || run > 0 || architecture.has_one_added(name)) {
-      recipe.end_with(std::make_shared<GgufEncoder>(type, run, architecture.has_one_added(name)));
+      const auto encoder = std::make_shared<GgufEncoder>(type, run, architecture.has_one_added(name));
+      if (files.tune_record().is_near_grid(type.name, recipe)) encoder->round_stochastically(name);
+      recipe.end_with(encoder);
     }
     entries.push_back({name, type, &recipe});
   }

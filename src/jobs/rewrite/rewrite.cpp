@@ -132,7 +132,7 @@ class RewriteJob final : public Job {
         output_(output_rules(options)) {
     if (type_) model_.set_dtype(type_->dtype);
     // A merge that was written in f32 still has to have its update rounded.
-    for (auto& [_, recipe] : model_.tensors()) recipe.is_trained |= files.tune_record().merged_over.has_value();
+    for (auto& [_, recipe] : model_.tensors()) recipe.is_trained |= !files.tune_record().merged_over.empty();
     if (!scheme_.empty()) quantize(options.gptq);
     is_gguf(options) ? lay_out_gguf(options) : lay_out_folder(options);
     if (bitsandbytes::is_scheme(scheme_)) watch_updates();
@@ -208,26 +208,12 @@ class RewriteJob final : public Job {
     }
   }
 
-  TuneRecord tune_record() const {
-    TuneRecord record = files_.tune_record().for_merged_model();
-    if (!scheme_.empty()) return record;
-    record.merged_over = files_.tune_record().merged_over;
-    for (const auto& [_, recipe] : model_.tensors()) {
-      for (const char* scheme : {"nf4", "int8"}) {
-        if (bitsandbytes::is_update_of(scheme, recipe)) record.merged_over = scheme;
-      }
-      const bool is_tuned = recipe.is_trained || !recipe.edits.empty();
-      if (is_tuned && recipe.dtype == DType::kF32 && type_ && !record.merged_over) record.merged_over = "16 bits";
-    }
-    return record;
-  }
-
   void finish_folder() {
     if (shards_.size() > 1) output_.write("model.safetensors.index.json", shard_index_text(shards_));
     if (const auto text = files_.side_files().displaced_template()) output_.write("chat_template.jinja", *text);
-    if (const TuneRecord record = tune_record(); !record.is_empty()) {
-      output_.write(kTuneRecordFile, record.text());
-    }
+    const TuneRecord& tune = files_.tune_record();
+    const TuneRecord kept = scheme_.empty() ? tune.for_plain_model(model_.tensors()) : tune.for_merged_model();
+    if (!kept.is_empty()) output_.write(kTuneRecordFile, kept.text());
     // Last, so that what a kill leaves behind is no model to any reader.
     output_.write("config.json", dump_python_json(config_, 2) + '\n');
   }
@@ -259,7 +245,7 @@ class RewriteJob final : public Job {
     }
     const std::vector<Weight> layers = model_.linear_layers();
     for (const Weight& layer : layers) {
-      bitsandbytes::encode(scheme_, model_.tensors(), layer.name, files_.tune_record().merged_over == scheme_);
+      bitsandbytes::encode(scheme_, model_.tensors(), layer.name, files_.tune_record());
     }
     held_bytes_ += layers.size() * bitsandbytes::kBytesPerMatrix;
     quantization_ = bitsandbytes::settings(scheme_, model_.tensors());
