@@ -9,10 +9,12 @@ import shutil
 import pytest
 import torch
 from card_support import CUDA, IS_REAL, Card, amount, needs_card, needs_stand_in
-from families import FAMILIES
+from families import ATTENTION, FAMILIES, load_pretrained
 from peft_adapters import save_adapter, tensors_in
 from safetensors.torch import load_file, save_file
 from support import BIN, MIB, answers, on_rows, pintpot, plan, run, scores
+from test_expert_layouts import as_unsloth, in_fp8, save_qwen3_vl_moe
+from test_experts import saved
 from tiny_detr import save_detr, small_resnet
 from tiny_models import add_smol_tokenizer, load_decoder, logprobs_of, make_seq2seq, random_ids, save_decoder
 from training_support import (
@@ -182,6 +184,26 @@ def test_experts_stay_on_the_card_or_pass_through(card, tmp_path):
     assert (
         amount(plans[0], "card", "experts") < amount(plans[2], "card", "experts") < amount(plans[4], "card", "experts")
     )
+
+
+@pytest.mark.parametrize(
+    ("width", "block"),
+    [(None, None), (40, 8), pytest.param(2112, 32, marks=pytest.mark.full)],
+    ids=["unsloth", "input-major-fp8", "wide-input-major-fp8"],
+)
+def test_experts_in_published_layouts(width, block, card, tmp_path):
+    if block:
+        model = in_fp8(plain := save_qwen3_vl_moe(tmp_path / "plain", width), tmp_path / "packed", block)
+    else:
+        model = as_unsloth(plain := saved("gpt_oss", tmp_path / "plain"), tmp_path / "packed")
+    rows = [{"input_ids": ids} for ids in ROWS[:2]]
+    result, _ = card.same_in_every_tier(job_of("score", model, rows, *F32), MIB)
+    torch.testing.assert_close(
+        flat(row["logprobs"] for row in result), flat(scores(model, rows, *F32)), atol=5e-4, rtol=0
+    )
+    assert answers(model, ROWS[:2], *F32, *SAMPLING, *CUDA) == answers(model, ROWS[:2], *F32, *SAMPLING)
+    save_adapter(tmp_path / "start", plain, loader=load_pretrained, target_modules=ATTENTION[:1])
+    assert_same_step(model, rows, tmp_path)
 
 
 def test_input_major_weights_in_several_runs_of_columns(card, tmp_path):
