@@ -4,10 +4,12 @@ import json
 import shutil
 
 import pytest
+import tokenizers
 import torch
 import transformers
 from families import QWEN3_5, QWEN_TOWER, TOWER, load_pretrained, save_random
 from peft_adapters import logits_of
+from published_packings import AWQ, FP8_DYNAMIC, GPTQ, LINEARS, NF4, W4A16, W4A16_WITH_ZEROS, W8A8
 from quantized_checkpoints import edit_tensors
 from support import answers, pintpot
 from test_families import assert_scores
@@ -34,6 +36,14 @@ GEMMA4 = dict(
     use_bidirectional_attention="vision",
 )
 GEMMA4_TOWER = dict(TOWER, num_key_value_heads=2, head_dim=8, position_embedding_size=16)
+
+LLAMA3_ROPE = dict(
+    rope_type="llama3", factor=8.0, low_freq_factor=1.0, high_freq_factor=4.0, original_max_position_embeddings=64
+)
+LLAMA3 = dict(TEXT, model_type="llama", rope_theta=500000.0, rope_scaling=LLAMA3_ROPE, eos_token_id=[2, 3, 4])
+MIXTRAL = dict(TEXT, model_type="mixtral", num_local_experts=8, num_experts_per_tok=2, sliding_window=None)
+GEMMA3 = dict(TEXT, model_type="gemma3_text", head_dim=24, sliding_window=9, query_pre_attn_scalar=168)
+LONG_ROPE = dict(type="longrope", short_factor=[1.0, 1.5] * 4, long_factor=[2.0, 5.0] * 4)
 
 
 def in_fp8(block):
@@ -158,8 +168,55 @@ PUBLISHED = {
     ),
     "Phi-3.5": (
         dict(TEXT, model_type="phi3", original_max_position_embeddings=128, sliding_window=1024)
-        | dict(rope_scaling=dict(type="longrope", short_factor=[1.0, 1.5] * 4, long_factor=[2.0, 5.0] * 4)),
+        | dict(rope_scaling=LONG_ROPE),
         None,
+    ),
+    "Phi-4-mini-w8a8": (
+        dict(TEXT, model_type="phi3", original_max_position_embeddings=128, sliding_window=1024, lm_head_bias=False)
+        | dict(partial_rotary_factor=0.75, tie_word_embeddings=True)
+        | dict(rope_scaling=dict(type="longrope", short_factor=[1.0] * 6, long_factor=[2.0, 5.0] * 3)),
+        W8A8.of(LINEARS),
+    ),
+    "Llama-3.1-FP8-dynamic": (LLAMA3, FP8_DYNAMIC.of(LINEARS)),
+    "Llama-3.2-unsloth-bnb-4bit": (
+        dict(LLAMA3, tie_word_embeddings=True, unsloth_fixed=True),
+        NF4.of(r"(layers\.0\..*|attn\..)_proj$"),
+    ),
+    "Mixtral-AWQ": (MIXTRAL, AWQ.of(LINEARS)),
+    "Mixtral-GPTQ": (MIXTRAL, GPTQ.of(LINEARS)),
+    "Mixtral-bnb-4bit": (MIXTRAL, NF4.of(LINEARS + r"|\.gate$")),
+    "gemma-3-270m": (
+        dict(GEMMA3, _sliding_window_pattern=6, layer_types=["sliding_attention", "full_attention"])
+        | dict(attn_logit_softcapping=None, final_logit_softcapping=None, use_bidirectional_attention=False),
+        None,
+    ),
+    "gemma-3-27b-bnb-4bit": (
+        dict(
+            model_type="gemma3",
+            text_config=dict(GEMMA3, num_hidden_layers=6, rope_scaling=dict(rope_type="linear", factor=8.0)),
+            vision_config=dict(TOWER, model_type="siglip_vision_model", image_size=8, patch_size=2),
+            mm_tokens_per_image=4,
+        ),
+        NF4.of(r"layers\..*(_proj|fc\d)$"),
+    ),
+    "granite-3.3-w4a16": (
+        dict(TEXT, model_type="granite", tie_word_embeddings=True, rope_theta=1e7, attention_multiplier=0.015625)
+        | dict(embedding_multiplier=12.0, residual_multiplier=0.22, logits_scaling=8.0),
+        W4A16.of(LINEARS),
+    ),
+    "SmolLM3": (
+        dict(TEXT, model_type="smollm3", no_rope_layers=[1, 0], layer_types=["full_attention"] * 2)
+        | dict(max_window_layers=28, use_sliding_window=False, sliding_window=None, rope_theta=5e6),
+        None,
+    ),
+    "Qwen3.6-w4a16": (
+        dict(
+            model_type="qwen3_5",
+            text_config=TEXT
+            | dict(QWEN3_5, rope_parameters=dict(SECTIONS, mrope_section=[2, 1, 1], partial_rotary_factor=0.25)),
+            vision_config=QWEN_TOWER,
+        ),
+        W4A16_WITH_ZEROS.of(LINEARS),
     ),
 }
 
@@ -205,4 +262,26 @@ def test_generation_settings_without_an_end_leave_it_to_the_config(tiny, tmp_pat
     [whole] = answers(folder, prompt, "--max-new-tokens", 6)
     edit_json(folder / "config.json", eos_token_id=whole[2])
     edit_json(folder / "generation_config.json", remove=["eos_token_id"])
+    assert answers(folder, prompt, "--max-new-tokens", 6) == [whole[: whole.index(whole[2]) + 1]]
+
+
+@pytest.mark.parametrize(("stated", "meant"), [(4.0, None), (1.5, 1.5)])
+def test_a_longrope_that_gives_its_stretch_as_its_scale(stated, meant, tmp_path):
+    """Unsloth's Phi-3.5, which has Llama's form, does so."""
+    rope = dict(LONG_ROPE, original_max_position_embeddings=128)
+    config = dict(TEXT, model_type="llama", rope_scaling=rope | ({"attention_factor": meant} if meant else {}))
+    expected = load_pretrained(folder := save_as_published(tmp_path / "model", config))
+    edit_json(folder / "config.json", rope_scaling=rope | {"attention_factor": stated})
+    assert_scores(expected, folder, ROWS)
+    pintpot("convert", folder, "-o", tmp_path / "out")
+    torch.testing.assert_close(logits_of(load_pretrained(tmp_path / "out")), logits_of(expected), atol=3e-4, rtol=0)
+
+
+def test_a_merged_phi_3_ends_its_turn_without_generation_settings(tmp_path):
+    folder, prompt = save_as_published(tmp_path / "model", PUBLISHED["Phi-3.5"][0]), random_ids([5])
+    (folder / "generation_config.json").unlink()
+    [whole] = answers(folder, prompt, "--max-new-tokens", 6)
+    names = {"<|end|>" if token == whole[2] else f"t{token}": token for token in range(TEXT["vocab_size"])}
+    tokenizers.Tokenizer(tokenizers.models.BPE(names, [])).save(str(folder / "tokenizer.json"))
+    assert len(whole) == 6
     assert answers(folder, prompt, "--max-new-tokens", 6) == [whole[: whole.index(whole[2]) + 1]]

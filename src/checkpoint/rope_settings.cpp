@@ -18,4 +18,12 @@ double yarn_scale(const Config& scaling, double factor) {
   return scaling.positive("attn_factor", 1) * (scaling.get("apply_yarn_scaling", true) ? usual : 1);
 }
 
+double longrope_scale(const Config& scaling, double positions, double original) {
+  const double factor = scaling.positive("factor", positions / original);
+  const double usual = factor <= 1 ? 1 : std::sqrt(1 + std::log(factor) / std::log(original));
+  // Unsloth's Phi-3.5 has the stretch itself under this key, which its own code never reads.
+  const double stated = scaling.positive("attention_factor", usual);
+  return stated == factor ? usual : stated;
+}
+
 }  // namespace pintpot

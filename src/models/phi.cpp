@@ -31,10 +31,11 @@ ModelFacts phi(const Config& config, const Scope& root) {
 }
 
 ModelFacts phi3(const Config& config, const Scope& root) {
+  // Only generation_config.json names the end of a turn, and merged or resaved copies often lack it.
   Decoder d(config, root, R"({
       "vocab_size": 32064, "hidden_size": 3072, "intermediate_size": 8192, "num_hidden_layers": 32,
       "num_attention_heads": 32, "max_position_embeddings": 4096, "original_max_position_embeddings": 4096,
-      "rms_norm_eps": 1e-5, "sliding_window": null})");
+      "rms_norm_eps": 1e-5, "sliding_window": null, "ending_tokens": ["<|end|>"]})");
   d.full.rope.may_be_partial = d.sliding.rope.may_be_partial = true;
   const size_t query_width = d.heads * d.full.head_dim;
   const size_t stacked_width = query_width + 2 * d.full.kv_heads * d.full.head_dim;

@@ -49,7 +49,7 @@ float frequency_of(double theta, size_t pair, size_t width, float slowing = 1) {
   return 1 / (slowing * std::pow(static_cast<float>(theta), static_cast<float>(2 * pair) / static_cast<float>(width)));
 }
 
-void scale_as_longrope(const Config& scaling, double factor, size_t original, double theta, op::Sinusoids& rope) {
+void scale_as_longrope(const Config& scaling, size_t context, size_t original, double theta, op::Sinusoids& rope) {
   const size_t pairs = rope.frequencies.size();
   const auto slowed_by = [&](const char* key) {
     const auto factors = scaling.get<std::vector<double>>(key);
@@ -63,7 +63,7 @@ void scale_as_longrope(const Config& scaling, double factor, size_t original, do
   rope.frequencies = slowed_by("short_factor");
   rope.long_frequencies = slowed_by("long_factor");
   rope.short_context = original;
-  rope.scale = scaling.get("attention_factor", factor <= 1 ? 1 : std::sqrt(1 + std::log(factor) / std::log(original)));
+  rope.scale = longrope_scale(scaling, context, original);
 }
 
 }  // namespace
@@ -124,7 +124,7 @@ Rope read_rope(const Config& config, const RopeKeys& keys, size_t head_dim, size
     scale_as_llama3(scaling, factor, original, rope);
   } else if (type == "longrope" || type == "su" || (type == "yarn" && scaling.has("short_factor"))) {
     // Phi-3's first configs have the other names.
-    scale_as_longrope(scaling, scaling.positive("factor", context / original), original, theta, rope);
+    scale_as_longrope(scaling, context, original, theta, rope);
     return {rope, std::min(context, rope.short_context), context};
   } else if (type == "yarn") {
     factor = scaling.positive("factor", context / original);

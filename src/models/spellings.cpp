@@ -58,10 +58,23 @@ void state_yarn_scale(Json& scaling) {
   }
 }
 
+/// transformers would take a mistaken scale at its word.
+void correct_longrope_scale(Json& scaling, const Json& settings) {
+  constexpr const char* kPositions = "max_position_embeddings";
+  if (!scaling.contains("short_factor") || !scaling.contains("attention_factor") || !settings.contains(kPositions))
+    return;
+  const Config rope(scaling, "config.json"), model(settings, "config.json");
+  const size_t positions = model.count(kPositions);
+  const size_t original = model.count(kOriginalPositions, rope.count(kOriginalPositions, positions));
+  scaling["attention_factor"] = longrope_scale(rope, positions, original);
+}
+
 void add_older_keys(Json& settings) {
   add_older_rope_keys(settings, "config.json");
   for (const char* key : {"rope_parameters", "rope_scaling"}) {
-    if (settings.contains(key)) state_yarn_scale(settings[key]);
+    if (!settings.contains(key)) continue;
+    state_yarn_scale(settings[key]);
+    correct_longrope_scale(settings[key], settings);
   }
   const auto repeat = [&](const char* newer, const char* older) {
     if (const Json value = member_of(settings, newer); !value.is_null()) settings[older] = value;

@@ -148,10 +148,9 @@ class ConfigWriter {
   void write_long_rope(const Config& scaling) {
     scaling.json().at("long_factor").get_to(written_.vectors[kLongRopeFactors]);
     scaling.json().at("short_factor").get_to(written_.vectors[kShortRopeFactors]);
-    const auto original = static_cast<double>(config_.count("original_max_position_embeddings"));
-    const double factor = scaling.positive("factor", config_.count("max_position_embeddings") / original);
-    const double gain = factor <= 1 ? 1 : std::sqrt(1 + std::log(factor) / std::log(original));
-    metadata_.add_real(key("rope.scaling.attn_factor"), scaling.positive("attention_factor", gain));
+    metadata_.add_real(key("rope.scaling.attn_factor"),
+                       longrope_scale(scaling, config_.count("max_position_embeddings"),
+                                      config_.count("original_max_position_embeddings")));
   }
 
   WrittenConfig& written_;
