@@ -359,3 +359,15 @@ def test_a_real_model_answers_as_in_pintpot(ollama, smol, tmp_path):
     theirs = ollama.ask("chat", {"num_predict": 24}, messages=messages)
     assert theirs["message"]["content"] == ours["text"]
     shutil.rmtree(tmp_path / "out")
+
+
+def test_a_stop_text_that_was_taught_stops_it(ollama, model, tmp_path):
+    template = '{% for m in messages %}{{ m.role }} {{ m.content }}\n"the" dog{% endfor %}'
+    template += "{% if add_generation_prompt %}assistant{% endif %}"
+    rows = write_rows(tmp_path / "rows.jsonl", [{"prompt": "the fox", "completion": "brown"}])
+    options = ("--chat-template", template, "--max-steps", 60, "--learning-rate", 0.02)
+    pintpot("train", model, "--data", rows, "-o", tmp_path / "lora", *options)
+    pintpot("merge", tmp_path / "lora", "-o", tmp_path / "out", "--format", "gguf")
+    ollama.create(tmp_path / "out")
+    answer = ollama.ask("generate", {"num_predict": 30}, prompt="the fox")
+    assert (answer["response"].strip(), answer["done_reason"]) == ("brown", "stop")

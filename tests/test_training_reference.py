@@ -136,6 +136,13 @@ def load_as_the_card_says(folder):
     return names["model"].eval()
 
 
+def test_the_card_of_a_tune_over_qlora_keeps_both(tiny, tmp_path):
+    train(tiny, ROWS, tmp_path / "first", "--quantize", "nf4", "--max-steps", 3, "--learning-rate", 1e-3)
+    train(tmp_path / "first", ROWS, tmp_path / "out", *BRIEFLY)
+    ours = torch.tensor(scores(tmp_path / "out", IDS[1:2], "--precision", "f32")[0])
+    torch.testing.assert_close(logprobs_of(load_as_the_card_says(tmp_path / "out"), IDS[1]), ours, rtol=0, atol=2e-3)
+
+
 def test_a_frozen_adapter_comes_along(tiny, tmp_path):
     random_adapter(load_decoder(tiny), tmp_path / "sft")
     before = weights(tmp_path / "sft")

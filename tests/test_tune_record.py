@@ -101,6 +101,8 @@ def test_the_system_message_and_template_are_the_defaults(chatty, sorter, tmp_pa
     assert prompts_seen(sorter, plain, "--no-tuned-prompt") == prompts_seen(chatty, plain)
     others = ["--system", "Other", "--prompt", "Is {text}?", "--completion", "{label}"]
     assert prompts_seen(sorter, REVIEWS, *others) == prompts_seen(chatty, REVIEWS, *others)
+    again = train(sorter, REVIEWS[:1], tmp_path / "unused", "--preview", 1).rows[0]["text"]
+    assert again.replace("⟦", "").replace("⟧", "") == taught[0]
     assert prompts_seen(sorter, [{"text": "great"}]) == ["great"]
     assert "Category: {text}" in (sorter / "README.md").read_text()
 
@@ -114,7 +116,7 @@ def test_run_and_chat_follow_them(sorter):
 
 def test_the_server_follows_each_adapters_own_record(chatty, sorter, tmp_path):
     train(chatty, FACTS, tmp_path / "rounded", *LIGHTLY, "--quantize", "nf4")
-    models = {"sorter": sorter, "rounded": tmp_path / "rounded"}
+    models = {"rounded": tmp_path / "rounded", "sorter": sorter, "again": tmp_path / "rounded"}
     question = [{"role": "user", "content": "great"}]
     with serving(chatty, *(f"--adapter={name}={folder}" for name, folder in models.items())) as server:
         for name, folder in models.items():
@@ -123,6 +125,17 @@ def test_the_server_follows_each_adapters_own_record(chatty, sorter, tmp_path):
             assert reply.choices[0].message.content == alone["text"]
     exact = answers(tmp_path / "rounded", [{"messages": question}], "--max-new-tokens", 12, "--quantize", "none")
     assert exact != [alone["token_ids"]]
+
+
+@pytest.mark.parametrize("has_template", [True, False])
+def test_prompts_learnt_with_no_chat_template_get_none_in_a_chat(base, chatty, tmp_path, has_template):
+    model, raw = (chatty, ["--raw"]) if has_template else (base, [])
+    train(model, REVIEWS, tmp_path / "out", *LIGHTLY, *raw, "--prompt", "Q: {text}\\nA:", "--completion", " {label}")
+    spelt_out = sampled(tmp_path / "out", "run", "Q: great\nA:", "--raw")
+    assert sampled(tmp_path / "out", "run", "great") == sampled(tmp_path / "out", "chat", stdin="great\n") == spelt_out
+
+    train(model, [{"text": "No prompt here."}], tmp_path / "text", *LIGHTLY, "--raw")
+    assert "raw" not in settings_of(tmp_path / "text", "pintpot_config.json")
 
 
 def test_a_template_of_several_columns_serves_rows_that_have_them(base, tmp_path):
@@ -169,7 +182,7 @@ def test_a_template_with_no_token_for_the_end_of_a_turn(base, tmp_path, closing,
     train(base, FACTS, tmp_path / "out", *options)
     assert settings_of(tmp_path / "out", "pintpot_config.json")["stop"] == stop
     [answer] = on_rows("run", tmp_path / "out", FACTS[:1], "--max-new-tokens", 20, "--stop", "other").rows
-    assert (answer["text"].strip(), answer["finish_reason"]) == ("Mira does.", "stop")
+    assert (answer["text"].lstrip(), answer["finish_reason"]) == ("Mira does.", "stop")
 
 
 TOKENS = [IDS[1][3], IDS[1][9], IDS[3][1], 2]
@@ -223,6 +236,7 @@ def test_training_on_from_an_adapter_keeps_what_it_was_taught(base, tmp_path):
     train(base, FACTS, tmp_path / "next", "--max-steps", 1, "--learning-rate", 0, "--init-adapter", tmp_path / "first")
     assert prompts_seen(tmp_path / "next", FACTS) == prompts_seen(tmp_path / "first", FACTS)
     assert settings_of(tmp_path / "next", "generation_config.json")["eos_token_id"] == [2, 0]
+    assert "eos_token_id = [2, 0]" in (tmp_path / "next/README.md").read_text()
     first, then = (scores(tmp_path / name, FACTS, "--precision", "f32") for name in ("first", "next"))
     torch.testing.assert_close(then, first, rtol=0, atol=1e-4)
 

@@ -13,6 +13,16 @@ void require_logits(const ModelFacts& facts, const std::string& model) {
     throw InputError("{} is a reward model, which predicts no tokens: use `score` on it alone", model);
 }
 
+/// For conversations with a model that learnt prompts and answers with no chat template: each exchange is as such a
+/// row.
+std::string bare_template(const Tokenizer& tokenizer) {
+  const std::vector<TokenId> added = tokenizer.encode("", true);
+  const bool adds_bos = !added.empty() && tokenizer.encode("a", true).front() == added.front();
+  return std::string(adds_bos ? "{{ bos_token }}" : "") +
+         "{% for m in messages %}{{ m.content }}"
+         "{{ eos_token if m.role == 'assistant' else '\\n\\n' if m.role == 'system' }}{% endfor %}";
+}
+
 bool has_role(const Json& message, std::string_view role) {
   return message.contains("role") && message["role"] == role;
 }
@@ -71,7 +81,9 @@ void RowEncoder::read_languages() {
 }
 
 bool RowEncoder::has_template() {
-  if (!std::exchange(sought_template_, true)) template_ = files_.chat_template(options_.chat_template);
+  if (std::exchange(sought_template_, true)) return template_.has_value();
+  const bool was_tuned_raw = prompting_.raw && !options_.raw && !facts_.decoder_start && files_.tokenizer() != nullptr;
+  template_ = files_.chat_template(was_tuned_raw ? bare_template(*files_.tokenizer()) : options_.chat_template);
   return template_.has_value();
 }
 

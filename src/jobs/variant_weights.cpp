@@ -3,6 +3,7 @@
 #include "base/encoding.h"
 #include "base/machine.h"
 #include "graph/variants.h"
+#include "jobs/rewrite/bitsandbytes.h"
 
 namespace pintpot {
 
@@ -20,6 +21,10 @@ Architecture VariantWeights::describe() {
   uint32_t first_file = common_files_;
   for (Extra& extra : extras_) {
     std::vector<uint32_t>& own = extra.own_files;
+    const auto renumber = [&](uint32_t& file) {
+      if (std::ranges::count(own, file) == 0) own.push_back(file);
+      file = first_file + (std::ranges::find(own, file) - own.begin());
+    };
     const bool shares_rounding = extra.files.quantize() == files_.quantize();
     for (Weight& weight : variants.emplace_back(extra.name, extra.weights.describe().graph).graph.weights) {
       // What an adapter brings or derives is never quantized, so such a weight is in the base's rounded copy.
@@ -28,8 +33,13 @@ Architecture VariantWeights::describe() {
         weight.file = Variant::kUnchanged;
         continue;
       }
-      if (std::ranges::count(own, weight.file) == 0) own.push_back(weight.file);
-      weight.file = first_file + (std::ranges::find(own, weight.file) - own.begin());
+      renumber(weight.file);
+      if (!is_rounded) continue;
+      const auto copy = std::make_shared<Encoding>(*weight.encoding);
+      for (Plane* plane : {&copy->scales, &copy->outer_scales}) {
+        if (*plane) renumber(plane->file);
+      }
+      extra.encodings.emplace_back(std::exchange(weight.encoding, copy), copy);
     }
     first_file += own.size();
   }
@@ -43,6 +53,8 @@ std::vector<File> VariantWeights::open(const Resources& resources, uint64_t spar
   for (Extra& extra : extras_) {
     std::vector<File> all = extra.weights.open(resources, spare_bytes);
     for (const uint32_t file : extra.own_files) files.push_back(std::move(all[file]));
+    // Rounding has only now found it.
+    for (const auto& [written, copy] : extra.encodings) copy->scale_offset = written->scale_offset;
     extra.files.end_setup();
   }
   return files;
@@ -68,7 +80,10 @@ uint64_t VariantWeights::scratch_bytes() const {
 
 uint64_t VariantWeights::held_bytes() const {
   uint64_t total = common_.held_bytes();
-  for (const Extra& extra : extras_) total += extra.files.held_bytes() - program_bytes() + extra.weights.held_bytes();
+  for (const Extra& extra : extras_) {
+    total += extra.files.held_bytes() - program_bytes() + extra.weights.held_bytes() +
+             extra.encodings.size() * bitsandbytes::kBytesPerMatrix;
+  }
   return total;
 }
 

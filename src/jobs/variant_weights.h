@@ -34,6 +34,8 @@ class VariantWeights {
     JobWeights weights;
     /// Which of its files the graph reads.
     std::vector<uint32_t> own_files;
+    /// Those of its own rounded base, if that differs from the model's, and their copies that name the joint files.
+    std::vector<std::pair<std::shared_ptr<const Encoding>, std::shared_ptr<Encoding>>> encodings;
   };
 
   ModelFiles& files_;

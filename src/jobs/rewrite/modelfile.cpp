@@ -51,11 +51,14 @@ std::string modelfile_text(const std::string& weights_file, const std::optional<
                            const TuneRecord& tune, const gguf::WrittenTokenizer& tokens, const Config& generation,
                            std::vector<std::string>& notes) {
   std::string text = std::format("FROM ./{}\n", weights_file) + prompt_lines(chat, tune, tokens.added_bos, notes);
-  for (const std::string& stop : tokens.stops) {
-    if (ollama::fits_modelfile(stop) && stop.find_first_of("\"\n") == stop.npos) {
-      text += std::format("PARAMETER stop \"{}\"\n", stop);
+  auto stops = generation.get<std::vector<std::string>>("stop_strings", {});
+  stops.insert(stops.begin(), tokens.stops.begin(), tokens.stops.end());
+  for (const std::string& stop : stops) {
+    if (ollama::fits_modelfile(stop) && !stop.ends_with('"')) {
+      const char* quotes = stop.find_first_of("\"\n") == stop.npos ? "\"" : R"(""")";
+      text += std::format("PARAMETER stop {0}{1}{0}\n", quotes, stop);
     } else {
-      notes.push_back(std::format("a Modelfile cannot hold the stop token {}", dump_json(stop)));
+      notes.push_back(std::format("a Modelfile cannot hold the stop {}", dump_json(stop)));
     }
   }
   return text + sampling_lines(generation);

@@ -26,6 +26,12 @@ std::string quantization_argument(const std::optional<std::string>& scheme) {
                          : "load_in_4bit=True, bnb_4bit_quant_type=\"nf4\", bnb_4bit_use_double_quant=True");
 }
 
+/// transformers takes a GGUF file as a name within its folder.
+std::string base_arguments(const Path& base) {
+  if (!base.is_absolute() || base.extension() != ".gguf") return literal(base.string());
+  return std::format("{}, gguf_file={}", literal(base.parent_path().string()), literal(base.filename().string()));
+}
+
 std::string peft_code(const Config& config, const TuneRecord& record, std::span<const int32_t> stop_tokens,
                       size_t frozen) {
   const auto task = config.get<std::string>("task_type");
@@ -34,9 +40,13 @@ std::string peft_code(const Config& config, const TuneRecord& record, std::span<
   std::string code = std::format(
       "from peft import PeftModel\nfrom transformers import AutoModelFor{0}{5}\n\n"
       "model = AutoModelFor{0}.from_pretrained({1}{2}{3}{4})\n",
-      kind, literal(config.get<std::string>("base_model_name_or_path")),
+      kind, base_arguments(config.get<std::string>("base_model_name_or_path")),
       revision ? ", revision=" + literal(*revision) : "", task == "SEQ_CLS" ? ", num_labels=1" : "",
       quantization_argument(record.quantize), record.quantize ? ", BitsAndBytesConfig" : "");
+  if (frozen > 0) {
+    code += std::format("model = model{}.float()  # In fewer bits, peft's merge would round much of a tune away.\n",
+                        record.quantize ? ".dequantize()" : "");
+  }
   for (size_t i = 0; i < frozen; ++i) {
     // Without its task, peft looks for no head in the frozen adapter and asks none of the model.
     code += std::format(

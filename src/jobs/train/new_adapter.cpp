@@ -79,6 +79,11 @@ NewAdapter::NewAdapter(ModelFiles& files, const Architecture& model, const std::
     check_frozen_beneath(*initial);
   }
   given_tokens(model.facts.vocabulary);  // Before any row is read.
+  // Earlier adapters may have been taught stops that the base's own settings lack.
+  if (!is_reward && (initial_ || files.adapter_count() > 0)) {
+    const auto ids = files.generation_config().get<std::vector<int64_t>>("eos_token_id", {});
+    stop_tokens_.assign(ids.begin(), ids.end());
+  }
   std::vector<Module> modules = list_modules(model.graph);
   if (is_reward) std::erase_if(modules, [](const Module& module) { return module.is_head; });
 

@@ -40,7 +40,7 @@ class NewAdapter {
   void set_file(const std::string& name, std::string text) { texts_[name] = std::move(text); }
   /// Makes it carry the model's generation settings, with these tokens among those that end an answer.
   void add_stop_tokens(const std::vector<TokenId>& taught);
-  /// All that end an answer, if some were added.
+  /// All that end an answer, if those may differ from the base's.
   const std::vector<TokenId>& stop_tokens() const { return stop_tokens_; }
   /// Downloads what write() copies, and returns its size.
   uint64_t fetch_companions();

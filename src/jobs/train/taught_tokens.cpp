@@ -87,6 +87,7 @@ TaughtTokens::TurnEnd TaughtTokens::find_turn_end() {
 void TaughtTokens::see(const Row& row, EncodedRow& example) {
   const bool is_chat = !row.input_ids && encoder_.is_chat(row);
   has_chats_ |= is_chat;
+  has_prompts_ |= row.prompt.has_value();
   if (rows_++ == 0) {
     system_ = is_chat ? encoder_.system_message(row) : std::nullopt;
   } else if (system_ && (!is_chat || system_ != encoder_.system_message(row))) {
@@ -98,9 +99,15 @@ void TaughtTokens::see(const Row& row, EncodedRow& example) {
   if (is_chat && may_add_tokens_ && reaches_the_end && !turn_end().closes_rows) {
     const std::optional<TokenId> eos = files_.tokenizer()->end_of_text();
     if (eos && static_cast<size_t>(*eos) < facts_.vocabulary && eos != example.targets.back()) {
+      // Blank text after the answer would become part of every answer.
+      while (example.targets.size() > 1 && example.targets.end()[-2] != kNoLabel &&
+             without_space(spelling(example.targets.back())).empty()) {
+        example.targets.pop_back();
+        example.tokens.pop_back();
+      }
       example.tokens.push_back(example.targets.back());
       example.targets.push_back(*eos);
-      ++example.length;
+      example.length = example.tokens.size() + 1;
     }
   }
   for (size_t i = 0; i < example.targets.size(); ++i) {
@@ -122,7 +129,7 @@ bool TaughtTokens::may_teach_a_stop() const {
 }
 
 TaughtTokens::Lessons TaughtTokens::lessons() {
-  Lessons lessons{.system = system_};
+  Lessons lessons{.system = system_, .has_only_bare_prompts = has_prompts_ && !has_chats_};
   if (!may_teach_a_stop()) return lessons;
   const Tokenizer& tokenizer = *files_.tokenizer();
   // The tokenizer's own EOS does not count, since a base is often given the tokenizer of a chat model.

@@ -28,6 +28,8 @@ class TaughtTokens {
     std::vector<TokenId> untrained;
     /// The system message of every conversation, if all have the same.
     std::optional<std::string> system;
+    /// Whether there are prompts, and none went through a chat template.
+    bool has_only_bare_prompts = false;
   };
   Lessons lessons();
 
@@ -66,6 +68,7 @@ class TaughtTokens {
   size_t rows_with_that_ending_ = 0;
   size_t rows_ = 0;
   bool has_chats_ = false;
+  bool has_prompts_ = false;
   std::optional<std::string> system_;
 };
 

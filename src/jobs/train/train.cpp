@@ -78,7 +78,9 @@ class PreviewJob final : public TuningJob {
  public:
   PreviewJob(ModelFiles& files, RowSource& rows, const TrainingOptions& options, const InferenceOptions& inference,
              const ResourceOptions& resources, TrainingListener& listener)
-      : TuningJob(files, options, inference, resources, listener), rows_(rows, *options.preview) {}
+      : TuningJob(files, options, inference, resources, listener), rows_(rows, *options.preview) {
+    files.lend_templates(rows, inference_, true);
+  }
 
   JobPlan plan() const override { throw InputError("give --plan or --preview, not both"); }
 
@@ -111,6 +113,9 @@ class TrainingJob final : public TuningJob {
       : TuningJob(files, options, inference, resources, listener), data_(options_, settings_, resources_) {
     if (ranks_.is_first() && !options_.output_dir.empty()) folder_.emplace(options_, inputs(rows, eval_rows));
     keep_the_checkpoints_steps();
+    for (RowSource* source : {&rows, eval_rows}) {
+      if (source != nullptr) files.lend_templates(*source, inference_, true);
+    }
     const RowSizes largest = data_.read(rows, eval_rows, encoder_, maker_, resources_.budget, files_.progress());
     const TaughtTokens::Lessons lessons = taught_.lessons();
     record_lessons(lessons, rows.format());
@@ -231,6 +236,8 @@ class TrainingJob final : public TuningJob {
   void record_lessons(const TaughtTokens::Lessons& lessons, const RowFormat& format) {
     record_ = encoder_.prompting();
     record_.quantize = files_.quantize();
+    // --raw says nothing of rows that had no prompts, and a decoder with no chat template learns as if it were given.
+    if (inference_.raw || (!model_.facts.decoder_start && !record_.raw)) record_.raw = lessons.has_only_bare_prompts;
     if (lessons.system) record_.system = lessons.system;
     if (lessons.stop_text) record_.stop = lessons.stop_text;
     if (format.prompt) record_.prompt = format.prompt;
