@@ -83,7 +83,7 @@ class JsonContainer : public TextContainer {
       }
       return kNowhere;
     });
-    if (!bracketed) throw InputError("expected a JSON object, found {}", excerpt(text));
+    if (!bracketed) throw InputError("expected a JSON object, found {}", first_characters(text));
     return Record::from_json(JsonView::checked(text));
   }
 };

@@ -56,6 +56,6 @@ class JsonView {
 };
 
 /// The start of some UTF-8, short enough for a message.
-std::string excerpt(std::string_view text);
+std::string first_characters(std::string_view text);
 
 }  // namespace pintpot

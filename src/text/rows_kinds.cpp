@@ -23,7 +23,7 @@ std::vector<int32_t> integers(const Column& column, bool are_labels = false) {
     const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), value);
     if (error != std::errc() || end != digits.data() + digits.size() ||
         (value < 0 && !(are_labels && value == kNoLabel))) {
-      throw InputError("`{}` holds {}, which is not a token id", column.name, excerpt(digits));
+      throw InputError("`{}` holds {}, which is not a token id", column.name, first_characters(digits));
     }
     values.push_back(value);
   });

@@ -18,7 +18,8 @@ template <class Predicate>
 const Column* only_match(const std::vector<Column>& columns, Predicate matches) {
   const auto first = std::find_if(columns.begin(), columns.end(), matches);
   if (first == columns.end()) return nullptr;
-  if (std::any_of(first + 1, columns.end(), matches)) throw InputError("`{}` is there twice", excerpt(first->name));
+  if (std::any_of(first + 1, columns.end(), matches))
+    throw InputError("`{}` is there twice", first_characters(first->name));
   return &*first;
 }
 
@@ -59,12 +60,12 @@ std::string Column::printed() const {
 
 void Column::reject(std::string_view expected) const {
   const auto* json = std::get_if<JsonView>(&value);
-  throw InputError("`{}` must be {}, but is {}", excerpt(name), expected,
-                   excerpt(json ? json->text() : std::get<std::string_view>(value)));
+  throw InputError("`{}` must be {}, but is {}", first_characters(name), expected,
+                   first_characters(json ? json->text() : std::get<std::string_view>(value)));
 }
 
 Record Record::from_json(JsonView object) {
-  if (!object.is_object()) throw InputError("expected a JSON object, found {}", excerpt(object.text()));
+  if (!object.is_object()) throw InputError("expected a JSON object, found {}", first_characters(object.text()));
   Record record{.bytes = object.text().size()};
   object.for_each_member([&](JsonView key, JsonView value) {
     if (record.columns.size() == kMaxColumns) throw InputError("an object has over {} keys", kMaxColumns);
@@ -96,8 +97,8 @@ std::string Record::column_names() const {
   std::string names;
   for (const Column& column : columns) {
     if (names.size() > 400) return names + ", ...";
-    names +=
-        std::format("{}`{}`{}", names.empty() ? "" : ", ", excerpt(column.name), column.is_null() ? " (null)" : "");
+    names += std::format("{}`{}`{}", names.empty() ? "" : ", ", first_characters(column.name),
+                         column.is_null() ? " (null)" : "");
   }
   return names.empty() ? "nothing" : names;
 }

@@ -24,7 +24,7 @@ ColumnTemplate::ColumnTemplate(std::string_view pattern, std::string_view option
       const size_t close = pattern.find_first_of("{}", 1);
       if (pattern.front() == '}' || close == std::string_view::npos || close == 1 || pattern[close] != '}') {
         throw InputError("{}: expected {{column}} at '{}'; write a brace twice to mean the brace itself", option,
-                         excerpt(pattern));
+                         first_characters(pattern));
       }
       columns_.emplace_back(pattern.substr(1, close - 1));
       literals_.emplace_back();
