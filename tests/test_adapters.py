@@ -164,9 +164,12 @@ def test_rslora_scale_and_a_single_rounding(tmp_path):
     save_adapter(tmp_path / "adapter", base, r=16, lora_alpha=16, use_rslora=True)
     factors, name = tensors_in(tmp_path / "adapter"), "model.layers.0.mlp.up_proj"
     a, b = (factors[f"base_model.model.{name}.lora_{side}.weight"].double() for side in "AB")
-    expected = (tensors_in(base)[f"{name}.weight"].double() + 4 * b @ a).bfloat16()
+    exact = tensors_in(base)[f"{name}.weight"].double() + 4 * b @ a
     merged = tensors_in(merge(base, tmp_path / "adapter", out=tmp_path / "merged"))[f"{name}.weight"]
-    assert merged.dtype == torch.bfloat16 and (merged != expected).float().mean() < 1e-3
+    # One stochastic rounding takes a value to either neighbour, and to the nearer three times in four.
+    steps = (merged.double() - exact).abs() / 2.0 ** (exact.abs().log2().floor() - 7)
+    assert merged.dtype == torch.bfloat16 and (steps > 1).float().mean() < 1e-3
+    assert (steps < 0.5).float().mean() == pytest.approx(0.75, abs=0.03)
 
 
 def test_changing_only_the_head_unties_it(bases, tmp_path):
