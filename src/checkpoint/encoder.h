@@ -5,9 +5,9 @@
 #include <string>
 #include <vector>
 
-#include "backends/cpu/rounding.h"
 #include "base/encoding.h"
 #include "base/random.h"
+#include "base/rounding_noise.h"
 #include "base/size.h"
 #include "checkpoint/tensor.h"
 
@@ -57,10 +57,10 @@ class Encoder {
 
  protected:
   /// Nothing for rounding to the nearest.
-  std::optional<cpu::RoundingNoise> noise_at(uint64_t index) const { return cpu::further_on(noise_, index); }
+  std::optional<RoundingNoise> noise_at(uint64_t index) const { return further_on(noise_, index); }
 
  private:
-  std::optional<cpu::RoundingNoise> noise_;
+  std::optional<RoundingNoise> noise_;
   BlockSize block_;
   size_t interleaved_rows_;
   uint64_t tail_bytes_;

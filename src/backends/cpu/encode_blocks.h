@@ -2,8 +2,8 @@
 
 #include <span>
 
-#include "backends/cpu/rounding.h"
 #include "base/encoding.h"
+#include "base/rounding_noise.h"
 
 namespace pintpot::cpu {
 

@@ -2,8 +2,8 @@
 
 #include <cstddef>
 
-#include "backends/cpu/rounding.h"
 #include "base/matrix.h"
+#include "base/rounding_noise.h"
 #include "base/size.h"
 
 namespace pintpot::cpu {

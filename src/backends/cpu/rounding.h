@@ -1,29 +1,14 @@
 #pragma once
 
 #include <cstddef>
-#include <cstdint>
 #include <optional>
 #include <span>
 
 #include "base/matrix.h"
+#include "base/rounding_noise.h"
 
 // Kernels that round finite weights to codes, on the calling thread.
 namespace pintpot::cpu {
-
-/// The randomness of stochastic rounding, which takes a value to one of its two neighbours, the nearer being the
-/// likelier. Rounding to nearest would remove every update below half a step, since a base's weights lie on the grid
-/// already. The choice is a hash of the key and the element's index, so it is the same however a tensor is cut.
-struct RoundingNoise {
-  uint64_t key;
-  /// The index in the tensor of the matrix's first element.
-  uint64_t first;
-};
-
-/// For the elements after the first `count`.
-inline std::optional<RoundingNoise> further_on(std::optional<RoundingNoise> noise, uint64_t count) {
-  if (noise) noise->first += count;
-  return noise;
-}
 
 constexpr size_t kCodebookBlock = 64;
 

@@ -257,7 +257,7 @@ void Editor::round_rows(const Batch& batch, const Matrix& out) const {
                             is_dense ? flattened(out) : out);
 }
 
-cpu::RoundingNoise Editor::noise_from(uint64_t row) const {
+RoundingNoise Editor::noise_from(uint64_t row) const {
   return {std::accumulate(name_.begin(), name_.end(), uint64_t{0}, mix), row * recipe_->columns};
 }
 

@@ -74,7 +74,7 @@ class Editor {
   Batch edit_rows(size_t steps, uint64_t first, size_t count, float* operands, const Matrix* out);
   /// Copies a batch's rows to `out`, in whose type an update must survive.
   void round_rows(const Batch& batch, const Matrix& out) const;
-  cpu::RoundingNoise noise_from(uint64_t row) const;
+  RoundingNoise noise_from(uint64_t row) const;
   void check_overflow(uint64_t first, const Matrix& out);
 
   void prepare(uint64_t matrix, float* operands);
