@@ -1,6 +1,7 @@
 #include "line_reader.h"
 
 #include <poll.h>
+#include <sys/ioctl.h>
 #include <unistd.h>
 
 #include <cerrno>
@@ -37,6 +38,10 @@ LineReader::LineReader() {
   usual_ = settings;
   tidy_.emplace();
   take_terminal();
+  // Only a line that has overflowed fills the last byte of the terminal's buffer.
+  constexpr int kTerminalBytes = 4096;
+  int waiting = 0;
+  is_first_line_cut_ = ioctl(STDIN_FILENO, FIONREAD, &waiting) == 0 && waiting >= kTerminalBytes;
 }
 
 LineReader::~LineReader() {
@@ -81,6 +86,11 @@ std::optional<std::string> LineReader::read_line(std::string_view prompt) {
     }
   }
   echo("\n");
+  if (is_first_line_cut_) {
+    throw InputError(
+        "the terminal cut a line of over 4,095 bytes that came before chat had started: wait for the "
+        "prompt, or pipe the lines in");
+  }
   return key == '\n' || !line.empty() ? std::optional(line) : std::nullopt;
 }
 

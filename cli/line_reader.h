@@ -18,7 +18,8 @@ class LineReader {
   LineReader(const LineReader&) = delete;
   ~LineReader();
 
-  /// Nothing at the end of the input. `prompt` is shown on a terminal. Throws InputError above 1 MiB.
+  /// Nothing at the end of the input. `prompt` is shown on a terminal. Throws InputError above 1 MiB, and for a
+  /// line that the terminal had cut before it was taken.
   std::optional<std::string> read_line(std::string_view prompt);
 
  private:
@@ -32,6 +33,7 @@ class LineReader {
 
   /// The terminal's settings as they were. Nothing for a pipe or a file.
   std::optional<termios> usual_;
+  bool is_first_line_cut_ = false;
   /// Keeps a signal from ending the program before those are back.
   std::optional<TidyExit> tidy_;
 };

@@ -96,6 +96,13 @@ def test_a_later_file_and_the_held_out_rows_count(long_winded, tmp_path):
     assert_first_figure_works(*job("train", long_winded, training), "--eval-data", held_out)
 
 
+@pytest.mark.parametrize("budget", [20 * MIB, 24 * MIB])
+def test_a_budget_near_the_programs_size_is_not_passed_either(budget, tiny, tmp_path):
+    path = saved([{"input_ids": [5, 6, 7]}], tmp_path / "rows.parquet")
+    for name in ("score", "against"):
+        assert pintpot(*job(name, tiny, path), "--memory", budget, status=3).peak_bytes <= budget
+
+
 def test_pairs_conversations_and_templates_in_parquet(long_winded, tmp_path):
     long = '"a"\n' * 80_000
     pairs = saved([{"prompt": long, "chosen": "a", "rejected": "b"}], tmp_path / "pairs.parquet")

@@ -66,7 +66,9 @@ def test_overwriting_replaces_a_model_or_a_run_and_nothing_else(jobs, name, tmp_
     "name, file",
     [
         ("convert", "config.json"),
-        ("convert", "vocab.txt"),
+        ("convert", "tokenizer.json"),
+        ("train", ".old.partial/notes"),
+        ("train", ".checkpoint-1.partial/notes"),
         ("convert", "model.safetensors/notes"),
         ("train", "log.jsonl"),
         ("train", "loss.svg"),
@@ -177,8 +179,10 @@ def test_a_drawing_replaces_only_a_drawing(tmp_path):
         assert "is not one" in pintpot(*job, "--draw", albums, "--overwrite", status=2).stderr
         assert "the input" in pintpot(*job, "--stats", tmp_path / name, status=2).stderr
         assert contents(tmp_path) == before
-        for _ in range(2):
-            pintpot(*job, "--draw", tmp_path / "drawn", "--overwrite")
+        pintpot(*job, "--draw", tmp_path / "drawn")
+        (tmp_path / "drawn" / name).chmod(0o600)
+        pintpot(*job, "--draw", tmp_path / "drawn", "--overwrite")
+        assert modes(tmp_path / "drawn")[name] == 0o600
         Image.open(tmp_path / "drawn" / name).load()
 
 
@@ -193,6 +197,101 @@ def test_a_folder_keeps_its_mode_and_group(jobs, name, mode, tmp_path):
         pintpot(*jobs[name], "-o", out, *options)
         assert (stat.S_IMODE(out.stat().st_mode), out.stat().st_gid) == (mode, group)
         assert not mode & stat.S_ISGID or {path.stat().st_gid for path in out.rglob("*")} == {group}
+
+
+def modes(folder):
+    return {str(path.relative_to(folder)): stat.S_IMODE(path.stat().st_mode) for path in folder.rglob("*")}
+
+
+@pytest.mark.parametrize("name, change", [("convert", ["--max-shard-size", "50KB"]), ("train", ["--max-steps", 4])])
+def test_what_was_private_stays_private(jobs, name, change, tmp_path):
+    out = tmp_path / "out"
+    pintpot(*jobs[name], "-o", out)
+    usual = modes(out)
+    next(out.glob("*.safetensors")).chmod(0o600)
+    before = modes(out)
+    pintpot(*jobs[name], "-o", out, "--overwrite")
+    assert modes(out) == before != usual
+    subprocess.run(["chmod", "-R", "go-rwx", *out.iterdir()], check=True)
+    pintpot(*jobs[name], *change, "-o", out, "--overwrite")
+    assert modes(out).keys() != usual.keys() and set(modes(out).values()) <= {0o600, 0o700}
+
+
+@pytest.mark.parametrize("start", [None, "--overwrite", "--resume"])
+def test_what_appears_during_a_run_stays_and_the_adapter_is_kept(chatty, rows, start, tmp_path):
+    job = ["train", chatty, "--data", rows, "--save-steps", 1, "--lr-scheduler-type", "constant", "--max-steps"]
+    out, mine = tmp_path / "out", dict.fromkeys(["loss.svg", "adapter_config.json", "tokenizer.json"], b"{}")
+    pintpot(*job, 4, "-o", tmp_path / "alone")
+    if start:
+        pintpot(*job, 1, "-o", out)
+    if start == "--resume":  # As if it had been stopped.
+        for path in out.iterdir():
+            if path.is_file() and path.name != "log.jsonl":
+                path.unlink()
+    # It stops at its first write of the third checkpoint.
+    env = dict(
+        FAULT_FOLDER=out / ".checkpoint-3.partial", FAULT_CALLS="n", FAULT_AT=1, FAULT_SIGNAL=int(signal.SIGSTOP)
+    )
+    env = os.environ | {key: str(value) for key, value in env.items()} | {"LD_PRELOAD": f"{BIN}/../libfaulty_io.so"}
+    command = map(str, [BIN / "pintpot", *job, 4, "-o", out, *filter(None, [start])])
+    with subprocess.Popen(command, env=env, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE) as run:
+        assert os.WIFSTOPPED(os.waitpid(run.pid, os.WUNTRACED)[1])
+        put(out, mine)
+        run.send_signal(signal.SIGCONT)
+        message = run.stderr.read().decode()
+    assert run.returncode == 1 and mine.items() <= contents(out).items()
+    assert weights(out / message.split()[-1]) == weights(tmp_path / "alone")
+
+
+@pytest.mark.parametrize("name", ["convert", "train"])
+@pytest.mark.parametrize("file", [".z.partial/sub/a.txt", ".z.partial/new/a.txt", ".z.partial"])
+def test_a_users_folder_under_our_hidden_name_stays(jobs, name, file, tmp_path):
+    work = put(tmp_path / "work", {file: b"Mine"})
+    assert ".z.partial is not pintpot's" in pintpot(*jobs[name], "-o", work / "z", status=2).stderr
+    assert contents(work) == {file: b"Mine"}
+
+
+@pytest.mark.parametrize("name", ["vocab.txt", "vocab.json", "merges.txt"])
+def test_a_file_that_only_has_a_tokenizers_name_is_the_users(chatty, rows, name, tmp_path):
+    base, lora, out = put(shutil.copytree(chatty, tmp_path / "base"), {name: b"Mine"}), tmp_path / "a", tmp_path / "z"
+    pintpot("train", base, "--data", rows, "--max-steps", 1, "-o", lora)
+    assert not list(lora.rglob(name))
+    pintpot("merge", base, put(lora, {name: b"Mine"}), "-o", out)
+    assert not (out / name).exists() and (out / "tokenizer.json").exists()
+    pintpot("convert", base, "-o", put(out, {name: b"Mine too"}), "--overwrite")
+    assert (out / name).read_bytes() == b"Mine too"
+
+
+def test_a_slow_tokenizers_files_come_and_go_with_it(tiny, tmp_path):
+    pieces = b'{"model": {"type": "WordPiece", "max_input_chars_per_word": 100}}'
+    for number, files in enumerate(
+        [
+            {"tokenizer.json": pieces, "vocab.txt": b"a"},
+            {"tokenizer.json": b"{}", "vocab.json": b"{}", "merges.txt": b"a b"},
+            {"tokenizer_config.json": b"{}", "vocab.txt": b"a"},
+            {"tokenizer_config.json": b'{"tokenizer_class": "M2M100Tokenizer"}', "spm.model": b"", "vocab.json": b"{}"},
+            {},
+        ]
+    ):
+        base = put(shutil.copytree(tiny, tmp_path / str(number)), files)
+        pintpot("convert", base, "-o", tmp_path / "out", "--overwrite")
+        assert set(contents(tmp_path / "out")) == MODEL | set(files)
+
+
+def test_refusals_that_name_the_cause_before_any_work(chatty, jobs, tmp_path):
+    work = put(tmp_path / "work", {"notes/a.txt": b"Mine", "faq.csv": b"question,answer\nWhy?,Because\n"})
+    before, gguf = contents(work), ["convert", chatty, "-o", work / "k.gguf", "--stats"]
+    gptq = ["quantize", chatty, "--to", "gptq", "--group-size", -1, "-o", work / "q", "--calibration"]
+    for job, cause in [
+        ([*gguf, work / "k.Modelfile"], "is needed for the output"),
+        ([*gguf, work / "k-00001-of-00002.gguf"], "is needed for the output"),
+        ([*jobs["convert"], "-o", ""], "an empty path"),
+        ([*jobs["convert"], "-o", work / "X.GGUF"], "in lower case"),
+        ([*jobs["train"], "-o", work / "notes", "--resume"], "holds no checkpoint"),
+        ([*gptq, work / "faq.csv"], "Rename the column"),
+    ]:
+        message = pintpot(*job, status=2).stderr
+        assert cause in message and "--prompt" not in message and contents(work) == before
 
 
 def test_only_a_models_own_files_are_copied(tiny, jobs, tmp_path):

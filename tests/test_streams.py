@@ -93,6 +93,16 @@ def test_a_long_pasted_line_arrives_whole_and_the_terminal_is_restored(chatty, t
         assert ([answer], typed, "") == heard(model, tmp_path, command="chat", stdin=line)
 
 
+def test_a_line_that_the_terminal_has_cut_is_not_answered(chatty):
+    keyboard, terminal = pty.openpty()
+    os.write(keyboard, b"international " * 400 + b"\n")
+    assert select.select([terminal], [], [], 10)[0]
+    done = subprocess.run([BIN / "pintpot", "chat", chatty, *BRIEF], stdin=terminal, capture_output=True, timeout=60)
+    os.close(keyboard)
+    os.close(terminal)
+    assert (done.returncode, done.stdout) == (2, b"") and b"the terminal cut a line" in done.stderr
+
+
 @pytest.mark.parametrize("streams", ["| head -1", "2>&1 | head -1", ">/dev/full", ">&-", ">&- 2>&- <&-"])
 def test_training_saves_when_its_reports_have_nowhere_to_go(tiny, tmp_path, streams):
     out, options = tmp_path / "out", ["--lr-scheduler-type", "constant", "--max-steps"]

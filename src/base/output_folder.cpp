@@ -78,7 +78,11 @@ OutputFolder::OutputFolder(OutputRules rules)
 
 OutputFolder::~OutputFolder() = default;
 
-FileList OutputFolder::old_files() const { return rules_.overwrite ? rules_.own_files(folder_) : FileList(); }
+FileList OutputFolder::old_files() const {
+  FileList own = rules_.overwrite ? rules_.own_files(folder_) : FileList();
+  std::erase_if(own, [&](const std::string& name) { return !is_listed_in(own_at_start_, name); });
+  return own;
+}
 
 void OutputFolder::check_destination() const {
   if (!is_taken(folder_)) return;
@@ -106,8 +110,9 @@ void OutputFolder::check_names_in(const std::string& subfolder, const FileList& 
     if (rules_.writes(name + '/') && is_real_folder(folder_ / name)) {
       check_names_in(name + '/', own);
     } else if (rules_.writes(name) || rules_.writes(name + '/')) {
-      throw InputError("{} is no part of an earlier output, but has a name that this one may need: choose another place",
-                       (folder_ / name).string());
+      throw InputError(
+          "{} is no part of an earlier output, but has a name that this one may need: choose another place",
+          (folder_ / name).string());
     }
   }
 }
@@ -152,6 +157,7 @@ void OutputFolder::begin(uint64_t bytes) {
   if (fs::exists(staging_folder(), error) || error || !has_nameless_files_) staging();
   if (has_nameless_files_) staging_.reset();
   check_destination();
+  own_at_start_ = rules_.own_files(folder_);
   require_disk_space(nearest_folder(), bytes, "the output", "choose another folder");
 }
 
@@ -196,26 +202,24 @@ void OutputFolder::check_still_vacant(const FileList& written, const FileList& o
   }
 }
 
-FileList OutputFolder::commit() {
+FileList OutputFolder::commit(KeptModes earlier) {
   // The long wait comes while there is still nothing to leave behind.
   for (const auto& [_, file] : nameless_) file.sync();
   const Path staged = staging().staged();
   for (const auto& [name, file] : std::exchange(nameless_, {})) file.link(path_for(name));
+  const FileList old = old_files();
+  earlier.add(folder_, old);
+  if (rules_.is_folder && !is_taken(folder_)) earlier.give(staged, folder_);
   FileList written;
   for (const fs::directory_entry& entry : fs::recursive_directory_iterator(staged)) {
+    const Path name = entry.path().lexically_relative(staged);
+    earlier.give(entry.path(), folder_ / name);
     sync_path(entry.path());
-    if (!entry.is_directory()) written.push_back(entry.path().lexically_relative(staged));
+    if (!entry.is_directory()) written.push_back(name);
   }
   sync_path(staged);
 
-  const FileList old = old_files();
   check_still_vacant(written, old);
-  for (const std::string& name : old) {
-    // A private file stays private. Some file systems have no modes to set.
-    std::error_code ignored;
-    const fs::file_status status = fs::symlink_status(folder_ / name, ignored);
-    if (fs::is_regular_file(status)) fs::permissions(staged / name, status.permissions(), ignored);
-  }
   // Replacing the working folder would leave the user's shell in a deleted one.
   std::error_code unknown;
   const bool is_replaceable = rules_.is_folder && !holds_path(folder_, fs::current_path(unknown)) &&

@@ -7,6 +7,7 @@
 #include <string_view>
 
 #include "base/file_lock.h"
+#include "base/kept_modes.h"
 #include "base/paths.h"
 
 namespace pintpot {
@@ -28,8 +29,8 @@ struct OutputRules {
 };
 
 /// Files that appear together or not at all. They have no names until commit(), so they vanish with the process however
-/// that ends. They get them in a hidden folder, from the start on a file system that has no nameless files. The next job
-/// with the same path clears what a kill has left of that folder.
+/// that ends. They get them in a hidden folder, from the start on a file system that has no nameless files. The next
+/// job with the same path clears what a kill has left of that folder.
 class OutputFolder {
  public:
   /// Changes nothing yet. Throws InputError if something is in the way, or without `overwrite` if anything is there.
@@ -39,7 +40,7 @@ class OutputFolder {
 
   /// Where the files will lie.
   const Path& folder() const { return folder_; }
-  /// What commit() would remove or replace.
+  /// What commit() would remove or replace. Nothing that has appeared since begin() is among it.
   FileList old_files() const;
 
   /// Throws InputError if the place cannot be written, has no room for `bytes`, or is another job's.
@@ -53,8 +54,8 @@ class OutputFolder {
   Path path_for(const std::string& name) const;
 
   /// Syncs every file, and only then puts them in place of the old ones: in one step, if the folder holds nothing else
-  /// and can be replaced. Returns their names.
-  FileList commit();
+  /// and can be replaced. They get the modes of those, or of `earlier` ones that are gone. Returns their names.
+  FileList commit(KeptModes earlier = {});
 
  private:
   Path staging_folder() const;
@@ -72,6 +73,7 @@ class OutputFolder {
   /// The folder, or the main file in it.
   Path target_;
   std::optional<NameLock> claim_;
+  FileList own_at_start_;
   bool has_nameless_files_ = false;
   mutable std::map<std::string, File> nameless_;
   mutable std::unique_ptr<Staging> staging_;

@@ -15,9 +15,10 @@ namespace pintpot {
 namespace fs = std::filesystem;
 
 Path resolved_path(const Path& path) {
+  if (path.empty()) throw InputError("an empty path names no file or folder");
   std::error_code error;
   const Path whole = fs::weakly_canonical(fs::absolute(path, error), error);
-  if (error || path.empty()) throw InputError("cannot use the path '{}': {}", path.string(), error.message());
+  if (error) throw InputError("cannot use the path '{}': {}", path.string(), error.message());
   // Such a link often leads to a disk that is not mounted, so following it would fill another.
   for (Path part = whole; part.has_relative_path(); part = part.parent_path()) {
     if (!fs::is_symlink(part, error)) continue;

@@ -12,6 +12,8 @@ namespace {
 
 namespace fs = std::filesystem;
 
+constexpr const char* kStagingLock = "lock";
+
 /// Merges one folder into another, and replaces nothing.
 void move_entries(const Path& from, const Path& to, const std::string& last) {
   FileList names = names_in(from);
@@ -28,7 +30,11 @@ void move_entries(const Path& from, const Path& to, const std::string& last) {
 }  // namespace
 
 Staging::Staging(Path folder, Path destination)
-    : folder_(std::move(folder)), destination_(std::move(destination)), lock_(folder_ / "lock") {
+    : folder_(std::move(folder)), destination_(std::move(destination)), lock_(folder_ / kStagingLock) {
+  if (is_taken(folder_) && !is_staging(folder_)) {
+    throw InputError("{} is not pintpot's, but the job needs that name: move it, or choose another place",
+                     folder_.string());
+  }
   std::error_code error;
   fs::create_directory(folder_, error);
   if (error) throw InputError("cannot write in {}: {}", folder_.parent_path().string(), error.message());
@@ -37,7 +43,7 @@ Staging::Staging(Path folder, Path destination)
     is_ours = lock_.try_lock();
     if (!is_ours) throw InputError("another job is writing {}", destination_.string());
     recover();
-    for (const Path& leftover : {staged(), set_aside(), displaced()}) fs::remove_all(leftover);
+    clear();
     fs::create_directory(staged());
     has_attributes_ = folder_.parent_path() != destination_ && copy_folder_attributes(destination_, staged());
   } catch (...) {
@@ -47,6 +53,11 @@ Staging::Staging(Path folder, Path destination)
 }
 
 Staging::~Staging() { remove(); }
+
+bool Staging::is_staging(const Path& folder) {
+  std::error_code absent;
+  return is_real_folder(folder) && (fs::is_empty(folder, absent) || fs::file_size(folder / kStagingLock, absent) == 0);
+}
 
 bool Staging::replace_folder() const {
   if (!is_taken(destination_)) {
@@ -102,10 +113,16 @@ void Staging::recover(const std::string& keystone) const {
   }
 }
 
+void Staging::clear() const {
+  for (const Path& leftover : {staged(), set_aside(), displaced()}) fs::remove_all(leftover);
+}
+
 void Staging::remove() const noexcept {
   try {
     recover();
-    fs::remove_all(folder_);
+    clear();
+    fs::remove(folder_ / kStagingLock);
+    fs::remove(folder_);
   } catch (const std::exception&) {  // NOLINT(bugprone-empty-catch): the only copy of the old files may be in it.
   }
 }

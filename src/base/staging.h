@@ -11,10 +11,13 @@ namespace pintpot {
 /// machines of a network file system too.
 class Staging {
  public:
-  /// Throws InputError if `folder` cannot be made or is another job's.
+  /// Throws InputError if `folder` cannot be made is another job's, or is the user's.
   Staging(Path folder, Path destination);
   Staging(const Staging&) = delete;
   ~Staging();
+
+  /// Whether a job has made `folder`. Its lock is the first thing in it and the last.
+  static bool is_staging(const Path& folder);
 
   /// Where the new files go. It has the attributes of the destination, so they inherit what they would there.
   Path staged() const { return folder_ / "new"; }
@@ -34,6 +37,7 @@ class Staging {
   Path arriving() const { return folder_ / "arriving"; }
 
   void recover(const std::string& keystone = "") const;
+  void clear() const;
   void remove() const noexcept;
 
   TidyExit tidy_;

@@ -21,7 +21,8 @@ void find_modules_in_configs(Repository& repository, FileSink found) {
     const std::optional<Path> path = repository.fetch_if_present(name);
     if (!path) continue;
     walk_json_file(*path, [&](JsonPath keys, const Json& value) {
-      if (keys.empty() || !value.is_string() || (std::ranges::count(keys, "auto_map") == 0 && keys.back() != "impl")) return;
+      if (keys.empty() || !value.is_string() || (std::ranges::count(keys, "auto_map") == 0 && keys.back() != "impl"))
+        return;
       const auto& reference = value.get_ref<const std::string&>();
       // "owner/repository--module.Class" often names the very files that lie here.
       const size_t start = reference.find("--") == kNowhere ? 0 : reference.find("--") + 2;
@@ -53,6 +54,46 @@ void find_files_in_code(const Path& code, FileSink found) {
     }
     lists_modules &= (opens || continues) && !closes;
   }
+}
+
+/// In lower case: the tokenizer's class, or if no config names one, the model's type.
+std::string tokenizer_kind_of(Repository& repository) {
+  std::string named, type;
+  for (const char* name : {"config.json", "tokenizer_config.json"}) {
+    const std::optional<Path> path = repository.fetch_if_present(name);
+    if (!path) continue;
+    walk_json_file(*path, [&](JsonPath keys, const Json& value) {
+      if (keys.size() != 1 || !value.is_string()) return;
+      if (keys[0] == "tokenizer_class") named = value.get<std::string>();
+      if (keys[0] == "model_type") type = value.get<std::string>();
+    });
+  }
+  return ascii_lower(named.empty() ? type : named);
+}
+
+/// By the file names that transformers' classes declare.
+bool is_declared_by(std::string_view kind, std::string_view name) {
+  if (name == "vocab.txt") {
+    return fits_any(kind, {"bert*",       "distilbert*", "mobilebert*", "squeezebert*", "convbert*", "megatron-bert",
+                           "phobert*",    "roc*bert*",   "electra*",    "ernie",        "funnel*",   "mpnet*",
+                           "dpr*",        "splinter*",   "tapas*",      "esm*",         "roformer*", "layoutlm",
+                           "layoutlmv2*", "lxmert*",     "cpmant*",     "*japanese*"});
+  }
+  if (name == "vocab.json") return fits_any(kind, {"m2m*", "marian*", "speech*text*", "wav2vec2*", "vits*"});
+  if (name == "bpe.codes") return fits_any(kind, {"bertweet*", "phobert*"});
+  return (name == "normalizer.json" && kind.starts_with("whisper")) ||
+         (name == "emoji.json" && fits_any(kind, {"*japanese*"}));
+}
+
+/// Early files state no type, but only WordPiece has this setting.
+bool has_word_pieces(Repository& repository) {
+  bool found = false;
+  if (const std::optional<Path> path = repository.fetch_if_present("tokenizer.json")) {
+    walk_json_file(*path, [&](JsonPath keys, const Json& /*value*/) {
+      found |= keys.size() == 2 && keys[0] == "model" && keys[1] == "max_input_chars_per_word";
+    });
+  }
+  return found;
 }
 
 }  // namespace
@@ -96,6 +137,26 @@ bool is_side_file(std::string_view name) {
                          "normalizer.json", "emoji.json", "byte_maps.json", "audio_tokenizer_config.json"}) ||
          // sentence-transformers' settings.
          fits_any(name, {"modules.json", "sentence_bert_config.json", "config_sentence_transformers.json"});
+}
+
+bool has_common_name(std::string_view name) {
+  return fits_any(name, {"vocab.txt", "vocab.json", "merges.txt", "bpe.codes", "normalizer.json", "emoji.json"});
+}
+
+bool is_vouched_for(std::string_view name, const std::vector<std::string>& present) {
+  const auto has = [&](std::string_view other) { return std::ranges::count(present, other) > 0; };
+  if (name == "merges.txt") return has("vocab.json") || has("vocab-src.json");
+  if (name == "vocab.json" && has("merges.txt")) return true;
+  const auto is_vocabulary = [](const std::string& file) {
+    return std::ranges::count(kVocabularyFiles, file) > 0 || fits_any(file, {"*.tiktoken", "tiktoken.model"});
+  };
+  return name.starts_with("vocab.") && has("tokenizer_config.json") &&
+         std::ranges::count_if(present, is_vocabulary) == 1;
+}
+
+bool is_namesake(Repository& repository, std::string_view name) {
+  return has_common_name(name) && !is_vouched_for(name, repository.list()) &&
+         !is_declared_by(tokenizer_kind_of(repository), name) && !(name == "vocab.txt" && has_word_pieces(repository));
 }
 
 std::set<std::string> custom_code_of(Repository& repository) {

@@ -30,6 +30,13 @@ bool is_licence_file(std::string_view name);
 /// Any of the above but a licence, or another small file with a standard name. Not config.json.
 bool is_side_file(std::string_view name);
 
+/// Whether only some kinds of tokenizer have a file of this name, which people also give to their own: vocab.txt, say.
+bool has_common_name(std::string_view name);
+/// Whether the names of the files beside it are enough to show that such a file is the tokenizer's.
+bool is_vouched_for(std::string_view name, const std::vector<std::string>& present);
+/// Whether a file has such a name, but the repository's tokenizer is of a kind that has no use for it.
+bool is_namesake(Repository& repository, std::string_view name);
+
 /// The Python files that a model's configs name, those that they import in turn, and the vocabularies that they name.
 std::set<std::string> custom_code_of(Repository& repository);
 

@@ -4,6 +4,7 @@
 #include <cerrno>
 #include <cstring>
 
+#include "base/kept_modes.h"
 #include "base/tidy_exit.h"
 #include "pintpot/error.h"
 
@@ -119,6 +120,9 @@ void save_image(const RgbArray& image, bool as_jpeg, const Path& path) {
   const TidyExit tidy;
   const Path partial = path.parent_path() / ("." + path.filename().string() + ".partial");
   std::FILE* file = std::fopen(partial.c_str(), "wb");
+  KeptModes modes;
+  modes.add(path.parent_path(), {path.filename()});
+  modes.give(partial, path);
   const bool is_written = file != nullptr && (as_jpeg ? write_jpeg : write_png)(image, file);
   if (file != nullptr && std::fclose(file) == 0 && is_written && std::rename(partial.c_str(), path.c_str()) == 0)
     return;

@@ -172,7 +172,9 @@ class CompareJob final : public Job {
  private:
   /// Both get the tokens of the model's own tokenizer and template. `taken` is what the reference holds meanwhile.
   RowSizes read_rows(RowSource& rows, uint64_t taken) {
-    return model_.encoder_.read_all(rows, budget_ - std::min(budget_, taken), [&](const Row& row) {
+    // Next to nothing would be taken for a question about the minimum, which reads the rows whatever that takes.
+    const uint64_t share = std::max(budget_ - std::min(budget_, taken), std::min(budget_, program_bytes()));
+    return model_.encoder_.read_all(rows, share, [&](const Row& row) {
       for (const Row* one = &row; one != nullptr; one = one->rejected.get()) {
         const EncodedRow example = model_.encoder_.example(*one);
         model_.add(row, example);

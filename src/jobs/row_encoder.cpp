@@ -427,7 +427,8 @@ RowSizes RowEncoder::read_all(RowSource& rows, uint64_t budget, FunctionRef<void
   constexpr uint64_t kUsualTemplateTokens = 256;
   const auto in_use = [&] { return files_.peak_bytes() + held_bytes() + TokenSpool::kBytes; };
   // No process starts in less than this, so such a budget only asks for the minimum, which takes reading the rows.
-  const bool is_passed = budget < program_bytes();
+  constexpr uint64_t kSmallestProcess = 4 * kMiB;
+  const bool is_passed = budget < kSmallestProcess;
   const auto room = [&] {
     return std::max(budget - std::min(budget, in_use()), kLeastRoom + (is_passed ? reader_.working_bytes : 0));
   };

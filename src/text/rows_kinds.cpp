@@ -333,9 +333,8 @@ Row row_from_columns(const Record& record) {
   if (const Column* text = record.filled("text")) return {.text = text->text()};
   throw InputError(
       "expected `text`, `prompt`, `messages`, `conversations`, Alpaca's columns, `chosen` and `rejected`, or "
-      "`input_ids`; found {}. "
-      "Name other columns in a template, as in --prompt '{{question}}'",
-      record.column_names());
+      "`input_ids`; found {}. {}",
+      record.column_names(), kTemplateAdvice);
 }
 
 std::optional<std::string> template_variables_of(const Record& record) {

@@ -1,9 +1,14 @@
 #pragma once
 
+#include <string_view>
+
 #include "pintpot/row.h"
 #include "text/rows_record.h"
 
 namespace pintpot {
+
+/// Ends the refusal of a record of no kind. A job that takes no templates puts its own advice in its place.
+constexpr std::string_view kTemplateAdvice = "Name other columns in a template, as in --prompt '{question}'";
 
 /// Tells a record's kind by its columns. Throws InputError if it is of none, or malformed.
 Row row_from_columns(const Record& record);

@@ -17,6 +17,12 @@ bool has_any(Repository& repository, Names names) {
   return std::ranges::any_of(names, [&](std::string_view name) { return repository.contains(std::string(name)); });
 }
 
+bool has_vocabulary(Repository& repository) {
+  return std::ranges::any_of(kVocabularyFiles, [&](std::string_view name) {
+    return repository.contains(std::string(name)) && !is_namesake(repository, name);
+  });
+}
+
 void walk_if_present(Repository& repository, const char* name, FunctionRef<void(JsonPath, const Json&)> visit) {
   if (const auto path = repository.fetch_if_present(name)) walk_json_file(*path, visit);
 }
@@ -65,7 +71,7 @@ bool is_for_processor(std::string_view name) { return name.ends_with("processor_
 
 SideFiles::SideFiles(std::vector<Repository*> layers) : layers_(std::move(layers)) {
   for (size_t layer = 1; layer < layers_.size(); ++layer) {
-    if (has_any(*layers_[layer], kVocabularyFiles)) tokenizer_layer_ = layer;
+    if (has_vocabulary(*layers_[layer])) tokenizer_layer_ = layer;
     if (has_template(*layers_[layer])) template_layer_ = layer;
   }
 }
@@ -97,7 +103,8 @@ std::map<std::string, Repository*> SideFiles::list(bool (*is_wanted)(std::string
     const bool has_code = std::ranges::any_of(names, [](const std::string& name) { return name.ends_with(".py"); });
     const std::set<std::string> code = has_code ? custom_code_of(*layer) : std::set<std::string>();
     for (const std::string& name : names) {
-      const bool belongs = is_side_file(name) || is_licence_file(name) || code.contains(name);
+      const bool belongs =
+          (is_side_file(name) && !is_namesake(*layer, name)) || is_licence_file(name) || code.contains(name);
       if (belongs && owner_of(name) == layer) files.emplace(name, layer);
     }
   }

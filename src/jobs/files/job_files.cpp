@@ -6,6 +6,7 @@
 #include "checkpoint/adapter/settings.h"
 #include "checkpoint/discovery.h"
 #include "checkpoint/known_files.h"
+#include "jobs/files/model_output.h"
 #include "jobs/files/path_options.h"
 #include "pintpot/error.h"
 
@@ -82,7 +83,8 @@ void JobFiles::check_side_output(const Path& file) const {
                            fits_any(name, {"readme.md", "*modelfile", "*.gguf", "*.py", "*.png", "*.jpg", "*.jpeg"});
   for (const Path& output : outputs_) {
     const Path place = resolved_path(output);
-    if (holds_path(path, place) || (is_reserved && holds_path(place, path))) {
+    if (holds_path(path, place) || (is_reserved && holds_path(place, path)) ||
+        ModelPlace(output).needs_beside_it(path)) {
       throw InputError("{} is needed for the output {}", file.string(), output.string());
     }
   }

@@ -12,6 +12,9 @@ struct ModelPlace {
   /// A name that ends in .gguf is a file's, unless a folder has it.
   explicit ModelPlace(const std::string& output);
 
+  /// Whether this resolved path is that of the GGUF file's Modelfile, or of one of its parts.
+  bool needs_beside_it(const Path& file) const;
+
   /// `carried` are the files that come along from the input. Throws InputError if the place holds an input.
   OutputRules rules(bool is_gguf, bool overwrite, const FileList& carried, const JobFiles& files) const;
 

@@ -6,6 +6,7 @@
 #include <map>
 #include <ranges>
 
+#include "base/staging.h"
 #include "checkpoint/adapter/frozen.h"
 #include "checkpoint/adapter/settings.h"
 #include "checkpoint/adapter/tune_record.h"
@@ -87,8 +88,25 @@ std::set<std::string> code_in(const Path& folder) {
   }
 }
 
+/// files_named(), less those that only have the name of some other tokenizer's file.
+FileList belonging_files(const Path& folder, const std::function<bool(const std::string&)>& accepts) {
+  FileList files = files_named(folder, accepts);
+  FolderRepository repository(folder);
+  std::erase_if(files, [&](const std::string& name) {
+    try {
+      return is_namesake(repository, name);
+    } catch (const InputError&) {
+      return true;  // A damaged tokenizer vouches for no file.
+    }
+  });
+  return files;
+}
+
+bool is_runs_staging(std::string_view name) { return fits_any(name, {kPublishingFolder, ".checkpoint-#*.partial"}); }
+bool is_runs_spare(std::string_view name) { return name == kDiscardedFolder || name == kRestoredLogFile; }
+
 FileList adapter_files_in(const Path& folder) {
-  FileList files = files_named(folder, is_name_in_an_adapter);
+  FileList files = belonging_files(folder, is_name_in_an_adapter);
   for (const std::string& name : code_in(folder)) {
     if (name.starts_with("tokenization_")) files.push_back(name);
   }
@@ -97,15 +115,20 @@ FileList adapter_files_in(const Path& folder) {
 
 FileList model_files_in(const Path& folder) {
   if (!has_model(folder)) return {};
-  FileList files = files_named(folder, is_name_in_a_model);
+  FileList files = belonging_files(folder, is_name_in_a_model);
   append_files(files, code_in(folder));
   return files;
 }
 
 }  // namespace
 
-bool is_run_leftover(const std::string& name) {
-  return fits_any(name, {kPublishingFolder, kDiscardedFolder, kRestoredLogFile, ".checkpoint-#*.partial"});
+FileList run_leftovers_in(const Path& folder) {
+  const bool is_run = has_training_log(folder) || !checkpoints_in(folder).empty();
+  FileList names = names_in(folder);
+  std::erase_if(names, [&](const std::string& name) {
+    return is_runs_staging(name) ? !Staging::is_staging(folder / name) : !(is_run && is_runs_spare(name));
+  });
+  return names;
 }
 
 bool is_name_in_a_model(const std::string& name) {
@@ -118,6 +141,12 @@ bool is_name_in_a_run(const std::string& name) {
 
 bool is_name_in_a_checkpoint(const std::string& name) {
   return is_name_in_an_adapter(name) || name == kLogFile || name == kTrainingStateFile || name == kOptimizerFile;
+}
+
+bool may_a_run_write(const std::string& name) {
+  const std::string top = name.substr(0, name.find('/'));
+  // No family that can be trained has a vocab.txt.
+  return (is_name_in_a_run(name) && name != "vocab.txt") || is_runs_staging(top) || is_runs_spare(top);
 }
 
 bool is_gguf_named(const std::string& stem, const std::string& name) {
@@ -158,7 +187,7 @@ FileList checkpoint_files_in(const Path& folder) {
   // These go first, so that what a kill leaves is taken for neither a checkpoint nor an adapter.
   FileList files = files_named(
       folder, [](const std::string& name) { return name == kTrainingStateFile || name == kAdapterConfigFile; });
-  append_files(files, files_named(folder, is_name_in_a_checkpoint));
+  append_files(files, belonging_files(folder, is_name_in_a_checkpoint));
   append_files(files, adapter_files_in(folder));
   return files;
 }
@@ -171,8 +200,9 @@ FileList run_files_in(const Path& folder) {
     if (is_real_folder(checkpoint)) append_files(files, checkpoint_files_in(checkpoint), checkpoint.filename() / "");
   }
   if (has_training_log(folder) || (!checkpoints.empty() && is_taken(folder / kLogFile))) files.emplace_back(kLogFile);
-  append_files(files, files_named(folder, [](const std::string& name) {
-                 return is_run_leftover(name.substr(0, name.find('/')));
+  const FileList leftovers = run_leftovers_in(folder);
+  append_files(files, files_named(folder, [&](const std::string& name) {
+                 return std::ranges::count(leftovers, name.substr(0, name.find('/'))) > 0;
                }));
   return files;
 }
@@ -198,7 +228,7 @@ FileList outdated_files(const FileList& present, const FileList& written) {
   const bool had_adapter = has(present, kAdapterConfigFile), had_model = std::ranges::any_of(present, is_model_weights);
   FileList outdated;
   std::ranges::copy_if(present, std::back_inserter(outdated), [&](const std::string& name) {
-    if (has(written, name)) return false;
+    if (has(written, name) || (has_common_name(name) && !is_vouched_for(name, present))) return false;
     if (is_adapter) return had_adapter && is_name_in_an_adapter(name);
     return is_model && had_model && (is_safetensors_model(name) || is_side_file(name));
   });

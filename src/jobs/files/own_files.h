@@ -5,7 +5,8 @@
 #include "base/paths.h"
 
 // Which files in a folder are a model's or a training run's, and so may be replaced. A name alone is no proof: a
-// config.json or a vocab.txt counts only beside weights, and a README.md only as pintpot wrote it.
+// config.json counts only beside weights, a vocab.txt only if their tokenizer has one, and a README.md only as pintpot
+// wrote it.
 namespace pintpot {
 
 constexpr const char* kLogFile = "log.jsonl";
@@ -18,13 +19,15 @@ constexpr const char* kOptimizerFile = "optimizer.safetensors";
 constexpr const char* kPublishingFolder = ".results.partial";
 constexpr const char* kDiscardedFolder = ".old.partial";
 constexpr const char* kRestoredLogFile = ".log.partial";
-/// One of those, or an unfinished checkpoint.
-bool is_run_leftover(const std::string& name);
+/// Those of them in a run's folder, and its unfinished checkpoints, sorted.
+FileList run_leftovers_in(const Path& folder);
 
-// Whether a job may write a file of this name, or with a final `/` a subfolder.
+// Whether a file of this name, or with a final `/` a subfolder, may be part of one.
 bool is_name_in_a_model(const std::string& name);
 bool is_name_in_a_run(const std::string& name);
 bool is_name_in_a_checkpoint(const std::string& name);
+/// The names that a run may need, its hidden ones included.
+bool may_a_run_write(const std::string& name);
 
 /// Whether it is STEM.gguf, or a part of that.
 bool is_gguf_named(const std::string& stem, const std::string& name);

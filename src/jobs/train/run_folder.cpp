@@ -36,7 +36,7 @@ OutputRules run_rules(const TrainingOptions& options, const JobFiles& files) {
   return {.path = path,
           .overwrite = options.overwrite || options.resume,
           .own_files = options.resume ? run_files_in : output_files_in,
-          .writes = is_name_in_a_run,
+          .writes = may_a_run_write,
           .keystone = kAdapterConfigFile};
 }
 
@@ -44,12 +44,21 @@ OutputRules checkpoint_rules(const Path& path) {
   return {.path = path, .overwrite = true, .own_files = checkpoint_files_in, .keystone = kTrainingStateFile};
 }
 
+/// Without its settings a folder is no adapter, to peft or to us.
+OutputRules results_rules(const Path& run, std::function<FileList(const Path&)> own_files) {
+  return {.path = run / "results",
+          .is_folder = false,
+          .overwrite = true,
+          .own_files = std::move(own_files),
+          .keystone = kAdapterConfigFile};
+}
+
 }  // namespace
 
 RunFolder::RunFolder(const TrainingOptions& options, const JobFiles& files)
     : path_(options.output_dir), resumes_(options.resume), replacement_(run_rules(options, files)) {
   if (resumes_ && checkpoints_in(path_).empty()) {
-    const bool is_unused = std::ranges::all_of(names_in(path_), is_run_leftover);
+    const bool is_unused = names_in(path_) == run_leftovers_in(path_);
     if (!(is_unused || has_training_log(path_)) || is_taken(path_ / kAdapterConfigFile)) {
       throw InputError("--resume: {} holds no checkpoint. To train on from an adapter, use --init-adapter",
                        path_.string());
@@ -82,12 +91,13 @@ void RunFolder::begin(uint64_t bytes) {
   replacement_.begin(0);
   is_in_place_ = resumes_;
   if (resumes_) {
-    for (const std::string& name : names_in(path_)) {
-      // What publish() has left half done, it finishes.
-      if (is_run_leftover(name) && name != kPublishingFolder) fs::remove_all(path_ / name);
-    }
+    // This finishes what publish() has left half done.
+    OutputFolder(results_rules(path_, published_files_in)).begin(0);
+    published_ = published_files_in(path_);
+    for (const std::string& name : run_leftovers_in(path_)) fs::remove_all(path_ / name);
     for (const Path& path : checkpoints_in(path_)) bytes -= std::min(bytes, bytes_under(path));
   }
+  modes_.add(replacement_.folder(), replacement_.old_files());
   require_disk_space(current(), bytes, "the adapter with its checkpoints", "lower --save-total-limit");
   if (const auto checkpoint = resumed_checkpoint()) {
     const Path restored = path_ / kRestoredLogFile;
@@ -97,6 +107,7 @@ void RunFolder::begin(uint64_t bytes) {
     fs::remove(log_path());
   }
   log_ = File::create(log_path());
+  modes_.give(log_path(), replacement_.folder() / kLogFile);
   if (replacement_.old_files().empty()) put_in_place();
 }
 
@@ -122,7 +133,7 @@ Path RunFolder::save_checkpoint(size_t step, size_t kept, Filler fill) {
     checkpoint.begin(0);
     fill(checkpoint);
     checkpoint.copy(kLogFile, log_path());
-    checkpoint.commit();
+    checkpoint.commit(modes_);
   }
   put_in_place();
   const std::vector<Path> all = checkpoints_in(path_);
@@ -149,17 +160,18 @@ void RunFolder::remove_checkpoint(const Path& checkpoint) const {
 FileList RunFolder::publish(Filler fill, const std::string& card, Progress& progress) {
   FileList written;
   {
-    // Without its settings a folder is no adapter, to peft or to us.
-    OutputFolder results({.path = current() / "results",
-                          .is_folder = false,
-                          .overwrite = true,
-                          .own_files = published_files_in,
-                          .keystone = kAdapterConfigFile});
+    OutputFolder results(results_rules(current(), [&](const Path& folder) {
+      FileList own = published_files_in(folder);
+      std::erase_if(own, [&](const std::string& name) {
+        return name != kModelCardFile && std::ranges::count(published_, name) == 0;
+      });
+      return own;
+    }));
     results.begin(0);
     fill(results);
     if (may_write_stamped(path_ / kModelCardFile, progress))
       results.write(kModelCardFile, stamped(card, "<!--", " -->"));
-    written = results.commit();
+    written = results.commit(modes_);
   }
   put_in_place();
   written.emplace_back(kLogFile);

@@ -46,6 +46,10 @@ class RunFolder {
   bool resumes_;
   bool is_in_place_ = false;
   OutputFolder replacement_;
+  /// Of the run that is replaced or resumed. They outlast its files, which go with the first checkpoint.
+  KeptModes modes_;
+  /// The results of a resumed run as it began. Files that appear later are the user's, whatever their names.
+  FileList published_;
   std::optional<File> log_;
 };
 
