@@ -1,6 +1,7 @@
 """Installs environment.yml into a folder, on a machine that has no conda."""
 
 import asyncio
+import os
 import platform
 import sys
 from pathlib import Path
@@ -20,3 +21,5 @@ async def create(definition: Path, prefix: Path) -> None:
 
 if __name__ == "__main__":
     asyncio.run(create(Path(sys.argv[1]), Path(sys.argv[2]).resolve()))
+    # rattler's threads can outlive the install, and one that calls into a finalizing interpreter aborts it.
+    os._exit(0)
