@@ -51,14 +51,14 @@ THREADED_TESTS ?= in_the_batch or at_once or that_fork or full_queue or signal_e
 sanitize-threads: build/sanitize-threads/build.ninja $(REFERENCES)
 	cmake --build build/sanitize-threads --target pintpot peak_memory unit_tests
 	build/sanitize-threads/bin/unit_tests --gtest_brief=1 --gtest_filter='ThreadPool.*:Engine.*:Trainer.*:*/Recurrent.*'
-	PINTPOT_SANITIZED=build/sanitize-threads pytest -q -m "not full" tests/test_server.py tests/test_processes.py \
-	  tests/test_experts.py tests/test_training.py tests/test_quantize.py -k "$(THREADED_TESTS)"
+	PINTPOT_PRESET=sanitize-threads pytest -q -m "not full" tests/frontends/test_server.py tests/jobs/test_processes.py \
+	  tests/models/test_experts.py tests/jobs/test_training.py tests/jobs/test_quantize.py -k "$(THREADED_TESTS)"
 
 # Each target goes on from its corpus. An input that finds a fault is saved in build/fuzz.
 fuzz: $(FUZZER) build/fuzz/build.ninja
 	cmake --build build/fuzz --target fuzz
 	build/fuzz/bin/fuzz build/fuzz/corpus
-	split -l 1 tests/jinja_snippets.txt build/fuzz/corpus/jinja/snippet-
+	split -l 1 tests/files/jinja_snippets.txt build/fuzz/corpus/jinja/snippet-
 	for target in $(or $(FUZZ_TARGETS),$$(ls build/fuzz/corpus)); do \
 	  FUZZ_TARGET=$$target build/fuzz/bin/fuzz build/fuzz/corpus/$$target -max_total_time=$(FUZZ_SECONDS) \
 	    -timeout=60 -verbosity=0 -print_funcs=0 -print_final_stats=1 -artifact_prefix=build/fuzz/$$target- || exit; \
@@ -83,7 +83,7 @@ bench: all $(PEERS)
 	python -m bench $(ARGS)
 
 gpu-check: all
-	cmake --build build/release --target card_tests peak_memory
+	cmake --build build/release --target gpu_tests peak_memory
 	tools/pack_gpu_check.sh
 
 clean:

@@ -1,4 +1,4 @@
-"""pintpot's side of every comparison: greedy, on the processor and without speculation, unless options differ."""
+"""pintpot's side of every comparison: greedy, on the CPU and without speculation, unless options differ."""
 
 import json
 import tempfile

@@ -1,5 +1,5 @@
-#include "base/stop_signals.h"
 #include "command.h"
+#include "os/stop_signals.h"
 #include "pintpot/report.h"
 #include "pintpot/upload.h"
 

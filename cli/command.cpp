@@ -1,14 +1,14 @@
 #include "command.h"
 
-#include "base/ascii.h"
-#include "base/environment.h"
-#include "base/mpi/mpiexec.h"
 #include "jobs/files/path_options.h"
 #include "jobs/files/stats_file.h"
 #include "jobs/watched_rows.h"
+#include "os/environment.h"
+#include "os/mpi/mpiexec.h"
 #include "pintpot/error.h"
 #include "pintpot/processes.h"
 #include "pintpot/report.h"
+#include "util/ascii.h"
 
 namespace pintpot::cli {
 

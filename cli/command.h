@@ -28,7 +28,8 @@ class Command {
  public:
   virtual ~Command() = default;
 
-  /// Makes `~` the home folder in every option that names a path, and notes the job's files. Call it once all are bound.
+  /// Makes `~` the home folder in every option that names a path, and notes the job's files. Call it once all are
+  /// bound.
   void watch_paths();
   bool was_chosen() const { return app_.parsed(); }
   /// Returns the exit status, if that is of other processes which have done the work.

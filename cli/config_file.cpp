@@ -4,8 +4,8 @@
 
 #include <set>
 
-#include "base/file.h"
 #include "command.h"
+#include "os/file.h"
 
 namespace pintpot::cli {
 namespace {

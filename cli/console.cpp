@@ -8,10 +8,10 @@
 #include <indicators/progress_bar.hpp>
 #include <iostream>
 
-#include "base/ascii.h"
-#include "base/size.h"
-#include "base/stop_signals.h"
+#include "os/stop_signals.h"
 #include "pintpot/error.h"
+#include "util/ascii.h"
+#include "util/size.h"
 
 namespace pintpot::cli {
 namespace {

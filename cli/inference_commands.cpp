@@ -1,15 +1,15 @@
 #include <unistd.h>
 
-#include "base/mpi/launcher.h"
-#include "base/strings.h"
 #include "command.h"
 #include "ctrl_c.h"
 #include "jobs/ranks/joining.h"
 #include "line_reader.h"
+#include "os/mpi/launcher.h"
 #include "pintpot/interruption.h"
 #include "pintpot/report.h"
 #include "pintpot/session.h"
 #include "piped_text.h"
+#include "util/strings.h"
 
 namespace pintpot::cli {
 namespace {

@@ -9,9 +9,9 @@
 #include <cwchar>
 #include <iostream>
 
-#include "base/size.h"
-#include "base/strings.h"
 #include "pintpot/error.h"
+#include "util/size.h"
+#include "util/strings.h"
 
 namespace pintpot::cli {
 namespace {

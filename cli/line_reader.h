@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "base/tidy_exit.h"
+#include "os/tidy_exit.h"
 
 namespace pintpot::cli {
 

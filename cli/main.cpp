@@ -3,9 +3,9 @@
 
 #include <iostream>
 
-#include "base/mpi/mpiexec.h"
 #include "command.h"
 #include "completion.h"
+#include "os/mpi/mpiexec.h"
 #include "pintpot/model.h"
 #include "pintpot/version.h"
 #include "usage.h"

@@ -7,10 +7,10 @@
 #include <cerrno>
 #include <cstring>
 
-#include "base/size.h"
-#include "base/stopwatch.h"
 #include "console.h"
 #include "pintpot/error.h"
+#include "util/size.h"
+#include "util/stopwatch.h"
 
 namespace pintpot::cli {
 

@@ -1,7 +1,7 @@
-#include "base/environment.h"
-#include "base/json.h"
 #include "command.h"
+#include "os/environment.h"
 #include "server.h"
+#include "util/json.h"
 
 namespace pintpot::cli {
 namespace {

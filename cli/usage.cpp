@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <format>
 
-#include "base/ascii.h"
-#include "base/edit_distance.h"
+#include "util/ascii.h"
+#include "util/edit_distance.h"
 
 namespace pintpot::cli {
 namespace {

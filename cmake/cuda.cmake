@@ -1,4 +1,4 @@
-# pp_cuda.so, which the program loads when a card is asked for. nvcc compiles only the kernels.
+# pp_cuda.so, which the program loads when a GPU is asked for. nvcc compiles only the kernels.
 # Only beside that nvcc: FindCUDAToolkit would take the libraries of any other toolkit on the machine.
 file(REAL_PATH ${PINTPOT_NVCC} cuda_root)
 cmake_path(GET cuda_root PARENT_PATH cuda_root)
@@ -7,12 +7,12 @@ file(GLOB cuda_targets ${cuda_root}/targets/*)
 set(beside_nvcc PATHS ${cuda_targets} ${cuda_root} NO_DEFAULT_PATH NO_CACHE REQUIRED)
 find_path(cuda_headers cublasLt.h PATH_SUFFIXES include ${beside_nvcc})
 find_library(cuda_runtime cudart_static PATH_SUFFIXES lib lib64 ${beside_nvcc})
-find_library(cuda_products cublasLt PATH_SUFFIXES lib lib64 ${beside_nvcc})
-execute_process(COMMAND ${PINTPOT_NVCC} --list-gpu-code OUTPUT_VARIABLE known_cards COMMAND_ERROR_IS_FATAL ANY)
+find_library(cublas_library cublasLt PATH_SUFFIXES lib lib64 ${beside_nvcc})
+execute_process(COMMAND ${PINTPOT_NVCC} --list-gpu-code OUTPUT_VARIABLE known_gpus COMMAND_ERROR_IS_FATAL ANY)
 
-# A card runs the code of an older one of its generation. The driver compiles the last for cards that are newer still.
+# A GPU runs the code of an older one of its generation. The driver compiles the last for GPUs that are newer still.
 set(architectures 75 80 90 100 120)
-if(known_cards MATCHES sm_70)
+if(known_gpus MATCHES sm_70)
   list(PREPEND architectures 70)
 else()
   set(compression --compress-mode=size)  # Only with CUDA 13, since older drivers for 12 cannot read it.
@@ -36,14 +36,14 @@ add_custom_command(
   DEPFILE cuda_kernels.d
   COMMENT "Compiling the CUDA kernels")
 
-add_library(cuda_driver OBJECT ${module_folder}/driver.cpp ${module_folder}/library_products.cpp)
+add_library(cuda_driver OBJECT ${module_folder}/driver.cpp ${module_folder}/cublas_matmul.cpp)
 target_include_directories(cuda_driver PUBLIC src)
 target_include_directories(cuda_driver SYSTEM PUBLIC ${cuda_headers})
 target_link_options(cuda_driver INTERFACE -static-libstdc++ -static-libgcc LINKER:--no-undefined
                     LINKER:--version-script=${module_folder}/exports.map)
 
 add_library(pp_cuda MODULE cuda_kernels.o)
-target_link_libraries(pp_cuda PRIVATE cuda_driver ${cuda_runtime} ${cuda_products} Threads::Threads rt ${CMAKE_DL_LIBS})
+target_link_libraries(pp_cuda PRIVATE cuda_driver ${cuda_runtime} ${cublas_library} Threads::Threads rt ${CMAKE_DL_LIBS})
 target_link_options(pp_cuda PRIVATE LINKER:--allow-shlib-undefined,--strip-all)
 set_target_properties(pp_cuda PROPERTIES PREFIX "" LIBRARY_OUTPUT_DIRECTORY ${library_folder})
 add_dependencies(pp_cuda library_copies)

@@ -53,7 +53,7 @@ finish_install(${licences} "execute_process(
   COMMAND_ERROR_IS_FATAL ANY)")
 
 if(TARGET pp_cuda)
-  cmake_path(GET cuda_products PARENT_PATH run_path)
+  cmake_path(GET cublas_library PARENT_PATH run_path)
   if(SKBUILD)
     # Where NVIDIA's wheel lies: in an environment, in a system's own Python, or after `pip install --target`.
     get_directory_property(python_version DIRECTORY python DEFINITION Python_VERSION)

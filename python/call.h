@@ -6,8 +6,8 @@
 #include <optional>
 #include <string>
 
-#include "base/environment.h"
 #include "jobs/files/path_options.h"
+#include "os/environment.h"
 #include "pintpot/model.h"
 
 namespace pintpot::python {

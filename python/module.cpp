@@ -1,5 +1,4 @@
 // pintpot._core. Results cross as the lines that the command prints, and the package makes objects of them.
-#include "base/size.h"
 #include "call.h"
 #include "inputs.h"
 #include "pintpot/interruption.h"
@@ -7,6 +6,7 @@
 #include "pintpot/report.h"
 #include "pintpot/upload.h"
 #include "pintpot/version.h"
+#include "util/size.h"
 
 namespace pintpot::python {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <array>
 
-#include "base/json.h"
 #include "pintpot/session.h"
+#include "util/json.h"
 
 namespace pintpot::server {
 

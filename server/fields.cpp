@@ -2,8 +2,8 @@
 
 #include <array>
 
-#include "base/json_walk.h"
 #include "pintpot/error.h"
+#include "util/json_walk.h"
 
 namespace pintpot::server {
 

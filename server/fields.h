@@ -4,7 +4,7 @@
 #include <string>
 
 #include "api_error.h"
-#include "base/json.h"
+#include "util/json.h"
 
 namespace pintpot::server {
 

@@ -26,8 +26,8 @@ std::string metrics_text(const SessionStatus& status, const SessionLimits& limit
   add("prompt_tokens_total", totals.prompt_tokens, "Tokens of prompts.");
   add("cached_tokens_total", totals.reused_tokens, "Tokens of prompts that were not computed again.");
   add("generated_tokens_total", totals.new_tokens, "Tokens of answers.");
-  add("guesses_total", totals.guesses, "Tokens that speculation guessed.");
-  add("right_guesses_total", totals.right_guesses, "Guesses that were kept.");
+  add("draft_tokens_total", totals.draft_tokens, "Tokens that speculation guessed.");
+  add("accepted_draft_tokens_total", totals.accepted_draft_tokens, "Guesses that were kept.");
   add("passes_total", totals.passes, "Passes over the weights.");
   add("prefill_seconds_total", totals.prefill_seconds, "Time in passes that held a prompt.");
   add("decode_seconds_total", totals.decode_seconds, "Time in the other passes.");

@@ -4,8 +4,8 @@
 #include <filesystem>
 
 #include "api_error.h"
-#include "base/strings.h"
 #include "pintpot/error.h"
+#include "util/strings.h"
 
 namespace pintpot::server {
 

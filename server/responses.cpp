@@ -5,8 +5,8 @@
 #include <random>
 
 #include "api_error.h"
-#include "base/json.h"
-#include "base/strings.h"
+#include "util/json.h"
+#include "util/strings.h"
 
 namespace pintpot::server {
 namespace {

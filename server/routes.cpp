@@ -4,10 +4,10 @@
 #include <future>
 
 #include "api_error.h"
-#include "base/ascii.h"
-#include "base/json.h"
 #include "metrics.h"
 #include "responses.h"
+#include "util/ascii.h"
+#include "util/json.h"
 
 namespace pintpot::server {
 namespace {

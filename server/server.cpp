@@ -1,10 +1,10 @@
 #include "server.h"
 
-#include "base/environment.h"
-#include "base/size.h"
-#include "base/stop_signals.h"
+#include "os/environment.h"
+#include "os/stop_signals.h"
 #include "responses.h"
 #include "routes.h"
+#include "util/size.h"
 
 namespace pintpot::server {
 namespace {

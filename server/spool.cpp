@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/machine.h"
+#include "os/machine.h"
 #include "pintpot/error.h"
 
 namespace pintpot::server {

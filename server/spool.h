@@ -6,8 +6,8 @@
 #include <string_view>
 #include <vector>
 
-#include "base/file.h"
-#include "base/function_ref.h"
+#include "os/file.h"
+#include "util/function_ref.h"
 
 namespace pintpot::server {
 

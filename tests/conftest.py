@@ -1,4 +1,9 @@
+import sys
+
 import pytest
+from support import BIN
+
+sys.path.insert(0, str(BIN.parent / "python"))
 
 
 @pytest.fixture(scope="session")

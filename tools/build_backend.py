@@ -30,7 +30,7 @@ def use_toolchain() -> None:
     os.environ["CMAKE_EXECUTABLE"] = str(programs / "cmake")
     os.environ["PINTPOT_NVCC"] = find_nvcc(may_use_own=False)
     os.environ["CCACHE_BASEDIR"] = str(Path.cwd())
-    # These are meant for the machine's compiler, and could tie the wheel to its processor or its libraries.
+    # These are meant for the machine's compiler, and could tie the wheel to its CPU or its libraries.
     for name in ["CXXFLAGS", "LDFLAGS"]:
         os.environ.pop(name, None)
 

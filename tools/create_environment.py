@@ -12,7 +12,7 @@ import yaml
 
 async def create(definition: Path, prefix: Path) -> None:
     environment = yaml.safe_load(definition.read_text())
-    # The sysroot package is named after the processor.
+    # The sysroot package is named after the CPU.
     subdir = "linux-aarch64" if platform.machine() == "aarch64" else "linux-64"
     specs = [spec.replace("linux-64", subdir) for spec in environment["dependencies"]]
     records = await rattler.solve(environment["channels"], specs, virtual_packages=rattler.VirtualPackage.detect())

@@ -11,7 +11,7 @@ from pathlib import Path
 
 from create_environment import create
 
-# Older ones take neither GCC 14 nor the newest cards.
+# Older ones take neither GCC 14 nor the newest GPUs.
 OLDEST = (12, 8)
 FETCHED = Path(".env/cuda").resolve()
 

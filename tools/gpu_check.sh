@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Checks the CUDA back end on this machine's card. `make gpu-check` puts it, as `run`, in a folder with all that it needs
+# Checks the CUDA back end on this machine's GPU. `make gpu-check` puts it, as `run`, in a folder with all that it needs
 # but Python's torch, transformers, peft and pytest, and CUDA's libraries.
 #   run [kernels] [sanitizer] [jobs] [families] [bench]     with none, all of them
 set -uo pipefail
@@ -8,19 +8,19 @@ bin=$PWD/build/release/bin
 # NVIDIA's wheels, which torch brings, have cuBLASLt if the system has not.
 wheels=$(python3 -c 'import glob, site; print(*(p for s in site.getsitepackages() for p in glob.glob(s + "/nvidia/*/lib")), sep=":")')
 export LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$bin/../lib/pintpot:$wheels
-export REAL_CARD=1
+export REAL_GPU=1
 
-kernels() { "$bin/card_tests" --gtest_brief=1; }
+kernels() { "$bin/gpu_tests" --gtest_brief=1; }
 sanitizer() {
   for tool in memcheck racecheck synccheck; do
-    compute-sanitizer --tool "$tool" --error-exitcode 1 "$bin/card_tests" --gtest_brief=1 || return
+    compute-sanitizer --tool "$tool" --error-exitcode 1 "$bin/gpu_tests" --gtest_brief=1 || return
   done
   compute-sanitizer --target-processes all --error-exitcode 1 \
-    python3 -m pytest -q tests/test_card.py -m "not full" -k "family or detector"
+    python3 -m pytest -q tests/jobs/test_gpu.py -m "not full" -k "family or detector"
 }
-jobs() { python3 -m pytest -q tests/test_card.py -m "not full"; }
-families() { python3 -m pytest -q tests/test_card.py -m full; }
-bench() { python3 -m bench --rounds 1 "card: "; }
+jobs() { python3 -m pytest -q tests/jobs/test_gpu.py -m "not full"; }
+families() { python3 -m pytest -q tests/jobs/test_gpu.py -m full; }
+bench() { python3 -m bench --rounds 1 "GPU: "; }
 
 (($# > 0)) || set -- kernels sanitizer jobs families bench
 failed=()

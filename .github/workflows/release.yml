@@ -24,7 +24,7 @@ jobs:
         run: |
           # The tests hide the checkout in a mount namespace, which Ubuntu allows only to root by default.
           sudo sysctl kernel.apparmor_restrict_unprivileged_userns=0
-          .env/python/bin/pytest -q tests/test_install.py
+          .env/python/bin/pytest -q tests/frontends/test_install.py
 
   build:
     runs-on: ubuntu-24.04

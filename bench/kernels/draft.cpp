@@ -5,8 +5,8 @@
 
 #include <cstring>
 
-#include "base/machine.h"
-#include "base/memory.h"
+#include "os/machine.h"
+#include "os/memory.h"
 
 namespace pintpot {
 namespace {

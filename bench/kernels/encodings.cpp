@@ -1,14 +1,14 @@
 // Times products over each encoding, and the arranging of those that need it, on more weights than any cache holds.
 #include <benchmark/benchmark.h>
 
-#include "../../tests/encoded_samples.h"
+#include "../../tests/support/encoded_samples.h"
 #include "backends/cpu/arrange.h"
 #include "backends/cpu/decode.h"
+#include "backends/cpu/instruction_set.h"
 #include "backends/cpu/matmul.h"
-#include "backends/cpu/processor.h"
-#include "base/environment.h"
-#include "base/machine.h"
-#include "base/memory.h"
+#include "os/environment.h"
+#include "os/machine.h"
+#include "os/memory.h"
 
 namespace pintpot {
 namespace {
@@ -40,7 +40,7 @@ void time_encoding(benchmark::State& state, const Encoding& encoding, bool int8)
     to += each - sample.matrix.bytes();
   }
 
-  const DType operand = cpu::has_bf16_products() ? DType::kBF16 : DType::kF32;
+  const DType operand = cpu::has_bf16_matmul() ? DType::kBF16 : DType::kF32;
   const Mapping activations(32 * kMiB);
   const size_t stride = padded_stride(cpu::staging_width(kColumns), DType::kF32);
   std::memset(activations.data(), 0x3c, activations.size());

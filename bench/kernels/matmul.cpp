@@ -5,14 +5,14 @@
 
 #include <cstring>
 
-#include "backends/cpu/processor.h"
-#include "base/machine.h"
-#include "base/memory.h"
+#include "backends/cpu/instruction_set.h"
+#include "os/machine.h"
+#include "os/memory.h"
 
 namespace pintpot {
 namespace {
 
-void time_product(benchmark::State& state, DType stored, DType operand) {
+void time_matmul(benchmark::State& state, DType stored, DType operand) {
   static ThreadPool pool(default_threads());
   static const Mapping weights = [] {
     Mapping memory(kGiB);
@@ -49,9 +49,9 @@ void add_shapes(benchmark::Benchmark* benchmark) {
   benchmark->UseRealTime()->Unit(benchmark::kMicrosecond);
 }
 
-BENCHMARK_CAPTURE(time_product, bf16, DType::kBF16, DType::kBF16)->Apply(add_shapes);
-BENCHMARK_CAPTURE(time_product, f16, DType::kF16, DType::kF32)->Apply(add_shapes);
-BENCHMARK_CAPTURE(time_product, f32, DType::kF32, DType::kF32)->Apply(add_shapes);
+BENCHMARK_CAPTURE(time_matmul, bf16, DType::kBF16, DType::kBF16)->Apply(add_shapes);
+BENCHMARK_CAPTURE(time_matmul, f16, DType::kF16, DType::kF32)->Apply(add_shapes);
+BENCHMARK_CAPTURE(time_matmul, f32, DType::kF32, DType::kF32)->Apply(add_shapes);
 
 }  // namespace
 }  // namespace pintpot

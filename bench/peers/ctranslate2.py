@@ -1,4 +1,4 @@
-"""CTranslate2 on the processor. Its clock starts with the model loaded and the text tokenized."""
+"""CTranslate2 on the CPU. Its clock starts with the model loaded and the text tokenized."""
 
 import json
 import sys

@@ -1,4 +1,4 @@
-"""llama.cpp's own llama-bench, on its own GGUF. Build it natively: packaged builds aim at old processors."""
+"""llama.cpp's own llama-bench, on its own GGUF. Build it natively: packaged builds aim at old CPUs."""
 
 import json
 import sys

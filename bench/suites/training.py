@@ -1,4 +1,4 @@
-"""LoRA beside peft and bitsandbytes, and under small budgets beside the processor's limit.
+"""LoRA beside peft and bitsandbytes, and under small budgets beside the CPU's limit.
 
 Unless a row says otherwise: rank 16 on every linear layer, and one row of 512 tokens a step.
 """

@@ -1,4 +1,4 @@
-"""Inputs that nothing was tuned on: other types, processors and thread counts, and jobs ten times the usual size."""
+"""Inputs that nothing was tuned on: other types, CPUs and thread counts, and jobs ten times the usual size."""
 
 import json
 import os

@@ -12,7 +12,7 @@ struct JobPlan {
   struct Item {
     std::string name;
     uint64_t bytes;
-    /// "card", "memory", "disk", or "ranks" for the memory of the job's processes together.
+    /// "GPU", "memory", "disk", or "ranks" for the memory of the job's processes together.
     std::string home;
   };
 
@@ -23,7 +23,7 @@ struct JobPlan {
   /// The smallest budget that runs the job.
   uint64_t minimum_memory_bytes = 0;
   uint64_t planned_memory_bytes = 0;
-  /// The same three for --gpu-memory, or zeros if no card is used.
+  /// The same three for --gpu-memory, or zeros if no GPU is used.
   uint64_t gpu_budget_bytes = 0;
   uint64_t minimum_gpu_memory_bytes = 0;
   uint64_t planned_gpu_memory_bytes = 0;
@@ -63,8 +63,8 @@ struct JobSummary {
   uint64_t new_tokens = 0;
   uint64_t passes = 0;
   /// Tokens that were guessed ahead and checked, and those of them that were kept.
-  uint64_t guesses = 0;
-  uint64_t right_guesses = 0;
+  uint64_t draft_tokens = 0;
+  uint64_t accepted_draft_tokens = 0;
   /// Passes that held prompt tokens, and the others.
   double prefill_seconds = 0;
   double decode_seconds = 0;

@@ -42,11 +42,11 @@ struct ResourceOptions {
   void declare(auto&& option) {
     option("memory", memory, "RAM for the whole process, such as 512MiB or 4G (default: what is free)");
     option("gpu_memory", gpu_memory,
-           "Memory on the card, CUDA's own included, with --device cuda (default: what is free)");
-    option("device", device, "auto (the processor), cpu, or cuda[:N] for an NVIDIA card");
+           "Memory on the GPU, CUDA's own included, with --device cuda (default: what is free)");
+    option("device", device, "auto (the CPU), cpu, or cuda[:N] for an NVIDIA GPU");
     option("threads", threads, "Threads that compute (default: one for each core)");
     option("scratch", scratch, "A folder on a disk for what does not fit in memory");
-    option("precision", precision, "The inputs of a model's matrix products: auto, f32, bf16, f16 (on a card) or int8");
+    option("precision", precision, "The inputs of a model's matrix products: auto, f32, bf16, f16 (on a GPU) or int8");
     option("num_processes", num_processes,
            "For train, run and score: share the rows among this many processes (default: those of mpirun or srun)");
   }

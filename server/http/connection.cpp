@@ -6,7 +6,7 @@
 #include <cstring>
 #include <format>
 
-#include "base/ascii.h"
+#include "util/ascii.h"
 
 namespace pintpot::server {
 namespace {

@@ -1,9 +1,9 @@
 #include <boost/asio/executor_work_guard.hpp>
 #include <boost/asio/steady_timer.hpp>
 
-#include "base/ascii.h"
 #include "http/connection.h"
 #include "pintpot/error.h"
+#include "util/ascii.h"
 
 namespace pintpot::server {
 

@@ -4,7 +4,7 @@
 #include <format>
 
 #include "api_error.h"
-#include "base/ascii.h"
+#include "util/ascii.h"
 
 namespace pintpot::server {
 namespace {

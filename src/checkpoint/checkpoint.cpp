@@ -3,14 +3,14 @@
 #include <algorithm>
 #include <array>
 
-#include "base/disk_space.h"
-#include "base/machine.h"
-#include "base/memory.h"
 #include "checkpoint/config.h"
 #include "checkpoint/discovery.h"
 #include "checkpoint/pytorch/reader.h"
 #include "checkpoint/shard_index.h"
 #include "checkpoint/weights_header.h"
+#include "os/disk_space.h"
+#include "os/machine.h"
+#include "os/memory.h"
 #include "pintpot/error.h"
 
 namespace pintpot {

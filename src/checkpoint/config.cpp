@@ -2,9 +2,9 @@
 
 #include <cmath>
 
-#include "base/json.h"
-#include "base/memory_file.h"
-#include "base/python_json.h"
+#include "os/memory_file.h"
+#include "util/json.h"
+#include "util/python_json.h"
 
 namespace pintpot {
 namespace {

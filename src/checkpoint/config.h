@@ -8,7 +8,7 @@
 #include <string_view>
 #include <vector>
 
-#include "base/file.h"
+#include "os/file.h"
 #include "pintpot/error.h"
 
 namespace pintpot {

@@ -4,11 +4,11 @@
 #include <cstring>
 #include <numeric>
 
-#include "base/json.h"
-#include "base/memory.h"
-#include "base/random.h"
-#include "base/thread_pool.h"
+#include "os/memory.h"
 #include "pintpot/interruption.h"
+#include "util/json.h"
+#include "util/random.h"
+#include "util/thread_pool.h"
 
 namespace pintpot {
 namespace {

@@ -8,9 +8,9 @@
 #include <map>
 #include <ranges>
 
-#include "base/ascii.h"
-#include "base/strings.h"
 #include "pintpot/error.h"
+#include "util/ascii.h"
+#include "util/strings.h"
 
 namespace pintpot {
 namespace {

@@ -7,10 +7,10 @@
 #include <ranges>
 #include <set>
 
-#include "base/ascii.h"
-#include "base/json.h"
-#include "base/strings.h"
 #include "pintpot/error.h"
+#include "util/ascii.h"
+#include "util/json.h"
+#include "util/strings.h"
 
 namespace pintpot {
 namespace {

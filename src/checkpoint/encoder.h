@@ -5,11 +5,11 @@
 #include <string>
 #include <vector>
 
-#include "base/encoding.h"
-#include "base/random.h"
-#include "base/rounding_noise.h"
-#include "base/size.h"
 #include "checkpoint/tensor.h"
+#include "tensor/encoding.h"
+#include "tensor/rounding_noise.h"
+#include "util/random.h"
+#include "util/size.h"
 
 namespace pintpot {
 

@@ -5,9 +5,9 @@
 #include <algorithm>
 #include <sstream>
 
-#include "base/ascii.h"
-#include "base/json_walk.h"
 #include "checkpoint/adapter/tune_record.h"
+#include "util/ascii.h"
+#include "util/json_walk.h"
 
 namespace pintpot {
 namespace {

@@ -1,13 +1,13 @@
 #include <algorithm>
 
-#include "base/ascii.h"
-#include "base/strings.h"
 #include "checkpoint/discovery.h"
 #include "checkpoint/folder.h"
 #include "checkpoint/gguf/gguf_repository.h"
 #include "checkpoint/hub/address.h"
 #include "checkpoint/subfolder.h"
 #include "pintpot/error.h"
+#include "util/ascii.h"
+#include "util/strings.h"
 
 namespace pintpot {
 namespace {

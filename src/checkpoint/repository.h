@@ -7,8 +7,8 @@
 #include <string_view>
 #include <vector>
 
-#include "base/file.h"
 #include "checkpoint/tensor.h"
+#include "os/file.h"
 #include "pintpot/progress.h"
 
 namespace pintpot {

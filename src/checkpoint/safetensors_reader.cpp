@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cstring>
 
-#include "base/json_walk.h"
 #include "pintpot/error.h"
+#include "util/json_walk.h"
 
 namespace pintpot {
 namespace {

@@ -4,9 +4,9 @@
 #include <bit>
 #include <format>
 
-#include "base/json.h"
 #include "checkpoint/encoder.h"
 #include "pintpot/error.h"
+#include "util/json.h"
 
 // Headers and the index are written as text, because a JSON tree would take several times their memory.
 namespace pintpot {

@@ -1,8 +1,8 @@
 #include "checkpoint/shard_index.h"
 
-#include "base/json_walk.h"
-#include "base/memory.h"
+#include "os/memory.h"
 #include "pintpot/error.h"
+#include "util/json_walk.h"
 
 namespace pintpot {
 

@@ -4,7 +4,7 @@
 #include <array>
 #include <cstring>
 
-#include "base/file_appender.h"
+#include "os/file_appender.h"
 
 namespace pintpot {
 namespace {

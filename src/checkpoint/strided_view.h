@@ -2,8 +2,8 @@
 
 #include <span>
 
-#include "base/file.h"
 #include "checkpoint/tensor.h"
+#include "os/file.h"
 
 namespace pintpot {
 

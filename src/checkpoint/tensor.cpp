@@ -3,7 +3,7 @@
 #include <functional>
 #include <numeric>
 
-#include "base/strings.h"
+#include "util/strings.h"
 
 namespace pintpot {
 

@@ -6,7 +6,7 @@
 #include <string>
 #include <vector>
 
-#include "base/stored_matrix.h"
+#include "tensor/stored_matrix.h"
 
 namespace pintpot {
 

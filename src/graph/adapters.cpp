@@ -3,9 +3,9 @@
 #include <algorithm>
 #include <utility>
 
-#include "base/encoding.h"
-#include "base/size.h"
 #include "graph/experts.h"
+#include "tensor/encoding.h"
+#include "util/size.h"
 
 namespace pintpot {
 namespace {
@@ -60,7 +60,7 @@ class AdapterPass {
   }
 
  private:
-  /// An edit that is computed after its layer: a low-rank product, or with no `down` a gain.
+  /// An edit that is computed after its layer: a low-rank matmul, or with no `down` a gain.
   struct Follower {
     std::optional<WeightId> down;
     WeightId last;

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "base/encoding.h"
 #include "pintpot/error.h"
+#include "tensor/encoding.h"
 
 namespace pintpot {
 namespace {
@@ -162,8 +162,8 @@ Value sinusoids(const Scope& model, op::Sinusoids waves, Rows rows) {
   return model.builder->add({.op = std::move(waves), .width = width, .rows = rows});
 }
 
-Value rotate(Value x, Value angles, const cpu::Rotation& rotation) {
-  return x.builder->add({op::Rotate{rotation}, {x.id, angles.id}, x.width});
+Value rotate(Value x, Value angles, const cpu::RopeLayout& rotation) {
+  return x.builder->add({op::Rope{rotation}, {x.id, angles.id}, x.width});
 }
 
 Value relative_bias(const Scope& table, size_t buckets, size_t heads, size_t reach,

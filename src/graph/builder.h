@@ -4,9 +4,9 @@
 #include <string>
 #include <string_view>
 
-#include "base/function_ref.h"
 #include "checkpoint/tensor.h"
 #include "graph/graph.h"
+#include "util/function_ref.h"
 
 // The words that a model family is written in. Each checks its tensors against the checkpoint as it is called.
 namespace pintpot {
@@ -109,7 +109,7 @@ Value scaled(Value x, const Scope& tensor);
 Value soft_capped(Value x, float cap);
 Value activate(cpu::Activation activation, Value x, std::optional<Value> times = std::nullopt);
 Value sinusoids(const Scope& model, op::Sinusoids waves, Rows rows = Rows::kAll);
-Value rotate(Value x, Value angles, const cpu::Rotation& rotation);
+Value rotate(Value x, Value angles, const cpu::RopeLayout& rotation);
 /// `bucket_of` takes a key's position minus the query's, and is constant beyond `reach` either way.
 Value relative_bias(const Scope& table, size_t buckets, size_t heads, size_t reach,
                     FunctionRef<size_t(int64_t)> bucket_of);

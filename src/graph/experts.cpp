@@ -1,8 +1,8 @@
 #include "graph/experts.h"
 
-#include "base/encoding.h"
 #include "graph/builder.h"
 #include "pintpot/error.h"
+#include "tensor/encoding.h"
 
 namespace pintpot {
 namespace {
@@ -39,10 +39,10 @@ bool are_turned(const Scope& module, const ExpertSet& set, size_t width) {
          has_shape("down_proj", {set.count, set.width, width});
 }
 
-ExpertProduct stacked(const Scope& tensor, const ExpertSet& set, size_t outputs, size_t inputs, bool is_turned) {
+ExpertMatmul stacked(const Scope& tensor, const ExpertSet& set, size_t outputs, size_t inputs, bool is_turned) {
   GraphBuilder& builder = *tensor.builder;
   const StoredTensor& stored = builder.tensor(tensor.name);
-  ExpertProduct product{outputs, inputs};
+  ExpertMatmul product{outputs, inputs};
   product.transposed = may_be_turned(stored) && (is_turned || (set.clamped && !stored.encoding));
   product.weights = {builder.weight(
       tensor.name, product.transposed ? Shape{set.count, inputs, outputs} : Shape{set.count, outputs, inputs})};
@@ -52,8 +52,8 @@ ExpertProduct stacked(const Scope& tensor, const ExpertSet& set, size_t outputs,
 }
 
 /// Unsloth makes gpt-oss's stacks lists of linear layers, so that bitsandbytes can quantize them.
-ExpertProduct listed(const Scope& list, size_t count, size_t outputs, size_t inputs) {
-  ExpertProduct product{outputs, inputs};
+ExpertMatmul listed(const Scope& list, size_t count, size_t outputs, size_t inputs) {
+  ExpertMatmul product{outputs, inputs};
   for (size_t expert = 0; expert < count; ++expert) {
     product.weights.push_back(list.builder->weight((list / expert / "weight").name, {outputs, inputs}));
     product.biases.push_back(list.builder->weight((list / expert / "bias").name, {outputs}));
@@ -61,8 +61,8 @@ ExpertProduct listed(const Scope& list, size_t count, size_t outputs, size_t inp
   return product;
 }
 
-ExpertProduct one_by_one(const Scope& module, const char* name, size_t count, size_t outputs, size_t inputs) {
-  ExpertProduct product{outputs, inputs};
+ExpertMatmul one_by_one(const Scope& module, const char* name, size_t count, size_t outputs, size_t inputs) {
+  ExpertMatmul product{outputs, inputs};
   for (size_t expert = 0; expert < count; ++expert) {
     product.weights.push_back(module.builder->weight((module / expert / name / "weight").name, {outputs, inputs}));
   }
@@ -79,7 +79,7 @@ std::optional<WeightId> router_beside(const Scope& module, size_t experts, size_
 
 }  // namespace
 
-StoredMatrix ExpertProduct::matrix_of(const std::vector<Weight>& all, size_t expert) const {
+StoredMatrix ExpertMatmul::matrix_of(const std::vector<Weight>& all, size_t expert) const {
   static const auto input_major = std::make_shared<const Encoding>(Encoding{.layout = Layout::kTransposed});
   const Weight& weight = all[weight_of(expert)];
   if (!transposed) return static_cast<const StoredMatrix&>(weight);
@@ -94,7 +94,7 @@ std::vector<WeightId> expert_weights(const Graph& graph, bool with_biases) {
   for (const Node& node : graph.nodes) {
     const auto* experts = std::get_if<op::Experts>(&node.op);
     if (experts == nullptr) continue;
-    for (const ExpertProduct& product : experts->set->products) {
+    for (const ExpertMatmul& product : experts->set->products) {
       all.insert(all.end(), product.weights.begin(), product.weights.end());
       if (with_biases) all.insert(all.end(), product.biases.begin(), product.biases.end());
     }

@@ -12,7 +12,7 @@ struct Scope;
 struct Value;
 
 /// The same linear layer of each of a set's experts.
-struct ExpertProduct {
+struct ExpertMatmul {
   size_t outputs;
   size_t inputs;
   /// One for each expert, or one that stacks them all.
@@ -31,7 +31,7 @@ struct ExpertProduct {
 };
 
 /// gpt-oss's gate: with g = min(gate, limit), it gives g * sigmoid(alpha * g) * (clamp(up, -limit, limit) + 1).
-/// Its gates and ups are the even and the odd outputs of one product.
+/// Its gates and ups are the even and the odd outputs of one matmul.
 struct ClampedGate {
   float alpha;
   float limit;
@@ -46,7 +46,7 @@ struct ExpertSet {
   cpu::Activation activation;
   std::optional<ClampedGate> clamped;
   /// The last one leads down. The results of the others, side by side, are the gates and the ups.
-  std::vector<ExpertProduct> products;
+  std::vector<ExpertMatmul> products;
   /// The router's matrix, if it takes the experts' own input. It serves to guess their choice a layer early.
   std::optional<WeightId> router;
 
@@ -66,7 +66,7 @@ Value router_logits(Value x, const Scope& module, size_t experts);
 /// The softmax of the logits, with zeros for all but the largest `chosen`, which add up to 1 if it `normalizes`.
 Value route(Value logits, size_t chosen, bool normalizes);
 
-/// The sum of the experts' results, each times its share. `set` comes without its products, which are found under
+/// The sum of the experts' results, each times its share. `set` comes without its matmuls, which are found under
 /// `module`: as gate_proj, up_proj and down_proj or w1, w3 and w2 of each expert, or as the stacks gate_up_proj and
 /// down_proj. Those of a clamped gate have biases, and are input-major stacks or the lists gate_up_projs and
 /// down_projs.

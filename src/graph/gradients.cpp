@@ -7,7 +7,7 @@
 #include <memory>
 #include <typeinfo>
 
-#include "backends/cpu/training/int8_product.h"
+#include "backends/cpu/training/int8_matmul_backward.h"
 #include "graph/experts.h"
 #include "graph/lowering.h"
 #include "pintpot/error.h"
@@ -45,7 +45,7 @@ BufferId lower(const op::Gain& op, Lowering& l) {
   return lower_linear_map(l, op);
 }
 
-BufferId lower(op::Rotate op, Lowering& l) {
+BufferId lower(op::Rope op, Lowering& l) {
   op.backwards = !op.backwards;
   return lower_linear_map(l, op);
 }
@@ -106,7 +106,8 @@ BufferId lower_norm(const cpu::Norm& norm, Lowering& l) {
       unit.offset = 1;
       l.emit({AddColumnSums{}, {dy, l.apply(unit, {x}, l.shape_of(dy))}});
     }
-    l.add_to_gradient(x, {.op = NormalizeBack{norm}, .inputs = {dy, x}, .weight_use = traits_of(l.node().op).weight});
+    l.add_to_gradient(x,
+                      {.op = NormalizeBackward{norm}, .inputs = {dy, x}, .weight_use = traits_of(l.node().op).weight});
   });
 }
 
@@ -120,16 +121,17 @@ BufferId lower(const op::Linear& op, Lowering& l) {
     if (l.trains_weight()) l.emit({AddOuterProducts{}, {dy, x}});
     const BufferId staging = op.int8 ? l.make(cpu::int8_staging_width(l.node().width)) : kNoBuffer;
     l.add_to_gradient(x,
-                      {.op = MultiplyBack{}, .inputs = {dy}, .outputs = {staging}, .weight_use = WeightUse::kPanels});
+                      {.op = MatmulBackward{}, .inputs = {dy}, .outputs = {staging}, .weight_use = WeightUse::kPanels});
   });
 }
 
 BufferId lower(const op::SoftCap& op, Lowering& l) {
   const BufferId y = l.forward();
-  return l.with_gradient(y, [=, &l](BufferId dy) { l.add_to_gradient(l.input(0), {SoftCapBack{op.cap}, {dy, y}}); });
+  return l.with_gradient(y,
+                         [=, &l](BufferId dy) { l.add_to_gradient(l.input(0), {SoftCapBackward{op.cap}, {dy, y}}); });
 }
 
-/// The slopes are saved in place of the inputs: they take no more room, and leave the backward pass one product each.
+/// The slopes are saved in place of the inputs: they take no more room, and leave the backward pass one matmul each.
 BufferId lower(const op::Activate& op, Lowering& l) {
   if (!l.needs_gradients()) return l.forward();
   const auto like_result = [&] { return l.make(l.node().width, l.node().dtype); };
@@ -164,12 +166,12 @@ BufferId lower(op::Attention op, Lowering& l) {
                              l.dropout()});
   if (!l.needs_gradient(q) && !l.needs_gradient(k) && !l.needs_gradient(v)) return y;
 
-  const BufferId totals = l.emit({LogTotals{shape}, {state}, {l.make(shape.heads)}});
+  const BufferId totals = l.emit({AttentionLogsumexp{shape}, {state}, {l.make(shape.heads)}});
   const std::array saved = {l.as(q, shape.dtype), l.as(k, shape.dtype), l.as(v, shape.dtype)};
-  l.on_the_way_back(y, [=, &l](BufferId dy) {
+  l.on_backward(y, [=, &l](BufferId dy) {
     const Buffer by_head{l.shape_of(k).rows, l.node().width};
     const std::vector parts = {l.make(l.node().width), l.make(by_head), l.make(by_head)};
-    l.emit({AttendBack{shape, causal},
+    l.emit({AttentionBackward{shape, causal},
             {l.as(dy, shape.dtype), saved[0], saved[1], saved[2], bias, y, totals},
             parts,
             l.dropout()});
@@ -184,8 +186,8 @@ BufferId lower(op::Attention op, Lowering& l) {
 
 BufferId lower(const op::Route& op, Lowering& l) {
   const BufferId y = l.forward();
-  return l.with_gradient(y,
-                         [=, &l](BufferId dy) { l.add_to_gradient(l.input(0), {RouteBack{op}, {dy, l.input(0), y}}); });
+  return l.with_gradient(
+      y, [=, &l](BufferId dy) { l.add_to_gradient(l.input(0), {RouteBackward{op}, {dy, l.input(0), y}}); });
 }
 
 /// The experts are frozen. Their gates and ups are saved, so that the way back reads each matrix once.
@@ -199,9 +201,9 @@ BufferId lower(const op::Experts& op, Lowering& l) {
     const BufferId by_shares = l.make(op.set->count);
     const BufferId workspace = l.make(op.set->backward_width());
     if (l.needs_gradient(l.input(0))) {
-      l.add_to_gradient(l.input(0), {ExpertsBack{op}, {dy, shares, saved}, {by_shares, workspace}});
+      l.add_to_gradient(l.input(0), {ExpertsBackward{op}, {dy, shares, saved}, {by_shares, workspace}});
     } else {
-      l.emit({ExpertsBack{op}, {kNoBuffer, dy, shares, saved}, {l.make(l.node().width), by_shares, workspace}});
+      l.emit({ExpertsBackward{op}, {kNoBuffer, dy, shares, saved}, {l.make(l.node().width), by_shares, workspace}});
     }
     l.add_to_gradient(shares, by_shares);
   });
@@ -209,7 +211,7 @@ BufferId lower(const op::Experts& op, Lowering& l) {
 
 BufferId lower(const op::GateRows& op, Lowering& l) {
   return l.with_gradient(l.forward(), [=, &l](BufferId dy) {
-    l.add_to_gradient(l.input(1), {GateRowsBack{}, {dy, l.input(0), l.input(1)}});
+    l.add_to_gradient(l.input(1), {GateRowsBackward{}, {dy, l.input(0), l.input(1)}});
     l.add_to_gradient(l.input(0), l.apply(op, {dy, l.input(1)}, l.shape_of(dy)));
   });
 }
@@ -230,7 +232,7 @@ BufferId lower(const op::LogDecay& /*op*/, Lowering& l) {
 BufferId lower(const op::DeltaRule& op, Lowering& l) {
   return l.with_gradient(l.forward(), [=, &l](BufferId dy) {
     constexpr size_t kInputs = 4;
-    Instruction back{DeltaRuleBack{op.shape}};
+    Instruction back{DeltaRuleBackward{op.shape}};
     for (size_t i = 0; i < kInputs; ++i) {
       back.inputs.push_back(l.input(i));
       back.outputs.push_back(l.make(l.shape_of(l.input(i))));
@@ -257,10 +259,10 @@ BufferId lower_cross_entropy(const CrossEntropy& op, Lowering& l, BufferId added
   const BufferId y =
       l.emit({.op = op, .inputs = {x, l.input(1), added}, .outputs = outputs, .weight_use = WeightUse::kPanels});
   if (!l.needs_gradients() && logits == kNoBuffer) return y;
-  l.on_the_way_back(y, [=, &l](BufferId seeds) {
+  l.on_backward(y, [=, &l](BufferId seeds) {
     if (logits != kNoBuffer) {
       l.add_to_gradient(added,
-                        l.emit({TokenLogitsBack{op}, {logits, l.input(1), y, seeds}, {l.make(op.tokens.size())}}));
+                        l.emit({TokenLogitsBackward{op}, {logits, l.input(1), y, seeds}, {l.make(op.tokens.size())}}));
     }
     if (l.trains_weight()) {
       l.emit({HeadGradient{op.soft_cap, l.needs_gradient(l.input(1))},
@@ -280,7 +282,7 @@ BufferId lower(const op::PickLogProbability& /*op*/, Lowering& l) {
   const BufferId y = l.forward();
   return l.with_gradient(y, [=, &l](BufferId seeds) {
     const BufferId logits = l.input(0);
-    l.add_to_gradient(logits, l.emit({.op = SoftmaxBack{},
+    l.add_to_gradient(logits, l.emit({.op = SoftmaxBackward{},
                                       .inputs = {logits, y, seeds},
                                       .outputs = {l.make(l.shape_of(logits))},
                                       .narrows = true}));
@@ -300,7 +302,7 @@ BufferId embed_with_token_rows(Lowering& l, const TokenRows& rows, std::optional
                                .inputs = {y, match(rows.tokens), rows.values},
                                .outputs = {l.make(l.shape_of(y))},
                                .in_place = true});
-  l.on_the_way_back(sum, [=, &l](BufferId dy) {
+  l.on_backward(sum, [=, &l](BufferId dy) {
     std::vector<int32_t> learning = rows.tokens;
     if (padding_token) std::ranges::replace(learning, *padding_token, -1);
     l.emit({AddOuterProducts{}, {match(learning), dy}, {rows.gradient}});
@@ -312,7 +314,7 @@ BufferId embed_with_token_rows(Lowering& l, const TokenRows& rows, std::optional
 BufferId added_logits(Lowering& l, const TokenRows& rows) {
   const BufferId x = l.input(0);
   const BufferId added = l.emit({Project{1}, {x, rows.values}, {l.make(rows.tokens.size(), l.shape_of(x).dtype)}});
-  l.on_the_way_back(added, [=, &l](BufferId wide) {
+  l.on_backward(added, [=, &l](BufferId wide) {
     const BufferId dy = l.as(wide, l.shape_of(x).dtype);
     l.emit({AddOuterProducts{}, {dy, x}, {rows.gradient}});
     l.add_to_gradient(x, {Expand{}, {dy, rows.values}});
@@ -330,7 +332,7 @@ BufferId add_to_logits(Lowering& l, BufferId logits, BufferId added, const std::
                   .outputs = {l.make(l.shape_of(logits))},
                   .in_place = true});
   }
-  l.on_the_way_back(sum, [=, &l](BufferId dy) {
+  l.on_backward(sum, [=, &l](BufferId dy) {
     for (size_t i = 0; i < tokens.size(); ++i) l.add_to_gradient(added, {AddToColumns{i}, {column(dy, tokens[i])}});
     l.add_to_gradient(logits, dy);
   });
@@ -354,7 +356,7 @@ BufferId lower_node(Lowering& l) {
 BufferId lower_dropout(Lowering& l, BufferId x, DropoutSite dropout) {
   const BufferId y = dropped(l, x, dropout);
   if (y != x && l.needs_gradient(x)) {
-    l.on_the_way_back(y, [=, &l](BufferId dy) { l.add_to_gradient(x, {Combine{}, {dy}, {}, dropout}); });
+    l.on_backward(y, [=, &l](BufferId dy) { l.add_to_gradient(x, {Combine{}, {dy}, {}, dropout}); });
   }
   return y;
 }
@@ -366,7 +368,7 @@ BufferId lower_lora(Lowering& l, BufferId x, BufferId y, const Factors& factors,
                             : l.emit({Project{scale}, {dropped(l, x, dropout), factors.a}, {l.make(thin)}});
   const BufferId sum =
       l.emit({.op = Expand{}, .inputs = {y, t, factors.b}, .outputs = {l.make(l.shape_of(y))}, .in_place = true});
-  l.on_the_way_back(sum, [=, &l](BufferId wide) {
+  l.on_backward(sum, [=, &l](BufferId wide) {
     l.add_to_gradient(y, wide);
     const BufferId dy = l.as(wide, thin.dtype);
     const BufferId dt = l.emit({Project{scale}, {dy, factors.b}, {l.make(thin)}});

@@ -6,8 +6,8 @@
 #include <string>
 #include <vector>
 
-#include "base/stored_matrix.h"
 #include "graph/ops.h"
+#include "tensor/stored_matrix.h"
 
 namespace pintpot {
 
@@ -19,8 +19,8 @@ struct Weight : StoredMatrix {
   std::string name;
   /// The family asked for it, rather than a pass.
   bool is_base = false;
-  /// It is rounded to int8, as are the inputs of its products.
-  bool int8_products = false;
+  /// It is rounded to int8, as are the inputs of its matmuls.
+  bool int8_matmuls = false;
 };
 
 /// Which of a pass's rows a value has. A node is skipped in a pass that has none of them.
@@ -71,11 +71,11 @@ struct Node {
   Rows rows = Rows::kAll;
   /// The share of the result, or of an attention's probabilities, that training drops.
   float dropout = 0;
-  /// The result can exceed the range of f16, so products take it in f32 instead.
+  /// The result can exceed the range of f16, so matmuls take it in f32 instead.
   bool is_large = false;
 
   Rows workspace_rows() const { return traits_of(op).shares_workspace ? Rows::kOne : rows; }
-  bool is_product() const { return traits_of(op).weight == WeightUse::kPanels; }
+  bool is_matmul() const { return traits_of(op).weight == WeightUse::kPanels; }
 };
 
 /// A computation over byte ranges in files. Nodes run in order, and the last one is the result.

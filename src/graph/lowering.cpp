@@ -48,14 +48,14 @@ BufferId Lowering::as(BufferId x, DType dtype) {
   return copies_[x];
 }
 
-void Lowering::on_the_way_back(BufferId y, std::function<void(BufferId)> rule) {
+void Lowering::on_backward(BufferId y, std::function<void(BufferId)> rule) {
   if (!makes_gradients_) return;
   varies_[y] = true;
   tape_.push_back({context_, y, std::move(rule)});
 }
 
 BufferId Lowering::with_gradient(BufferId y, std::function<void(BufferId)> rule) {
-  if (needs_gradients()) on_the_way_back(y, std::move(rule));
+  if (needs_gradients()) on_backward(y, std::move(rule));
   return y;
 }
 

@@ -38,7 +38,7 @@ class Lowering {
   BufferId as(BufferId x, DType dtype);
 
   /// Declares that y depends on a parameter, and how its gradient, in f32, is handed on.
-  void on_the_way_back(BufferId y, std::function<void(BufferId dy)> rule);
+  void on_backward(BufferId y, std::function<void(BufferId dy)> rule);
   /// The same if the node needs any gradient. Returns y.
   BufferId with_gradient(BufferId y, std::function<void(BufferId dy)> rule);
 

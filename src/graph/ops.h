@@ -34,23 +34,23 @@ struct OpTraits {
   bool row_wise = false;
   /// The result may overwrite the first input.
   bool in_place = false;
-  /// The result can be written straight in the type that a product wants.
+  /// The result can be written straight in the type that a matmul wants.
   bool narrows = false;
   /// Panels start at multiples of this.
   size_t panel_grain = 16;
   /// Which input `in_place` means, if the node has it.
   size_t overwritten_input = 0;
-  /// A product that also takes f32, and rounds it as it goes.
+  /// A matmul that also takes f32, and rounds it as it goes.
   bool rounds_input = false;
   /// The working space is one row, however many the result has.
   bool shares_workspace = false;
   /// The result's rows are so short that they lie end to end, unpadded.
   bool is_dense = false;
-  /// The result comes from the batch and no other value, so the processor makes it even for a card.
+  /// The result comes from the batch and no other value, so the CPU makes it even for a GPU.
   bool is_source = false;
 };
 
-// Every value is a matrix with a row for each token or pixel of a pass. Inputs are f32, except a product's.
+// Every value is a matrix with a row for each token or pixel of a pass. Inputs are f32, except a matmul's.
 namespace op {
 
 /// The weight's row for each token.
@@ -114,7 +114,7 @@ struct TargetLogProbability {
   float soft_cap = 0;
 };
 
-/// log_softmax(x) at each row's target, for logits that are more than one product.
+/// log_softmax(x) at each row's target, for logits that are more than one matmul.
 struct PickLogProbability {
   static constexpr OpTraits kTraits{.row_wise = true};
 };
@@ -173,7 +173,7 @@ struct Sinusoids {
 };
 
 /// Turns pairs of elements of each head of x by the angles, which may cover only the head's start.
-struct Rotate : cpu::Rotation {
+struct Rope : cpu::RopeLayout {
   static constexpr OpTraits kTraits{.row_wise = true, .in_place = true};
 };
 
@@ -204,7 +204,7 @@ struct Experts {
   static constexpr OpTraits kTraits{.row_wise = true};
   std::shared_ptr<const ExpertSet> set;
   size_t working_width;
-  /// Set by assign_types: the type of its products' inputs, and the room for staging them, as for Linear.
+  /// Set by assign_types: the type of its matmuls' inputs, and the room for staging them, as for Linear.
   DType dtype = DType::kF32;
   size_t staging_width = 0;
 };
@@ -261,7 +261,7 @@ struct ConvolveGrid {
   size_t halvings;
   bool rectifies;
   size_t packed_floats;
-  /// Set by assign_types: the type of its products' inputs.
+  /// Set by assign_types: the type of its matmuls' inputs.
   DType dtype = DType::kF32;
 };
 
@@ -284,9 +284,9 @@ struct Join {
 };
 
 /// The rows of the second input whose sequences are of this variant, and the other rows of the first.
-struct SelectVariant {
+struct SelectAdapter {
   static constexpr OpTraits kTraits{.row_wise = true, .in_place = true};
-  uint32_t variant;
+  uint32_t adapter_id;
 };
 
 /// The rows of x at which the batch wants a result.
@@ -303,10 +303,10 @@ struct Convert {
 
 using Op = std::variant<op::Embed, op::EmbedPositions, op::Vector, op::Columns, op::Normalize, op::NormalizeToUnit,
                         op::Linear, op::TargetLogProbability, op::PickLogProbability, op::AddBias, op::Gain, op::Add,
-                        op::Scale, op::SoftCap, op::Activate, op::Sinusoids, op::RelativeBias, op::Rotate,
-                        op::Attention, op::Route, op::Experts, op::GateRows, op::PickColumns, op::Convolve,
-                        op::LogDecay, op::DeltaRule, op::SelectOutputs, op::Convert, op::Pixels, op::ScalesAndShifts,
-                        op::ConvolveGrid, op::MaxPool, op::GridSinusoids, op::Join, op::SelectVariant>;
+                        op::Scale, op::SoftCap, op::Activate, op::Sinusoids, op::RelativeBias, op::Rope, op::Attention,
+                        op::Route, op::Experts, op::GateRows, op::PickColumns, op::Convolve, op::LogDecay,
+                        op::DeltaRule, op::SelectOutputs, op::Convert, op::Pixels, op::ScalesAndShifts,
+                        op::ConvolveGrid, op::MaxPool, op::GridSinusoids, op::Join, op::SelectAdapter>;
 
 inline OpTraits traits_of(const Op& any) {
   return std::visit([](const auto& op) { return op.kTraits; }, any);

@@ -18,9 +18,9 @@ DType type_of(const Weight& weight) {
 bool has_sorted_columns(const Weight& weight) { return weight.encoding && weight.encoding->column_groups; }
 
 void plan_staging(Graph& graph, bool int8) {
-  for (Weight& weight : graph.weights) weight.int8_products = int8 && weight.is_base;
+  for (Weight& weight : graph.weights) weight.int8_matmuls = int8 && weight.is_base;
   const auto head = std::ranges::find_if(graph.nodes.rbegin(), graph.nodes.rend(), [&](const Node& node) {
-    return node.is_product() && graph.weights[*node.weight].is_base;
+    return node.is_matmul() && graph.weights[*node.weight].is_base;
   });
   for (const Node& node : graph.nodes) {
     const bool is_head = head != graph.nodes.rend() && node.module == head->module;
@@ -28,23 +28,23 @@ void plan_staging(Graph& graph, bool int8) {
     Weight& weight = graph.weights[*node.weight];
     // A bare tensor is a router, whose choices should not be coarsened.
     if (is_head || !std::holds_alternative<op::Linear>(node.op) || weight.name == node.module) {
-      weight.int8_products = false;
+      weight.int8_matmuls = false;
     }
   }
   for (Node& node : graph.nodes) {
     auto* linear = std::get_if<op::Linear>(&node.op);
     if (linear == nullptr) continue;
     const Weight& weight = graph.weights[*node.weight];
-    linear->int8 = weight.int8_products;
+    linear->int8 = weight.int8_matmuls;
     if (linear->int8 || has_sorted_columns(weight)) linear->staging_width = cpu::staging_width(weight.columns);
   }
 }
 
 void assign_expert_types(const Graph& graph, FunctionRef<DType(DType stored)> operand_type, op::Experts& experts) {
   experts.dtype = operand_type(type_of(graph.weights[experts.set->products.front().weights.front()]));
-  for (const ExpertProduct& product : experts.set->products) {
+  for (const ExpertMatmul& product : experts.set->products) {
     for (const WeightId id : product.weights) {
-      if (!graph.weights[id].int8_products && !has_sorted_columns(graph.weights[id])) continue;
+      if (!graph.weights[id].int8_matmuls && !has_sorted_columns(graph.weights[id])) continue;
       experts.staging_width = std::max(experts.staging_width, cpu::staging_width(product.inputs));
     }
   }
@@ -126,10 +126,10 @@ void assign_types(Graph& graph, FunctionRef<DType(DType stored)> natural_type) {
   std::vector<bool> is_large(graph.nodes.size());
   for (size_t id = 0; id < is_large.size(); ++id) {
     const Node& node = graph.nodes[id];
-    is_large[id] = node.is_large || (node.is_product() && is_large[node.inputs[0]]);
+    is_large[id] = node.is_large || (node.is_matmul() && is_large[node.inputs[0]]);
   }
   const auto input_type = [&](const Node& node, const ValueId& input) {
-    if (!node.is_product() || &input != node.inputs.data()) return DType::kF32;
+    if (!node.is_matmul() || &input != node.inputs.data()) return DType::kF32;
     const DType type = operand_type(type_of(graph.weights[*node.weight]));
     return type == DType::kF16 && is_large[input] ? DType::kF32 : type;
   };

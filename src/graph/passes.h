@@ -1,7 +1,7 @@
 #pragma once
 
-#include "base/function_ref.h"
 #include "graph/graph.h"
+#include "util/function_ref.h"
 
 // Rewrites of a family's graph, in the order in which they apply.
 namespace pintpot {
@@ -15,7 +15,7 @@ void score_targets(Graph& graph);
 /// Computes only the wanted rows from the last op that mixes rows on: the head, and most of the last layer.
 void keep_only_outputs(Graph& graph);
 
-/// Gives each product inputs of `operand_type(its weight's type)`, and attention those of most of the weights.
+/// Gives each matmul inputs of `operand_type(its weight's type)`, and attention those of most of the weights.
 /// Quantized weights count as bf16. If `operand_type(kI8)` is kI8, the base's linear layers but the head work in int8.
 void assign_types(Graph& graph, FunctionRef<DType(DType stored)> operand_type);
 

@@ -4,8 +4,8 @@
 #include <variant>
 #include <vector>
 
-#include "base/matrix.h"
 #include "graph/training.h"
+#include "tensor/matrix.h"
 
 // What a graph is lowered to for training: a list of instructions over buffers. Unlike a node, an instruction may have
 // several results. Each buffer is written once, but for the parameters' gradients, which are added to.
@@ -61,7 +61,7 @@ struct AddToColumns {
 struct AddToOutputRows {};
 
 /// prior, dy -> prior + dy * the weight; and if that works in int8, room for rounding dy.
-struct MultiplyBack {};
+struct MatmulBackward {};
 
 /// x, factor -> scale * x * transpose(factor)
 struct Project {
@@ -96,7 +96,7 @@ struct AddToTableRows {
 struct AddColumnSums {};
 
 /// prior, dy, x -> dx
-struct NormalizeBack : cpu::Norm {};
+struct NormalizeBackward : cpu::Norm {};
 
 /// x, up -> y, dy/dx, dy/dup
 struct ActivateWithSlopes {
@@ -104,17 +104,17 @@ struct ActivateWithSlopes {
 };
 
 /// prior, dy, y -> dx
-struct SoftCapBack {
+struct SoftCapBackward {
   float cap;
 };
 
 /// attention's workspace -> log2 of each head's denominator
-struct LogTotals {
+struct AttentionLogsumexp {
   cpu::AttentionShape shape;
 };
 
 /// dy, queries, keys, values, bias, y, log totals -> dq, and each head's part of dk and dv
-struct AttendBack {
+struct AttentionBackward {
   cpu::AttentionShape shape;
   bool causal;
 };
@@ -125,7 +125,7 @@ struct SumGroups {
 };
 
 /// prior, dy, logits, shares -> dx
-struct RouteBack : cpu::Routing {};
+struct RouteBackward : cpu::Routing {};
 
 /// x, shares -> y, the workspace, and each row's gates and ups for each of its experts
 struct ExpertsWithGates {
@@ -133,15 +133,15 @@ struct ExpertsWithGates {
 };
 
 /// prior, dy, shares, the gates and ups -> dx, the gradient by the shares, a workspace
-struct ExpertsBack {
+struct ExpertsBackward {
   op::Experts op;
 };
 
 /// prior, dy, x, gate -> the gradient by the gate
-struct GateRowsBack {};
+struct GateRowsBackward {};
 
 /// The four inputs, dy -> the gradients by the four, room
-struct DeltaRuleBack {
+struct DeltaRuleBackward {
   cpu::DeltaShape shape;
 };
 
@@ -155,7 +155,7 @@ struct CrossEntropy {
 };
 
 /// Those logits, bias, the first result of CrossEntropy, seeds -> the gradient by what was added to them
-struct TokenLogitsBack : CrossEntropy {};
+struct TokenLogitsBackward : CrossEntropy {};
 
 /// For a head that is trained itself: makes the logits again, and adds to its gradient.
 /// x, bias, the first result of CrossEntropy, seeds -> room for logits, room for their gradients
@@ -166,7 +166,7 @@ struct HeadGradient {
 };
 
 /// logits, log p, seeds -> the logits' gradients
-struct SoftmaxBack {};
+struct SoftmaxBackward {};
 
 /// Each output row's log p or reward -> the seeds, which are the loss's gradients by them.
 struct Judge {};
@@ -175,14 +175,15 @@ struct Judge {};
 
 using TrainingOp =
     std::variant<training_op::Forward, training_op::Combine, training_op::TakeColumns, training_op::AddToColumns,
-                 training_op::AddToOutputRows, training_op::MultiplyBack, training_op::Project, training_op::Expand,
+                 training_op::AddToOutputRows, training_op::MatmulBackward, training_op::Project, training_op::Expand,
                  training_op::AddOuterProducts, training_op::GatherColumns, training_op::AddToTokenColumns,
-                 training_op::AddToTableRows, training_op::AddColumnSums, training_op::NormalizeBack,
-                 training_op::ActivateWithSlopes, training_op::SoftCapBack, training_op::LogTotals,
-                 training_op::AttendBack, training_op::SumGroups, training_op::CrossEntropy, training_op::HeadGradient,
-                 training_op::RouteBack, training_op::ExpertsWithGates, training_op::ExpertsBack,
-                 training_op::GateRowsBack, training_op::SoftmaxBack, training_op::DeltaRuleBack,
-                 training_op::MatchTokens, training_op::TokenLogitsBack, training_op::Judge>;
+                 training_op::AddToTableRows, training_op::AddColumnSums, training_op::NormalizeBackward,
+                 training_op::ActivateWithSlopes, training_op::SoftCapBackward, training_op::AttentionLogsumexp,
+                 training_op::AttentionBackward, training_op::SumGroups, training_op::CrossEntropy,
+                 training_op::HeadGradient, training_op::RouteBackward, training_op::ExpertsWithGates,
+                 training_op::ExpertsBackward, training_op::GateRowsBackward, training_op::SoftmaxBackward,
+                 training_op::DeltaRuleBackward, training_op::MatchTokens, training_op::TokenLogitsBackward,
+                 training_op::Judge>;
 
 /// A place in the model where dropout is applied.
 struct DropoutSite {

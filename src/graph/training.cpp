@@ -3,10 +3,10 @@
 #include <algorithm>
 #include <map>
 
-#include "base/encoding.h"
 #include "graph/lowering.h"
 #include "graph/passes.h"
 #include "pintpot/error.h"
+#include "tensor/encoding.h"
 
 namespace pintpot {
 namespace {
@@ -14,7 +14,7 @@ namespace {
 constexpr std::string_view kRewardHead = "score";
 
 const std::string& head_of(const Graph& graph) {
-  return std::find_if(graph.nodes.rbegin(), graph.nodes.rend(), [](const Node& node) { return node.is_product(); })
+  return std::find_if(graph.nodes.rbegin(), graph.nodes.rend(), [](const Node& node) { return node.is_matmul(); })
       ->module;
 }
 
@@ -152,7 +152,7 @@ class Tuner {
       if (weight.name == name || (weight.encoding && weight.encoding->layout == Layout::kTransposed)) {
         throw InputError("cannot train all of {}, because of how it is stored", name);
       }
-      if (auto* linear = std::get_if<op::Linear>(&node.op)) linear->int8 = weight.int8_products = false;
+      if (auto* linear = std::get_if<op::Linear>(&node.op)) linear->int8 = weight.int8_matmuls = false;
       const bool is_vector = traits_of(node.op).weight == WeightUse::kWhole;
       stand_ins_[id] = out_.parameters.size();
       out_.parameters.push_back({name + (is_bias(id) ? ".bias" : ".weight"),
@@ -208,7 +208,7 @@ std::vector<Module> list_modules(const Graph& graph) {
   for (const Node& node : graph.nodes) {
     if (!node.weight) continue;
     if (!modules.empty() && modules.back().name == node.module) {
-      modules.back().has_plain_rows &= !node.is_product();
+      modules.back().has_plain_rows &= !node.is_matmul();
       continue;
     }
     if (graph.weights[*node.weight].name == node.module) continue;  // A bare tensor.

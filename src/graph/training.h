@@ -5,9 +5,9 @@
 #include <string>
 #include <vector>
 
-#include "base/function_ref.h"
 #include "checkpoint/tensor.h"
 #include "graph/graph.h"
+#include "util/function_ref.h"
 
 // What is trained, and the passes that turn a model's graph into the programs that train it.
 namespace pintpot {

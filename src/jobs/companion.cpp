@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <iterator>
 
-#include "base/machine.h"
-#include "jobs/card_report.h"
+#include "jobs/gpu_report.h"
+#include "os/machine.h"
 
 namespace pintpot {
 namespace {
@@ -40,28 +40,28 @@ void require_same_vocabulary(ModelFiles& files, const ModelFacts& facts, ModelFi
 }
 
 uint64_t joint_minimum(const Plan& one, const Plan& other) {
-  return one.minimum_bytes + other.minimum_bytes - program_bytes() - (one.card ? cuda::CardSpec::host_bytes() : 0);
+  return one.minimum_bytes + other.minimum_bytes - program_bytes() - (one.gpu ? cuda::GpuSpec::host_bytes() : 0);
 }
 
-std::pair<uint64_t, uint64_t> share_card(const Plan& first, const Plan& second, uint64_t budget, uint64_t eighths) {
-  if (!first.card) return {};
-  const uint64_t context = first.card->budget.spec.context_bytes();
+std::pair<uint64_t, uint64_t> share_gpu(const Plan& first, const Plan& second, uint64_t budget, uint64_t eighths) {
+  if (!first.gpu) return {};
+  const uint64_t context = first.gpu->budget.spec.context_bytes();
   const uint64_t spare =
-      budget - require_card_budget(budget, first.card->minimum_bytes + second.card->minimum_bytes - context, context);
+      budget - require_gpu_budget(budget, first.gpu->minimum_bytes + second.gpu->minimum_bytes - context, context);
   // Working space gets only a share of what a plan has to spare.
-  const auto wanted = [](const CardPlan& card) {
-    return (std::max(card.bytes(), card.minimum_bytes) - card.minimum_bytes) * 9 / 8;
+  const auto wanted = [](const GpuPlan& gpu) {
+    return (std::max(gpu.bytes(), gpu.minimum_bytes) - gpu.minimum_bytes) * 9 / 8;
   };
   const uint64_t share =
-      std::min(wanted(*second.card), std::max(spare / 8 * eighths, spare - std::min(spare, wanted(*first.card))));
-  return {first.card->minimum_bytes + spare - share, second.card->minimum_bytes + share};
+      std::min(wanted(*second.gpu), std::max(spare / 8 * eighths, spare - std::min(spare, wanted(*first.gpu))));
+  return {first.gpu->minimum_bytes + spare - share, second.gpu->minimum_bytes + share};
 }
 
 void add_companion(JobPlan& whole, JobPlan companion, std::string_view label, uint64_t budget, uint64_t minimum) {
   uint64_t common_bytes = program_bytes();
   if (const auto context = std::ranges::find(companion.items, kContextItem, &JobPlan::Item::name);
       context != companion.items.end()) {
-    common_bytes += cuda::CardSpec::host_bytes();
+    common_bytes += cuda::GpuSpec::host_bytes();
     whole.gpu_budget_bytes += companion.gpu_budget_bytes - context->bytes;
     whole.minimum_gpu_memory_bytes += companion.minimum_gpu_memory_bytes - context->bytes;
     whole.planned_gpu_memory_bytes += companion.planned_gpu_memory_bytes - context->bytes;

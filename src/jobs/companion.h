@@ -46,9 +46,9 @@ void require_same_vocabulary(ModelFiles& files, const ModelFacts& facts, ModelFi
 
 /// Each plan counts the program and CUDA, which are there only once.
 uint64_t joint_minimum(const Plan& one, const Plan& other);
-/// The parts of a card's budget for two plans that had no limit, or zeros if there is no card. The second gets all it
+/// The parts of a GPU's budget for two plans that had no limit, or zeros if there is no GPU. The second gets all it
 /// can use, up to `eighths` of what is spare or to what the first leaves. Throws BudgetError.
-std::pair<uint64_t, uint64_t> share_card(const Plan& first, const Plan& second, uint64_t budget, uint64_t eighths);
+std::pair<uint64_t, uint64_t> share_gpu(const Plan& first, const Plan& second, uint64_t budget, uint64_t eighths);
 void add_companion(JobPlan& whole, JobPlan companion, std::string_view label, uint64_t budget, uint64_t minimum);
 
 }  // namespace pintpot

@@ -7,11 +7,11 @@
 
 #include "backends/cpu/divergence.h"
 #include "backends/cpu/rowwise.h"
-#include "base/machine.h"
 #include "jobs/companion.h"
 #include "jobs/example_spool.h"
 #include "jobs/example_task.h"
 #include "jobs/ranks/spread_rows.h"
+#include "os/machine.h"
 #include "pintpot/model.h"
 
 namespace pintpot {
@@ -185,10 +185,10 @@ class CompareJob final : public Job {
 
   /// Each side gets its minimum, and what is spare in proportion to what it could use. Both count the program.
   void share_budget() {
-    const auto [our_card, their_card] = share_card(model_.plan_within(kUnlimitedBudgets),
-                                                   reference_.plan_within(kUnlimitedBudgets), model_.budgets().card, 4);
-    const Plan ours = model_.plan_within({kUnlimitedBudgets.memory, our_card});
-    const Plan theirs = reference_.plan_within({kUnlimitedBudgets.memory, their_card});
+    const auto [our_gpu, their_gpu] = share_gpu(model_.plan_within(kUnlimitedBudgets),
+                                                reference_.plan_within(kUnlimitedBudgets), model_.budgets().gpu, 4);
+    const Plan ours = model_.plan_within({kUnlimitedBudgets.memory, our_gpu});
+    const Plan theirs = reference_.plan_within({kUnlimitedBudgets.memory, their_gpu});
     const uint64_t needed = joint_minimum(ours, theirs);
     minimum_bytes_ = require_budget(budget_, needed, std::min(needed, ours.overhead_bytes + theirs.overhead_bytes));
 
@@ -197,8 +197,8 @@ class CompareJob final : public Job {
     };
     const uint64_t spare = budget_ - needed;
     const uint64_t our_share = std::min<uint64_t>(spare, spare * wanted(ours) / (wanted(ours) + wanted(theirs)));
-    model_.fit_within({ours.minimum_bytes + our_share, our_card});
-    reference_.fit_within({theirs.minimum_bytes + spare - our_share, their_card});
+    model_.fit_within({ours.minimum_bytes + our_share, our_gpu});
+    reference_.fit_within({theirs.minimum_bytes + spare - our_share, their_gpu});
   }
 
   uint64_t budget_;

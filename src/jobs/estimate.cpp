@@ -5,11 +5,11 @@
 #include <map>
 
 #include "backends/cpu/matmul.h"
+#include "backends/cuda/matmul.h"
 #include "backends/cuda/panels.h"
-#include "backends/cuda/products.h"
-#include "base/memory.h"
-#include "base/stopwatch.h"
+#include "os/memory.h"
 #include "plan/experts.h"
+#include "util/stopwatch.h"
 
 namespace pintpot {
 namespace {
@@ -46,26 +46,26 @@ double reading_rate(const File& file, const Mapping& memory, size_t threads, uin
 }
 
 /// Within the room of the plan's ring. Any finite numbers will do, so the matrices overlap in a buffer of zeros.
-Rates measure_card(const CardPlan& plan, DType operand, const Mapping& host, Rates rates) {
+Rates measure_gpu(const GpuPlan& plan, DType operand, const Mapping& host, Rates rates) {
   constexpr size_t kRepeats = 8;
-  cuda::Card card(plan.budget.spec, plan.table_bytes);
+  cuda::Gpu gpu(plan.budget.spec, plan.table_bytes);
   const uint64_t bytes = plan.slots * plan.slot_bytes / 2;
-  const cuda::Products products(card, {card.allocate(plan.staging_bytes), plan.staging_bytes});
+  const cuda::Matmuls products(gpu, {gpu.allocate(plan.staging_bytes), plan.staging_bytes});
   const size_t side = round_down<size_t>(std::sqrt(bytes / sizeof(float)), 32);
-  const Matrix w{card.allocate(bytes), operand, side, side, side * dtype_bytes(operand)};
-  const Matrix y{card.allocate(bytes), DType::kF32, side, side, side * sizeof(float)};
-  const cuda::CardPanel panel = cuda::panel_of(w);
+  const Matrix w{gpu.allocate(bytes), operand, side, side, side * dtype_bytes(operand)};
+  const Matrix y{gpu.allocate(bytes), DType::kF32, side, side, side * sizeof(float)};
+  const cuda::GpuPanel panel = cuda::panel_of(w);
   const auto rate_of = [&](double amount, FunctionRef<void()> work) {
     return kRepeats * amount * frequency_of([&] {
              for (size_t i = 0; i < kRepeats; ++i) work();
-             card.end_pass();
+             gpu.end_pass();
            });
   };
   const uint64_t sent = std::min(bytes, host.size());
-  const cuda::Card::Pinned pinned(card, {host.data(), sent});
+  const cuda::Gpu::Pinned pinned(gpu, {host.data(), sent});
   rates.operations = rate_of(2.0 * side * side * side, [&] { products.multiply(w, 0, {&panel, 1}, y); });
   rates.memory = rate_of(side * w.stride, [&] { products.multiply(w.slice_rows(0, 1), 1, {&panel, 1}, y); });
-  rates.link = rate_of(sent, [&] { card.copy(cuda::Lane::kCompute, y.data, host.data(), sent); });
+  rates.link = rate_of(sent, [&] { gpu.copy(cuda::Lane::kCompute, y.data, host.data(), sent); });
   return rates;
 }
 
@@ -88,7 +88,7 @@ Rates measure_rates(const Graph& graph, const Plan& plan, std::span<const File> 
   constexpr size_t kWidth = 1024;
   constexpr size_t kRows = 48;
 
-  const Node& first = *std::ranges::find_if(graph.nodes, &Node::is_product);
+  const Node& first = *std::ranges::find_if(graph.nodes, &Node::is_matmul);
   const DType stored =
       graph.weights[*first.weight].encoding ? graph.nodes[first.inputs[0]].dtype : graph.weights[*first.weight].dtype;
   const DType operand = graph.nodes[first.inputs[0]].dtype;
@@ -101,7 +101,7 @@ Rates measure_rates(const Graph& graph, const Plan& plan, std::span<const File> 
     rates.disk = reading_rate(files.front(), memory, plan.weights.readers, panel);
     if (plan.cache.spills()) rates.requests = reading_rate(files.front(), memory, 1, kIoAlignment) / kIoAlignment;
   }
-  if (plan.card) return measure_card(*plan.card, operand, memory, rates);
+  if (plan.gpu) return measure_gpu(*plan.gpu, operand, memory, rates);
 
   // Any finite numbers will do, so the factors overlap in a buffer of zeros. The result fits in its last eighth.
   std::memset(memory.data(), 0, memory.size());
@@ -135,7 +135,7 @@ double estimate_seconds(const Graph& graph, const Plan& plan, const Workload& wo
     }
     if (const auto* delta = std::get_if<op::DeltaRule>(&node.op))
       operations[node.rows] += 8 * node.width * delta->shape.key_dim;
-    if (!node.is_product()) continue;
+    if (!node.is_matmul()) continue;
     const Weight& weight = graph.weights[*node.weight];
     weight_bytes[node.rows] += weight.bytes();
     operations[node.rows] += 2.0 * weight.rows * weight.columns;
@@ -148,7 +148,7 @@ double estimate_seconds(const Graph& graph, const Plan& plan, const Workload& wo
     // A ring of two slots has one being read or one being used for much of the time, rather than both.
     const double unhidden = std::min(busy, waiting) * 2 / std::max<size_t>(plan.weights.ring_slots, 2);
     if (spilled == 0) return std::max(busy, waiting) + unhidden;
-    if (plan.card) return std::max(busy, waiting) + unhidden + spilled / rates.link;
+    if (plan.gpu) return std::max(busy, waiting) + unhidden + spilled / rates.link;
     // Pages come back a layer and a few frames at a time, and each sequence's newest are written.
     const double requests = spilled / plan.cache.frame_bytes / std::clamp<size_t>(plan.cache.frames, 1, 8) +
                             2.0 * plan.cache.layers() * plan.sequences * spilled / cache_bytes;
@@ -158,10 +158,10 @@ double estimate_seconds(const Graph& graph, const Plan& plan, const Workload& wo
     const double outputs = std::min<double>(rows, plan.rows.outputs);
     const double computed = rows * operations[Rows::kAll] + outputs * operations[Rows::kOutputs];
     const double dense = pass_seconds(computed, weight_bytes[Rows::kAll] + weight_bytes[Rows::kOutputs],
-                                      plan.weights.streamed_bytes, plan.card ? plan.card->streamed_bytes : 0, pages);
+                                      plan.weights.streamed_bytes, plan.gpu ? plan.gpu->streamed_bytes : 0, pages);
     // Nothing else can hide the reading of experts, which starts only once they are chosen.
     const ExpertLoad experts = expert_load(graph, plan.weights.experts, rows, outputs);
-    const double kept = plan.card && plan.card->experts > 0 ? 1.0 * plan.card->expert_slots / plan.card->experts : 0;
+    const double kept = plan.gpu && plan.gpu->experts > 0 ? 1.0 * plan.gpu->expert_slots / plan.gpu->experts : 0;
     return tokens / rows *
            (dense + pass_seconds(experts.operations, experts.bytes_used, experts.bytes_read * (1 - kept),
                                  experts.bytes_used * (1 - kept), 0));
@@ -177,7 +177,7 @@ double estimate_seconds(const Graph& graph, const Plan& plan, const Workload& wo
   constexpr double kMakingRows = 64;
   const double guess = std::max(plan.draft.bytes / rates.memory, running * operations[Rows::kAll] / rates.operations);
   double kept_each_pass = 1;
-  for (size_t depth = 1; plan.draft.bytes > 0 && depth * running <= plan.guesses; ++depth) {
+  for (size_t depth = 1; plan.draft.bytes > 0 && depth * running <= plan.draft_tokens; ++depth) {
     kept_each_pass += std::pow(plan.draft.agreement, depth);
     const double passes = std::ceil(work.new_tokens * work.width / running / kept_each_pass);
     const double rows = (depth + 1) * running;
@@ -191,8 +191,8 @@ double estimate_seconds(const Graph& graph, const Plan& plan, const Workload& wo
   return std::max(0.0, kept) / std::min(rates.disk, rates.fresh_memory) + plan.draft.bytes / rates.fresh_memory +
          work.new_tokens * work.width / running * state_seconds +
          encodings * pass_seconds(plan.rows.source * operations[Rows::kSource], weight_bytes[Rows::kSource],
-                                  plan.weights.streamed_encoder_bytes,
-                                  plan.card ? plan.card->streamed_encoder_bytes : 0, 0) +
+                                  plan.weights.streamed_encoder_bytes, plan.gpu ? plan.gpu->streamed_encoder_bytes : 0,
+                                  0) +
          decoder_seconds(work.prompt_tokens, plan.rows.all, plan.cache.pages_for(mean_position / 2, 1)) + decoding;
 }
 

@@ -3,7 +3,7 @@
 #include <cmath>
 #include <span>
 
-#include "base/file.h"
+#include "os/file.h"
 #include "plan/plan.h"
 
 namespace pintpot {
@@ -21,10 +21,10 @@ struct Workload {
   size_t longest_sequence = 0;
   size_t source_tokens = 0;
   size_t longest_source = 0;
-  Guessing guessing;
+  Speculation speculation;
   /// Sequences whose caches stay even while they do not run.
   size_t cached_sequences = 0;
-  size_t most_unsettled = 0;
+  size_t most_uncommitted = 0;
   /// For work that is not known yet: see Limits. `bytes_per_sequence` is beside what the tasks themselves hold.
   size_t usual_at_once = INT32_MAX;
   size_t remembered_sequences = 1;
@@ -43,7 +43,7 @@ struct Rates {
   /// Bytes that are touched for the first time, and small transfers one after another.
   double fresh_memory;
   double requests = 1e4;
-  /// From RAM to a card.
+  /// From RAM to a GPU.
   double link = HUGE_VAL;
 };
 

@@ -2,9 +2,9 @@
 
 #include <memory>
 
+#include "generate/scheduler.h"
 #include "jobs/estimate.h"
 #include "jobs/row_encoder.h"
-#include "jobs/scheduler.h"
 #include "jobs/token_spool.h"
 
 namespace pintpot {

@@ -2,8 +2,8 @@
 
 #include <algorithm>
 
+#include "generate/scheduler.h"
 #include "jobs/row_encoder.h"
-#include "jobs/scheduler.h"
 
 namespace pintpot {
 

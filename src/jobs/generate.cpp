@@ -42,7 +42,7 @@ class GenerateJob final : public GenerationJob {
  private:
   void add_row(const Row& row, Workload& work) {
     ++summary_.rows;
-    for_each_piece(row, voice_, settings_,
+    for_each_piece(row, text_settings_, settings_,
                    [&](const Prompt& prompt, const Piece& piece) { add_piece(prompt, piece, work); });
   }
 
@@ -75,7 +75,7 @@ class GenerateJob final : public GenerationJob {
   }
 
   Sampler sampler_{settings_, sampler_space_};
-  const GenerationContext shared_{settings_, sampler_, voice_.tokenizer, summary_, stopwatch_};
+  const GenerationContext shared_{settings_, sampler_, text_settings_.tokenizer, summary_, stopwatch_};
   PassageJoiner joiner_;
   TokenSpool spool_;
   Prompt prompt_{};

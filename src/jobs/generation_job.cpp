@@ -1,23 +1,23 @@
 #include "jobs/generation_job.h"
 
-#include "base/strings.h"
+#include "generate/speculation/speculator.h"
+#include "generate/stop_tokens.h"
 #include "jobs/option_checks.h"
-#include "jobs/speculation/speculator.h"
-#include "jobs/stop_tokens.h"
 #include "text/sentences.h"
+#include "util/strings.h"
 
 namespace pintpot {
 namespace {
 
-Guessing guessing_for(const GenerationOptions& options, const GenerationSettings& settings) {
-  check_range("--num-assistant-tokens", options.num_assistant_tokens, 1, kMostGuesses);
+Speculation speculation_for(const GenerationOptions& options, const GenerationSettings& settings) {
+  check_range("--num-assistant-tokens", options.num_assistant_tokens, 1, kMostDraftTokens);
   const bool is_on =
       check_choice("--speculate", options.speculate, {"auto", "off"}) == "auto" && settings.num_beams == 1;
   if (!is_on && (options.draft_model || options.num_assistant_tokens)) {
     throw InputError(
         "--draft-model and --num-assistant-tokens are for speculation, which --speculate off and beams rule out");
   }
-  return {.most = is_on ? static_cast<size_t>(options.num_assistant_tokens.value_or(kMostGuesses)) : 0,
+  return {.most = is_on ? static_cast<size_t>(options.num_assistant_tokens.value_or(kMostDraftTokens)) : 0,
           .always = options.num_assistant_tokens.has_value(),
           .by_self_draft = !options.draft_model};
 }
@@ -63,7 +63,7 @@ std::unique_ptr<Task> make_task(const GenerationContext& context, const Prompt& 
   return task;
 }
 
-Voice::Voice(ModelFiles& own_files, RowEncoder& own_encoder, const ModelFacts& facts)
+TextSettings::TextSettings(ModelFiles& own_files, RowEncoder& own_encoder, const ModelFacts& facts)
     : files(own_files),
       encoder(own_encoder),
       config(files.generation_config()),
@@ -73,32 +73,35 @@ Voice::Voice(ModelFiles& own_files, RowEncoder& own_encoder, const ModelFacts& f
 GenerationJob::GenerationJob(ModelFiles& files, const GenerationOptions& generation, const InferenceOptions& inference,
                              const ResourceOptions& resources, std::span<const ModelOptions> variants)
     : InferenceJob(files, inference, resources, Output::kLogits, variants),
-      voice_(files, encoder_, facts()),
-      settings_(settings_for(generation, voice_)),
+      text_settings_(files, encoder_, facts()),
+      settings_(settings_for(generation, text_settings_)),
       sampler_space_(facts().vocabulary),
-      guessing_(guessing_for(generation, settings_)) {
+      speculation_(speculation_for(generation, settings_)) {
   check_range("--max-concurrency", generation.max_concurrency, 1, INT32_MAX);
   if (generation.draft_model)
     draft_model_ = std::make_unique<DraftModel>(*generation.draft_model, files, facts(), resources);
 }
 
-GenerationSettings GenerationJob::settings_for(const GenerationOptions& options, const Voice& voice) const {
-  GenerationSettings settings(options, voice.config, facts(), voice.stop_tokens);
-  if (const auto tag = voice.encoder.target_language()) settings.forced_bos = {*tag};
+GenerationSettings GenerationJob::settings_for(const GenerationOptions& options,
+                                               const TextSettings& text_settings) const {
+  GenerationSettings settings(options, text_settings.config, facts(), text_settings.stop_tokens);
+  if (const auto tag = text_settings.encoder.target_language()) settings.forced_bos = {*tag};
   // Without their marks, reasoning, calls and the answer would run together.
-  if (voice.tokenizer != nullptr) settings.shown_tokens = AnswerParser::marks_in(*voice.tokenizer, false);
+  if (text_settings.tokenizer != nullptr)
+    settings.shown_tokens = AnswerParser::marks_in(*text_settings.tokenizer, false);
   // The caller's stops replace the model's, but not the text that it was taught to end a turn with.
-  if (const auto& taught = voice.encoder.prompting().stop; taught && !options.stop.empty()) {
+  if (const auto& taught = text_settings.encoder.prompting().stop; taught && !options.stop.empty()) {
     settings.stops.push_back({*taught});
   }
   if (settings.stops.empty()) return settings;
-  if (voice.tokenizer == nullptr) throw InputError("--stop needs a tokenizer, and {} has none", voice.files.name());
-  find_tokens_in_stops(settings, *voice.tokenizer, facts().vocabulary);
+  if (text_settings.tokenizer == nullptr)
+    throw InputError("--stop needs a tokenizer, and {} has none", text_settings.files.name());
+  find_tokens_in_stops(settings, *text_settings.tokenizer, facts().vocabulary);
   return settings;
 }
 
 void GenerationJob::fit_generation(Workload work, uint64_t held_bytes, uint64_t setup_bytes) {
-  work.guessing = guessing_;
+  work.speculation = speculation_;
   if (!draft_model_) return fit(work, held_bytes, setup_bytes);
   declare(work, held_bytes + facts().vocabulary * sizeof(float), setup_bytes);
   fit_within(draft_model_->take_share(work, budgets(), plan_within(kUnlimitedBudgets)));
@@ -114,9 +117,9 @@ void GenerationJob::start_engines() {
 }
 
 void GenerationJob::execute(Scheduler& scheduler) {
-  if (scheduler.plan().guesses == 0) return generate(scheduler);
+  if (scheduler.plan().draft_tokens == 0) return generate(scheduler);
   const auto speculate = [&](std::optional<Speculator::Sibling> sibling) {
-    Speculator speculator(scheduler.engine(), guessing_, facts().vocabulary, sibling, summary_);
+    Speculator speculator(scheduler.engine(), speculation_, facts().vocabulary, sibling, summary_);
     scheduler.speculate_with(&speculator);
     generate(scheduler);
     scheduler.speculate_with(nullptr);
@@ -125,9 +128,11 @@ void GenerationJob::execute(Scheduler& scheduler) {
   draft_model_->while_running(speculate);
 }
 
-Prompt GenerationJob::prompt_for(const Row& row, const Voice& voice, const GenerationSettings& settings) const {
+Prompt GenerationJob::prompt_for(const Row& row, const TextSettings& text_settings,
+                                 const GenerationSettings& settings) const {
   const bool has_encoder = facts().decoder_start.has_value();
-  Prompt prompt{.tokens = voice.encoder.prompt(row), .is_continued = !has_encoder && !voice.encoder.is_chat(row)};
+  Prompt prompt{.tokens = text_settings.encoder.prompt(row),
+                .is_continued = !has_encoder && !text_settings.encoder.is_chat(row)};
   check_length(row, prompt.tokens.size(), has_encoder ? 0 : 1);
   if (has_encoder && !prompt.tokens.empty()) prompt.source = std::exchange(prompt.tokens, {settings.decoder_start});
   prompt.length_limit = naming(row.origin, [&] { return settings.length_limit(prompt.tokens.size(), context_); });
@@ -135,11 +140,13 @@ Prompt GenerationJob::prompt_for(const Row& row, const Voice& voice, const Gener
   return prompt;
 }
 
-void GenerationJob::for_each_piece(const Row& row, const Voice& voice, const GenerationSettings& settings,
-                                   FunctionRef<void(Prompt&&, Piece&&)> use) const {
-  const auto add = [&](const Row& part, Piece piece) { use(prompt_for(part, voice, settings), std::move(piece)); };
+void GenerationJob::for_each_piece(const Row& row, const TextSettings& text_settings,
+                                   const GenerationSettings& settings, FunctionRef<void(Prompt&&, Piece&&)> use) const {
+  const auto add = [&](const Row& part, Piece piece) {
+    use(prompt_for(part, text_settings, settings), std::move(piece));
+  };
   const std::optional<std::string>& text = row.prompt ? row.prompt : row.text;
-  if (!text || options_.raw || !voice.encoder.translates()) return add(row, {"", ""});
+  if (!text || options_.raw || !text_settings.encoder.translates()) return add(row, {"", ""});
   const auto [sentences, gaps] = naming(row.origin, [&] { return split_sentences(*text); });
   if (sentences.empty()) add({.prompt = ""}, {"", text});
   for (size_t i = 0; i < sentences.size(); ++i) {

@@ -1,10 +1,10 @@
 #pragma once
 
-#include "jobs/answer.h"
+#include "generate/answer.h"
+#include "generate/passage.h"
+#include "generate/sampler.h"
+#include "jobs/draft_model.h"
 #include "jobs/inference_job.h"
-#include "jobs/passage.h"
-#include "jobs/sampler.h"
-#include "jobs/speculation/draft_model.h"
 
 namespace pintpot {
 
@@ -52,8 +52,8 @@ std::unique_ptr<Task> make_task(const GenerationContext& context, const Prompt& 
                                 GenerationListener& listener);
 
 /// How a model reads prompts and ends answers, which an adapter may change.
-struct Voice {
-  Voice(ModelFiles& own_files, RowEncoder& own_encoder, const ModelFacts& facts);
+struct TextSettings {
+  TextSettings(ModelFiles& own_files, RowEncoder& own_encoder, const ModelFacts& facts);
 
   ModelFiles& files;
   RowEncoder& encoder;
@@ -74,26 +74,26 @@ class GenerationJob : public InferenceJob {
   void start_engines();
   virtual void generate(Scheduler& scheduler) = 0;
 
-  GenerationSettings settings_for(const GenerationOptions& options, const Voice& voice) const;
+  GenerationSettings settings_for(const GenerationOptions& options, const TextSettings& text_settings) const;
   /// Translation models drop sentences from a paragraph, so they get one at a time. Any other row is one piece.
   /// Throws InputError if one leaves no room for an answer.
-  void for_each_piece(const Row& row, const Voice& voice, const GenerationSettings& settings,
+  void for_each_piece(const Row& row, const TextSettings& text_settings, const GenerationSettings& settings,
                       FunctionRef<void(Prompt&&, Piece&&)> use) const;
 
   /// Prompts that are not known yet, and may fill the context: up to `most` at once, and as a rule `usual`.
   Workload open_ended_work(size_t most = 1, size_t usual = 1) const;
   size_t usual_context() const { return options_.max_context ? context_ : std::min(context_, facts().usual_length); }
 
-  const Voice voice_;
+  const TextSettings text_settings_;
   const GenerationSettings settings_;
   Sampler::Space sampler_space_;
 
  private:
-  Prompt prompt_for(const Row& row, const Voice& voice, const GenerationSettings& settings) const;
+  Prompt prompt_for(const Row& row, const TextSettings& text_settings, const GenerationSettings& settings) const;
   void execute(Scheduler& scheduler) final;
   void complete(JobPlan& plan) const final;
 
-  const Guessing guessing_;
+  const Speculation speculation_;
   std::unique_ptr<DraftModel> draft_model_;
 };
 

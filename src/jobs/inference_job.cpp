@@ -2,11 +2,11 @@
 
 #include <cmath>
 
-#include "backends/cpu/processor.h"
-#include "base/disk_space.h"
+#include "backends/cpu/instruction_set.h"
 #include "graph/passes.h"
-#include "jobs/card_report.h"
+#include "jobs/gpu_report.h"
 #include "jobs/option_checks.h"
+#include "os/disk_space.h"
 
 namespace pintpot {
 namespace {
@@ -16,7 +16,7 @@ size_t context_of(const InferenceOptions& options, const ModelFacts& facts) {
   return options.max_context ? std::min<size_t>(*options.max_context, facts.longest_context) : facts.context;
 }
 
-Architecture build(VariantWeights& weights, const InferenceOptions& options, const Resources& resources, bool scores) {
+Architecture build(AdapterWeights& weights, const InferenceOptions& options, const Resources& resources, bool scores) {
   Architecture model = weights.describe();
   fit_to_context(model.graph, context_of(options, model.facts));
   if (scores) score_targets(model.graph);
@@ -85,8 +85,8 @@ void InferenceJob::declare(const Workload& work, uint64_t held_bytes, uint64_t s
       .longest_source = work.longest_source,
       .typical_source = work.source_tokens * work.width / sequences,
       .outputs_every_row = output_ != Output::kLogits,
-      .most_unsettled = work.most_unsettled,
-      .guessing = work.guessing,
+      .most_uncommitted = work.most_uncommitted,
+      .speculation = work.speculation,
       .new_tokens = work.new_tokens,
       .held_bytes = files_.held_bytes() + weights_.held_bytes() + held_bytes + task_bytes,
       .bytes_per_sequence = task_bytes * std::min(Scheduler::kTasksPerSequence, work.tasks) + work.bytes_per_sequence,
@@ -95,8 +95,8 @@ void InferenceJob::declare(const Workload& work, uint64_t held_bytes, uint64_t s
 
 Plan InferenceJob::plan_within(const Budgets& budgets) const {
   Machine machine{budgets.memory, resources_.threads, cpu::ample_scratch_bytes(), weights_.file_bytes(),
-                  resources_.card};
-  if (machine.card) machine.card->bytes = budgets.card;
+                  resources_.gpu};
+  if (machine.gpu) machine.gpu->bytes = budgets.gpu;
   return make_plan(architecture_.graph, limits_, machine);
 }
 
@@ -106,7 +106,7 @@ JobPlan InferenceJob::plan() const {
   const std::string experts = weights.mapped ? "tables of the experts"
                                              : std::format("cache for {:.0f}% of the experts",
                                                            std::floor(100 * weights.experts.resident_share()));
-  const char* working = working_home(plan_.card);
+  const char* working = working_home(plan_.gpu);
   JobPlan report{.items = {{"program, tokenizer and threads", plan_.overhead_bytes, "memory"},
                            {"resident weights", weights.resident_bytes - weights.experts.bytes(), "memory"},
                            {experts, weights.experts.bytes(), "memory"},
@@ -132,8 +132,8 @@ JobPlan InferenceJob::plan() const {
   report.estimated_seconds = estimate_seconds(architecture_.graph, plan_, work_, rates);
   report.estimate_basis = std::format("{} prompt tokens and {} new ones on {}, with the disk {} {:.1f} GB/s",
                                       work_.prompt_tokens + work_.source_tokens, work_.new_tokens,
-                                      device_name(plan_.card), files.empty() ? "taken as" : "at", rates.disk / 1e9);
-  report_card(plan_.card, report);
+                                      device_name(plan_.gpu), files.empty() ? "taken as" : "at", rates.disk / 1e9);
+  report_gpu(plan_.gpu, report);
   complete(report);
   return report;
 }

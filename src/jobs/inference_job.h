@@ -1,19 +1,19 @@
 #pragma once
 
-#include "base/stopwatch.h"
+#include "generate/scheduler.h"
+#include "jobs/adapter_weights.h"
 #include "jobs/estimate.h"
 #include "jobs/resources.h"
 #include "jobs/row_encoder.h"
-#include "jobs/scheduler.h"
-#include "jobs/variant_weights.h"
 #include "models/family.h"
+#include "util/stopwatch.h"
 
 namespace pintpot {
 
-/// Of RAM, and of the card if there is one.
+/// Of RAM, and of the GPU if there is one.
 struct Budgets {
   uint64_t memory;
-  uint64_t card;
+  uint64_t gpu;
 };
 
 /// What generating, chatting and scoring share: a model's graph, fitted to the budget and run by a scheduler.
@@ -37,7 +37,7 @@ class InferenceJob : public Job {
   void declare(const Workload& work, uint64_t held_bytes, uint64_t setup_bytes);
   Plan plan_within(const Budgets& budgets) const;
   void fit_within(const Budgets& budgets) { plan_ = plan_within(budgets); }
-  Budgets budgets() const { return {resources_.budget, resources_.card ? resources_.card->bytes : 0}; }
+  Budgets budgets() const { return {resources_.budget, resources_.gpu ? resources_.gpu->bytes : 0}; }
   virtual void execute(Scheduler& scheduler) = 0;
   /// Adds what the subclass plans beside the model.
   virtual void complete(JobPlan& /*plan*/) const {}
@@ -49,7 +49,7 @@ class InferenceJob : public Job {
   void report_progress(const Scheduler& scheduler) const;
   const ModelFacts& facts() const { return architecture_.facts; }
   const Plan& fitted() const { return plan_; }
-  ModelFiles& variant_files(size_t variant) { return weights_.files_of(variant); }
+  ModelFiles& adapter_files(size_t adapter_id) { return weights_.files_of(adapter_id); }
 
   /// run() starts one unless there is one. It must be ended before planning again.
   void start_engine();
@@ -66,7 +66,7 @@ class InferenceJob : public Job {
 
  private:
   const Output output_;
-  VariantWeights weights_;
+  AdapterWeights weights_;
   const Architecture architecture_;
 
  protected:

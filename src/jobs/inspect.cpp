@@ -1,12 +1,12 @@
 #include <set>
 
-#include "base/encoding.h"
-#include "base/json.h"
 #include "checkpoint/adapter/names.h"
+#include "generate/stop_tokens.h"
 #include "jobs/model_files.h"
-#include "jobs/stop_tokens.h"
 #include "models/family.h"
 #include "pintpot/model.h"
+#include "tensor/encoding.h"
+#include "util/json.h"
 
 namespace pintpot {
 namespace {

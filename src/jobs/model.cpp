@@ -1,8 +1,8 @@
 #include "pintpot/model.h"
 
-#include "base/machine.h"
-#include "base/tidy_exit.h"
 #include "jobs/model_files.h"
+#include "os/machine.h"
+#include "os/tidy_exit.h"
 
 namespace pintpot {
 

@@ -2,13 +2,13 @@
 
 #include <algorithm>
 
-#include "base/machine.h"
-#include "base/memory.h"
 #include "checkpoint/adapter/frozen.h"
 #include "checkpoint/content_hash.h"
 #include "checkpoint/discovery.h"
 #include "jobs/option_checks.h"
 #include "models/settings.h"
+#include "os/machine.h"
+#include "os/memory.h"
 
 namespace pintpot {
 

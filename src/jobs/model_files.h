@@ -10,7 +10,7 @@
 #include "checkpoint/config.h"
 #include "pintpot/options.h"
 #include "pintpot/row.h"
-#include "runtime/ranks/ranks.h"
+#include "runtime/distributed/ranks.h"
 #include "text/chat_template.h"
 #include "text/tokenizer.h"
 

@@ -1,14 +1,14 @@
 #include <algorithm>
 #include <set>
 
-#include "base/machine.h"
-#include "base/memory.h"
 #include "checkpoint/data_set.h"
 #include "checkpoint/folder.h"
 #include "checkpoint/hub/address.h"
 #include "checkpoint/subfolder.h"
+#include "data/rows.h"
+#include "os/machine.h"
+#include "os/memory.h"
 #include "pintpot/error.h"
-#include "text/rows.h"
 
 namespace pintpot {
 namespace {

@@ -6,8 +6,8 @@
 #include <string>
 #include <string_view>
 
-#include "base/strings.h"
 #include "pintpot/error.h"
+#include "util/strings.h"
 
 namespace pintpot {
 

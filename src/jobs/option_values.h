@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <format>
 
-#include "base/json.h"
+#include "util/json.h"
 
 namespace pintpot {
 

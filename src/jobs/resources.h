@@ -1,24 +1,24 @@
 #pragma once
 
-#include "base/dtype.h"
-#include "base/file.h"
-#include "base/machine.h"
-#include "base/stopwatch.h"
+#include "os/file.h"
+#include "os/machine.h"
 #include "pintpot/job.h"
 #include "pintpot/options.h"
-#include "plan/card.h"
+#include "plan/gpu.h"
+#include "tensor/dtype.h"
+#include "util/stopwatch.h"
 
 namespace pintpot {
 
 /// ResourceOptions, checked, with the machine's defaults filled in.
 struct Resources {
   /// Only jobs that run a model's passes heed --device.
-  enum class Work : bool { kOnProcessor, kOnDevice };
+  enum class Work : bool { kOnCpu, kOnDevice };
 
-  explicit Resources(const ResourceOptions& options, Work work = Work::kOnProcessor);
+  explicit Resources(const ResourceOptions& options, Work work = Work::kOnCpu);
 
   File scratch_file() const;
-  /// The type in which a weight's products take their inputs.
+  /// The type in which a weight's matmuls take their inputs.
   DType operand_type(DType stored) const;
   /// Adds the time, the peak memory since these were made, and the budget.
   JobSummary close(JobSummary summary, const Stopwatch& stopwatch) const;
@@ -28,14 +28,14 @@ struct Resources {
   size_t threads;
   std::optional<std::string> scratch;
   std::string_view precision;
-  std::optional<CardBudget> card;
+  std::optional<GpuBudget> gpu;
 };
 
 /// --device, checked.
 struct DeviceOption {
   explicit DeviceOption(const ResourceOptions& options);
 
-  bool is_card = false;
+  bool is_gpu = false;
   std::optional<int> number;
 };
 

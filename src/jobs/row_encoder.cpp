@@ -1,9 +1,9 @@
 #include "jobs/row_encoder.h"
 
-#include "base/machine.h"
-#include "base/strings.h"
+#include "data/rows.h"
 #include "jobs/token_spool.h"
-#include "text/rows.h"
+#include "os/machine.h"
+#include "util/strings.h"
 
 namespace pintpot {
 namespace {
@@ -280,7 +280,7 @@ void RowEncoder::keep_assistant_labels(const Row& row, std::span<TokenId> labels
     return std::min(labels.size(), encode_rendered(std::string_view(text).substr(0, end)).size());
   };
   Json earlier = Json::array();
-  size_t settled = 0;
+  size_t committed = 0;
   for (const Json& message : messages) {
     if (message.value("role", Json()) != "assistant") {
       earlier.push_back(message);
@@ -310,10 +310,10 @@ void RowEncoder::keep_assistant_labels(const Row& row, std::span<TokenId> labels
       throw InputError(
           "--assistant-only-loss cannot find the assistant's turns: the chat template rewrites earlier ones");
     }
-    std::fill(labels.begin() + settled, labels.begin() + std::max(settled, tokens_before(start)), kNoLabel);
-    settled = std::max(settled, tokens_before(end));
+    std::fill(labels.begin() + committed, labels.begin() + std::max(committed, tokens_before(start)), kNoLabel);
+    committed = std::max(committed, tokens_before(end));
   }
-  std::ranges::fill(labels.subspan(settled), kNoLabel);
+  std::ranges::fill(labels.subspan(committed), kNoLabel);
 }
 
 EncodedRow RowEncoder::encode_continuation(const Row& row, Labelling labelling) {

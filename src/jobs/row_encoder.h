@@ -2,8 +2,8 @@
 
 #include <memory>
 
+#include "generate/tool_dialect.h"
 #include "jobs/model_files.h"
-#include "jobs/tool_dialect.h"
 #include "models/family.h"
 #include "pintpot/row.h"
 #include "text/markers.h"

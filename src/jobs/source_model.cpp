@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "base/encoding.h"
-#include "jobs/rewrite/bitsandbytes.h"
+#include "convert/bitsandbytes.h"
 #include "models/score_head.h"
+#include "tensor/encoding.h"
 
 namespace pintpot {
 
@@ -25,7 +25,7 @@ Architecture SourceModel::describe() const {
 std::vector<Weight> SourceModel::linear_layers() const {
   const Graph graph = describe().graph;
   std::vector<bool> is_kept(graph.weights.size());
-  is_kept[*std::find_if(graph.nodes.rbegin(), graph.nodes.rend(), std::mem_fn(&Node::is_product))->weight] = true;
+  is_kept[*std::find_if(graph.nodes.rbegin(), graph.nodes.rend(), std::mem_fn(&Node::is_matmul))->weight] = true;
   for (const Node& node : graph.nodes) {
     // T5's `wo` overflows in f16, so transformers leaves it alone.
     if (node.weight && (!std::holds_alternative<op::Linear>(node.op) || node.module.ends_with(".wo") ||
@@ -62,13 +62,13 @@ void SourceModel::quantize(std::string_view scheme) {
   for (const Node& node : graph.nodes) {
     const auto* experts = std::get_if<op::Experts>(&node.op);
     if (experts == nullptr) continue;
-    for (const ExpertProduct& product : experts->set->products) {
+    for (const ExpertMatmul& product : experts->set->products) {
       for (const WeightId id : product.weights) quantize_experts(scheme, product, graph.weights[id].name);
     }
   }
 }
 
-void SourceModel::quantize_experts(std::string_view scheme, const ExpertProduct& product, const std::string& name) {
+void SourceModel::quantize_experts(std::string_view scheme, const ExpertMatmul& product, const std::string& name) {
   Recipe& recipe = tensors().at(name);
   // An adapter's factors are already bound to an input-major stack, so that stays as it is.
   if (!needs_copy(scheme, recipe.source) || (product.transposed && !recipe.edits.empty())) return;

@@ -1,8 +1,8 @@
 #pragma once
 
+#include "convert/scratch_layout.h"
 #include "graph/experts.h"
 #include "jobs/model_files.h"
-#include "jobs/rewrite/scratch_layout.h"
 #include "models/family.h"
 
 namespace pintpot {
@@ -40,7 +40,7 @@ class SourceModel {
 
  private:
   void quantize(std::string_view scheme);
-  void quantize_experts(std::string_view scheme, const ExpertProduct& product, const std::string& name);
+  void quantize_experts(std::string_view scheme, const ExpertMatmul& product, const std::string& name);
   bool needs_copy(std::string_view scheme, const StoredTensor& source) const;
   /// Those of the quantized copy, which are filled in as it is written.
   std::vector<Encoding*> new_encodings() const;

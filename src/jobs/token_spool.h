@@ -4,8 +4,8 @@
 #include <span>
 #include <vector>
 
-#include "base/memory.h"
 #include "jobs/resources.h"
+#include "os/memory.h"
 
 namespace pintpot {
 

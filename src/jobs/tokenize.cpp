@@ -1,8 +1,8 @@
-#include "base/stopwatch.h"
 #include "jobs/row_encoder.h"
 #include "jobs/token_spool.h"
 #include "pintpot/model.h"
 #include "plan/budget.h"
+#include "util/stopwatch.h"
 
 namespace pintpot {
 namespace {

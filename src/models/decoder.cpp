@@ -130,10 +130,11 @@ Value Decoder::rotate(size_t index, Value heads_of_rows, bool of_queries) {
 }
 
 Value Decoder::attend(size_t index, const Projections& inputs, std::optional<Value> sinks) {
-  return attend_rotated(index, {rotate(index, inputs.queries, true), rotate(index, inputs.keys), inputs.values}, sinks);
+  return attend_with_rope(index, {rotate(index, inputs.queries, true), rotate(index, inputs.keys), inputs.values},
+                          sinks);
 }
 
-Value Decoder::attend_rotated(size_t index, const Projections& inputs, std::optional<Value> sinks) {
+Value Decoder::attend_with_rope(size_t index, const Projections& inputs, std::optional<Value> sinks) {
   const AttentionKind& kind = kind_of(index);
   const Value mixed = pintpot::attend(
       inputs.queries, inputs.keys, inputs.values,

@@ -26,10 +26,10 @@ struct Projections {
   Value values;
 };
 
-/// The parts of a product that stacks all three.
+/// The parts of a matmul that stacks all three.
 Projections split_projections(Value stacked, size_t query_width);
 
-/// activation(gate) * up, from a product that stacks the two.
+/// activation(gate) * up, from a matmul that stacks the two.
 Value activate_halves(cpu::Activation activation, Value gate_and_up);
 
 /// The attention of the layers that see everything, or of those that see a window.
@@ -68,7 +68,7 @@ struct Decoder {
   Value rotate(size_t index, Value heads_of_rows, bool of_queries = false);
   /// Rotates the queries and keys first.
   Value attend(size_t index, const Projections& inputs, std::optional<Value> sinks = std::nullopt);
-  Value attend_rotated(size_t index, const Projections& inputs, std::optional<Value> sinks = std::nullopt);
+  Value attend_with_rope(size_t index, const Projections& inputs, std::optional<Value> sinks = std::nullopt);
   /// From project() to o_proj.
   Value self_attention(const Scope& module, size_t index, Value x);
   /// gate_proj, up_proj and down_proj.

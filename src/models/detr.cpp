@@ -2,10 +2,10 @@
 #include <algorithm>
 #include <map>
 
-#include "base/json.h"
 #include "models/family.h"
 #include "models/resnet.h"
 #include "models/settings.h"
+#include "util/json.h"
 
 namespace pintpot {
 namespace {

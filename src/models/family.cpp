@@ -2,7 +2,7 @@
 
 #include <array>
 
-#include "base/strings.h"
+#include "util/strings.h"
 
 namespace pintpot {
 namespace {

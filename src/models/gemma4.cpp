@@ -64,7 +64,7 @@ Value attention(Decoder& d, size_t index, Value x, bool borrows, Lenders& lender
   }
   Projections inputs = lenders[&kind];
   inputs.queries = turn(project("q_proj", d.heads), "q_norm");
-  return linear(d.attend_rotated(index, inputs), module / "o_proj", d.hidden_size, d.output_bias);
+  return linear(d.attend_with_rope(index, inputs), module / "o_proj", d.hidden_size, d.output_bias);
 }
 
 Value add_experts(const Decoder& d, const Scope& layer, Value dense, Value x) {

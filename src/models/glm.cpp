@@ -53,7 +53,7 @@ ModelFacts chatglm(const Config& config, const Scope& root) {
 
   Value x = vocabulary.embed(width);
   const Value angles = sinusoids(model, plain_rope(10000 * config.positive("rope_ratio", 1), head_dim / 2));
-  const cpu::Rotation rotation{.head_dim = head_dim, .adjacent = true};
+  const cpu::RopeLayout rotation{.head_dim = head_dim, .adjacent = true};
   for (size_t i = 0; i < config.count("num_layers", 28); ++i) {
     const Scope layer = model / "encoder.layers" / i;
     Value h = rms_norm(x, layer / "input_layernorm", epsilon);

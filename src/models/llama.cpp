@@ -43,7 +43,7 @@ ModelFacts smollm3(const Config& config, const Scope& root) {
   d.slides = [&](size_t index) { return !rotates(index); };
   return with_optional_biases(d, [&](const Scope& layer, size_t index, Value x) {
     const Projections inputs = d.project(layer / "self_attn", index, x);
-    const Value mixed = rotates(index) ? d.attend(index, inputs) : d.attend_rotated(index, inputs);
+    const Value mixed = rotates(index) ? d.attend(index, inputs) : d.attend_with_rope(index, inputs);
     return linear(mixed, layer / "self_attn.o_proj", d.hidden_size, d.output_bias);
   });
 }

@@ -26,7 +26,7 @@ DeltaProjections project_apart(const Scope& module, const cpu::DeltaShape& shape
           linear(x, module / "in_proj_a", shape.heads)};
 }
 
-/// Qwen3-Next has two products, each with all that belongs to one head of keys together.
+/// Qwen3-Next has two matmuls, each with all that belongs to one head of keys together.
 DeltaProjections project_by_heads(const Scope& module, const cpu::DeltaShape& shape, Value x) {
   const size_t groups = shape.key_heads;
   const size_t heads = shape.heads / groups;

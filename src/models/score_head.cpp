@@ -1,6 +1,6 @@
 #include "models/score_head.h"
 
-#include "base/json.h"
+#include "util/json.h"
 
 namespace pintpot {
 namespace {
@@ -20,7 +20,7 @@ Architecture describe_with_score_head(const Family& family, const Config& config
   Architecture model = family.describe(Config(std::move(tied), config.source()), tensors, source);
 
   std::vector<Node>& nodes = model.graph.nodes;
-  while (!nodes.back().is_product()) nodes.pop_back();
+  while (!nodes.back().is_matmul()) nodes.pop_back();
   Node& head = nodes.back();
   const Shape expected = {1, nodes[head.inputs.front()].width};
   if (score.shape != expected || !is_plain_float(score.dtype)) {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <array>
 
-#include "base/json.h"
 #include "models/spellings.h"
+#include "util/json.h"
 
 namespace pintpot {
 

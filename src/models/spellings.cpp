@@ -4,8 +4,8 @@
 #include <array>
 #include <cmath>
 
-#include "base/memory.h"
 #include "checkpoint/rope_settings.h"
+#include "os/memory.h"
 
 namespace pintpot {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "base/json.h"
 #include "checkpoint/recipe.h"
+#include "util/json.h"
 
 // transformers 5 renamed some settings. transformers 4, and the programs built on it, pass over the new names in
 // silence and run with their defaults.

@@ -1,7 +1,7 @@
 #include "plan/arena.h"
 
-#include "base/matrix.h"
 #include "plan/first_fit.h"
+#include "tensor/matrix.h"
 
 namespace pintpot {
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "base/size.h"
 #include "pintpot/error.h"
+#include "util/size.h"
 
 namespace pintpot {
 
@@ -16,12 +16,12 @@ inline uint64_t require_budget(uint64_t budget, uint64_t needed, uint64_t overhe
                     format_size(budget), format_size(minimum), format_size(overhead), minimum / kMiB);
 }
 
-/// The same for a card, where the error's smallest budget is that of --gpu-memory.
-inline uint64_t require_card_budget(uint64_t budget, uint64_t needed, uint64_t context) {
+/// The same for a GPU, where the error's smallest budget is that of --gpu-memory.
+inline uint64_t require_gpu_budget(uint64_t budget, uint64_t needed, uint64_t context) {
   const uint64_t minimum = round_up(needed, kMiB);
   if (budget >= minimum) return minimum;
   throw BudgetError(minimum,
-                    "{} of the card is too little: the smallest plan needs {}, of which {} is CUDA's own. Use "
+                    "{} of the GPU is too little: the smallest plan needs {}, of which {} is CUDA's own. Use "
                     "--gpu-memory {}MiB or more, or --device cpu",
                     format_size(budget), format_size(minimum), format_size(context), minimum / kMiB);
 }

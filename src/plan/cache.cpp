@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <map>
 
-#include "base/file.h"
+#include "os/file.h"
 
 namespace pintpot {
 namespace {

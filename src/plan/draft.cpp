@@ -54,8 +54,8 @@ DraftPlan lay_out(const Graph& graph, const std::vector<WeightId>& ids, double b
     DraftPlan::Copy& copy = plan.copies[id];
     copy.bits = static_cast<size_t>(bits) + (wider >= 0 ? 1 : 0);
     copy.offset = plan.bytes;
-    copy.bytes = work.is_on_card ? cuda::DraftLayout{weight.rows, weight.columns, copy.bits}.bytes()
-                                 : cpu::draft_bytes(weight.rows, weight.columns, copy.bits);
+    copy.bytes = work.is_on_gpu ? cuda::DraftLayout{weight.rows, weight.columns, copy.bits}.bytes()
+                                : cpu::draft_bytes(weight.rows, weight.columns, copy.bits);
     plan.bytes = copy.offset + copy.bytes;
     plan.mean_bits += copy.bits * size_of(id) / total;
     widest = std::max(widest, weight.columns);
@@ -72,10 +72,10 @@ DraftPlan lay_out(const Graph& graph, const std::vector<WeightId>& ids, double b
 PassCost::PassCost(const Graph& graph, uint64_t room) {
   double bytes = 0;
   for (const Node& node : graph.nodes) {
-    if (!node.is_product() || node.rows == Rows::kSource) continue;
+    if (!node.is_matmul() || node.rows == Rows::kSource) continue;
     const Weight& weight = graph.weights[*node.weight];
     bytes += weight.bytes();
-    // Products of f32 take twice as long.
+    // Matmuls of f32 take twice as long.
     computing_each_row +=
         1.0 * weight.rows * weight.columns * dtype_bytes(graph.nodes[node.inputs[0]].dtype) / kOperationsPerByte;
   }

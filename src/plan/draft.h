@@ -8,10 +8,10 @@
 namespace pintpot {
 
 /// For one sequence in one pass.
-constexpr size_t kMostGuesses = 48;
+constexpr size_t kMostDraftTokens = 48;
 
 /// How a job speculates.
-struct Guessing {
+struct Speculation {
   /// For one sequence in one pass; 0 turns it off.
   size_t most = 0;
   /// Whether or not it pays.
@@ -59,7 +59,7 @@ struct Decoding {
   size_t new_tokens;
   /// The widest draft that fits is wanted, even if it does not pay.
   bool insists;
-  bool is_on_card = false;
+  bool is_on_gpu = false;
 };
 
 /// The draft that gets the work done soonest, if `room` is to hold both it and the resident weights.

@@ -3,10 +3,10 @@
 #include <cmath>
 #include <tuple>
 
-#include "base/file.h"
-#include "base/thread_pool.h"
 #include "graph/experts.h"
+#include "os/file.h"
 #include "plan/weights.h"
+#include "util/thread_pool.h"
 
 namespace pintpot {
 namespace {
@@ -18,14 +18,14 @@ constexpr uint64_t kBytesPerWeight = 768;
 auto traits_for_cutting(const Weight& weight) {
   static const Encoding plain;
   const Encoding& e = weight.encoding ? *weight.encoding : plain;
-  return std::tuple(weight.dtype, weight.int8_products, e.layout, e.codes, e.bits, e.codebook.size(), e.row_alignment,
+  return std::tuple(weight.dtype, weight.int8_matmuls, e.layout, e.codes, e.bits, e.codebook.size(), e.row_alignment,
                     e.group_columns, e.group_rows, e.scales.dtype, e.scale_factor, e.outer_group, e.zeros.dtype, e.zero,
                     e.column_groups.dtype);
 }
 
-WeightHome cut_matrix(const Graph& graph, const ExpertProduct& product, size_t expert, uint64_t panel_bytes) {
+WeightHome cut_matrix(const Graph& graph, const ExpertMatmul& product, size_t expert, uint64_t panel_bytes) {
   const Weight& stored = graph.weights[product.weight_of(expert)];
-  Weight matrix{product.matrix_of(graph.weights, expert), {}, true, stored.int8_products};
+  Weight matrix{product.matrix_of(graph.weights, expert), {}, true, stored.int8_matmuls};
   const bool is_part = matrix.rows > product.outputs;
   matrix.rows = product.outputs;
   // Reads come in short bursts, in which the cost of each request shows more.
@@ -35,8 +35,8 @@ WeightHome cut_matrix(const Graph& graph, const ExpertProduct& product, size_t e
   return home;
 }
 
-/// Returns how many panels the product has, over all experts.
-size_t add_product(const Graph& graph, const ExpertProduct& product, size_t experts, uint64_t panel_bytes,
+/// Returns how many panels the matmul has, over all experts.
+size_t add_product(const Graph& graph, const ExpertMatmul& product, size_t experts, uint64_t panel_bytes,
                    ExpertPlan& plan) {
   size_t panels = 0;
   for (size_t i = 0; i < product.weights.size(); ++i) {
@@ -66,7 +66,7 @@ ExpertPlan cut_experts(const Graph& graph, uint64_t panel_bytes) {
     if (experts == nullptr) continue;
     plan.cut_of.resize(graph.weights.size());
     size_t panels = 0;
-    for (const ExpertProduct& product : experts->set->products) {
+    for (const ExpertMatmul& product : experts->set->products) {
       panels += add_product(graph, product, experts->set->count, panel_bytes, plan);
     }
     plan.panels += panels;
@@ -101,7 +101,7 @@ ExpertLoad expert_load(const Graph& graph, const ExpertPlan& plan, double rows, 
     const double count = node.rows == Rows::kOutputs ? output_rows : rows;
     const double used = 1 - std::pow(1 - static_cast<double>(set.chosen) / set.count, count);
     load.operations += 2 * count * set.chosen * set.elements();
-    for (const ExpertProduct& product : set.products) {
+    for (const ExpertMatmul& product : set.products) {
       load.bytes_used += used * product.weights.size() * graph.weights[product.weights.front()].bytes();
     }
   }

@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <vector>
 
-#include "base/panel.h"
 #include "graph/graph.h"
 #include "plan/arena.h"
 #include "plan/cache.h"
-#include "plan/card.h"
 #include "plan/draft.h"
+#include "plan/gpu.h"
+#include "tensor/panel.h"
 
 namespace pintpot {
 
@@ -38,8 +38,8 @@ struct Limits {
   /// Whether any row may want a result, rather than one row of each sequence.
   bool outputs_every_row = false;
   /// The most positions of a sequence that may yet be taken back. See Segment::settled.
-  size_t most_unsettled = 0;
-  Guessing guessing;
+  size_t most_uncommitted = 0;
+  Speculation speculation;
   /// As many as are likely, in all.
   size_t new_tokens = 0;
   /// The tokens that must share a pass, such as a detector's queries; and the most pixels of each feature map.
@@ -61,18 +61,18 @@ struct Machine {
   /// The size of the weights files, which all counts if they are mapped.
   uint64_t file_bytes;
   /// If there is one, the ops run there.
-  std::optional<CardBudget> card;
+  std::optional<GpuBudget> gpu;
 };
 
 /// A weight is cut into panels of whole rows, or if it is input-major of whole columns. The first few stay resident,
-/// the last few may stay on a card, and the rest stream through the ring.
+/// the last few may stay on a GPU, and the rest stream through the ring.
 struct WeightHome {
   /// 0 if rows are only fetched on demand.
   size_t panels = 0;
   size_t panel_rows = 0;
   size_t panel_columns = 0;
   size_t resident_panels = 0;
-  size_t card_panels = 0;
+  size_t gpu_panels = 0;
   /// The room that one panel takes as it is stored, with the slack that aligned reads need; and once it is resident.
   uint64_t panel_bytes = 0;
   uint64_t resident_panel_bytes = 0;
@@ -92,13 +92,13 @@ struct WeightHome {
     const size_t column = by_rows ? 0 : panel * panel_columns;
     return {row, std::min(panel_rows, weight.rows - row), column, std::min(panel_columns, weight.columns - column)};
   }
-  size_t streamed_panels() const { return panels - resident_panels - card_panels; }
+  size_t streamed_panels() const { return panels - resident_panels - gpu_panels; }
   /// What some of its panels are of the whole.
   double share_of(size_t count, const Weight& weight) const {
     return count == panels ? 1
                            : std::min(1.0, 1.0 * count * panel_rows * panel_columns / (weight.rows * weight.columns));
   }
-  double resident_share(const Weight& weight) const { return share_of(resident_panels + card_panels, weight); }
+  double resident_share(const Weight& weight) const { return share_of(resident_panels + gpu_panels, weight); }
 };
 
 /// Experts are read only once they are chosen, a panel to a frame. What is in a frame stays until that is needed.
@@ -130,7 +130,7 @@ struct ExpertPlan {
 
 /// Weights that no rank keeps for itself, but that the ranks hold between them as the files store them. The extents,
 /// end to end, are cut into blocks. The held blocks are spread evenly among those, and dealt to the ranks in turn.
-struct SharePlan {
+struct ShardPlan {
   /// Whole pages of a file.
   struct Extent {
     uint32_t file;
@@ -165,7 +165,7 @@ struct WeightPlan {
   bool mapped = false;
   ExpertPlan experts;
   /// Of what is streamed, and apart from `resident_bytes`.
-  SharePlan shares;
+  ShardPlan shares;
   /// With all that the experts take.
   uint64_t resident_bytes = 0;
   /// Read again in every pass.
@@ -195,7 +195,7 @@ struct Plan {
   WeightPlan weights;
   CachePlan cache;
   /// The rows of a pass that are for guesses.
-  size_t guesses;
+  size_t draft_tokens;
   DraftPlan draft;
   PassCost pass_cost;
   /// Everything outside the four pools.
@@ -203,18 +203,16 @@ struct Plan {
   uint64_t planned_bytes;
   uint64_t minimum_bytes;
   /// With one, the arena, the draft and the cache's resident part lie there.
-  std::optional<CardPlan> card;
+  std::optional<GpuPlan> gpu;
 
   /// Whether a pass of the decoder waits for weights that are not where its ops run.
-  bool streams() const { return (card ? card->streamed_bytes : weights.streamed_bytes) > 0; }
+  bool streams() const { return (gpu ? gpu->streamed_bytes : weights.streamed_bytes) > 0; }
   /// What leaves memory altogether when `pages` and all recurrent states are in use.
   uint64_t scratch_file_bytes(size_t pages) const {
     const uint64_t spilled = cache.spilled_bytes(pages);
-    return spilled - std::min(spilled, card ? card->overflow_bytes : 0);
+    return spilled - std::min(spilled, gpu ? gpu->overflow_bytes : 0);
   }
-  bool needs_scratch_file() const {
-    return cache.spills() && (!card || card->overflow_bytes < cache.overflow_extent());
-  }
+  bool needs_scratch_file() const { return cache.spills() && (!gpu || gpu->overflow_bytes < cache.overflow_extent()); }
 };
 
 /// Sizes the pools and gives every weight a home, within the budget. Throws BudgetError, naming the smallest budget.

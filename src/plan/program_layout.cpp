@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <numeric>
 
-#include "base/file.h"
+#include "os/file.h"
 #include "plan/first_fit.h"
 
 namespace pintpot {

@@ -2,15 +2,15 @@
 
 #include <algorithm>
 
-#include "base/file.h"
+#include "os/file.h"
 
 namespace pintpot {
 
-StatePlan describe_states(const Graph& graph, size_t most_unsettled) {
-  StatePlan states{.most_unsettled = most_unsettled};
+StatePlan describe_states(const Graph& graph, size_t most_uncommitted) {
+  StatePlan states{.most_uncommitted = most_uncommitted};
   const auto add = [&](const auto* op) {
     if (op == nullptr) return;
-    const uint64_t bytes = round_up(op->shape.state_bytes(most_unsettled), kIoAlignment);
+    const uint64_t bytes = round_up(op->shape.state_bytes(most_uncommitted), kIoAlignment);
     states.layers.resize(std::max(states.layers.size(), op->layer + 1));
     states.layers[op->layer] = {states.slot_bytes, bytes};
     states.slot_bytes += bytes;

@@ -4,8 +4,8 @@
 #include <cstdint>
 #include <vector>
 
-#include "base/file.h"
 #include "graph/graph.h"
+#include "os/file.h"
 
 namespace pintpot {
 
@@ -21,7 +21,7 @@ struct StatePlan {
   static constexpr size_t kSnapshots = 2;
 
   std::vector<Layer> layers;
-  size_t most_unsettled = 0;
+  size_t most_uncommitted = 0;
   uint64_t slot_bytes = 0;
   uint64_t frame_bytes = 0;
 
@@ -39,6 +39,6 @@ struct StatePlan {
 };
 
 /// With no slots yet.
-StatePlan describe_states(const Graph& graph, size_t most_unsettled);
+StatePlan describe_states(const Graph& graph, size_t most_uncommitted);
 
 }  // namespace pintpot

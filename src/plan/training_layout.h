@@ -25,10 +25,10 @@ struct TrainingLayout {
   uint64_t undecayed_bytes = 0;
   std::array<RegionPlan, kRegionCount> regions;
   uint64_t arena_bytes = 0;
-  /// What of an arena is in RAM, for the optimizer between passes. Without a card that is all of it.
+  /// What of an arena is in RAM, for the optimizer between passes. Without a GPU that is all of it.
   uint64_t host_arena_bytes = 0;
-  /// The first saved activations stay on the card, and their region starts after them.
-  uint64_t saved_on_card = 0;
+  /// The first saved activations stay on the GPU, and their region starts after them.
+  uint64_t saved_on_gpu = 0;
   /// Each of two buffers through which blocks of whole parameters pass.
   uint64_t block_bytes = 0;
   /// The keys and values of one layer.

@@ -3,19 +3,19 @@
 #include <set>
 
 #include "backends/cpu/training/attention_gradient.h"
-#include "backends/cpu/training/int8_product.h"
-#include "backends/cpu/training/products.h"
-#include "base/file.h"
+#include "backends/cpu/training/int8_matmul_backward.h"
+#include "backends/cpu/training/matmul_backward.h"
 #include "graph/experts.h"
+#include "os/file.h"
 #include "plan/budget.h"
-#include "plan/shares.h"
+#include "plan/shards.h"
 #include "plan/training_layout.h"
 #include "plan/weights.h"
 
 namespace pintpot {
 namespace {
 
-/// Products are at full speed long before this; longer passes only hide a slower disk.
+/// Matmuls are at full speed long before this; longer passes only hide a slower disk.
 constexpr size_t kAmpleTrainingRows = 1024;
 
 /// The choices that trade memory for speed. As constructed, they are the smallest that work.
@@ -26,7 +26,7 @@ struct TrainingChoices {
   uint64_t panel_bytes = 512 * kKiB;
   size_t ring_slots = 2;
   size_t scratch_bytes = cpu::kMinTrainingScratchBytes;
-  size_t card_slots = 2;
+  size_t gpu_slots = 2;
 };
 
 /// The graph without the nodes whose weight a parameter always stands in for.
@@ -88,7 +88,7 @@ class TrainingPlanner {
     const TrainingPlan smallest = essentials(smallest_).plan;
     const uint64_t minimum = require_budget(machine_.budget, std::max(smallest.planned_bytes, limits_.setup_bytes),
                                             std::max(smallest.overhead_bytes, limits_.setup_bytes));
-    Draft draft = card_ ? on_card(smallest) : on_processor(smallest);
+    Draft draft = gpu_ ? on_gpu(smallest) : on_cpu(smallest);
     draft.plan.minimum_bytes = minimum;
     draft.plan.planned_bytes = std::max(draft.plan.planned_bytes, limits_.setup_bytes);
     draft.plan.layout = std::make_shared<TrainingLayout>(std::move(draft.layout));
@@ -101,7 +101,7 @@ class TrainingPlanner {
     TrainingLayout layout;
   };
 
-  Draft on_processor(const TrainingPlan& smallest) const {
+  Draft on_cpu(const TrainingPlan& smallest) const {
     TrainingChoices ample = smallest_;
     ample.rows = kAmpleTrainingRows;
     ample.panel_bytes = 2 * kMiB;
@@ -111,48 +111,48 @@ class TrainingPlanner {
     if (draft.plan.planned_bytes <= machine_.budget && share_out(draft)) return draft;
     draft = essentials(choose(smallest, machine_.budget - smallest.planned_bytes));
     share_out(draft);
-    const bool shards = limits_.ranks > 1 && limits_.may_share_weights && reads_every_pass(draft.plan.weights);
+    const bool shards = limits_.ranks > 1 && limits_.may_shard_weights && reads_every_pass(draft.plan.weights);
     return shards ? sharded(smallest) : draft;
   }
 
-  /// The card takes saved activations and then weights, since those cross the link once each way and these twice one
+  /// The GPU takes saved activations and then weights, since those cross the link once each way and these twice one
   /// way. Parameters and the optimizer stay in RAM, which goes on with what is left of both.
-  Draft on_card(const TrainingPlan& smallest) const {
-    const uint64_t minimum = require_card_budget(card_->bytes, smallest.card->bytes(), card_->spec.context_bytes());
+  Draft on_gpu(const TrainingPlan& smallest) const {
+    const uint64_t minimum = require_gpu_budget(gpu_->bytes, smallest.gpu->bytes(), gpu_->spec.context_bytes());
     Draft draft = essentials(lengthened(choose(smallest, machine_.budget - smallest.planned_bytes, 8)));
     auto& [plan, layout] = draft;
-    CardPlan& card = *plan.card;
-    card.minimum_bytes = minimum;
+    GpuPlan& gpu = *plan.gpu;
+    gpu.minimum_bytes = minimum;
 
     // No buffer may lie across the end.
-    uint64_t& kept = layout.saved_on_card;
-    const auto consider = [&](uint64_t end) { kept = end <= card.spare() ? std::max(kept, end) : kept; };
+    uint64_t& kept = layout.saved_on_gpu;
+    const auto consider = [&](uint64_t end) { kept = end <= gpu.spare() ? std::max(kept, end) : kept; };
     consider(layout.training.saved_bytes);
     for (const Placement& placement : layout.training.buffers) {
       if (placement.home && placement.home->region == kSavedRegion) consider(placement.home->offset);
     }
-    card.pool_bytes += kept;
+    gpu.pool_bytes += kept;
     layout.regions[kSavedRegion].bytes -= kept;
-    fill_card(frozen_, plan.weights, card);
+    fill_gpu(frozen_, plan.weights, gpu);
     settle(draft);
     fill_regions(draft);
-    if (!card.holds_all_weights()) place_weights(frozen_, spare_in(draft), kUnmappable, plan.weights);
+    if (!gpu.holds_all_weights()) place_weights(frozen_, spare_in(draft), kUnmappable, plan.weights);
     settle(draft);
     return draft;
   }
 
-  /// Weights that do not fit the card cross the link twice in every pass. So passes then grow towards a whole step, for
+  /// Weights that do not fit the GPU cross the link twice in every pass. So passes then grow towards a whole step, for
   /// as long as what they save stays off the disk.
   TrainingChoices lengthened(TrainingChoices choices) const {
     Draft filled = essentials(choices);
-    fill_card(frozen_, filled.plan.weights, *filled.plan.card);
-    if (filled.plan.card->holds_all_weights()) return choices;
+    fill_gpu(frozen_, filled.plan.weights, *filled.plan.gpu);
+    if (filled.plan.gpu->holds_all_weights()) return choices;
     while (choices.rows < std::max(limits_.step_tokens, limits_.step_source_tokens)) {
       TrainingChoices longer = choices;
       longer.rows *= 2;
       const TrainingPlan plan = essentials(longer).plan;
       const uint64_t in_memory = plan.planned_bytes + plan.scratch_file_bytes() + plan.weights.streamed_bytes;
-      if (plan.card->bytes() > card_->bytes || in_memory > machine_.budget) break;
+      if (plan.gpu->bytes() > gpu_->bytes || in_memory > machine_.budget) break;
       choices = longer;
     }
     return choices;
@@ -175,7 +175,7 @@ class TrainingPlanner {
   Draft essentials(const TrainingChoices& choices) const {
     Draft draft{{.threads = machine_.threads,
                  .scratch_bytes_each = choices.scratch_bytes,
-                 .weights = cut_into_panels(frozen_, card_ ? card_->spec.panel_bytes() : choices.panel_bytes,
+                 .weights = cut_into_panels(frozen_, gpu_ ? gpu_->spec.panel_bytes() : choices.panel_bytes,
                                             cpu::kInt8BlockRows)},
                 place_parameters(graph_.parameters, limits_.ranks)};
     auto& [plan, layout] = draft;
@@ -200,9 +200,9 @@ class TrainingPlanner {
     layout.cache.layer_offsets.push_back(page_bytes_);
     layout.cache.pages = layout.cache.resident_pages =
         (plan.rows.all + plan.rows.source) / cpu::kPageTokens + sides * plan.examples;
-    layout.host_arena_bytes = card_ ? optimizer_bytes() : layout.arena_bytes;
+    layout.host_arena_bytes = gpu_ ? optimizer_bytes() : layout.arena_bytes;
     plan.arena_bytes = layout.host_arena_bytes + 2 * layout.block_bytes + layout.exchange_bytes() +
-                       (card_ ? 0 : layout.cache.memory_bytes());
+                       (gpu_ ? 0 : layout.cache.memory_bytes());
 
     // The graph, the programs and their layouts, a few copies of each; and the lists of a pass's rows.
     const uint64_t bookkeeping = (graph_.graph.nodes.size() + instructions) * kKiB +
@@ -210,12 +210,12 @@ class TrainingPlanner {
     plan.overhead_bytes =
         limits_.held_bytes + bookkeeping + plan.threads * choices.scratch_bytes +
         (plan.threads + plan.weights.readers + kCopyThreads + (limits_.ranks > 1 ? 1 : 0)) * kThreadBytes;
-    if (card_) {
-      const CardNeeds needs{plan.rows, layout.cache.pages, choices.card_slots, layout.block_bytes};
-      plan.card = outline_card(graph_.graph, frozen_, *card_, needs, plan.weights);
-      plan.card->pool_bytes = layout.arena_bytes + layout.cache.memory_bytes();
-      plan.card->record_bytes += instructions * 4 * kKiB;
-      plan.overhead_bytes += plan.card->host_bytes();
+    if (gpu_) {
+      const GpuNeeds needs{plan.rows, layout.cache.pages, choices.gpu_slots, layout.block_bytes};
+      plan.gpu = outline_gpu(graph_.graph, frozen_, *gpu_, needs, plan.weights);
+      plan.gpu->pool_bytes = layout.arena_bytes + layout.cache.memory_bytes();
+      plan.gpu->record_bytes += instructions * 4 * kKiB;
+      plan.overhead_bytes += plan.gpu->host_bytes();
     }
     settle(draft);
     return draft;
@@ -252,7 +252,7 @@ class TrainingPlanner {
     const auto share_of = [](uint64_t room) { return std::max(std::min(room, 512 * kMiB), room / 3); };
     const auto is_allowed = [&](const TrainingPlan& plan) {
       return plan.planned_bytes <= smallest.planned_bytes + share_of(spare) &&
-             (!card_ || plan.card->bytes() <= smallest.card->bytes() + share_of(smallest.card->spare()));
+             (!gpu_ || plan.gpu->bytes() <= smallest.gpu->bytes() + share_of(smallest.gpu->spare()));
     };
     const size_t step_rows = std::max(limits_.step_tokens, limits_.step_source_tokens);
     const size_t longest = std::max(limits_.longest_tokens, limits_.longest_source);
@@ -272,7 +272,7 @@ class TrainingPlanner {
         grow(&TrainingChoices::scratch_bytes, machine_.ample_scratch_bytes);
         grow(&TrainingChoices::panel_bytes, 2 * kMiB);
         grow(&TrainingChoices::ring_slots, std::min(most_slots, ample_slots));
-        grow(&TrainingChoices::card_slots, card_ ? 4 : 0);
+        grow(&TrainingChoices::gpu_slots, gpu_ ? 4 : 0);
         // Room for the widest activation, and for some more behind it.
         grow(&TrainingChoices::window, 2 * sizeof(float) * std::max(choices.rows, longest) * widest_input_);
         grow(&TrainingChoices::rows, std::min(step_rows, most_rows));
@@ -283,7 +283,7 @@ class TrainingPlanner {
 
   uint64_t spare_in(const Draft& draft) const { return machine_.budget - draft.plan.planned_bytes; }
 
-  /// The optimizer's copies are not hidden behind any product, and a saved activation is written as well as read.
+  /// The optimizer's copies are not hidden behind any matmul, and a saved activation is written as well as read.
   void fill_regions(Draft& draft) const {
     using enum Part;
     for (const size_t index : {static_cast<size_t>(kGradients), static_cast<size_t>(kValues),
@@ -306,7 +306,7 @@ class TrainingPlanner {
   /// come first. If not, they take what a rank would have kept for itself.
   Draft sharded(const TrainingPlan& smallest) const {
     const uint64_t beyond = machine_.budget - smallest.planned_bytes;
-    const uint64_t whole_share = share_weights(frozen_, smallest.weights, limits_.ranks).bytes;
+    const uint64_t whole_share = shard_weights(frozen_, smallest.weights, limits_.ranks).bytes;
     const uint64_t reserved = whole_share <= beyond ? whole_share : 0;
     // Another rank answers more evenly than a disk, so a short ring will do.
     Draft draft = essentials(choose(smallest, beyond - reserved, reserved > 0 ? 8 : 32));
@@ -321,7 +321,7 @@ class TrainingPlanner {
       place_weights(frozen_, own_room, machine_.file_bytes, weights);
       const uint64_t left =
           room + bare.resident_bytes + bare.ring_bytes() - weights.resident_bytes - weights.ring_bytes();
-      weights.shares = share_weights(frozen_, weights, limits_.ranks, left);
+      weights.shares = shard_weights(frozen_, weights, limits_.ranks, left);
       return weights;
     };
     // Each rank keeps as much for itself as leaves room for its share of the rest. Experts need a few frames anyway.
@@ -338,7 +338,7 @@ class TrainingPlanner {
   size_t find_widest_input() const {
     size_t widest = 0;
     for (const Node& node : graph_.graph.nodes) {
-      if (node.is_product()) widest = std::max(widest, graph_.graph.weights[*node.weight].columns);
+      if (node.is_matmul()) widest = std::max(widest, graph_.graph.weights[*node.weight].columns);
     }
     return widest;
   }
@@ -347,7 +347,7 @@ class TrainingPlanner {
   const Graph frozen_;
   const TrainingLimits& limits_;
   const Machine& machine_;
-  const std::optional<CardBudget>& card_ = machine_.card;
+  const std::optional<GpuBudget>& gpu_ = machine_.gpu;
   const size_t widest_input_ = find_widest_input();
   uint64_t page_bytes_ = 0;
   TrainingChoices smallest_;
@@ -364,7 +364,7 @@ static uint64_t expert_elements(const TrainingOp& any) {
   const op::Experts* experts = nullptr;
   if (const auto* forward = std::get_if<training_op::Forward>(&any)) experts = std::get_if<op::Experts>(&forward->op);
   if (const auto* saving = std::get_if<training_op::ExpertsWithGates>(&any)) experts = &saving->op;
-  if (const auto* back = std::get_if<training_op::ExpertsBack>(&any)) experts = &back->op;
+  if (const auto* back = std::get_if<training_op::ExpertsBackward>(&any)) experts = &back->op;
   return experts != nullptr ? experts->set->chosen * experts->set->elements() : 0;
 }
 

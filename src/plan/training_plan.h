@@ -24,7 +24,7 @@ struct TrainingLimits {
 
   /// The ranks that will all follow this plan, and whether they may hold weights for each other.
   size_t ranks = 1;
-  bool may_share_weights = true;
+  bool may_shard_weights = true;
 };
 
 /// Bytes in memory and in the scratch file.
@@ -54,7 +54,7 @@ struct TrainingPlan {
   uint64_t minimum_bytes;
   std::shared_ptr<const TrainingLayout> layout;
   /// With one, the activations at work lie there, and `arena_bytes` is only what the optimizer uses.
-  std::optional<CardPlan> card;
+  std::optional<GpuPlan> gpu;
 
   uint64_t scratch_file_bytes() const { return saved.spilled + state.spilled; }
 };

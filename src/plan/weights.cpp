@@ -5,7 +5,7 @@
 
 #include "backends/cpu/arrange.h"
 #include "backends/cuda/sizes.h"
-#include "base/file.h"
+#include "os/file.h"
 #include "plan/experts.h"
 
 namespace pintpot {
@@ -47,7 +47,7 @@ WeightHome cut_weight(const Weight& weight, const OpTraits& traits, uint64_t pan
   }
   home.panels = ceil_div(weight.rows, home.panel_rows) * ceil_div(weight.columns, home.panel_columns);
   home.panel_bytes = home.resident_panel_bytes = room_for(weight, home.panel_rows, home.panel_columns);
-  home.form = cpu::working_form(weight, weight.int8_products);
+  home.form = cpu::working_form(weight, weight.int8_matmuls);
   if (!home.form) return home;
 
   const auto arranged = [&](size_t rows) { return cpu::arranged_bytes(weight, *home.form, rows, home.panel_columns); };
@@ -109,7 +109,7 @@ WeightPlan cut_into_panels(const Graph& graph, uint64_t panel_bytes, size_t int8
   for (const Node& node : graph.nodes) {
     OpTraits traits = traits_of(node.op);
     if (traits.weight != WeightUse::kPanels && traits.weight != WeightUse::kWhole) continue;
-    if (graph.weights[*node.weight].int8_products) traits.panel_grain = std::lcm(traits.panel_grain, int8_grain);
+    if (graph.weights[*node.weight].int8_matmuls) traits.panel_grain = std::lcm(traits.panel_grain, int8_grain);
     WeightHome& home = plan.homes[*node.weight];
     home = cut_weight(graph.weights[*node.weight], traits, panel_bytes);
     home.encodes = node.rows == Rows::kSource;
@@ -123,10 +123,10 @@ void keep_resident(const Graph& graph, uint64_t room, WeightPlan& plan) {
   settle(graph, plan);
 }
 
-uint64_t room_on_card(const WeightHome& home) { return home.resident_panel_bytes + cuda::kPanelSlack; }
+uint64_t room_on_gpu(const WeightHome& home) { return home.resident_panel_bytes + cuda::kPanelSlack; }
 
-void keep_on_card(const Graph& graph, uint64_t room, WeightPlan& plan) {
-  spread(room, &WeightHome::card_panels, room_on_card, plan);
+void keep_on_gpu(const Graph& graph, uint64_t room, WeightPlan& plan) {
+  spread(room, &WeightHome::gpu_panels, room_on_gpu, plan);
   settle(graph, plan);
 }
 

@@ -11,12 +11,12 @@ WeightHome cut_weight(const Weight& weight, const OpTraits& traits, uint64_t pan
 /// Weights that work in int8 are cut only at multiples of `int8_grain` rows.
 WeightPlan cut_into_panels(const Graph& graph, uint64_t panel_bytes, size_t int8_grain = 1);
 
-/// Keeps up to `room` more bytes resident, spread evenly along the pass so that the disk never waits for the processor.
+/// Keeps up to `room` more bytes resident, spread evenly along the pass so that the disk never waits for the CPU.
 void keep_resident(const Graph& graph, uint64_t room, WeightPlan& plan);
 
-/// The same for a card.
-void keep_on_card(const Graph& graph, uint64_t room, WeightPlan& plan);
-uint64_t room_on_card(const WeightHome& home);
+/// The same for a GPU.
+void keep_on_gpu(const Graph& graph, uint64_t room, WeightPlan& plan);
+uint64_t room_on_gpu(const WeightHome& home);
 
 /// For `file_bytes`, where the weights must be copies: mapped pages cannot be pinned.
 constexpr uint64_t kUnmappable = INT64_MAX;

@@ -38,11 +38,11 @@ struct Segment {
   /// tokens of one sequence, which add themselves to its pages.
   size_t source_length = 0;
   /// Positions from here on may be taken back: a later pass may start again at any of them. Recurrent layers allow
-  /// as many as Limits::most_unsettled.
-  size_t settled = SIZE_MAX;
+  /// as many as Limits::most_uncommitted.
+  size_t committed = SIZE_MAX;
   StateMoves states;
-  /// Which of a graph's adapters its rows use. See join_variants().
-  uint32_t variant = 0;
+  /// Which of a graph's adapters its rows use. See join_adapters().
+  uint32_t adapter_id = 0;
 };
 
 /// Sequences packed end to end, with no padding. A segment may read pages that an earlier one fills.

@@ -2,24 +2,24 @@
 
 #include "backends/cpu/matmul.h"
 #include "backends/cpu/routing.h"
-#include "backends/cpu/training/products.h"
+#include "backends/cpu/training/matmul_backward.h"
 #include "backends/cpu/training/rowwise_gradients.h"
-#include "runtime/expert_store.h"
 #include "runtime/expert_walk.h"
+#include "runtime/memory/expert_store.h"
 
 namespace pintpot {
 namespace {
 
 Matrix row(const Matrix& all, size_t index) { return all.slice_rows(index, 1); }
 
-class ExpertsOnProcessor : ExpertWalk {
+class ExpertsOnCpu : ExpertWalk {
  public:
-  ExpertsOnProcessor(const ExpertStep& step, ExpertStore::Direction direction) : ExpertWalk(step, step.shares) {
+  ExpertsOnCpu(const ExpertStep& step, ExpertStore::Direction direction) : ExpertWalk(step, step.shares) {
     step.store.begin(set_, loads(), direction);
   }
 
   void forward(const Matrix& x, const Matrix& y) {
-    if (x.rows == 1) step_.store.guess_ahead(x, step_.workers);
+    if (x.rows == 1) step_.store.prefetch_next_layer(x, step_.workers);
     clear(y);
     while (next()) {
       const Matrix ends = take(set_.model_width());
@@ -64,7 +64,7 @@ class ExpertsOnProcessor : ExpertWalk {
         cpu::convert(row(dy, rows_[i]), row(by_result, i));
       });
       clear(by_hidden);
-      add_product_back(by_result, by_hidden);
+      add_matmul_backward(by_result, by_hidden);
       over_rows([&](size_t i) {
         const Matrix slope = row(slopes, i);
         const Matrix half = set_.clamped ? row(halves, i) : saved(i);
@@ -74,11 +74,11 @@ class ExpertsOnProcessor : ExpertWalk {
         for (const Matrix& part : {gates(slope), ups(slope)}) {
           cpu::combine({}, row(by_hidden, i), part, share(i), {}, part);
         }
-        if (set_.clamped) cpu::split_clamped_back(set_.clamped->alpha, set_.clamped->limit, saved(i), slope, half);
+        if (set_.clamped) cpu::split_clamped_backward(set_.clamped->alpha, set_.clamped->limit, saved(i), slope, half);
         cpu::convert(set_.clamped ? half : slope, row(by_both, i));
       });
       clear(ends);
-      for (size_t p = set_.products.size() - 1; p-- > 0;) add_product_back(part_of(by_both, p), ends);
+      for (size_t p = set_.products.size() - 1; p-- > 0;) add_matmul_backward(part_of(by_both, p), ends);
       over_rows([&](size_t i) { cpu::add(row(dx, rows_[i]), row(ends, i), 1, row(dx, rows_[i])); });
     }
   }
@@ -99,7 +99,7 @@ class ExpertsOnProcessor : ExpertWalk {
     });
   }
 
-  void multiply(const ExpertProduct& product, const Matrix& x, const Matrix& y, const Matrix& staging) const {
+  void multiply(const ExpertMatmul& product, const Matrix& x, const Matrix& y, const Matrix& staging) const {
     const bool int8 = step_.store.works_in_int8(product, expert_);
     Matrix staged;
     step_.store.visit(step_.workers, [&](std::span<const Panel> panels, size_t first, size_t count) {
@@ -110,9 +110,9 @@ class ExpertsOnProcessor : ExpertWalk {
     if (bias.columns > 0) over_rows([&](size_t i) { cpu::add(row(y, i), bias, 1, row(y, i)); });
   }
 
-  void add_product_back(const Matrix& dy, const Matrix& dx) const {
+  void add_matmul_backward(const Matrix& dy, const Matrix& dx) const {
     step_.store.visit(step_.workers, [&](std::span<const Panel> panels, size_t first, size_t count) {
-      cpu::multiply_back(dy.slice_columns(first, count), panels, dx, dx, step_.workers);
+      cpu::matmul_backward(dy.slice_columns(first, count), panels, dx, dx, step_.workers);
     });
   }
 };
@@ -120,11 +120,11 @@ class ExpertsOnProcessor : ExpertWalk {
 }  // namespace
 
 void mix_experts(const ExpertStep& step, const Matrix& x, const Matrix& y) {
-  ExpertsOnProcessor(step, ExpertStore::Direction::kForward).forward(x, y);
+  ExpertsOnCpu(step, ExpertStore::Direction::kForward).forward(x, y);
 }
 
-void mix_experts_back(const ExpertStep& step, const Matrix& dy, const Matrix& dx, const Matrix& by_shares) {
-  ExpertsOnProcessor(step, ExpertStore::Direction::kBackward).backward(dy, dx, by_shares);
+void mix_experts_backward(const ExpertStep& step, const Matrix& dy, const Matrix& dx, const Matrix& by_shares) {
+  ExpertsOnCpu(step, ExpertStore::Direction::kBackward).backward(dy, dx, by_shares);
 }
 
 }  // namespace pintpot

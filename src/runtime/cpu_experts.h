@@ -1,8 +1,8 @@
 #pragma once
 
 #include "backends/cpu/workers.h"
-#include "base/matrix.h"
 #include "graph/ops.h"
+#include "tensor/matrix.h"
 
 namespace pintpot {
 
@@ -23,6 +23,6 @@ struct ExpertStep {
 void mix_experts(const ExpertStep& step, const Matrix& x, const Matrix& y);
 
 /// Adds the gradient by x to dx, and writes that by the shares.
-void mix_experts_back(const ExpertStep& step, const Matrix& dy, const Matrix& dx, const Matrix& by_shares);
+void mix_experts_backward(const ExpertStep& step, const Matrix& dy, const Matrix& dx, const Matrix& by_shares);
 
 }  // namespace pintpot

@@ -195,7 +195,7 @@ void run(const op::RelativeBias& op, const Step& step) {
   });
 }
 
-void run(const op::Rotate& op, const Step& step) {
+void run(const op::Rope& op, const Step& step) {
   over_rows(step, std::bind_front(cpu::rotate, op), step.inputs[0], step.inputs[1], step.result);
 }
 
@@ -224,10 +224,10 @@ void run(const op::GateRows& /*op*/, const Step& step) {
   over_rows(step, cpu::gate_rows, step.inputs[0], step.inputs[1], step.result);
 }
 
-void run(const op::SelectVariant& op, const Step& step) {
+void run(const op::SelectAdapter& op, const Step& step) {
   step.workers.pool.run_ranges(step.result.rows, 16, [&](size_t begin, size_t end) {
     for (size_t r = begin; r < end; ++r) {
-      const Matrix& from = step.inputs[variant_of(step, r) == op.variant ? 1 : 0];
+      const Matrix& from = step.inputs[adapter_id_of(step, r) == op.adapter_id ? 1 : 0];
       if (from.data != step.result.data) cpu::convert(from.slice_rows(r, 1), step.result.slice_rows(r, 1));
     }
   });
@@ -259,9 +259,9 @@ void visit_pages(const op::Attention& op, const Step& step,
   step.pages.visit(op.layer, op.shape, own_views, use);
 }
 
-uint32_t variant_of(const Step& step, size_t row) {
+uint32_t adapter_id_of(const Step& step, size_t row) {
   const bool has_only_outputs = step.result.rows < step.rows.tokens.size();
-  return segment_of(step, has_only_outputs ? step.batch.output_rows[row] : row).variant;
+  return segment_of(step, has_only_outputs ? step.batch.output_rows[row] : row).adapter_id;
 }
 
 }  // namespace pintpot

@@ -2,8 +2,8 @@
 
 #include <array>
 
-#include "runtime/page_cache.h"
-#include "runtime/weight_source.h"
+#include "runtime/memory/page_cache.h"
+#include "runtime/memory/weight_source.h"
 
 namespace pintpot {
 
@@ -30,6 +30,6 @@ void run_on_cpu(const Op& op, const Step& step);
 void visit_pages(const op::Attention& op, const Step& step, FunctionRef<void(std::span<const cpu::AttentionSpan>)> use);
 
 /// Of the sequence that a row of the result belongs to.
-uint32_t variant_of(const Step& step, size_t row);
+uint32_t adapter_id_of(const Step& step, size_t row);
 
 }  // namespace pintpot

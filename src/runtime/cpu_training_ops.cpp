@@ -8,8 +8,8 @@
 #include "backends/cpu/decode.h"
 #include "backends/cpu/matmul.h"
 #include "backends/cpu/training/delta_gradient.h"
-#include "backends/cpu/training/int8_product.h"
-#include "backends/cpu/training/products.h"
+#include "backends/cpu/training/int8_matmul_backward.h"
+#include "backends/cpu/training/matmul_backward.h"
 #include "backends/cpu/training/rowwise_gradients.h"
 #include "runtime/cpu_experts.h"
 
@@ -63,14 +63,14 @@ void run(const AddToOutputRows& /*op*/, const TrainingStep& step) {
   }
 }
 
-void run(const MultiplyBack& /*op*/, const TrainingStep& step) {
+void run(const MatmulBackward& /*op*/, const TrainingStep& step) {
   step.weights.visit(step.weight, step.workers, [&](std::span<const Panel> panels) {
     const size_t first = panels.front().first_row;
     const Matrix dy = step.in[1].slice_columns(first, panels.back().first_row + panels.back().rows - first);
     if (step.out[1].columns > 0) {
-      return cpu::multiply_back_int8(dy, panels, step.in[0], step.out[0], step.out[1], step.workers);
+      return cpu::matmul_backward_int8(dy, panels, step.in[0], step.out[0], step.out[1], step.workers);
     }
-    cpu::multiply_back(dy, panels, step.in[0], step.out[0], step.workers);
+    cpu::matmul_backward(dy, panels, step.in[0], step.out[0], step.workers);
   });
 }
 
@@ -80,7 +80,7 @@ void run(const Project& op, const TrainingStep& step) {
 
 void run(const Expand& /*op*/, const TrainingStep& step) {
   const Panel factor(step.in[2]);
-  cpu::multiply_back(step.in[1], {&factor, 1}, step.in[0], step.out[0], step.workers);
+  cpu::matmul_backward(step.in[1], {&factor, 1}, step.in[0], step.out[0], step.workers);
 }
 
 void run(const AddOuterProducts& /*op*/, const TrainingStep& step) {
@@ -135,10 +135,10 @@ void run(const AddColumnSums& /*op*/, const TrainingStep& step) {
   });
 }
 
-void run(const NormalizeBack& op, const TrainingStep& step) {
+void run(const NormalizeBackward& op, const TrainingStep& step) {
   const auto with_gain = [&](const Matrix& gain) {
     const auto kernel = [&](const Matrix& prior, const Matrix& dy, const Matrix& x, const Matrix& dx) {
-      cpu::normalize_back(op, prior, dy, x, gain, dx);
+      cpu::normalize_backward(op, prior, dy, x, gain, dx);
     };
     over_rows(step, kernel, step.in[0], step.in[1], step.in[2], step.out[0]);
   };
@@ -152,24 +152,26 @@ void run(const ActivateWithSlopes& op, const TrainingStep& step) {
             step.out[1], step.out[2]);
 }
 
-void run(const SoftCapBack& op, const TrainingStep& step) {
-  over_rows(step, std::bind_front(cpu::soft_cap_back, op.cap), step.in[0], step.in[1], step.in[2], step.out[0]);
+void run(const SoftCapBackward& op, const TrainingStep& step) {
+  over_rows(step, std::bind_front(cpu::soft_cap_backward, op.cap), step.in[0], step.in[1], step.in[2], step.out[0]);
 }
 
-void run(const LogTotals& op, const TrainingStep& step) {
-  over_rows(step, std::bind_front(cpu::log_totals, op.shape), step.in[0], step.out[0]);
+void run(const AttentionLogsumexp& op, const TrainingStep& step) {
+  over_rows(step, std::bind_front(cpu::attention_logsumexp, op.shape), step.in[0], step.out[0]);
 }
 
-void run(const AttendBack& op, const TrainingStep& step) {
-  step.with_attention_gradient(op, [&](const cpu::AttentionGradient& task) { cpu::attend_back(task, step.workers); });
+void run(const AttentionBackward& op, const TrainingStep& step) {
+  step.with_attention_gradient(
+      op, [&](const cpu::AttentionGradient& task) { cpu::attention_backward(task, step.workers); });
 }
 
 void run(const SumGroups& op, const TrainingStep& step) {
   over_rows(step, std::bind_front(cpu::sum_groups, op.shape), step.in[0], step.out[0]);
 }
 
-void run(const RouteBack& op, const TrainingStep& step) {
-  over_rows(step, std::bind_front(cpu::route_back, op), step.in[0], step.in[1], step.in[2], step.in[3], step.out[0]);
+void run(const RouteBackward& op, const TrainingStep& step) {
+  over_rows(step, std::bind_front(cpu::route_backward, op), step.in[0], step.in[1], step.in[2], step.in[3],
+            step.out[0]);
 }
 
 void run(const ExpertsWithGates& experts, const TrainingStep& step) {
@@ -177,22 +179,22 @@ void run(const ExpertsWithGates& experts, const TrainingStep& step) {
               step.out[0]);
 }
 
-void run(const ExpertsBack& experts, const TrainingStep& step) {
+void run(const ExpertsBackward& experts, const TrainingStep& step) {
   start_from_prior(step);
-  mix_experts_back({experts.op, *step.weights.experts(), step.workers, step.in[2], step.out[2], step.in[3]}, step.in[1],
-                   step.out[0], step.out[1]);
+  mix_experts_backward({experts.op, *step.weights.experts(), step.workers, step.in[2], step.out[2], step.in[3]},
+                       step.in[1], step.out[0], step.out[1]);
 }
 
-void run(const GateRowsBack& /*op*/, const TrainingStep& step) {
-  over_rows(step, cpu::gate_rows_back, step.in[0], step.in[1], step.in[2], step.in[3], step.out[0]);
+void run(const GateRowsBackward& /*op*/, const TrainingStep& step) {
+  over_rows(step, cpu::gate_rows_backward, step.in[0], step.in[1], step.in[2], step.in[3], step.out[0]);
 }
 
-void run(const DeltaRuleBack& op, const TrainingStep& step) {
+void run(const DeltaRuleBackward& op, const TrainingStep& step) {
   const cpu::DeltaInputs inputs{step.in[0], step.in[1], step.in[2], step.in[3]};
   const cpu::DeltaInputs gradients{step.out[0], step.out[1], step.out[2], step.out[3]};
   for (const Segment& segment : step.tokens().segments) {
     const auto own = [&](const auto& all) { return all.slice_rows(segment.first_row, segment.rows); };
-    cpu::delta_rule_back(op.shape, own(inputs), own(step.in[4]), own(gradients), own(step.out[4]), step.workers);
+    cpu::delta_rule_backward(op.shape, own(inputs), own(step.in[4]), own(gradients), own(step.out[4]), step.workers);
   }
 }
 
@@ -260,8 +262,8 @@ class CrossEntropyRun {
       const size_t ready = std::ranges::min(softmaxes_, {}, &cpu::RunningSoftmax::done).done;
       if (makes_gradient()) {
         const Panel part = run.slice_rows(summed - run.first_row, ready - summed);
-        cpu::multiply_back(weights_.slice_columns(summed - run.first_row, part.rows), {&part, 1}, sums_, sums_,
-                           step_.workers);
+        cpu::matmul_backward(weights_.slice_columns(summed - run.first_row, part.rows), {&part, 1}, sums_, sums_,
+                             step_.workers);
       }
       summed = ready;
     }
@@ -285,8 +287,8 @@ class CrossEntropyRun {
 
   void finish(size_t r) const {
     const cpu::RunningSoftmax& softmax = softmaxes_[r];
-    step_.out[0].row<float>(r)[0] = softmax.target_logit - softmax.log_total();
-    step_.out[0].row<float>(r)[1] = softmax.log_total();
+    step_.out[0].row<float>(r)[0] = softmax.target_logit - softmax.logsumexp();
+    step_.out[0].row<float>(r)[1] = softmax.logsumexp();
     if (!makes_gradient()) return;
     const double slope = cap_ == 0 ? 1 : 1 - std::pow(softmax.target_logit / cap_, 2);
     const Matrix sums = sums_.slice_rows(r, 1);
@@ -306,13 +308,13 @@ class CrossEntropyRun {
 
 void run(const CrossEntropy& op, const TrainingStep& step) { CrossEntropyRun(step, op).compute(); }
 
-void run(const TokenLogitsBack& op, const TrainingStep& step) {
+void run(const TokenLogitsBackward& op, const TrainingStep& step) {
   over_ranges(step, step.out[0], [&](size_t begin, size_t end) {
     for (size_t r = begin; r < end; ++r) {
       for (size_t i = 0; i < op.tokens.size(); ++i) {
         const auto cell = [&](const Matrix& all) { return all.slice_rows(r, 1).slice_columns(i, 1); };
-        cpu::softmax_back(cell(step.in[0]), step.batch.batch().targets[r] - op.tokens[i], step.in[2].row<float>(r)[1],
-                          *step.in[3].row<float>(r), op.soft_cap, cell(step.out[0]));
+        cpu::softmax_backward(cell(step.in[0]), step.batch.batch().targets[r] - op.tokens[i],
+                              step.in[2].row<float>(r)[1], *step.in[3].row<float>(r), op.soft_cap, cell(step.out[0]));
       }
     }
   });
@@ -322,9 +324,9 @@ void run(const HeadGradient& op, const TrainingStep& step) {
   over_logits(step, step.out[0], {op.soft_cap}, [&](const Panel& run, const Matrix& logits) {
     const Matrix gradients = step.out[1].slice_columns(0, run.rows);
     step.workers.pool.run(logits.rows, [&](size_t r, size_t) {
-      cpu::softmax_back(logits.slice_rows(r, 1), step.batch.batch().targets[r] - run.first_row,
-                        step.in[2].row<float>(r)[1], *step.in[3].row<float>(r), op.soft_cap,
-                        gradients.slice_rows(r, 1));
+      cpu::softmax_backward(logits.slice_rows(r, 1), step.batch.batch().targets[r] - run.first_row,
+                            step.in[2].row<float>(r)[1], *step.in[3].row<float>(r), op.soft_cap,
+                            gradients.slice_rows(r, 1));
     });
     step.parameters.change_gradient(step.weight, run.first_row, run.rows, [&](size_t first, const Matrix& sums) {
       cpu::add_outer_products(gradients.slice_columns(first - run.first_row, sums.rows), step.in[0], step.side().pairs,
@@ -337,11 +339,12 @@ void run(const HeadGradient& op, const TrainingStep& step) {
   });
 }
 
-void run(const SoftmaxBack& /*op*/, const TrainingStep& step) {
+void run(const SoftmaxBackward& /*op*/, const TrainingStep& step) {
   step.workers.pool.run(step.out[0].rows, [&](size_t r, size_t) {
     const size_t target = step.batch.batch().targets[r];
-    cpu::softmax_back(step.in[0].slice_rows(r, 1), target, step.in[0].row<float>(r)[target] - *step.in[1].row<float>(r),
-                      *step.in[2].row<float>(r), 0, step.out[0].slice_rows(r, 1));
+    cpu::softmax_backward(step.in[0].slice_rows(r, 1), target,
+                          step.in[0].row<float>(r)[target] - *step.in[1].row<float>(r), *step.in[2].row<float>(r), 0,
+                          step.out[0].slice_rows(r, 1));
   });
 }
 

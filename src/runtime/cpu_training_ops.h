@@ -2,7 +2,7 @@
 
 #include "graph/program.h"
 #include "runtime/cpu_ops.h"
-#include "runtime/parameter_store.h"
+#include "runtime/memory/parameter_store.h"
 #include "runtime/training_batch.h"
 
 namespace pintpot {
@@ -36,7 +36,7 @@ struct TrainingStep {
     return {batch.batch(), tokens(), workers, weights, pages, weight, out[0], out[1], {in[0], in[1], in[2], in[3]},
             dropout()};
   }
-  void with_attention_gradient(const training_op::AttendBack& op,
+  void with_attention_gradient(const training_op::AttentionBackward& op,
                                FunctionRef<void(const cpu::AttentionGradient&)> use) const {
     const auto pairs = batch.attention_pairs(instruction.rows, op.causal ? instruction.rows : Rows::kSource);
     const auto& [dy, queries, keys, values, bias, y, totals] = in;

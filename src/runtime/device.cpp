@@ -10,17 +10,17 @@ class Processor final : public Device {
   Processor(const Graph& graph, const Plan& plan, WeightStore& weights, std::optional<File> scratch)
       : site_(std::move(scratch)), weights_(weights), draft_(graph.weights, plan.draft, weights) {}
 
-  Site& site() override { return site_; }
+  MemorySpace& site() override { return site_; }
   Draft& draft() override { return draft_; }
   WeightSource& source(Weights weights) override {
     return weights == Weights::kExact ? static_cast<WeightSource&>(draft_) : weights_;
   }
 
   void run(const Node& node, const Step& step, Weights weights) override {
-    if (node.is_product() && weights == Weights::kDraft && draft_.has(step.weight)) {
+    if (node.is_matmul() && weights == Weights::kDraft && draft_.has(step.weight)) {
       return draft_.multiply(step.weight, step.inputs[0], step.result, step.workers);
     }
-    if (node.is_product() && weights == Weights::kExact) draft_.observe(step.weight, step.inputs[0]);
+    if (node.is_matmul() && weights == Weights::kExact) draft_.observe(step.weight, step.inputs[0]);
     run_on_cpu(node.op, step);
   }
 
@@ -28,15 +28,15 @@ class Processor final : public Device {
   void abandon_pass() noexcept override {}
 
  private:
-  HostSite site_;
+  HostMemory site_;
   WeightStore& weights_;
   SelfDraft draft_;
 };
 
 }  // namespace
 
-std::unique_ptr<Device> make_processor(const Graph& graph, const Plan& plan, WeightStore& weights,
-                                       std::optional<File> scratch) {
+std::unique_ptr<Device> make_cpu_device(const Graph& graph, const Plan& plan, WeightStore& weights,
+                                        std::optional<File> scratch) {
   return std::make_unique<Processor>(graph, plan, weights, std::move(scratch));
 }
 

@@ -4,7 +4,7 @@
 
 #include "runtime/cpu_ops.h"
 #include "runtime/draft.h"
-#include "runtime/weight_store.h"
+#include "runtime/memory/weight_store.h"
 
 namespace pintpot {
 
@@ -15,7 +15,7 @@ class Device {
  public:
   virtual ~Device() = default;
 
-  virtual Site& site() = 0;
+  virtual MemorySpace& site() = 0;
   virtual Draft& draft() = 0;
   /// For Step::weights.
   virtual WeightSource& source(Weights weights) = 0;
@@ -26,7 +26,7 @@ class Device {
   virtual void abandon_pass() noexcept = 0;
 };
 
-std::unique_ptr<Device> make_processor(const Graph& graph, const Plan& plan, WeightStore& weights,
-                                       std::optional<File> scratch);
+std::unique_ptr<Device> make_cpu_device(const Graph& graph, const Plan& plan, WeightStore& weights,
+                                        std::optional<File> scratch);
 
 }  // namespace pintpot

@@ -1,8 +1,8 @@
 #include "runtime/engine.h"
 
-#include "graph/variants.h"
+#include "graph/multi_adapter.h"
 #include "pintpot/interruption.h"
-#include "runtime/card/card_device.h"
+#include "runtime/gpu/gpu_device.h"
 
 namespace pintpot {
 namespace {
@@ -19,11 +19,11 @@ Engine::Engine(const Graph& graph, const Plan& plan, std::vector<File> files, st
       plan_(plan),
       worker_scratch_(plan.threads * plan.scratch_bytes_each),
       weights_(graph.weights, plan.weights, std::move(files)),
-      device_((plan.card ? make_card_device : make_processor)(graph, plan, weights_, std::move(scratch))),
+      device_((plan.gpu ? make_gpu_device : make_cpu_device)(graph, plan, weights_, std::move(scratch))),
       arena_(device_->site().allocate(plan.arena.bytes)),
       pages_(plan.cache, device_->site()),
       pool_(plan.threads),
-      sole_variants_(sole_variants(graph)) {}
+      sole_adapter_ids_(sole_adapter_ids(graph)) {}
 
 Matrix Engine::forward(const Batch& batch, Weights weights) {
   try {
@@ -45,11 +45,11 @@ void Engine::run(const Batch& batch, ValueId first, ValueId end, Weights weights
   // A model that streams makes all of its draft as the weights first go by, so none may be left out then.
   const bool makes_draft = plan_.streams() && !plan_.draft.copies.empty() && !draft().is_whole();
   const auto is_needed = [&](ValueId id) {
-    const uint32_t variant = sole_variants_[id];
+    const uint32_t adapter_id = sole_adapter_ids_[id];
     return row_counts(batch).of(graph_.nodes[id].rows) > 0 &&
-           (variant == 0 || makes_draft ||
-            std::ranges::count(batch.sequences.segments, variant, &Segment::variant) > 0 ||
-            std::ranges::count(batch.sources.segments, variant, &Segment::variant) > 0);
+           (adapter_id == 0 || makes_draft ||
+            std::ranges::count(batch.sequences.segments, adapter_id, &Segment::adapter_id) > 0 ||
+            std::ranges::count(batch.sources.segments, adapter_id, &Segment::adapter_id) > 0);
   };
   const auto workspace = [&](ValueId id) {
     const Node& node = graph_.nodes[id];

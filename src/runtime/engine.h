@@ -12,7 +12,7 @@ class Engine {
 
   /// The graph's result for each of the batch's output rows, valid until the next call.
   Matrix forward(const Batch& batch, Weights weights = Weights::kExact);
-  /// Only nodes [first, end), and only on the processor. The caller puts in place the earlier values that they read.
+  /// Only nodes [first, end), and only on the CPU. The caller puts in place the earlier values that they read.
   void run(const Batch& batch, ValueId first, ValueId end, Weights weights = Weights::kExact);
   /// Where a node's result lies, from that node to its last reader.
   Matrix value(const Batch& batch, ValueId id) const;
@@ -33,7 +33,7 @@ class Engine {
   PageCache pages_;
   ThreadPool pool_;
   std::vector<WeightId> visits_;
-  const std::vector<uint32_t> sole_variants_;
+  const std::vector<uint32_t> sole_adapter_ids_;
 };
 
 }  // namespace pintpot

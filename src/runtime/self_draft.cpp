@@ -4,7 +4,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "base/stopwatch.h"
+#include "util/stopwatch.h"
 
 namespace pintpot {
 namespace {

@@ -1,18 +1,18 @@
 #pragma once
 
 #include "backends/cpu/draft.h"
-#include "base/memory.h"
+#include "os/memory.h"
 #include "runtime/draft.h"
-#include "runtime/weight_source.h"
+#include "runtime/memory/weight_source.h"
 
 namespace pintpot {
 
-/// The draft on the processor. Exact passes get their weights through it.
+/// The draft on the CPU. Exact passes get their weights through it.
 class SelfDraft final : public Draft, public WeightSource {
  public:
   SelfDraft(const std::vector<Weight>& weights, const DraftPlan& plan, WeightSource& exact);
 
-  /// Hears the inputs of an exact product, since the columns that get large ones deserve finer steps.
+  /// Hears the inputs of an exact matmul, since the columns that get large ones deserve finer steps.
   void observe(WeightId id, const Matrix& x);
   void multiply(WeightId id, const Matrix& x, const Matrix& y, const cpu::Workers& workers) const;
 

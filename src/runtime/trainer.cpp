@@ -3,9 +3,9 @@
 #include <cmath>
 
 #include "pintpot/interruption.h"
-#include "runtime/card/card_training.h"
+#include "runtime/gpu/gpu_training.h"
 #include "runtime/loss_scale.h"
-#include "runtime/weight_store.h"
+#include "runtime/memory/weight_store.h"
 
 namespace pintpot {
 namespace {
@@ -52,8 +52,8 @@ class Trainer::Machinery {
         workers_{pool_, worker_scratch_.data(), plan.scratch_bytes_each},
         weights_(graph.graph.weights, plan.weights, std::move(files)),
         regions_(layout_.regions, std::move(scratch)),
-        device_(plan.card ? make_training_card(plan, weights_, regions_)
-                          : std::make_unique<TrainingProcessor>(regions_, arena_)),
+        device_(plan.gpu ? make_training_gpu(plan, weights_, regions_)
+                         : std::make_unique<TrainingCpu>(regions_, arena_)),
         pages_(layout_.cache, device_->site()),
         exchange_(*graph.training, layout_, regions_, ranks),
         parameters_(graph.parameters, layout_, regions_, exchange_, ranks, arena_, workers_) {}
@@ -211,7 +211,7 @@ Trainer::~Trainer() = default;
 
 void Trainer::together(FunctionRef<void()> body) {
   machinery_->ranks_.together([&] {
-    if (machinery_->plan_.weights.shares.held_blocks > 0) machinery_->weights_.share_among(machinery_->ranks_);
+    if (machinery_->plan_.weights.shares.held_blocks > 0) machinery_->weights_.shard_among(machinery_->ranks_);
     body();
   });
 }

@@ -5,9 +5,9 @@
 #include <span>
 #include <vector>
 
-#include "base/file.h"
+#include "os/file.h"
 #include "plan/training_plan.h"
-#include "runtime/ranks/ranks.h"
+#include "runtime/distributed/ranks.h"
 
 // A job calls make_training_graph(), then plan_training(), makes a Trainer, and for each step:
 //

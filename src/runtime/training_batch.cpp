@@ -2,7 +2,7 @@
 
 #include <numeric>
 
-#include "backends/cpu/training/products.h"
+#include "backends/cpu/training/matmul_backward.h"
 #include "pintpot/error.h"
 
 namespace pintpot {

@@ -9,7 +9,7 @@ class TrainingDevice {
  public:
   virtual ~TrainingDevice() = default;
 
-  virtual Site& site() = 0;
+  virtual MemorySpace& site() = 0;
   virtual std::byte* arena() = 0;
   /// These three are those of Regions, for memory that its kernels can use.
   virtual std::byte* resident(RegionPlace place, uint64_t bytes) = 0;
@@ -23,11 +23,11 @@ class TrainingDevice {
   virtual void abandon_pass() noexcept = 0;
 };
 
-class TrainingProcessor final : public TrainingDevice {
+class TrainingCpu final : public TrainingDevice {
  public:
-  TrainingProcessor(Regions& regions, const Mapping& arena) : regions_(regions), arena_(arena) {}
+  TrainingCpu(Regions& regions, const Mapping& arena) : regions_(regions), arena_(arena) {}
 
-  Site& site() override { return site_; }
+  MemorySpace& site() override { return site_; }
   std::byte* arena() override { return arena_.data(); }
   std::byte* resident(RegionPlace place, uint64_t bytes) override { return regions_.resident(place, bytes); }
   void begin(const Regions::Copy& copy) override { regions_.begin(copy); }
@@ -41,7 +41,7 @@ class TrainingProcessor final : public TrainingDevice {
  private:
   Regions& regions_;
   const Mapping& arena_;
-  HostSite site_{std::nullopt};
+  HostMemory site_{std::nullopt};
 };
 
 }  // namespace pintpot

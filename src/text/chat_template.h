@@ -4,8 +4,8 @@
 #include <optional>
 #include <string>
 
-#include "base/json.h"
 #include "text/tokenizer.h"
+#include "util/json.h"
 
 namespace pintpot {
 

@@ -3,13 +3,13 @@
 #include <algorithm>
 #include <ranges>
 
-#include "base/json.h"
-#include "base/memory_file.h"
-#include "base/python_json.h"
-#include "base/strings.h"
+#include "os/memory_file.h"
 #include "pintpot/error.h"
 #include "text/jinja/template.h"
 #include "text/tekken_template.h"
+#include "util/json.h"
+#include "util/python_json.h"
+#include "util/strings.h"
 
 namespace pintpot {
 namespace {

@@ -4,9 +4,9 @@
 #include <string_view>
 #include <vector>
 
-#include "base/json.h"
 #include "text/tokenizer.h"
 #include "text/tokenizer/added_tokens.h"
+#include "util/json.h"
 
 namespace pintpot {
 

@@ -4,8 +4,8 @@
 
 #include <string>
 
-#include "base/ascii.h"
 #include "text/tokenizer/unicode.h"
+#include "util/ascii.h"
 
 namespace pintpot {
 namespace {

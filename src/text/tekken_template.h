@@ -3,7 +3,7 @@
 #include <optional>
 #include <string>
 
-#include "base/file.h"
+#include "os/file.h"
 
 namespace pintpot {
 

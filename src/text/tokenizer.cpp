@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "base/memory.h"
+#include "os/memory.h"
 #include "pintpot/error.h"
 #include "text/tokenizer/loader.h"
 #include "text/tokenizer/unicode.h"

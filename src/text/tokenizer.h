@@ -8,9 +8,9 @@
 #include <string_view>
 #include <vector>
 
-#include "base/file.h"
-#include "base/function_ref.h"
+#include "os/file.h"
 #include "text/tokenizer/decoder.h"
+#include "util/function_ref.h"
 
 namespace pintpot {
 

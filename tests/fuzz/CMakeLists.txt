@@ -1,6 +1,6 @@
 # The readers of files alone, without the kernels and the jobs, under libFuzzer.
 set(parser_sources ${engine_sources})
-list(FILTER parser_sources INCLUDE REGEX "/src/(base|checkpoint|text)/|/python_calls\\.cpp$")
+list(FILTER parser_sources INCLUDE REGEX "/src/(util|os|tensor|checkpoint|text|data)/|/python_calls\\.cpp$")
 list(FILTER parser_sources EXCLUDE REGEX "/src/checkpoint/adapter/")
 add_library(parsers STATIC ${parser_sources})
 compile_by_folder(parsers)

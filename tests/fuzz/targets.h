@@ -11,19 +11,19 @@
 #include <numeric>
 #include <sstream>
 
-#include "base/memory_file.h"
-#include "base/panel.h"
 #include "checkpoint/checkpoint.h"
 #include "checkpoint/gguf/gguf_repository.h"
 #include "checkpoint/hub/address.h"
 #include "checkpoint/weights_header.h"
-#include "jobs/session/python_calls.h"
+#include "data/parquet_sizes.h"
+#include "data/rows.h"
+#include "data/rows_template.h"
+#include "generate/session/python_calls.h"
+#include "os/memory_file.h"
 #include "pintpot/error.h"
 #include "seeds.h"
+#include "tensor/panel.h"
 #include "text/chat_template.h"
-#include "text/parquet_sizes.h"
-#include "text/rows.h"
-#include "text/rows_template.h"
 #include "text/tokenizer/unicode.h"
 
 namespace pintpot::fuzzing {

@@ -7,10 +7,10 @@
 #include <random>
 
 #include "backends/cpu/rowwise.h"
-#include "base/json.h"
 #include "graph/passes.h"
 #include "models/family.h"
-#include "runtime/sequence.h"
+#include "runtime/memory/sequence.h"
+#include "util/json.h"
 
 namespace pintpot {
 namespace {

@@ -1,4 +1,4 @@
-#include "base/size.h"
+#include "util/size.h"
 
 #include <gtest/gtest.h>
 

@@ -1,4 +1,4 @@
-// The tokenizer's parts against plain loops. tests/test_tokenizer.py compares the whole with its references.
+// The tokenizer's parts against plain loops. tests/files/test_tokenizer.py compares the whole with its references.
 #include <gtest/gtest.h>
 
 #include <algorithm>

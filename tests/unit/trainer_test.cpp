@@ -8,10 +8,10 @@
 #include <numeric>
 #include <random>
 
-#include "base/json.h"
-#include "base/random.h"
 #include "models/family.h"
 #include "pintpot/error.h"
+#include "util/json.h"
+#include "util/random.h"
 
 namespace pintpot {
 namespace {

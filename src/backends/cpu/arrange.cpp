@@ -280,9 +280,9 @@ bool sort_columns(const Panel& stored, uint32_t* positions, uint32_t* order) {
 
 }  // namespace
 
-std::shared_ptr<const Encoding> working_form(const StoredMatrix& matrix, bool int8_products) {
+std::shared_ptr<const Encoding> working_form(const StoredMatrix& matrix, bool int8_matmuls) {
   const Encoding stored = matrix.encoding ? *matrix.encoding : Encoding();
-  if (int8_products) {
+  if (int8_matmuls) {
     if (has_row_scales(stored, matrix.columns)) return nullptr;
     return std::make_shared<Encoding>(
         Encoding{.layout = Layout::kGrouped, .codes = DType::kI8, .group_columns = kWholeRow, .scales = {DType::kF32}});

@@ -3,14 +3,14 @@
 #include <memory>
 
 #include "backends/cpu/workers.h"
-#include "base/panel.h"
+#include "tensor/panel.h"
 
-// Products read rows. A panel that is stored otherwise is arranged into a working form first.
+// Matmuls read rows. A panel that is stored otherwise is arranged into a working form first.
 namespace pintpot::cpu {
 
-/// Null if products read the matrix as it is stored. The forms are plain rows, rows of 4-bit or 8-bit codes with the
-/// columns sorted by group, and for `int8_products` I8 codes with a scale for each row. Only the last changes a weight.
-std::shared_ptr<const Encoding> working_form(const StoredMatrix& matrix, bool int8_products);
+/// Null if matmuls read the matrix as it is stored. The forms are plain rows, rows of 4-bit or 8-bit codes with the
+/// columns sorted by group, and for `int8_matmuls` I8 codes with a scale for each row. Only the last changes a weight.
+std::shared_ptr<const Encoding> working_form(const StoredMatrix& matrix, bool int8_matmuls);
 
 uint64_t arranged_bytes(const StoredMatrix& matrix, const Encoding& form, size_t rows, size_t columns);
 

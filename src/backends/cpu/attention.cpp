@@ -12,7 +12,7 @@
 
 #include "backends/cpu/dropout-inl.h"
 
-// Both products broadcast a cell of the left side against vectors of the right, so no lanes are ever added up.
+// Both matmuls broadcast a cell of the left side against vectors of the right, so no lanes are ever added up.
 // For that a head's part of a page holds cells of keys as [dimension][position], then of values as
 // [position][dimension].
 HWY_BEFORE_NAMESPACE();
@@ -44,7 +44,7 @@ HWY_INLINE void accumulate(Sums<kRows>& sums, const std::byte* left, size_t left
     PINTPOT_UNROLL
     for (size_t c = 0; c < kTileColumns; ++c) {
       const std::byte* from = right[c].data + k * right_step;
-      // Low tiles are those of decoding, which reads each page once. A page is too short for the processor to see that
+      // Low tiles are those of decoding, which reads each page once. A page is too short for the CPU to see that
       // coming.
       if constexpr (kRows < 6) __builtin_prefetch(from + right[c].to_upcoming);
       const auto vector = P::template read<T>(from);

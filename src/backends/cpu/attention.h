@@ -4,7 +4,7 @@
 
 #include "backends/cpu/dropout.h"
 #include "backends/cpu/workers.h"
-#include "base/matrix.h"
+#include "tensor/matrix.h"
 
 namespace pintpot::cpu {
 
@@ -21,7 +21,7 @@ struct AttentionShape {
   /// A query sees this many positions, its own included.
   size_t window;
   float scale;
-  /// Of the cached keys and values, and of both products' inputs: f32 or bf16.
+  /// Of the cached keys and values, and of both matmuls' inputs: f32 or bf16.
   DType dtype;
   /// If not 0, a scaled score s becomes soft_cap * tanh(s / soft_cap).
   float soft_cap = 0;

@@ -4,16 +4,16 @@
 
 #include "backends/cpu/window.h"
 #include "backends/cpu/workers.h"
-#include "base/panel.h"
+#include "tensor/panel.h"
 
 // Kernels over feature maps.
 namespace pintpot::cpu {
 
-/// A convolution's weight in the order of its products: in strips of filters, by tap and then by channel.
+/// A convolution's weight in the order of its matmuls: in strips of filters, by tap and then by channel.
 struct Filters {
   Window window;
   size_t channels;
-  /// Of both sides of the products: f32 or bf16.
+  /// Of both sides of the matmuls: f32 or bf16.
   DType dtype;
   /// packed_filter_floats() of room.
   std::byte* packed;

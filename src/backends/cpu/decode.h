@@ -1,6 +1,6 @@
 #pragma once
 
-#include "base/panel.h"
+#include "tensor/panel.h"
 
 namespace pintpot::cpu {
 

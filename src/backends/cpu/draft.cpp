@@ -17,7 +17,7 @@ namespace {
 // whole blocks are summed as integers. The codes are stored as planes of 4, 2 and 1 bits, and then come the scales.
 // A short last block keeps its codes as bytes.
 constexpr size_t kVectors = 8;
-constexpr size_t kStep = Int8Product::kPerVector;
+constexpr size_t kStep = Int8Matmul::kPerVector;
 constexpr size_t kBlock = kVectors * kStep;
 constexpr size_t kScaleBytes = kLanes * sizeof(Bf16);
 
@@ -144,7 +144,7 @@ HWY_INLINE void round_block(const Block& block, size_t rest, std::byte* to) {
 
 template <size_t kBits, size_t kRows>
 HWY_NOINLINE void multiply_rows(const StagedBlock* x, const DraftMatrix& w, size_t first, size_t end, const Matrix& y) {
-  using P = Int8Product;
+  using P = Int8Matmul;
   const Shape shape(w.columns, kBits);
   const size_t x_stride = ceil_div(w.columns, kBlock);
   const std::byte* from = w.data + first * shape.row_bytes();
@@ -222,7 +222,7 @@ void round_rows_to_draft(const Panel& panel, const DraftMatrix& draft, std::byte
 }
 
 void stage_for_draft(const Matrix& x, const DraftMatrix& w, std::byte* staging) {
-  using P = Int8Product;
+  using P = Int8Matmul;
   auto* to = reinterpret_cast<StagedBlock*>(staging);
   with_type(x.dtype, [&]<class T>(std::type_identity<T>) HWY_ATTR {
     for (size_t r = 0; r < x.rows; ++r) {

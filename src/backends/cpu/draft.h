@@ -1,10 +1,10 @@
 #pragma once
 
 #include "backends/cpu/workers.h"
-#include "base/panel.h"
+#include "tensor/panel.h"
 
 // Low-bit copies of weights that only guess tokens. Nothing that they compute reaches an answer, so their layout
-// follows the processor, and their arithmetic is whatever is fastest.
+// follows the CPU, and their arithmetic is whatever is fastest.
 namespace pintpot::cpu {
 
 constexpr size_t kFewestDraftBits = 3;

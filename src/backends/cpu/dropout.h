@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <span>
 
-#include "base/random.h"
+#include "util/random.h"
 
 namespace pintpot::cpu {
 

@@ -36,7 +36,7 @@ struct Grid {
 
 Grid grid_of(Layout layout) {
   switch (layout) {
-    case Layout::kQ8Zero:  // llama.cpp's products negate codes, so -128 is not used.
+    case Layout::kQ8Zero:  // llama.cpp's matmuls negate codes, so -128 is not used.
       return {32, -127, 127, 0};
     case Layout::kQ4Zero:
       return {32, -8, 7, 4};

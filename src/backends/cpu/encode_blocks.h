@@ -2,8 +2,8 @@
 
 #include <span>
 
-#include "base/encoding.h"
-#include "base/rounding_noise.h"
+#include "tensor/encoding.h"
+#include "tensor/rounding_noise.h"
 
 namespace pintpot::cpu {
 

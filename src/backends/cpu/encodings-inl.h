@@ -1,4 +1,4 @@
-// How each row-major encoding becomes operands of a product. Compiled once for each instruction set.
+// How each row-major encoding becomes operands of a matmul. Compiled once for each instruction set.
 //
 // A reader holds kTileColumns slots. `start(slot, row, first, count)` points one at up to kColumnRun columns of a row,
 // from a multiple of 256. `step<T>(slot, k)` gives a function from i < kStep to the operand that starts at its column
@@ -15,8 +15,8 @@
 #include <bit>
 
 #include "backends/cpu/vectors-inl.h"
-#include "base/panel.h"
-#include "base/size.h"
+#include "tensor/panel.h"
+#include "util/size.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace pintpot::cpu::HWY_NAMESPACE {
@@ -471,7 +471,7 @@ class SmallBlockRows : public BlockRows<kLayout, 32> {
       return operands_of<T>(
           [=](size_t i) PINTPOT_INLINE_LAMBDA { return hn::Mul(byte_values<DType::kI8>(block + 2 + i), scale); });
     } else if constexpr (kLayout == Layout::kQ4Zero && kLanes == 8) {
-      // Both products are exact.
+      // Both matmuls are exact.
       const Floats offset = hn::Mul(scale, hn::Set(kFloats, 128 + 8));
       return operands_of<T>(
           [=](size_t i) PINTPOT_INLINE_LAMBDA { return hn::MulSub(nibbles_plus_128(block + 2, i), scale, offset); });
@@ -488,7 +488,7 @@ class SmallBlockRows : public BlockRows<kLayout, 32> {
       };
       const auto value = [=](Floats code) PINTPOT_INLINE_LAMBDA {
         if constexpr (kHasMinimum) return hn::MulAdd(code, scale, broadcast_half(block + 2));
-        // Both products are exact. A table needs only one of them, and single weights one instruction less.
+        // Both matmuls are exact. A table needs only one of them, and single weights one instruction less.
         if constexpr (kLanes < 16) return hn::MulSub(code, scale, hn::Mul(scale, hn::Set(kFloats, 1 << (kBits - 1))));
         return hn::Mul(hn::Sub(code, hn::Set(kFloats, 1 << (kBits - 1))), scale);
       };

@@ -4,7 +4,7 @@
 
 #include "backends/cpu/rowwise.h"
 #include "backends/cpu/targets.h"
-#include "base/machine.h"
+#include "os/machine.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/low_rank.cpp"

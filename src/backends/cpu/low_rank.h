@@ -2,13 +2,13 @@
 
 #include <cstddef>
 
-#include "base/matrix.h"
-#include "base/rounding_noise.h"
-#include "base/size.h"
+#include "tensor/matrix.h"
+#include "tensor/rounding_noise.h"
+#include "util/size.h"
 
 namespace pintpot::cpu {
 
-/// The right factor of a low-rank product, [rank, columns] in f32, cut into strips of columns that lie one after
+/// The right factor of a low-rank matmul, [rank, columns] in f32, cut into strips of columns that lie one after
 /// another. It owns nothing.
 struct PackedFactor {
   static constexpr size_t kStripColumns = 64;

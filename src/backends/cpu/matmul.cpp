@@ -26,7 +26,7 @@ struct Encoded {};
 template <class T>
 constexpr bool kIsInt8 = std::is_same_v<T, int8_t>;
 template <class T>
-using ProductOf = std::conditional_t<kIsInt8<T>, Int8Product, Product<std::conditional_t<kIsInt8<T>, float, T>>>;
+using ProductOf = std::conditional_t<kIsInt8<T>, Int8Matmul, Product<std::conditional_t<kIsInt8<T>, float, T>>>;
 
 /// One register tile's work on one block of k.
 struct Tile {
@@ -66,7 +66,7 @@ HWY_NOINLINE void multiply_tile(const Tile& tile) {
   constexpr size_t kLinesFetched = kPacked                      ? 1
                                    : kAccess == Access::kShared ? ceil_div(kTileColumns * kStep, 2 * kLineBytes)
                                                                 : 0;
-  using Sums = std::conditional_t<kIsInt8<T>, Int8Product::Sums, Floats>;
+  using Sums = std::conditional_t<kIsInt8<T>, Int8Matmul::Sums, Floats>;
   Sums sums[kRows][kTileColumns];
   PINTPOT_UNROLL
   for (size_t i = 0; i < kRows * kTileColumns; ++i) sums[i / kTileColumns][i % kTileColumns] = Sums{};
@@ -119,7 +119,7 @@ HWY_NOINLINE void multiply_tile(const Tile& tile) {
   }
 }
 
-/// One thread's share of a product: some rows of x against some rows of one panel.
+/// One thread's share of a matmul: some rows of x against some rows of one panel.
 template <class T, class Stored>
 class Share {
  public:

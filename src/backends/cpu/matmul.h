@@ -3,12 +3,12 @@
 #include <span>
 
 #include "backends/cpu/workers.h"
-#include "base/panel.h"
+#include "tensor/panel.h"
 
 namespace pintpot::cpu {
 
 /// y = x * transpose(W), where W is the rows of `panels` one after another. The panels share their columns, and if
-/// those are not the first of their matrix, the product is added to y.
+/// those are not the first of their matrix, the matmul is added to y.
 ///
 /// Shapes:   x [m, k] in f32 or bf16, or from stage_inputs(); each panel n_i rows of a row-major encoding, from a
 /// column

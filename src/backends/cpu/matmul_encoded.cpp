@@ -26,7 +26,7 @@ HWY_INLINE void accumulate_step(Reader& reader, size_t k, const std::byte* input
       for (size_t i = 0; i < Reader::kStep; i += P::kPerVector) add(c, weights, i);
     }
   } else {
-    // The four chains of instructions are long, so they must take turns for the processor to overlap them.
+    // The four chains of instructions are long, so they must take turns for the CPU to overlap them.
     const auto a = reader.template step<T>(0, k);
     const auto b = reader.template step<T>(1, k);
     const auto c = reader.template step<T>(2, k);
@@ -74,7 +74,7 @@ HWY_NOINLINE void multiply_row(const std::byte* x, const Panel& w, float* y) {
 bool multiply_encoded_row([[maybe_unused]] const Matrix& x, [[maybe_unused]] const Panel& panel,
                           [[maybe_unused]] float* y) {
   bool done = false;
-  // Narrow vectors and emulated products wait on the arithmetic, not the stores, so this would only add code.
+  // Narrow vectors and emulated matmuls wait on the arithmetic, not the stores, so this would only add code.
   if constexpr (kLanes >= 8) {
     with_operand_type(x.dtype, [&]<class T>(std::type_identity<T>) HWY_ATTR {
       if constexpr (std::is_same_v<T, float> || HWY_NATIVE_DOT_BF16) {

@@ -87,7 +87,7 @@ class DeltaRows {
             in_.strengths.row<float>(row), in_.log_decays.row<float>(row)};
   }
   Row logged(size_t position) const {
-    auto* keys = reinterpret_cast<float*>(carry_.state + shape_.state_bytes(position % carry_.most_unsettled));
+    auto* keys = reinterpret_cast<float*>(carry_.state + shape_.state_bytes(position % carry_.most_uncommitted));
     float* strengths = keys + shape_.key_width() + shape_.value_width();
     return {keys, keys + shape_.key_width(), strengths, strengths + shape_.heads};
   }
@@ -111,14 +111,14 @@ void run_strip(const DeltaShape& shape, const DeltaInputs& inputs, const Matrix&
   float* const home = carry.state == nullptr
                           ? scratch
                           : reinterpret_cast<float*>(carry.state) + head * shape.head_floats() + first_column * height;
-  if (carry.was_settled == 0) std::fill_n(home, height * kStripColumns, 0.0F);
+  if (carry.was_committed == 0) std::fill_n(home, height * kStripColumns, 0.0F);
 
-  DeltaRows::Row row = rows.at(carry.was_settled);
+  DeltaRows::Row row = rows.at(carry.was_committed);
   StripRow recalled = StripRow::zeros();
   for (size_t i = 0; i < height; ++i) {
     recalled = recalled.plus(row.keys[key_offset + i], StripRow::read(home + i * kStripColumns));
   }
-  for (size_t position = carry.was_settled; position < end; ++position) {
+  for (size_t position = carry.was_committed; position < end; ++position) {
     const DeltaRows::Row next = rows.at(std::min(position + 1, end - 1));
     const bool is_given = position >= carry.first_position;
     const size_t index = position - carry.first_position;
@@ -135,8 +135,8 @@ void run_strip(const DeltaShape& shape, const DeltaInputs& inputs, const Matrix&
         StripRow::read(row.values + value_offset, count).plus(-decay, recalled).times(row.strengths[head]);
     const float* query = (is_given ? inputs.queries_and_keys.row<float>(index) : row.keys) + key_offset;
     const auto [answer, for_next] =
-        update_and_read(position <= carry.settled ? home : scratch, position < carry.settled ? home : scratch, height,
-                        decay, {row.keys + key_offset, change}, query, next.keys + key_offset);
+        update_and_read(position <= carry.committed ? home : scratch, position < carry.committed ? home : scratch,
+                        height, decay, {row.keys + key_offset, change}, query, next.keys + key_offset);
     if (is_given) answer.times(scale).write(y.row<float>(index) + value_offset, count);
     recalled = for_next;
     row = next;
@@ -149,7 +149,7 @@ void convolve(const Matrix& weights, const Matrix& x, const Matrix& y, const Car
               const Workers& workers) {
   const size_t taps = weights.columns;
   // The state is the latest inputs, in a ring.
-  const Matrix ring{carry.state, DType::kF32, carry.state == nullptr ? 0 : taps - 1 + carry.most_unsettled, x.columns,
+  const Matrix ring{carry.state, DType::kF32, carry.state == nullptr ? 0 : taps - 1 + carry.most_uncommitted, x.columns,
                     padded_stride(x.columns, DType::kF32)};
   const auto row_of = [&](const Matrix& rows, size_t position) {
     return rows.row<float>(backwards ? rows.rows - 1 - position : position - carry.first_position);
@@ -190,7 +190,8 @@ void run_delta_rule(const DeltaShape& shape, const DeltaInputs& inputs, const Ma
   if (carry.state == nullptr) return;
   const DeltaRows rows(shape, inputs, carry);
   const size_t end = carry.first_position + y.rows;
-  for (size_t position = std::max(carry.settled, carry.first_position); position < end; ++position) rows.log(position);
+  for (size_t position = std::max(carry.committed, carry.first_position); position < end; ++position)
+    rows.log(position);
 }
 
 }  // namespace pintpot::cpu::HWY_NAMESPACE

@@ -3,7 +3,7 @@
 #include <cstddef>
 
 #include "backends/cpu/workers.h"
-#include "base/matrix.h"
+#include "tensor/matrix.h"
 
 // Kernels that go through one sequence's rows in order, and carry a state of a fixed size from call to call. Every row
 // is worked out by the same steps wherever a call starts, so the bits do not depend on how a sequence is cut.
@@ -15,11 +15,11 @@ struct Carry {
   /// Aligned to a cache line. Null for a whole sequence of which nothing is kept.
   std::byte* state = nullptr;
   /// The rows that the log has room for.
-  size_t most_unsettled = 0;
+  size_t most_uncommitted = 0;
   size_t first_position = 0;
   /// The number of settled positions before and after the call.
-  size_t was_settled = 0;
-  size_t settled = 0;
+  size_t was_committed = 0;
+  size_t committed = 0;
 };
 
 constexpr size_t kMaxTaps = 16;
@@ -28,8 +28,8 @@ struct ConvolutionShape {
   size_t channels;
   size_t taps;
 
-  size_t state_bytes(size_t most_unsettled) const {
-    return (taps - 1 + most_unsettled) * padded_stride(channels, DType::kF32);
+  size_t state_bytes(size_t most_uncommitted) const {
+    return (taps - 1 + most_uncommitted) * padded_stride(channels, DType::kF32);
   }
 };
 
@@ -51,8 +51,8 @@ struct DeltaShape {
   size_t value_width() const { return heads * value_dim; }
   size_t head_floats() const { return key_dim * round_up<size_t>(value_dim, 64); }
   size_t log_floats() const { return key_width() + value_width() + 2 * heads; }
-  size_t state_bytes(size_t most_unsettled) const {
-    return (heads * head_floats() + most_unsettled * log_floats()) * sizeof(float);
+  size_t state_bytes(size_t most_uncommitted) const {
+    return (heads * head_floats() + most_uncommitted * log_floats()) * sizeof(float);
   }
 };
 

@@ -4,7 +4,7 @@
 #include <cmath>
 
 #include "backends/cpu/targets.h"
-#include "base/size.h"
+#include "util/size.h"
 
 #undef HWY_TARGET_INCLUDE
 #define HWY_TARGET_INCLUDE "backends/cpu/rounding.cpp"

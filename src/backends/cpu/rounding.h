@@ -4,8 +4,8 @@
 #include <optional>
 #include <span>
 
-#include "base/matrix.h"
-#include "base/rounding_noise.h"
+#include "tensor/matrix.h"
+#include "tensor/rounding_noise.h"
 
 // Kernels that round finite weights to codes, on the calling thread.
 namespace pintpot::cpu {

@@ -45,8 +45,8 @@ void route(const Routing& routing, const Matrix& logits, const Matrix& shares) {
   }
 }
 
-void route_back(const Routing& routing, const Matrix& prior, const Matrix& dy, const Matrix& logits,
-                const Matrix& shares, const Matrix& dx) {
+void route_backward(const Routing& routing, const Matrix& prior, const Matrix& dy, const Matrix& logits,
+                    const Matrix& shares, const Matrix& dx) {
   for (size_t r = 0; r < dx.rows; ++r) {
     const std::span in = row_of(logits, r);
     const float largest = std::ranges::max(in);
@@ -63,7 +63,7 @@ void gate_rows(const Matrix& x, const Matrix& gate, const Matrix& y) {
   for (size_t r = 0; r < y.rows; ++r) scale(x.slice_rows(r, 1), sigmoid(at(gate, r, 0)), y.slice_rows(r, 1));
 }
 
-void gate_rows_back(const Matrix& prior, const Matrix& dy, const Matrix& x, const Matrix& gate, const Matrix& dx) {
+void gate_rows_backward(const Matrix& prior, const Matrix& dy, const Matrix& x, const Matrix& gate, const Matrix& dx) {
   for (size_t r = 0; r < dx.rows; ++r) {
     const float opening = sigmoid(at(gate, r, 0));
     *dx.row<float>(r) = at(prior, r, 0) + opening * (1 - opening) * dot(dy.slice_rows(r, 1), x.slice_rows(r, 1));
@@ -82,8 +82,8 @@ void split_clamped(float alpha, float limit, const Matrix& pairs, const Matrix& 
   }
 }
 
-void split_clamped_back(float alpha, float limit, const Matrix& pairs, const Matrix& by_halves,
-                        const Matrix& by_pairs) {
+void split_clamped_backward(float alpha, float limit, const Matrix& pairs, const Matrix& by_halves,
+                            const Matrix& by_pairs) {
   const size_t half = pairs.columns / 2;
   for (size_t r = 0; r < pairs.rows; ++r) {
     const float* in = pairs.row<float>(r);

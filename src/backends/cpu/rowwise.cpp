@@ -54,7 +54,7 @@ HWY_INLINE void normalize_run(const Norm norm, const float* in, const std::byte*
   });
 }
 
-HWY_INLINE void rotate_head(const Rotation rotation, size_t pairs, const float* in, const float* angles, float* out) {
+HWY_INLINE void rotate_head(const RopeLayout rotation, size_t pairs, const float* in, const float* angles, float* out) {
   const Floats direction = hn::Set(kFloats, rotation.backwards ? -1.0F : 1.0F);
   for_each_vector(pairs, [&](size_t i, size_t n) HWY_ATTR {
     // Adjacent pairs fill two vectors, whose even and odd lanes are then gathered.
@@ -134,7 +134,7 @@ void soft_cap(float cap, const Matrix& x, const Matrix& y) {
   }
 }
 
-void rotate(const Rotation& rotation, const Matrix& x, const Matrix& angles, const Matrix& y) {
+void rotate(const RopeLayout& rotation, const Matrix& x, const Matrix& angles, const Matrix& y) {
   for (size_t r = 0; r < y.rows; ++r) {
     for (size_t head = 0; head < y.columns; head += rotation.head_dim) {
       rotate_head(rotation, angles.columns / 2, x.row<float>(r) + head, angles.row<float>(r), y.row<float>(r) + head);
@@ -251,7 +251,7 @@ void activate(Activation activation, const Matrix& x, const Matrix& up, const Ma
 
 void soft_cap(float cap, const Matrix& x, const Matrix& y) { HWY_DYNAMIC_DISPATCH(soft_cap)(cap, x, y); }
 
-void rotate(const Rotation& rotation, const Matrix& x, const Matrix& angles, const Matrix& y) {
+void rotate(const RopeLayout& rotation, const Matrix& x, const Matrix& angles, const Matrix& y) {
   HWY_DYNAMIC_DISPATCH(rotate)(rotation, x, angles, y);
 }
 

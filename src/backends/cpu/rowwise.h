@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <span>
 
-#include "base/matrix.h"
+#include "tensor/matrix.h"
 
 // Kernels that treat each row by itself, on the calling thread. Inputs are f32 unless said; outputs of f32 may be
 // the first input.
@@ -38,7 +38,7 @@ enum class Activation { kSilu, kRelu, kGelu, kTanhGelu, kSigmoid };
 /// y = activation(x), times `up` unless that has no columns. y is any plain float.
 void activate(Activation activation, const Matrix& x, const Matrix& up, const Matrix& y);
 
-struct Rotation {
+struct RopeLayout {
   size_t head_dim;
   /// Whether angle i turns elements 2i and 2i + 1, rather than i and i + the number of angles.
   bool adjacent = false;
@@ -47,7 +47,7 @@ struct Rotation {
 };
 
 /// A row of `angles` holds cosines, then sines. A head's elements beyond that width stay as they are.
-void rotate(const Rotation& rotation, const Matrix& x, const Matrix& angles, const Matrix& y);
+void rotate(const RopeLayout& rotation, const Matrix& x, const Matrix& angles, const Matrix& y);
 
 /// y = x * gains, where `gains` is one row of any plain float.
 void scale_columns(const Matrix& x, const Matrix& gains, const Matrix& y);

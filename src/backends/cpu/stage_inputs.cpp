@@ -17,7 +17,7 @@ void round_block(const std::byte* x, size_t columns, std::byte* codes, LaneTerms
   const auto values = [&](size_t i) PINTPOT_INLINE_LAMBDA {
     return i < columns ? load<T>(x, i, columns - i) : hn::Zero(kFloats);
   };
-  // A lane of the product takes four neighbours from every vector of codes.
+  // A lane of the matmul takes four neighbours from every vector of codes.
   float largest[kStep];
   for (size_t part = 0; part < kStep; part += kLanes) {
     Floats most = hn::Zero(kFloats);
@@ -41,7 +41,7 @@ void round_block(const std::byte* x, size_t columns, std::byte* codes, LaneTerms
     store_raw(hn::DemoteTo(bytes, hn::NearestInt(hn::Mul(values(i), load<float>(factors, i % kStep)))), bytes,
               codes + i);
   }
-  using P = Int8Product;
+  using P = Int8Matmul;
   P::Sums excess = {};
   for (size_t i = 0; i < columns; i += kStep) {
     excess = P::accumulate(load_raw(P::Tag(), codes + i), hn::Set(P::Tag(), -128), excess);
@@ -52,7 +52,7 @@ void round_block(const std::byte* x, size_t columns, std::byte* codes, LaneTerms
 }  // namespace
 
 void round_inputs(const Matrix& x, const Matrix& staged) {
-  const size_t whole = round_down(x.columns, Int8Product::kPerVector);
+  const size_t whole = round_down(x.columns, Int8Matmul::kPerVector);
   with_type(x.dtype, [&]<class T>(std::type_identity<T>) HWY_ATTR {
     for (size_t r = 0; r < x.rows; ++r) {
       for (size_t first = 0, end = 0; first < x.columns; first = end) {

@@ -1,4 +1,4 @@
-// The part of a product's arithmetic that all its kernels share. Compiled once for each instruction set.
+// The part of a matmul's arithmetic that all its kernels share. Compiled once for each instruction set.
 #if defined(PINTPOT_CPU_TILE_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef PINTPOT_CPU_TILE_INL_H
 #undef PINTPOT_CPU_TILE_INL_H
@@ -41,9 +41,9 @@ HWY_INLINE auto add_lanes(Floats a, Floats b, Floats c, Floats d) {
                                                   hn::BitCast(kFloats, hn::InterleaveUpper(pairs, ab, cd))));
 }
 
-/// Products of signed bytes that accumulate exactly in i32, four neighbours to a lane. The instruction wants one side
+/// Matmuls of signed bytes that accumulate exactly in i32, four neighbours to a lane. The instruction wants one side
 /// unsigned, so weights are read with 128 added, and the excess is taken off the sums afterwards.
-struct Int8Product {
+struct Int8Matmul {
   using Tag = hn::Repartition<int8_t, FloatTag>;
   using Operand = hn::Vec<Tag>;
   static constexpr hn::RebindToSigned<FloatTag> kSums{};

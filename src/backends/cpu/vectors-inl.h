@@ -12,7 +12,7 @@
 #include <cstring>
 #include <type_traits>
 
-#include "base/dtype.h"
+#include "tensor/dtype.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace pintpot::cpu::HWY_NAMESPACE {
@@ -131,7 +131,7 @@ HWY_INLINE void transpose(Words (&square)[kLanes]) {
   }
 }
 
-/// Products of T that accumulate in f32. Each lane takes a cell of 32 bits: one f32, or two neighbouring bf16.
+/// Matmuls of T that accumulate in f32. Each lane takes a cell of 32 bits: one f32, or two neighbouring bf16.
 template <class T>
 struct Product {
   using Tag = hn::Repartition<T, FloatTag>;
@@ -168,7 +168,7 @@ struct Product {
   }
 };
 
-/// Calls `body(std::type_identity<T>)` with the type of a product's operands, f32 or bf16.
+/// Calls `body(std::type_identity<T>)` with the type of a matmul's operands, f32 or bf16.
 template <class Body>
 HWY_INLINE void with_operand_type(DType type, const Body& body) {
   if (type == DType::kBF16) return body(std::type_identity<Bf16>());

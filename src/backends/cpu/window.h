@@ -2,7 +2,7 @@
 
 #include <cstddef>
 
-#include "base/size.h"
+#include "util/size.h"
 
 namespace pintpot::cpu {
 

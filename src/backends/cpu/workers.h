@@ -2,7 +2,7 @@
 
 #include <cstddef>
 
-#include "base/thread_pool.h"
+#include "util/thread_pool.h"
 
 namespace pintpot::cpu {
 

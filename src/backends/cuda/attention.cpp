@@ -5,17 +5,16 @@ namespace {
 
 /// The largest, up to `useful`, that fits. Beyond two tiles of a tensor core, only if two teams do.
 template <class Kernel>
-void choose_tile(const Card& card, size_t useful, Kernel& kernel) {
+void choose_tile(const Gpu& gpu, size_t useful, Kernel& kernel) {
   for (kernel.tile = 4 * kTile; kernel.tile > kTile; kernel.tile /= 2) {
-    if (kernel.tile < 2 * useful && kernel.tile / (2 * kTile) * shared_bytes(kernel) <= card.spec().shared_bytes)
-      return;
+    if (kernel.tile < 2 * useful && kernel.tile / (2 * kTile) * shared_bytes(kernel) <= gpu.spec().shared_bytes) return;
   }
 }
 
-Runs<Span> list_spans(Card& card, std::span<const cpu::AttentionSpan> spans, const auto& items_of) {
+Runs<Span> list_spans(Gpu& gpu, std::span<const cpu::AttentionSpan> spans, const auto& items_of) {
   std::vector<std::byte*> pages;
   for (const cpu::AttentionSpan& span : spans) pages.insert(pages.end(), span.pages.begin(), span.pages.end());
-  std::byte* const* next_page = card.table(pages);
+  std::byte* const* next_page = gpu.table(pages);
   std::vector<Span> records;
   uint32_t items = 0;
   for (const cpu::AttentionSpan& span : spans) {
@@ -25,41 +24,52 @@ Runs<Span> list_spans(Card& card, std::span<const cpu::AttentionSpan> spans, con
     next_page += span.pages.size();
     items += items_of(span);
   }
-  return {card.table(records), static_cast<uint32_t>(records.size()), items};
+  return {gpu.table(records), static_cast<uint32_t>(records.size()), items};
 }
 
 }  // namespace
 
-Dropout dropout_on(Card& card, const cpu::Dropout& dropout) {
-  return dropout.rate == 0 ? Dropout{} : Dropout{dropout.rate, dropout.site, card.table(dropout.row_keys)};
+Dropout dropout_on(Gpu& gpu, const cpu::Dropout& dropout) {
+  return dropout.rate == 0 ? Dropout{} : Dropout{dropout.rate, dropout.site, gpu.table(dropout.row_keys)};
 }
 
-void store_keys_and_values(Card& card, const cpu::AttentionShape& shape, const Matrix& keys, const Matrix& values,
+void store_keys_and_values(Gpu& gpu, const cpu::AttentionShape& shape, const Matrix& keys, const Matrix& values,
                            std::span<const cpu::AttentionSpan> spans) {
-  card.launch(
-      StoreKeysAndValues{shape, list_spans(card, spans, [](const auto& span) { return span.rows; }), keys, values});
+  gpu.launch(
+      StoreKeysAndValues{shape, list_spans(gpu, spans, [](const auto& span) { return span.rows; }), keys, values});
 }
 
-void attend(Card& card, const cpu::AttentionShape& shape, const Matrix& queries, const Matrix& bias,
+void attend(Gpu& gpu, const cpu::AttentionShape& shape, const Matrix& queries, const Matrix& bias,
             std::span<const cpu::AttentionSpan> spans, const Matrix& state, const Matrix& y,
             const cpu::Dropout& dropout) {
   if (spans.empty()) return;
-  Attend kernel{shape, 0, {}, queries, bias, state, y, dropout_on(card, dropout)};
+  Attend kernel{shape, 0, {}, queries, bias, state, y, dropout_on(gpu, dropout)};
   const size_t group = kernel.heads.group();
-  choose_tile(card, std::ranges::max(spans, {}, &cpu::AttentionSpan::rows).rows * group, kernel);
-  kernel.spans = list_spans(card, spans, [&](const auto& span) { return ceil_div(span.rows * group, kernel.tile); });
-  card.launch(kernel);
+  choose_tile(gpu, std::ranges::max(spans, {}, &cpu::AttentionSpan::rows).rows * group, kernel);
+  kernel.spans = list_spans(gpu, spans, [&](const auto& span) { return ceil_div(span.rows * group, kernel.tile); });
+  gpu.launch(kernel);
 }
 
-void attend_back(Card& card, const cpu::AttentionGradient& task, const Matrix& room) {
-  using enum AttendBack::By;
-  card.launch(Dots{{}, task.dy, task.y, room});
+void attention_backward(Gpu& gpu, const cpu::AttentionGradient& task, const Matrix& room) {
+  using enum AttentionBackward::By;
+  gpu.launch(Dots{{}, task.dy, task.y, room});
   for (const auto& [by, result] :
        {std::pair(kQueries, task.dq), std::pair(kKeys, task.dk), std::pair(kValues, task.dv)}) {
-    AttendBack kernel{
-        task.shape,  0,       by,        task.causal,     {},   task.queries, task.keys,
-        task.values, task.dy, task.bias, task.log_totals, room, result,       dropout_on(card, task.dropout)};
-    choose_tile(card, result.rows, kernel);
+    AttentionBackward kernel{task.shape,
+                             0,
+                             by,
+                             task.causal,
+                             {},
+                             task.queries,
+                             task.keys,
+                             task.values,
+                             task.dy,
+                             task.bias,
+                             task.attention_logsumexp,
+                             room,
+                             result,
+                             dropout_on(gpu, task.dropout)};
+    choose_tile(gpu, result.rows, kernel);
     std::vector<Pair> pairs;
     uint32_t items = 0;
     for (const auto& [first_query, queries, first_key, keys] : task.pairs) {
@@ -67,8 +77,8 @@ void attend_back(Card& card, const cpu::AttentionGradient& task, const Matrix& r
                        static_cast<uint32_t>(first_key), static_cast<uint32_t>(keys)});
       items += ceil_div<size_t>(by == kQueries ? queries : keys, kernel.tile);
     }
-    kernel.pairs = {card.table(pairs), static_cast<uint32_t>(pairs.size()), items};
-    card.launch(kernel);
+    kernel.pairs = {gpu.table(pairs), static_cast<uint32_t>(pairs.size()), items};
+    gpu.launch(kernel);
   }
 }
 

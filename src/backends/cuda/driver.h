@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <span>
 
-#include "base/matrix.h"
+#include "tensor/matrix.h"
 
 // What the engine asks of the CUDA module. The two have a C++ library each, so nothing is thrown or freed across.
 namespace pintpot::cuda {
@@ -12,7 +12,7 @@ namespace pintpot::cuda {
 /// Null, or what went wrong. It lasts until the thread's next call.
 using Failure = const char*;
 
-struct CardFacts {
+struct GpuFacts {
   char name[256];
   /// Such as 75 for compute capability 7.5.
   int capability;
@@ -43,13 +43,13 @@ struct Launches {
 
 /// y = x * w, or x * transpose(w); onto y, which is f32, if it adds. All are aligned to 16 bytes, and have multiples of
 /// 8 columns.
-struct LibraryProduct {
+struct CublasMatmul {
   Matrix x, w, y;
   bool transposes;
   bool adds;
 };
 
-/// One user's lanes on one card. Threads may share it, but only one may use the compute lane.
+/// One user's lanes on one GPU. Threads may share it, but only one may use the compute lane.
 class Driver {
  public:
   virtual ~Driver() = default;
@@ -58,7 +58,7 @@ class Driver {
   virtual Failure allocate(uint64_t bytes, std::byte*& memory) = 0;
   virtual Failure pin(std::span<std::byte> host) = 0;
   virtual Failure unpin(std::byte* host) = 0;
-  /// Either way, or within the card. Memory on the host must stay as it is until the copy has run.
+  /// Either way, or within the GPU. Memory on the host must stay as it is until the copy has run.
   virtual Failure copy(Lane lane, std::byte* to, const std::byte* from, uint64_t bytes) = 0;
 
   virtual Failure launch(const Launches& launches) = 0;
@@ -66,7 +66,7 @@ class Driver {
   virtual Failure record(size_t number, const Launches& launches) = 0;
   virtual Failure replay(size_t number) = 0;
   /// An element of y does not depend on the number of x's rows, and neither does whether the library `takes` it.
-  virtual Failure multiply(const LibraryProduct& product, bool& takes) = 0;
+  virtual Failure multiply(const CublasMatmul& product, bool& takes) = 0;
 
   virtual Failure make_event(void*& event) = 0;
   virtual void free_event(void* event) = 0;
@@ -79,11 +79,11 @@ class Driver {
 
 /// The module's one symbol, `pintpot_cuda`.
 struct Module {
-  Failure (*count_cards)(int& count);
-  Failure (*describe)(int card, CardFacts& facts);
-  /// This makes the process's context on the card.
-  Failure (*free_bytes)(int card, uint64_t& bytes);
-  Failure (*open)(int card, Driver*& driver);
+  Failure (*count_gpus)(int& count);
+  Failure (*describe)(int gpu, GpuFacts& facts);
+  /// This makes the process's context on the GPU.
+  Failure (*free_bytes)(int gpu, uint64_t& bytes);
+  Failure (*open)(int gpu, Driver*& driver);
 };
 
 }  // namespace pintpot::cuda

@@ -26,37 +26,37 @@ PlaneRanges ranges_in(const Panel& panel) {
   return ranges;
 }
 
-bool has_runs(const CardPanel& panel) {
+bool has_runs(const GpuPanel& panel) {
   if (panel.columns % kRun != 0 || panel.stride_bits % 16 != 0 || panel.origins[kColumnGroups] != 0) return false;
   if (panel.layout != Layout::kGrouped) return true;
   const bool has_one_group = !panel.runs_on && panel.group_columns >= panel.first_column + panel.columns;
   return panel.bits >= 3 && panel.bits != 7 && (panel.group_columns % kRun == 0 || has_one_group);
 }
 
-CardPanel describe(const Panel& panel) {
+GpuPanel describe(const Panel& panel) {
   const Encoding& e = *panel.encoding;
   const auto small = [](size_t number) { return static_cast<uint32_t>(std::min<size_t>(number, INT32_MAX)); };
-  CardPanel described{.stride_bits = panel.stride_bits,
-                      .first_row = small(panel.first_row),
-                      .rows = small(panel.rows),
-                      .first_column = small(panel.first_column),
-                      .columns = small(panel.columns),
-                      .groups = small(panel.groups),
-                      .group_columns = small(e.group_columns),
-                      .group_rows = small(e.group_rows),
-                      .outer_group = small(e.outer_scales ? e.outer_group : 0),
-                      .interleaved_rows = small(e.interleaved_rows),
-                      .bits = small(e.bits),
-                      .block_bytes = small(block_size(e.layout).bytes),
-                      .scale_factor = e.scale_factor,
-                      .scale_offset = e.scale_offset,
-                      .zero = e.zero,
-                      .dtype = panel.dtype,
-                      .codes = e.codes,
-                      .scales = e.scales.dtype,
-                      .zeros = e.zeros.dtype,
-                      .layout = e.layout,
-                      .runs_on = e.row_alignment == 0};
+  GpuPanel described{.stride_bits = panel.stride_bits,
+                     .first_row = small(panel.first_row),
+                     .rows = small(panel.rows),
+                     .first_column = small(panel.first_column),
+                     .columns = small(panel.columns),
+                     .groups = small(panel.groups),
+                     .group_columns = small(e.group_columns),
+                     .group_rows = small(e.group_rows),
+                     .outer_group = small(e.outer_scales ? e.outer_group : 0),
+                     .interleaved_rows = small(e.interleaved_rows),
+                     .bits = small(e.bits),
+                     .block_bytes = small(block_size(e.layout).bytes),
+                     .scale_factor = e.scale_factor,
+                     .scale_offset = e.scale_offset,
+                     .zero = e.zero,
+                     .dtype = panel.dtype,
+                     .codes = e.codes,
+                     .scales = e.scales.dtype,
+                     .zeros = e.zeros.dtype,
+                     .layout = e.layout,
+                     .runs_on = e.row_alignment == 0};
   std::ranges::copy(panel.origins, described.origins);
   described.has_runs = has_runs(described);
   return described;
@@ -64,18 +64,18 @@ CardPanel describe(const Panel& panel) {
 
 }  // namespace
 
-CardPanel send(Card& card, Lane lane, const Panel& panel, std::span<std::byte>& room) {
+GpuPanel send(Gpu& gpu, Lane lane, const Panel& panel, std::span<std::byte>& room) {
   const auto place = [&]<class T>(const T* from, uint64_t count) -> const T* {
     if (from == nullptr || count == 0) return nullptr;
     const uint64_t bytes = count * sizeof(T);
     if (round_up(bytes, kPlaneAlignment) > room.size()) throw std::logic_error("a panel is larger than was planned");
     std::byte* to = room.data();
-    card.copy(lane, to, reinterpret_cast<const std::byte*>(from), bytes);
+    gpu.copy(lane, to, reinterpret_cast<const std::byte*>(from), bytes);
     room = room.subspan(round_up(bytes, kPlaneAlignment));
     return reinterpret_cast<const T*>(to);
   };
   const Encoding& e = *panel.encoding;
-  CardPanel sent = describe(panel);
+  GpuPanel sent = describe(panel);
   const PlaneRanges ranges = ranges_in(panel);
   for (size_t plane = 0; plane < kPlaneCount; ++plane) {
     const auto& [file, offset, bytes, skipped] = ranges[plane];
@@ -88,22 +88,22 @@ CardPanel send(Card& card, Lane lane, const Panel& panel, std::span<std::byte>& 
   return sent;
 }
 
-CardPanel panel_of(const Matrix& values) { return describe(values); }
+GpuPanel panel_of(const Matrix& values) { return describe(values); }
 
-CardPanel draft_at(const std::byte* memory, const DraftLayout& layout) {
+GpuPanel draft_at(const std::byte* memory, const DraftLayout& layout) {
   static_assert(DraftLayout::kGroup == kRun);
   const auto [rows, columns, bits] = layout;
   const auto start = reinterpret_cast<uintptr_t>(memory);
-  CardPanel panel{.origins = {start, start + layout.code_bytes()},
-                  .stride_bits = layout.groups() * kRun * bits,
-                  .rows = static_cast<uint32_t>(rows),
-                  .columns = static_cast<uint32_t>(columns),
-                  .groups = static_cast<uint32_t>(layout.groups()),
-                  .group_columns = kRun,
-                  .bits = static_cast<uint32_t>(bits),
-                  .zero = static_cast<float>(1U << (bits - 1)),
-                  .scales = DType::kBF16,
-                  .layout = Layout::kGrouped};
+  GpuPanel panel{.origins = {start, start + layout.code_bytes()},
+                 .stride_bits = layout.groups() * kRun * bits,
+                 .rows = static_cast<uint32_t>(rows),
+                 .columns = static_cast<uint32_t>(columns),
+                 .groups = static_cast<uint32_t>(layout.groups()),
+                 .group_columns = kRun,
+                 .bits = static_cast<uint32_t>(bits),
+                 .zero = static_cast<float>(1U << (bits - 1)),
+                 .scales = DType::kBF16,
+                 .layout = Layout::kGrouped};
   panel.has_runs = has_runs(panel);
   return panel;
 }

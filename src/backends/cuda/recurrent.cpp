@@ -16,23 +16,23 @@ DeltaViews views_of(const cpu::DeltaShape& shape, const cpu::DeltaInputs& in) {
 }
 
 /// Puts the last `count` rows of x, which starts at that position, in their places in the ring.
-void write_ring(Card& card, View x, size_t first_position, size_t count, const View& ring) {
+void write_ring(Gpu& gpu, View x, size_t first_position, size_t count, const View& ring) {
   const uint32_t skipped = x.rows - count;
   x = {x.corner(skipped, 0), x.dtype, static_cast<uint32_t>(count), x.columns, x.stride};
-  card.launch(WriteRing{x, ring, static_cast<uint32_t>(first_position + skipped)});
+  gpu.launch(WriteRing{x, ring, static_cast<uint32_t>(first_position + skipped)});
 }
 
 }  // namespace
 
-void convolve(Card& card, const Matrix& weights, const Matrix& x, const Matrix& y, const cpu::Carry& carry,
+void convolve(Gpu& gpu, const Matrix& weights, const Matrix& x, const Matrix& y, const cpu::Carry& carry,
               bool backwards) {
-  const Matrix ring{carry.state, DType::kF32, carry.state == nullptr ? 0 : weights.columns - 1 + carry.most_unsettled,
+  const Matrix ring{carry.state, DType::kF32, carry.state == nullptr ? 0 : weights.columns - 1 + carry.most_uncommitted,
                     x.columns, padded_stride(x.columns, DType::kF32)};
-  card.launch(Convolve{weights, x, ring, y, static_cast<uint32_t>(carry.first_position), backwards});
-  write_ring(card, x, carry.first_position, std::min(x.rows, ring.rows), ring);
+  gpu.launch(Convolve{weights, x, ring, y, static_cast<uint32_t>(carry.first_position), backwards});
+  write_ring(gpu, x, carry.first_position, std::min(x.rows, ring.rows), ring);
 }
 
-void run_delta_rule(Card& card, const cpu::DeltaShape& shape, const cpu::DeltaInputs& inputs, const Matrix& y,
+void run_delta_rule(Gpu& gpu, const cpu::DeltaShape& shape, const cpu::DeltaInputs& inputs, const Matrix& y,
                     const cpu::Carry& carry) {
   DeltaRule kernel{columns_of(shape),
                    views_of(shape, inputs),
@@ -40,13 +40,13 @@ void run_delta_rule(Card& card, const cpu::DeltaShape& shape, const cpu::DeltaIn
                    {},
                    y,
                    static_cast<uint32_t>(carry.first_position),
-                   static_cast<uint32_t>(carry.was_settled),
-                   static_cast<uint32_t>(carry.settled)};
-  if (carry.state == nullptr) return card.launch(kernel);
+                   static_cast<uint32_t>(carry.was_committed),
+                   static_cast<uint32_t>(carry.committed)};
+  if (carry.state == nullptr) return gpu.launch(kernel);
 
   kernel.state = Matrix{carry.state, DType::kF32, shape.heads * shape.key_dim, shape.value_dim,
                         shape.head_floats() / shape.key_dim * sizeof(float)};
-  Matrix rest{carry.state + shape.state_bytes(0), DType::kF32, carry.most_unsettled, 0,
+  Matrix rest{carry.state + shape.state_bytes(0), DType::kF32, carry.most_uncommitted, 0,
               shape.log_floats() * sizeof(float)};
   constexpr auto kLogged =
       std::array{&DeltaViews::keys, &DeltaViews::values, &DeltaViews::strengths, &DeltaViews::log_decays};
@@ -54,14 +54,14 @@ void run_delta_rule(Card& card, const cpu::DeltaShape& shape, const cpu::DeltaIn
     rest = rest.slice_columns(rest.columns, (kernel.inputs.*part).columns);
     kernel.log.*part = rest;
   }
-  card.launch(kernel);
-  const size_t unsettled = carry.first_position + y.rows - std::max(carry.settled, carry.first_position);
+  gpu.launch(kernel);
+  const size_t uncommitted = carry.first_position + y.rows - std::max(carry.committed, carry.first_position);
   for (const auto part : kLogged)
-    write_ring(card, kernel.inputs.*part, carry.first_position, unsettled, kernel.log.*part);
+    write_ring(gpu, kernel.inputs.*part, carry.first_position, uncommitted, kernel.log.*part);
 }
 
-void delta_rule_back(Card& card, const cpu::DeltaShape& shape, const cpu::DeltaInputs& inputs, const Matrix& dy,
-                     const cpu::DeltaInputs& gradients, const Matrix& room) {
+void delta_rule_backward(Gpu& gpu, const cpu::DeltaShape& shape, const cpu::DeltaInputs& inputs, const Matrix& dy,
+                         const cpu::DeltaInputs& gradients, const Matrix& room) {
   const DeltaSweep sweep{columns_of(shape),
                          views_of(shape, inputs),
                          views_of(shape, gradients),
@@ -69,12 +69,12 @@ void delta_rule_back(Card& card, const cpu::DeltaShape& shape, const cpu::DeltaI
                          room.slice_columns(0, dy.columns),
                          room.slice_columns(dy.columns, dy.columns)};
   // The result is made again in the place of dv.
-  card.launch(DeltaRule{columns_of(shape), sweep.in, {}, {}, gradients.values, 0, 0, 0, sweep.recalled, sweep.changes});
-  card.launch(Dots{{}, dy, gradients.values, gradients.log_decays});
-  card.launch(DeltaBackByValues{sweep});
-  card.launch(DeltaBackByRows{sweep});
-  card.launch(Combine{.y = gradients.queries_and_keys});
-  card.launch(DeltaBackByKeys{sweep});
+  gpu.launch(DeltaRule{columns_of(shape), sweep.in, {}, {}, gradients.values, 0, 0, 0, sweep.recalled, sweep.changes});
+  gpu.launch(Dots{{}, dy, gradients.values, gradients.log_decays});
+  gpu.launch(DeltaBackByValues{sweep});
+  gpu.launch(DeltaBackByRows{sweep});
+  gpu.launch(Combine{.y = gradients.queries_and_keys});
+  gpu.launch(DeltaBackByKeys{sweep});
 }
 
 }  // namespace pintpot::cuda

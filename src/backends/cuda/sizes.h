@@ -1,8 +1,8 @@
 #pragma once
 
-#include "base/size.h"
+#include "util/size.h"
 
-// What the planner needs to know of things on the card.
+// What the planner needs to know of things on the GPU.
 namespace pintpot::cuda {
 
 constexpr uint64_t kPlaneAlignment = 256;

@@ -1,9 +1,9 @@
 #include "checkpoint/adapter/adapted_model.h"
 
-#include "base/disk_space.h"
-#include "base/machine.h"
-#include "base/memory.h"
 #include "checkpoint/adapter/binder.h"
+#include "os/disk_space.h"
+#include "os/machine.h"
+#include "os/memory.h"
 
 namespace pintpot {
 

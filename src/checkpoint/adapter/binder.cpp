@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <ranges>
 
-#include "base/strings.h"
+#include "util/strings.h"
 
 namespace pintpot {
 namespace {

@@ -26,7 +26,7 @@ StoredTensor slice_rows(const StoredTensor& tensor, uint64_t columns, uint64_t f
 }
 
 /// [outputs, inputs] of one matrix of B * A. A convolution's kernel counts among the inputs.
-Shape product_shape(const Adapter::Factors& pair) {
+Shape matmul_shape(const Adapter::Factors& pair) {
   return {pair.b->shape[0], element_count(pair.a->shape) / pair.a->shape[0]};
 }
 
@@ -60,8 +60,8 @@ void AdapterBinder::check_rank(const std::string& name, const Factors& pair, uin
 /// A is [matrices, rank, inputs], but B is [outputs, rank, matrices].
 edit::LowRank AdapterBinder::product(const Factors& pair, uint64_t matrices, bool input_major, float scale) {
   const uint64_t rank = pair.a->shape[0] / matrices;
-  const uint64_t outputs = product_shape(pair)[0];
-  const uint64_t inputs = product_shape(pair)[1];
+  const uint64_t outputs = matmul_shape(pair)[0];
+  const uint64_t inputs = matmul_shape(pair)[1];
   const StoredTensor a = placed(*pair.a);
   const StoredTensor b = placed(*pair.b);
   if (input_major) {
@@ -78,7 +78,7 @@ bool AdapterBinder::is_input_major(const std::string& module, const Factors& pai
   const bool flag = settings_.config().get("fan_in_fan_out", false);
   // The flag alone vouches for a module that is named as GPT-2's are.
   if (is_conv1d(module, flag ? "gpt2" : model_.config_.get<std::string>("model_type", ""))) return true;
-  return flag && shape != product_shape(pair);
+  return flag && shape != matmul_shape(pair);
 }
 
 void AdapterBinder::bind_matrix(const std::string& module, const Factors& pair, const std::string& tensor) {
@@ -86,12 +86,12 @@ void AdapterBinder::bind_matrix(const std::string& module, const Factors& pair, 
   const bool is_parameter = !settings_.targeted_parameters(module).empty();
   const std::string name = is_parameter ? module + ".weight" : module;
   check_rank(module, pair, settings_.rank(name));
-  if (stored.size() < 2 || stored[0] == 0) fail_shape("the update of " + module, product_shape(pair), tensor);
+  if (stored.size() < 2 || stored[0] == 0) fail_shape("the update of " + module, matmul_shape(pair), tensor);
   const Shape shape = {stored[0], element_count(stored) / stored[0]};
   const Recipe& base = tensors_.at(tensor);
   const bool has_row_for_each_output = base.source.encoding && !base.transposes && !pair.is_embedding;
   const bool input_major = base.transposes || (!has_row_for_each_output && is_input_major(module, pair, shape));
-  const Shape update = input_major ? flipped(product_shape(pair)) : product_shape(pair);
+  const Shape update = input_major ? flipped(matmul_shape(pair)) : matmul_shape(pair);
   if (update != shape) fail_shape("the update of " + module, update, tensor);
   const auto check_vector = [&](const char* role, const StoredTensor& vector) {
     if (element_count(vector.shape) != pair.b->shape[0]) fail_shape(module + role, vector.shape, tensor);
@@ -148,9 +148,7 @@ bool AdapterBinder::is_stack_input_major(const std::string& name, const Recipe& 
 void AdapterBinder::bind_stack(const std::string& name, const Factors& pair, const std::vector<std::string>& tensors) {
   const Shape stored = tensors_.at(tensors.front()).shape;
   const uint64_t parts = tensors.size() > 1 && leaf_of(name) == "gate_up_proj" ? 2 : 1;
-  const auto fail = [&](const std::string& tensor) {
-    fail_shape("the update of " + name, product_shape(pair), tensor);
-  };
+  const auto fail = [&](const std::string& tensor) { fail_shape("the update of " + name, matmul_shape(pair), tensor); };
   if (stored.size() != 2 && (stored.size() != 3 || tensors.size() > 1)) fail(tensors.front());
   if (pair.magnitudes || pair.bias) {
     throw InputError("{}: DoRA and lora_bias are not implemented for the parameter {}", adapter_.name(), name);
@@ -158,12 +156,12 @@ void AdapterBinder::bind_stack(const std::string& name, const Factors& pair, con
   const uint64_t experts = stored.size() == 3 ? stored[0] : tensors.size() / parts;
   const uint64_t rows = stored[stored.size() - 2];
   const Shape matrix = {rows * parts, stored.back()};
-  if (matrix != product_shape(pair) && matrix != flipped(product_shape(pair))) fail(tensors.front());
+  if (matrix != matmul_shape(pair) && matrix != flipped(matmul_shape(pair))) fail(tensors.front());
   check_rank(name, pair, experts * settings_.rank(name));
 
   const bool input_major = matrix[0] == matrix[1] && experts > 1
                                ? is_stack_input_major(name, tensors_.at(tensors.front()))
-                               : matrix != product_shape(pair);
+                               : matrix != matmul_shape(pair);
   const edit::LowRank whole = product(pair, experts, input_major, settings_.scale(name));
   if (tensors.size() == 1) return add_edit(tensors.front(), matrix[1], whole);
   for (size_t i = 0; i < tensors.size(); ++i) {

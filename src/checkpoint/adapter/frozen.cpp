@@ -1,9 +1,9 @@
 #include "checkpoint/adapter/frozen.h"
 
-#include "base/json.h"
-#include "base/random.h"
 #include "checkpoint/config.h"
 #include "checkpoint/subfolder.h"
+#include "util/json.h"
+#include "util/random.h"
 
 namespace pintpot {
 namespace {

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "base/encoding.h"
 #include "checkpoint/adapter/names.h"
 #include "checkpoint/safetensors_writer.h"
+#include "tensor/encoding.h"
 
 namespace pintpot {
 

@@ -4,8 +4,8 @@
 #include <cmath>
 #include <set>
 
-#include "base/ascii.h"
-#include "base/json.h"
+#include "util/ascii.h"
+#include "util/json.h"
 
 namespace pintpot {
 namespace {

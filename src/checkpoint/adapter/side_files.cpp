@@ -4,9 +4,9 @@
 #include <charconv>
 #include <functional>
 
-#include "base/json_walk.h"
 #include "checkpoint/known_files.h"
 #include "pintpot/error.h"
+#include "util/json_walk.h"
 
 namespace pintpot {
 namespace {
@@ -67,7 +67,7 @@ bool adapter_may_bring(std::string_view name) {
          name.starts_with("tokenization_");
 }
 
-bool is_for_processor(std::string_view name) { return name.ends_with("processor_config.json"); }
+bool is_for_cpu(std::string_view name) { return name.ends_with("processor_config.json"); }
 
 SideFiles::SideFiles(std::vector<Repository*> layers) : layers_(std::move(layers)) {
   for (size_t layer = 1; layer < layers_.size(); ++layer) {

@@ -12,7 +12,7 @@ namespace pintpot {
 bool adapter_may_bring(std::string_view name);
 
 /// No job on text reads these.
-bool is_for_processor(std::string_view name);
+bool is_for_cpu(std::string_view name);
 
 /// The files of a model besides its weights and config.json, where adapters may bring their own. A tokenizer and a
 /// chat template each come whole from the last repository that has one.

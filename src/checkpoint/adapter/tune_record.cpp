@@ -4,9 +4,9 @@
 #include <array>
 #include <set>
 
-#include "base/encoding.h"
-#include "base/json.h"
-#include "text/rows_template.h"
+#include "data/rows_template.h"
+#include "tensor/encoding.h"
+#include "util/json.h"
 
 namespace pintpot {
 namespace {

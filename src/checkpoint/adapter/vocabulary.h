@@ -4,9 +4,9 @@
 #include <string>
 #include <vector>
 
-#include "base/json.h"
 #include "checkpoint/config.h"
 #include "checkpoint/recipe.h"
+#include "util/json.h"
 
 namespace pintpot {
 

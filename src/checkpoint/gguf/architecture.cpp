@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "base/strings.h"
+#include "util/strings.h"
 
 namespace pintpot::gguf {
 namespace {

@@ -3,11 +3,11 @@
 #include <algorithm>
 #include <set>
 
-#include "base/ascii.h"
-#include "base/strings.h"
 #include "checkpoint/discovery.h"
 #include "checkpoint/gguf/format.h"
 #include "pintpot/error.h"
+#include "util/ascii.h"
+#include "util/strings.h"
 
 namespace pintpot::gguf {
 namespace {

@@ -4,8 +4,8 @@
 #include <string>
 #include <utility>
 
-#include "base/strings.h"
 #include "pintpot/error.h"
+#include "util/strings.h"
 
 namespace pintpot::gguf {
 namespace {

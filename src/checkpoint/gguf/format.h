@@ -4,7 +4,7 @@
 #include <cstdint>
 #include <string_view>
 
-#include "base/encoding.h"
+#include "tensor/encoding.h"
 
 namespace pintpot::gguf {
 

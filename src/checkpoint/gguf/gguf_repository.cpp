@@ -3,14 +3,14 @@
 #include <algorithm>
 #include <set>
 
-#include "base/ascii.h"
-#include "base/memory.h"
 #include "checkpoint/adapter/tune_record.h"
 #include "checkpoint/folder.h"
 #include "checkpoint/gguf/find_files.h"
 #include "checkpoint/gguf/ollama_files.h"
 #include "checkpoint/gguf/read_config.h"
 #include "checkpoint/gguf/read_tokenizer.h"
+#include "os/memory.h"
+#include "util/ascii.h"
 
 namespace pintpot::gguf {
 namespace {

@@ -6,9 +6,9 @@
 #include <cmath>
 #include <cstring>
 
-#include "base/ascii.h"
-#include "base/json.h"
-#include "base/memory.h"
+#include "os/memory.h"
+#include "util/ascii.h"
+#include "util/json.h"
 
 namespace pintpot::gguf {
 namespace {

@@ -6,11 +6,11 @@
 #include <string>
 #include <vector>
 
-#include "base/function_ref.h"
 #include "checkpoint/config.h"
 #include "checkpoint/gguf/format.h"
 #include "checkpoint/repository.h"
 #include "checkpoint/tensor.h"
+#include "util/function_ref.h"
 
 namespace pintpot::gguf {
 

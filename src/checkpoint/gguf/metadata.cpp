@@ -3,7 +3,7 @@
 #include <cstring>
 #include <ranges>
 
-#include "base/size.h"
+#include "util/size.h"
 
 namespace pintpot::gguf {
 

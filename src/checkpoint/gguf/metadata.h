@@ -4,8 +4,8 @@
 #include <string>
 #include <string_view>
 
-#include "base/function_ref.h"
 #include "checkpoint/gguf/format.h"
+#include "util/function_ref.h"
 
 namespace pintpot::gguf {
 

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "base/json.h"
+#include "util/json.h"
 
 namespace pintpot::gguf {
 namespace {

@@ -3,7 +3,7 @@
 #include <span>
 #include <string_view>
 
-#include "base/json.h"
+#include "util/json.h"
 
 namespace pintpot::gguf {
 

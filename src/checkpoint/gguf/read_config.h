@@ -1,8 +1,8 @@
 #pragma once
 
-#include "base/json.h"
 #include "checkpoint/gguf/architecture.h"
 #include "checkpoint/gguf/header.h"
+#include "util/json.h"
 
 namespace pintpot::gguf {
 

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "base/json.h"
-#include "base/memory_file.h"
 #include "checkpoint/gguf/header.h"
+#include "os/memory_file.h"
+#include "util/json.h"
 
 namespace pintpot::gguf {
 

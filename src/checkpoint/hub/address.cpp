@@ -6,10 +6,10 @@
 #include <deque>
 #include <ranges>
 
-#include "base/ascii.h"
-#include "base/http.h"
 #include "checkpoint/hub/settings.h"
+#include "os/http.h"
 #include "pintpot/error.h"
+#include "util/ascii.h"
 
 namespace pintpot {
 namespace {

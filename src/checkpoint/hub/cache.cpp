@@ -4,10 +4,10 @@
 #include <fstream>
 #include <random>
 
-#include "base/json_walk.h"
 #include "checkpoint/discovery.h"
 #include "checkpoint/folder.h"
 #include "pintpot/error.h"
+#include "util/json_walk.h"
 
 namespace pintpot {
 namespace {

@@ -3,12 +3,12 @@
 #include <charconv>
 #include <thread>
 
-#include "base/ascii.h"
-#include "base/memory.h"
-#include "base/shared_library.h"
+#include "os/memory.h"
+#include "os/shared_library.h"
 #include "pintpot/error.h"
 #include "pintpot/interruption.h"
 #include "pintpot/version.h"
+#include "util/ascii.h"
 
 namespace pintpot {
 namespace {

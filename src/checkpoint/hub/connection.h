@@ -2,8 +2,8 @@
 
 #include <optional>
 
-#include "base/http.h"
 #include "checkpoint/hub/settings.h"
+#include "os/http.h"
 #include "pintpot/progress.h"
 
 namespace pintpot {

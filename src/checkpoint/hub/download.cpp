@@ -2,11 +2,11 @@
 
 #include <thread>
 
-#include "base/ascii.h"
-#include "base/digest.h"
-#include "base/file_appender.h"
-#include "base/file_lock.h"
+#include "os/digest.h"
+#include "os/file_appender.h"
+#include "os/file_lock.h"
 #include "pintpot/error.h"
+#include "util/ascii.h"
 
 namespace pintpot {
 namespace {

@@ -5,13 +5,13 @@
 #include <ranges>
 #include <utility>
 
-#include "base/ascii.h"
-#include "base/disk_space.h"
 #include "checkpoint/discovery.h"
 #include "checkpoint/folder.h"
 #include "checkpoint/hub/download.h"
 #include "checkpoint/known_files.h"
+#include "os/disk_space.h"
 #include "pintpot/error.h"
+#include "util/ascii.h"
 
 namespace pintpot {
 namespace {

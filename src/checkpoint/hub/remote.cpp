@@ -1,9 +1,9 @@
 #include "checkpoint/hub/remote.h"
 
-#include "base/ascii.h"
-#include "base/json_walk.h"
 #include "checkpoint/folder.h"
 #include "pintpot/error.h"
+#include "util/ascii.h"
+#include "util/json_walk.h"
 
 namespace pintpot {
 namespace {

@@ -3,9 +3,9 @@
 #include <charconv>
 #include <sstream>
 
-#include "base/ascii.h"
-#include "base/environment.h"
+#include "os/environment.h"
 #include "pintpot/error.h"
+#include "util/ascii.h"
 
 namespace pintpot {
 namespace {

@@ -1,8 +1,8 @@
 #include "checkpoint/pytorch/pickle.h"
 
-#include "base/ascii.h"
-#include "base/memory.h"
+#include "os/memory.h"
 #include "pintpot/error.h"
+#include "util/ascii.h"
 
 namespace pintpot {
 namespace {

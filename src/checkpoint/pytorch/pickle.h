@@ -5,8 +5,8 @@
 #include <string>
 #include <vector>
 
-#include "base/size.h"
 #include "checkpoint/pytorch/byte_reader.h"
+#include "util/size.h"
 
 namespace pintpot {
 

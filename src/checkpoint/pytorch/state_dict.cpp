@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <array>
 
-#include "base/ascii.h"
 #include "pintpot/error.h"
+#include "util/ascii.h"
 
 namespace pintpot {
 namespace {

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "base/function_ref.h"
 #include "checkpoint/pytorch/pickle.h"
 #include "checkpoint/weights_header.h"
+#include "util/function_ref.h"
 
 namespace pintpot {
 

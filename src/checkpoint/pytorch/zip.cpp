@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "base/ascii.h"
-#include "base/memory.h"
 #include "checkpoint/pytorch/byte_reader.h"
+#include "os/memory.h"
 #include "pintpot/error.h"
+#include "util/ascii.h"
 
 namespace pintpot {
 namespace {

@@ -1,6 +1,6 @@
 // Intel's AutoRound, which packs its matrices as GPTQ or AWQ does.
-#include "base/json.h"
 #include "checkpoint/quantized/schemes.h"
+#include "util/json.h"
 
 namespace pintpot {
 
@@ -8,7 +8,7 @@ void fold_auto_round(const Config& settings, Folding& folding) {
   if (!settings.get<std::string>("data_type", "int").starts_with("int")) {
     throw settings.error("data_type", "is not supported; pintpot reads auto-round's integers");
   }
-  if (settings.is_set("rotation_config")) throw settings.error("rotation_config", "is not supported");
+  if (settings.is_set("rope_config")) throw settings.error("rope_config", "is not supported");
   if (settings.get<int64_t>("act_bits", 16) < 16) folding.note_rounded_activations();
 
   // Early releases named the packing after the kernel, as in "auto_round:gptq:exllamav2".

@@ -2,9 +2,9 @@
 #include <limits>
 #include <memory>
 
-#include "base/json.h"
 #include "checkpoint/quantized/groups.h"
 #include "checkpoint/quantized/schemes.h"
+#include "util/json.h"
 
 namespace pintpot {
 namespace {

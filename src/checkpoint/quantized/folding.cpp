@@ -4,9 +4,9 @@
 #include <memory>
 #include <ranges>
 
-#include "base/ascii.h"
-#include "base/memory.h"
-#include "base/strings.h"
+#include "os/memory.h"
+#include "util/ascii.h"
+#include "util/strings.h"
 
 namespace pintpot {
 namespace {

@@ -8,9 +8,9 @@
 #include <string>
 #include <vector>
 
-#include "base/encoding.h"
 #include "checkpoint/config.h"
 #include "checkpoint/quantized/quantization.h"
+#include "tensor/encoding.h"
 
 namespace pintpot {
 

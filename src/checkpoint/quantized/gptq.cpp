@@ -1,10 +1,10 @@
 #include <algorithm>
 #include <map>
 
-#include "base/ascii.h"
-#include "base/json.h"
 #include "checkpoint/quantized/groups.h"
 #include "checkpoint/quantized/schemes.h"
+#include "util/ascii.h"
+#include "util/json.h"
 
 namespace pintpot {
 namespace {
@@ -43,8 +43,8 @@ std::vector<GptqVariant> read_variants(const Config& settings) {
 }
 
 /// A module's shapes tell its variant, so no pattern need be matched. If none fits, the first is there to be refused.
-GptqVariant variant_of(const std::vector<GptqVariant>& variants, const Folding& folding, const std::string& module,
-                       const Shape& codes) {
+GptqVariant adapter_id_of(const std::vector<GptqVariant>& variants, const Folding& folding, const std::string& module,
+                          const Shape& codes) {
   const std::string name = module + ".qzeros";
   if (folding.find(name) == nullptr) throw folding.error(name, "is missing");
   const Shape& zeros = folding.find(name)->shape;
@@ -117,7 +117,7 @@ void fold_gptq(const Config& settings, Folding& folding) {
   std::optional<bool> symmetric_is_v1;
   for (const std::string& module : modules) {
     const StoredTensor codes = folding.take_matrix(module + ".qweight", {DType::kI32});
-    const GptqVariant variant = variant_of(variants, folding, module, codes.shape);
+    const GptqVariant variant = adapter_id_of(variants, folding, module, codes.shape);
     const std::string order_name = module + ".g_idx";
     const StoredTensor* order = folding.find(order_name);
     Shape shape{codes.shape[1], codes.shape[0] * 32 / variant.bits};

@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <array>
 
-#include "base/ascii.h"
-#include "base/json.h"
-#include "base/memory.h"
-#include "base/strings.h"
 #include "checkpoint/quantized/folding.h"
 #include "checkpoint/quantized/schemes.h"
+#include "os/memory.h"
+#include "util/ascii.h"
+#include "util/json.h"
+#include "util/strings.h"
 
 namespace pintpot {
 namespace {

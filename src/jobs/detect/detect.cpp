@@ -1,14 +1,14 @@
 #include <algorithm>
 
-#include "backends/cpu/processor.h"
-#include "base/ascii.h"
-#include "base/stopwatch.h"
-#include "image/codecs.h"
-#include "image/draw.h"
+#include "backends/cpu/instruction_set.h"
 #include "jobs/detect/drawings.h"
 #include "jobs/detect/planned_detector.h"
 #include "jobs/option_checks.h"
+#include "media/codecs.h"
+#include "media/draw.h"
 #include "pintpot/model.h"
+#include "util/ascii.h"
+#include "util/stopwatch.h"
 
 namespace pintpot {
 namespace {

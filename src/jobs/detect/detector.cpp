@@ -4,8 +4,8 @@
 #include <cmath>
 #include <numeric>
 
-#include "image/resize.h"
-#include "runtime/sequence.h"
+#include "media/resize.h"
+#include "runtime/memory/sequence.h"
 
 namespace pintpot {
 namespace {

@@ -1,9 +1,9 @@
 #include "jobs/detect/drawings.h"
 
-#include "base/ascii.h"
-#include "base/paths.h"
-#include "image/codecs.h"
+#include "media/codecs.h"
+#include "os/paths.h"
 #include "pintpot/error.h"
+#include "util/ascii.h"
 
 namespace pintpot {
 
@@ -37,7 +37,8 @@ Path Drawings::vacant(const std::string& name) const {
   Path path = folder_ / name;
   if (!is_taken(path)) return path;
   if (!is_drawing(path)) {
-    throw InputError("{} is in the way of its drawing, and is not one: choose another folder for --draw", path.string());
+    throw InputError("{} is in the way of its drawing, and is not one: choose another folder for --draw",
+                     path.string());
   }
   if (!overwrite_) {
     throw InputError("its drawing {} exists already: add --overwrite to replace it", path.string());

@@ -3,8 +3,8 @@
 #include <set>
 #include <string>
 
-#include "base/file.h"
-#include "image/picture.h"
+#include "media/picture.h"
+#include "os/file.h"
 
 namespace pintpot {
 

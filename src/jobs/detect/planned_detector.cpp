@@ -2,11 +2,11 @@
 
 #include <algorithm>
 
-#include "backends/cpu/processor.h"
+#include "backends/cpu/instruction_set.h"
 #include "graph/passes.h"
-#include "image/resize.h"
-#include "jobs/card_report.h"
 #include "jobs/estimate.h"
+#include "jobs/gpu_report.h"
+#include "media/resize.h"
 
 namespace pintpot {
 namespace {
@@ -52,7 +52,7 @@ double PlannedDetector::make_room(const ImageHeader& header, bool is_copied, boo
   double operations = 0;
   for (const Node& node : model_.graph.nodes) {
     const double values = 1.0 * rows.of(node.rows) * node.width;
-    if (node.is_product()) operations += 2 * values * model_.graph.weights[*node.weight].columns;
+    if (node.is_matmul()) operations += 2 * values * model_.graph.weights[*node.weight].columns;
     if (std::holds_alternative<op::Attention>(node.op)) operations += 4 * values * rows.source;
   }
   return operations;
@@ -81,7 +81,7 @@ void PlannedDetector::fit() {
                       .setup_bytes = files_.peak_bytes() + kCodecBytes + lists};
   plan_ = make_plan(model_.graph, limits,
                     {resources_.budget, resources_.threads, cpu::ample_scratch_bytes(),
-                     files_.checkpoint().file_bytes(), resources_.card});
+                     files_.checkpoint().file_bytes(), resources_.gpu});
   is_fitted_ = true;
 }
 
@@ -94,8 +94,8 @@ JobPlan PlannedDetector::plan(size_t images, double operations) const {
                            {"the largest image", image_bytes_, "memory"},
                            {"resident weights", weights.resident_bytes, "memory"},
                            {"ring for streamed weights", weights.ring_bytes(), "memory"},
-                           {"feature maps", plan_.arena.bytes, working_home(plan_.card)},
-                           {"keys and values", cache.memory_bytes(), working_home(plan_.card)},
+                           {"feature maps", plan_.arena.bytes, working_home(plan_.gpu)},
+                           {"keys and values", cache.memory_bytes(), working_home(plan_.gpu)},
                            {"weights read for every image", streamed, "disk"},
                            {"keys and values", spilled, "disk"}},
                  .budget_bytes = resources_.budget,
@@ -108,7 +108,7 @@ JobPlan PlannedDetector::plan(size_t images, double operations) const {
   files_.end_setup();
   const Rates rates = measure_rates(model_.graph, plan_, opened);
   report.estimated_seconds = std::max(operations / rates.operations, images * streamed / rates.disk);
-  report_card(plan_.card, report);
+  report_gpu(plan_.gpu, report);
   return report;
 }
 

@@ -2,10 +2,10 @@
 
 #include <memory>
 
-#include "image/codecs.h"
 #include "jobs/detect/detector.h"
 #include "jobs/model_files.h"
 #include "jobs/resources.h"
+#include "media/codecs.h"
 #include "pintpot/job.h"
 
 namespace pintpot {

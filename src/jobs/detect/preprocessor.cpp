@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <cmath>
 
-#include "base/json.h"
-#include "image/picture.h"
+#include "media/picture.h"
+#include "util/json.h"
 
 namespace pintpot {
 namespace {

@@ -2,13 +2,13 @@
 
 #include <algorithm>
 
-#include "base/ascii.h"
 #include "checkpoint/adapter/settings.h"
 #include "checkpoint/discovery.h"
 #include "checkpoint/known_files.h"
 #include "jobs/files/model_output.h"
 #include "jobs/files/path_options.h"
 #include "pintpot/error.h"
+#include "util/ascii.h"
 
 namespace pintpot {
 namespace {

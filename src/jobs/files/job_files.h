@@ -5,8 +5,8 @@
 #include <string_view>
 #include <vector>
 
-#include "base/paths.h"
 #include "jobs/files/own_files.h"
+#include "os/paths.h"
 
 namespace pintpot {
 

@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
-#include "base/ascii.h"
 #include "checkpoint/known_files.h"
 #include "pintpot/error.h"
+#include "util/ascii.h"
 
 namespace pintpot {
 

@@ -2,8 +2,8 @@
 
 #include <string>
 
-#include "base/output_folder.h"
 #include "jobs/files/job_files.h"
+#include "os/output_folder.h"
 
 namespace pintpot {
 

@@ -6,7 +6,6 @@
 #include <map>
 #include <ranges>
 
-#include "base/staging.h"
 #include "checkpoint/adapter/frozen.h"
 #include "checkpoint/adapter/settings.h"
 #include "checkpoint/adapter/tune_record.h"
@@ -14,6 +13,7 @@
 #include "checkpoint/folder.h"
 #include "checkpoint/known_files.h"
 #include "jobs/files/stamp.h"
+#include "os/staging.h"
 
 namespace pintpot {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <string>
 
-#include "base/paths.h"
+#include "os/paths.h"
 
 // Which files in a folder are a model's or a training run's, and so may be replaced. A name alone is no proof: a
 // config.json counts only beside weights, a vocab.txt only if their tokenizer has one, and a README.md only as pintpot

@@ -1,7 +1,7 @@
 #include "jobs/files/stamp.h"
 
-#include "base/paths.h"
-#include "base/strings.h"
+#include "os/paths.h"
+#include "util/strings.h"
 
 namespace pintpot {
 namespace {

@@ -3,7 +3,7 @@
 #include <string>
 #include <string_view>
 
-#include "base/file.h"
+#include "os/file.h"
 #include "pintpot/progress.h"
 
 // People write and edit model cards and Modelfiles. So ours end with a comment that has the checksum of the rest, and

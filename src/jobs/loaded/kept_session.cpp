@@ -3,9 +3,9 @@
 #include <bit>
 #include <thread>
 
-#include "base/size.h"
 #include "jobs/estimate.h"
 #include "pintpot/interruption.h"
+#include "util/size.h"
 
 namespace pintpot {
 
@@ -122,7 +122,7 @@ JobSummary KeptSession::summary_of(const RequestUsage& usage) const {
     summary = session_->status().totals;
   }
   using S = JobSummary;
-  for (const auto count : {&S::passes, &S::guesses, &S::right_guesses, &S::decode_tokens, &S::read_bytes,
+  for (const auto count : {&S::passes, &S::draft_tokens, &S::accepted_draft_tokens, &S::decode_tokens, &S::read_bytes,
                            &S::decode_read_bytes, &S::expert_uses, &S::expert_misses}) {
     summary.*count -= earlier_.*count;
   }

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "base/stopwatch.h"
 #include "pintpot/session.h"
+#include "util/stopwatch.h"
 
 namespace pintpot {
 

@@ -96,8 +96,8 @@ JobSummary LoadedModel::generate(RowSource& rows, const GenerationOptions& gener
   if (const auto reply = kept_ ? kept_->session->submit(peeked.held(), generation) : nullptr) {
     return kept_->session->hear(*reply, listener, progress_, stopwatch);
   }
-  // A card's default budget is what is free of it when the job is made.
-  if (DeviceOption(resources).is_card && !resources.gpu_memory) end_engine();
+  // A GPU's default budget is what is free of it when the job is made.
+  if (DeviceOption(resources).is_gpu && !resources.gpu_memory) end_engine();
   auto job = current.generate(&peeked, generation, inference, resources, listener);
   end_engine();
   return job->run();

@@ -1,8 +1,8 @@
 #pragma once
 
-#include "base/json.h"
 #include "jobs/model_files.h"
-#include "runtime/ranks/ranks.h"
+#include "runtime/distributed/ranks.h"
+#include "util/json.h"
 
 // Checks that the ranks are doing one job. Each is a meeting, and throws InputError, naming what differs.
 namespace pintpot {

@@ -1,9 +1,9 @@
 #include "jobs/ranks/joining.h"
 
-#include "base/machine.h"
-#include "base/mpi/mpi_links.h"
 #include "jobs/option_checks.h"
 #include "jobs/resources.h"
+#include "os/machine.h"
+#include "os/mpi/mpi_links.h"
 #include "pintpot/processes.h"
 
 namespace pintpot {
@@ -15,15 +15,15 @@ void require_launched_count(const ResourceOptions& resources, size_t launched) {
                    *resources.num_processes, launched);
 }
 
-/// A machine's ranks take its cards in turn, unless one is named. Those on the same card share what is free of it.
-void take_a_card(Ranks& ranks, std::optional<int> named, ResourceOptions& resources) {
+/// A machine's ranks take its GPUs in turn, unless one is named. Those on the same GPU share what is free of it.
+void take_a_gpu(Ranks& ranks, std::optional<int> named, ResourceOptions& resources) {
   const std::vector<size_t>& neighbours = ranks.neighbours();
-  const size_t cards = named ? 1 : naming("--device cuda", cuda::count_cards);
+  const size_t gpus = named ? 1 : naming("--device cuda", cuda::count_gpus);
   const size_t place = std::ranges::find(neighbours, ranks.rank()) - neighbours.begin();
-  resources.device = std::format("cuda:{}", named.value_or(place % cards));
+  resources.device = std::format("cuda:{}", named.value_or(place % gpus));
   const Resources whole(resources, Resources::Work::kOnDevice);
-  const size_t sharers = ceil_div(neighbours.size() - place % cards, cards);
-  if (!resources.gpu_memory) resources.gpu_memory = std::to_string(round_down(whole.card->bytes / sharers, kMiB));
+  const size_t sharers = ceil_div(neighbours.size() - place % gpus, gpus);
+  if (!resources.gpu_memory) resources.gpu_memory = std::to_string(round_down(whole.gpu->bytes / sharers, kMiB));
 }
 
 }  // namespace
@@ -61,9 +61,9 @@ ResourceOptions own_resources(Ranks& ranks, ResourceOptions resources) {
   const Resources whole(resources);
   if (!resources.memory) resources.memory = std::to_string(round_down(whole.budget / ranks.neighbours().size(), kMiB));
   if (!resources.threads) resources.threads = std::max<size_t>(whole.threads / ranks.on_same_cores(), 1);
-  if (const DeviceOption device(resources); device.is_card) take_a_card(ranks, device.number, resources);
+  if (const DeviceOption device(resources); device.is_gpu) take_a_gpu(ranks, device.number, resources);
   // No rank may start to fill its budget before all have seen what is free.
-  ranks.meet();
+  ranks.barrier();
   return resources;
 }
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "pintpot/options.h"
-#include "runtime/ranks/ranks.h"
+#include "runtime/distributed/ranks.h"
 
 namespace pintpot {
 

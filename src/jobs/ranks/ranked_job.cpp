@@ -22,7 +22,7 @@ JobSummary summary_of_all(Ranks& ranks, const JobSummary& own) {
     }
   };
   combine({&Summary::rows, &Summary::prompt_tokens, &Summary::reused_tokens, &Summary::new_tokens, &Summary::passes,
-           &Summary::guesses, &Summary::right_guesses, &Summary::decode_tokens, &Summary::read_bytes,
+           &Summary::draft_tokens, &Summary::accepted_draft_tokens, &Summary::decode_tokens, &Summary::read_bytes,
            &Summary::decode_read_bytes, &Summary::weight_read_bytes, &Summary::gathered_bytes, &Summary::expert_uses,
            &Summary::expert_misses, &Summary::written_bytes},
           std::plus());
@@ -51,8 +51,8 @@ class RankedJob final : public Job {
       const ResourceOptions own = own_resources(ranks, resources);
       const Resources checked(own, Resources::Work::kOnDevice);
       require_same(ranks, {{"--precision", checked.precision},
-                           {"--device", checked.card ? "cuda" : "cpu"},
-                           {"the type of their processors' products, which --precision f32 or bf16 would fix",
+                           {"--device", checked.gpu ? "cuda" : "cpu"},
+                           {"the type of their CPUs' products, which --precision f32 or bf16 would fix",
                             dtype_name(checked.operand_type(DType::kBF16))}});
       require_same_model(ranks, files);
       part_ = make(ranks, own);

@@ -2,7 +2,7 @@
 
 #include "jobs/model_files.h"
 #include "pintpot/job.h"
-#include "runtime/ranks/ranks.h"
+#include "runtime/distributed/ranks.h"
 
 namespace pintpot {
 

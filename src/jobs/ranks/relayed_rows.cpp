@@ -1,10 +1,10 @@
 #include <filesystem>
 #include <utility>
 
-#include "base/size.h"
 #include "jobs/ranks/joining.h"
 #include "jobs/ranks/row_messages.h"
 #include "pintpot/processes.h"
+#include "util/size.h"
 
 namespace pintpot {
 namespace {

@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <chrono>
 
-#include "base/thread_pool.h"
-#include "runtime/ranks/transfers.h"
+#include "runtime/distributed/transfers.h"
+#include "util/thread_pool.h"
 
 namespace pintpot {
 namespace {

@@ -4,8 +4,8 @@
 #include <mutex>
 #include <thread>
 
-#include "base/size.h"
-#include "runtime/ranks/ranks.h"
+#include "runtime/distributed/ranks.h"
+#include "util/size.h"
 
 namespace pintpot {
 

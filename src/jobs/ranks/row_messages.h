@@ -1,7 +1,7 @@
 #pragma once
 
 #include "pintpot/row.h"
-#include "runtime/ranks/message.h"
+#include "runtime/distributed/message.h"
 
 namespace pintpot {
 

@@ -1,6 +1,6 @@
 #include "jobs/ranks/shared_files.h"
 
-#include "base/mpi/neighbours.h"
+#include "os/mpi/neighbours.h"
 
 namespace pintpot {
 
@@ -16,7 +16,7 @@ std::vector<File> make_files_once(Ranks& ranks, FunctionRef<std::vector<File>()>
     }
   }
   // The maker may be done with its files at once, if it has no rows.
-  ranks.meet();
+  ranks.barrier();
   return files;
 }
 

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "base/file.h"
-#include "runtime/ranks/ranks.h"
+#include "os/file.h"
+#include "runtime/distributed/ranks.h"
 
 namespace pintpot {
 

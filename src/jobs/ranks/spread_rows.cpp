@@ -2,6 +2,7 @@
 
 #include <cmath>
 
+#include "data/rows.h"
 #include "jobs/option_values.h"
 #include "jobs/ranks/agreement.h"
 #include "jobs/ranks/dealer.h"
@@ -9,8 +10,7 @@
 #include "jobs/ranks/result_exchange.h"
 #include "jobs/ranks/row_messages.h"
 #include "jobs/token_spool.h"
-#include "runtime/ranks/transfers.h"
-#include "text/rows.h"
+#include "runtime/distributed/transfers.h"
 
 namespace pintpot {
 namespace {
@@ -85,7 +85,7 @@ class SpreadJob : public Job {
 
   JobSummary run() final {
     JobSummary summary;
-    ranks_.meet();
+    ranks_.barrier();
     ResultExchange exchange(ranks_);
     exchange_ = &exchange;
     ranks_.together([&] {
@@ -95,7 +95,7 @@ class SpreadJob : public Job {
         poll_until([&] { return !pass_on_results(); });
       } catch (const OtherRankFailed&) {
         exchange.give_up();
-        ranks_.meet();  // Throws that rank's error.
+        ranks_.barrier();  // Throws that rank's error.
         throw Error("rank {} gave too few results", source_);
       } catch (...) {
         exchange.give_up();

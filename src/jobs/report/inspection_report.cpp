@@ -3,8 +3,8 @@
 #include <algorithm>
 #include <format>
 
-#include "base/json.h"
-#include "base/strings.h"
+#include "util/json.h"
+#include "util/strings.h"
 
 namespace pintpot {
 namespace {

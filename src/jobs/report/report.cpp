@@ -4,7 +4,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "base/json.h"
+#include "util/json.h"
 
 namespace pintpot {
 namespace {
@@ -35,7 +35,7 @@ std::string plan_as_text(const JobPlan& plan) {
   };
   const std::string memory =
       plan.processes > 1 ? std::format("In the memory of each of {} processes\n", plan.processes) : "In memory\n";
-  for (const auto& [home, heading] : {std::pair<std::string, std::string>{"card", "On the card\n"},
+  for (const auto& [home, heading] : {std::pair<std::string, std::string>{"gpu", "On the GPU\n"},
                                       {"memory", memory},
                                       {"ranks", "In the processes' shares\n"},
                                       {"disk", "On disk\n"}}) {
@@ -51,9 +51,9 @@ std::string plan_as_text(const JobPlan& plan) {
   line("Planned peak", format_size(plan.planned_memory_bytes));
   line("Smallest budget", std::format("{} MiB", ceil_div(plan.minimum_memory_bytes, kMiB)));
   if (plan.gpu_budget_bytes > 0) {
-    line("Budget of the card", format_size(plan.gpu_budget_bytes));
-    line("Planned on the card", format_size(plan.planned_gpu_memory_bytes));
-    line("Smallest budget of the card", std::format("{} MiB", plan.minimum_gpu_memory_bytes / kMiB));
+    line("Budget of the GPU", format_size(plan.gpu_budget_bytes));
+    line("Planned on the GPU", format_size(plan.planned_gpu_memory_bytes));
+    line("Smallest budget of the GPU", std::format("{} MiB", plan.minimum_gpu_memory_bytes / kMiB));
   }
   line("To download", format_size(plan.download_bytes));
   line("Disk needed besides, at most", format_size(plan.disk_bytes));
@@ -87,8 +87,8 @@ std::string summary_as_json(const JobSummary& summary) {
                  {"reused_tokens", summary.reused_tokens},
                  {"new_tokens", summary.new_tokens},
                  {"passes", summary.passes},
-                 {"guesses", summary.guesses},
-                 {"right_guesses", summary.right_guesses},
+                 {"draft_tokens", summary.draft_tokens},
+                 {"accepted_draft_tokens", summary.accepted_draft_tokens},
                  {"prefill_seconds", summary.prefill_seconds},
                  {"decode_seconds", summary.decode_seconds},
                  {"decode_tokens", summary.decode_tokens},
@@ -144,9 +144,9 @@ std::string closing_line(const JobSummary& summary) {
   if (summary.new_tokens > 0) {
     add_work(std::format("{} out", summary.new_tokens), summary.decode_tokens, summary.decode_seconds);
   }
-  if (summary.guesses > 0) {
-    text +=
-        std::format("{:.1f} tokens a pass, ", 1.0 * summary.new_tokens / (summary.new_tokens - summary.right_guesses));
+  if (summary.draft_tokens > 0) {
+    text += std::format("{:.1f} tokens a pass, ",
+                        1.0 * summary.new_tokens / (summary.new_tokens - summary.accepted_draft_tokens));
   }
   if (summary.written_bytes > 0) text += std::format("{} written, ", format_size(summary.written_bytes));
   if (summary.hub_url) text += std::format("pushed to {}, ", *summary.hub_url);

@@ -3,12 +3,12 @@
 #include <algorithm>
 #include <filesystem>
 
-#include "base/json.h"
-#include "base/subprocess.h"
 #include "checkpoint/hub/address.h"
 #include "checkpoint/known_files.h"
 #include "jobs/files/own_files.h"
+#include "os/subprocess.h"
 #include "pintpot/error.h"
+#include "util/json.h"
 
 namespace pintpot {
 namespace {

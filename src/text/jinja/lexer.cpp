@@ -4,8 +4,8 @@
 #include <charconv>
 #include <utility>
 
-#include "base/ascii.h"
 #include "text/jinja/strings.h"
+#include "util/ascii.h"
 
 namespace pintpot::jinja {
 namespace {

@@ -2,7 +2,7 @@
 
 #include <algorithm>
 
-#include "base/size.h"
+#include "util/size.h"
 
 namespace pintpot::jinja {
 namespace {

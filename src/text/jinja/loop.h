@@ -2,8 +2,8 @@
 
 #include <optional>
 
-#include "base/function_ref.h"
 #include "text/jinja/arguments.h"
+#include "util/function_ref.h"
 
 namespace pintpot::jinja {
 

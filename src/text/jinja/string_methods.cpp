@@ -1,10 +1,10 @@
 #include <algorithm>
 
-#include "base/ascii.h"
 #include "text/jinja/access.h"
 #include "text/jinja/builtins.h"
 #include "text/jinja/format.h"
 #include "text/jinja/strings.h"
+#include "util/ascii.h"
 
 namespace pintpot::jinja {
 namespace {

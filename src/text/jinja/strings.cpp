@@ -5,7 +5,7 @@
 #include <algorithm>
 #include <array>
 
-#include "base/strings.h"
+#include "util/strings.h"
 
 namespace pintpot::jinja {
 namespace {

@@ -1,8 +1,8 @@
 #include "text/jinja/template.h"
 
-#include "base/size.h"
 #include "pintpot/error.h"
 #include "text/jinja/strings.h"
+#include "util/size.h"
 
 namespace pintpot::jinja {
 namespace {

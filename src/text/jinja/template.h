@@ -2,8 +2,8 @@
 
 #include <string>
 
-#include "base/function_ref.h"
 #include "text/jinja/syntax.h"
+#include "util/function_ref.h"
 
 namespace pintpot::jinja {
 

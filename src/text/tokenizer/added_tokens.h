@@ -7,10 +7,10 @@
 #include <string_view>
 #include <vector>
 
-#include "base/function_ref.h"
 #include "text/tokenizer/normalizer.h"
 #include "text/tokenizer/prefix_tree.h"
 #include "text/tokenizer/vocabulary.h"
+#include "util/function_ref.h"
 
 namespace pintpot::tokenizing {
 

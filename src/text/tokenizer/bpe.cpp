@@ -4,9 +4,9 @@
 #include <memory_resource>
 #include <utility>
 
-#include "base/size.h"
 #include "pintpot/error.h"
 #include "text/tokenizer/unicode.h"
+#include "util/size.h"
 
 namespace pintpot::tokenizing {
 namespace {

@@ -6,7 +6,7 @@
 #include <variant>
 #include <vector>
 
-#include "base/function_ref.h"
+#include "util/function_ref.h"
 
 namespace pintpot::tokenizing {
 

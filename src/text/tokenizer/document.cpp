@@ -4,7 +4,7 @@
 #include <fstream>
 #include <vector>
 
-#include "base/memory_file.h"
+#include "os/memory_file.h"
 
 namespace pintpot::tokenizing {
 namespace {

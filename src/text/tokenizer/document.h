@@ -4,11 +4,11 @@
 #include <string_view>
 #include <utility>
 
-#include "base/file.h"
-#include "base/function_ref.h"
-#include "base/json.h"
-#include "base/json_walk.h"
+#include "os/file.h"
 #include "pintpot/error.h"
+#include "util/function_ref.h"
+#include "util/json.h"
+#include "util/json_walk.h"
 
 namespace pintpot::tokenizing {
 

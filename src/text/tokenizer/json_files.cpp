@@ -3,7 +3,7 @@
 #include <array>
 #include <string>
 
-#include "base/file_stream.h"
+#include "os/file_stream.h"
 #include "text/tokenizer/unicode.h"
 
 namespace pintpot::tokenizing {

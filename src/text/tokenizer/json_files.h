@@ -1,6 +1,6 @@
 #pragma once
 
-#include "base/file.h"
+#include "os/file.h"
 #include "text/tokenizer/document.h"
 #include "text/tokenizer/model.h"
 #include "text/tokenizer/token_list.h"

@@ -2,8 +2,8 @@
 
 #include <optional>
 
-#include "base/json.h"
 #include "text/tokenizer/pipeline.h"
+#include "util/json.h"
 
 namespace pintpot::tokenizing {
 

@@ -5,9 +5,9 @@
 #include <sstream>
 #include <tuple>
 
-#include "base/edit_distance.h"
 #include "pintpot/error.h"
 #include "text/tokenizer/hash_index.h"
+#include "util/edit_distance.h"
 
 namespace pintpot::tokenizing {
 namespace {

@@ -4,7 +4,7 @@
 #include <map>
 #include <utility>
 
-#include "base/memory.h"
+#include "os/memory.h"
 #include "text/tokenizer/bpe.h"
 #include "text/tokenizer/classes.h"
 #include "text/tokenizer/corrections.h"

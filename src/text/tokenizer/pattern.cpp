@@ -8,8 +8,8 @@
 #include <format>
 #include <new>
 
-#include "base/size.h"
 #include "pintpot/error.h"
+#include "util/size.h"
 
 namespace pintpot::tokenizing {
 

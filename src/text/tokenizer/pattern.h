@@ -5,7 +5,7 @@
 #include <string>
 #include <string_view>
 
-#include "base/function_ref.h"
+#include "util/function_ref.h"
 
 namespace pintpot::tokenizing {
 

@@ -6,9 +6,9 @@
 #include <variant>
 #include <vector>
 
-#include "base/function_ref.h"
 #include "text/tokenizer/normalizer.h"
 #include "text/tokenizer/pattern.h"
+#include "util/function_ref.h"
 
 namespace pintpot::tokenizing {
 

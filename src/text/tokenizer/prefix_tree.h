@@ -5,8 +5,8 @@
 #include <string_view>
 #include <vector>
 
-#include "base/function_ref.h"
 #include "text/tokenizer/hash_index.h"
+#include "util/function_ref.h"
 
 namespace pintpot::tokenizing {
 

@@ -4,7 +4,7 @@
 #include <charconv>
 #include <format>
 
-#include "base/file_stream.h"
+#include "os/file_stream.h"
 #include "text/tokenizer/byte_spelling.h"
 #include "text/tokenizer/document.h"
 #include "text/tokenizer/sentencepiece.h"

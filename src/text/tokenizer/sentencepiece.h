@@ -6,10 +6,10 @@
 #include <string_view>
 #include <vector>
 
-#include "base/file.h"
-#include "base/function_ref.h"
+#include "os/file.h"
 #include "text/tokenizer/character_map.h"
 #include "text/tokenizer/pipeline.h"
+#include "util/function_ref.h"
 
 namespace pintpot::tokenizing {
 

@@ -3,8 +3,8 @@
 #include <cstdint>
 #include <deque>
 
-#include "base/json_walk.h"
 #include "text/tokenizer/added_tokens.h"
+#include "util/json_walk.h"
 
 namespace pintpot::tokenizing {
 

@@ -122,7 +122,7 @@ class Head {
           sum = hn::MulAdd(load<Y>(y.row(first + r), i, n), load<T>(dy_.row(first + r), i, n), sum);
         });
         const size_t row = pair_.first_query + first + r;
-        rows_[r] = {task_.log_totals.row<float>(row)[head_], hn::ReduceSum(kFloats, sum),
+        rows_[r] = {task_.attention_logsumexp.row<float>(row)[head_], hn::ReduceSum(kFloats, sum),
                     task_.dropout.key(row, head_)};
       }
     });
@@ -178,7 +178,7 @@ class Head {
           const size_t r = first + half;
           if (r == count) break;
           const Floats score = load<float>(scores + r * kTileStride, i);
-          const Floats p = exp2(hn::MulSub(score, scale_in_bits, hn::Set(kFloats, rows_[r].log_total)));
+          const Floats p = exp2(hn::MulSub(score, scale_in_bits, hn::Set(kFloats, rows_[r].logsumexp)));
           Floats kept = p;
           Floats dp = load<float>(gradients + r * kTileStride, i);
           if (kDropsOrCaps && rate > 0) {
@@ -222,7 +222,7 @@ class Head {
   }
 
   struct Row {
-    float log_total;
+    float logsumexp;
     float mean_dp;
     uint64_t dropout_key;
   };
@@ -276,7 +276,7 @@ HWY_EXPORT(attend_back_head);
 HWY_EXPORT(attention_gradient_scratch);
 HWY_EXPORT(sum_groups);
 
-void log_totals(const AttentionShape& shape, const Matrix& state, const Matrix& out) {
+void attention_logsumexp(const AttentionShape& shape, const Matrix& state, const Matrix& out) {
   for (size_t r = 0; r < out.rows; ++r) {
     for (size_t head = 0; head < shape.heads; ++head) {
       const float* largest_and_total = state.row<float>(r) + head * shape.state_floats() + shape.padded_dim();
@@ -286,7 +286,7 @@ void log_totals(const AttentionShape& shape, const Matrix& state, const Matrix& 
   }
 }
 
-void attend_back(const AttentionGradient& task, const Workers& workers) {
+void attention_backward(const AttentionGradient& task, const Workers& workers) {
   workers.pool.run(task.pairs.size() * task.shape.heads, [&](size_t index, size_t worker) {
     HWY_DYNAMIC_DISPATCH(attend_back_head)(task, task.pairs[index / task.shape.heads], index % task.shape.heads,
                                            workers.scratch_of(worker), workers.scratch_bytes_each);

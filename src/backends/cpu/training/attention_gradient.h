@@ -22,18 +22,18 @@ struct AttentionGradient {
   Dropout dropout;
   /// In shape.dtype.
   Matrix queries, keys, values, dy;
-  /// What attend() was given and gave, and what log_totals() made of its state.
-  Matrix bias, y, log_totals;
+  /// What attend() was given and gave, and what attention_logsumexp() made of its state.
+  Matrix bias, y, attention_logsumexp;
   /// In f32, and all as wide as the queries: each head has its own part of dk and dv, for sum_groups() to add up.
   Matrix dq, dk, dv;
 };
 
 /// out [rows, heads] = log2 of each softmax's denominator, from the state that attend() leaves. On the calling thread.
-void log_totals(const AttentionShape& shape, const Matrix& state, const Matrix& out);
+void attention_logsumexp(const AttentionShape& shape, const Matrix& state, const Matrix& out);
 
 /// The gradients of attend(). It makes the probabilities again, in tiles at fixed positions, so it holds no matrix of
 /// them. Each worker needs attention_gradient_scratch(shape).
-void attend_back(const AttentionGradient& task, const Workers& workers);
+void attention_backward(const AttentionGradient& task, const Workers& workers);
 size_t attention_gradient_scratch(const AttentionShape& shape);
 
 /// y [rows, kv_heads * head_dim] = the sum of x's heads in each group. All in f32, on the calling thread.

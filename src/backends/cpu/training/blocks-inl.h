@@ -1,4 +1,4 @@
-// The product that every backward kernel is made of. Cells of the left side are broadcast against vectors of the right,
+// The matmul that every backward kernel is made of. Cells of the left side are broadcast against vectors of the right,
 // so lanes are never added up: each element is summed strictly in order, and a sum may be cut between any two cells.
 #if defined(PINTPOT_CPU_BLOCKS_INL_H) == defined(HWY_TARGET_TOGGLE)
 #ifdef PINTPOT_CPU_BLOCKS_INL_H
@@ -11,8 +11,8 @@
 
 #include "backends/cpu/training/shares.h"
 #include "backends/cpu/vectors-inl.h"
-#include "base/matrix.h"
-#include "base/size.h"
+#include "tensor/matrix.h"
+#include "util/size.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace pintpot::cpu::HWY_NAMESPACE {

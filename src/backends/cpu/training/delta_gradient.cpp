@@ -140,8 +140,8 @@ struct Sweeps {
 
 }  // namespace
 
-void delta_rule_back(const DeltaShape& shape, const DeltaInputs& inputs, const Matrix& dy, const DeltaInputs& gradients,
-                     const Matrix& room, const Workers& workers) {
+void delta_rule_backward(const DeltaShape& shape, const DeltaInputs& inputs, const Matrix& dy,
+                         const DeltaInputs& gradients, const Matrix& room, const Workers& workers) {
   const size_t group = shape.heads / shape.key_heads;
   // The heads that share their queries and keys add to the same gradients, in order.
   workers.pool.run(shape.key_heads, [&](size_t key_head, size_t worker) {
@@ -168,11 +168,11 @@ HWY_AFTER_NAMESPACE();
 #if HWY_ONCE
 namespace pintpot::cpu {
 
-HWY_EXPORT(delta_rule_back);
+HWY_EXPORT(delta_rule_backward);
 
-void delta_rule_back(const DeltaShape& shape, const DeltaInputs& inputs, const Matrix& dy, const DeltaInputs& gradients,
-                     const Matrix& room, const Workers& workers) {
-  HWY_DYNAMIC_DISPATCH(delta_rule_back)(shape, inputs, dy, gradients, room, workers);
+void delta_rule_backward(const DeltaShape& shape, const DeltaInputs& inputs, const Matrix& dy,
+                         const DeltaInputs& gradients, const Matrix& room, const Workers& workers) {
+  HWY_DYNAMIC_DISPATCH(delta_rule_backward)(shape, inputs, dy, gradients, room, workers);
 }
 
 }  // namespace pintpot::cpu

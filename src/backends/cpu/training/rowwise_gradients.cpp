@@ -102,8 +102,8 @@ void combine(const Matrix& prior, const Matrix& x, const Matrix& times, float fa
   }
 }
 
-void normalize_back(const Norm& norm, const Matrix& prior, const Matrix& dy, const Matrix& x, const Matrix& gain,
-                    const Matrix& dx) {
+void normalize_backward(const Norm& norm, const Matrix& prior, const Matrix& dy, const Matrix& x, const Matrix& gain,
+                        const Matrix& dx) {
   with_type(gain.dtype, [&]<class Gain>(std::type_identity<Gain>) HWY_ATTR {
     for (size_t r = 0; r < dx.rows; ++r) {
       for (size_t first = 0; first < dx.columns; first += norm.width) {
@@ -129,7 +129,7 @@ void activate_with_slopes(Activation activation, const Matrix& x, const Matrix& 
   }
 }
 
-void soft_cap_back(float cap, const Matrix& prior, const Matrix& dy, const Matrix& y, const Matrix& dx) {
+void soft_cap_backward(float cap, const Matrix& prior, const Matrix& dy, const Matrix& y, const Matrix& dx) {
   for (size_t r = 0; r < dx.rows; ++r) {
     for_each_vector(dx.columns, [&, before = EitherRow(prior, r)](size_t i, size_t n) PINTPOT_INLINE_LAMBDA {
       const Floats gradient = hn::Mul(load<float>(dy.row(r), i, n), soft_cap_slope(load<float>(y.row(r), i, n), cap));
@@ -180,10 +180,10 @@ void absorb_softmax(RunningSoftmax& state, const Matrix& logits, size_t first_co
   }
 }
 
-void softmax_back(const Matrix& logits, size_t target, float log_total, float seed, float cap, const Matrix& dx) {
+void softmax_backward(const Matrix& logits, size_t target, float logsumexp, float seed, float cap, const Matrix& dx) {
   for_each_vector(dx.columns, [=, in = logits.data, out = EitherRow(dx, 0)](size_t i, size_t n) PINTPOT_INLINE_LAMBDA {
     const Floats logit = load<float>(in, i, n);
-    Floats error = exp_above(logit, log_total);
+    Floats error = exp_above(logit, logsumexp);
     if (HWY_UNLIKELY(target - i < n)) {
       const auto is_target = hn::Eq(hn::Iota(kFloats, 0), hn::Set(kFloats, target - i));
       error = hn::MaskedSubOr(error, is_target, error, hn::Set(kFloats, 1.0F));
@@ -217,12 +217,12 @@ HWY_AFTER_NAMESPACE();
 namespace pintpot::cpu {
 
 HWY_EXPORT(combine);
-HWY_EXPORT(normalize_back);
+HWY_EXPORT(normalize_backward);
 HWY_EXPORT(activate_with_slopes);
-HWY_EXPORT(soft_cap_back);
+HWY_EXPORT(soft_cap_backward);
 HWY_EXPORT(add_column_sums);
 HWY_EXPORT(absorb_softmax);
-HWY_EXPORT(softmax_back);
+HWY_EXPORT(softmax_backward);
 HWY_EXPORT(adamw);
 
 void combine(const Matrix& prior, const Matrix& x, const Matrix& times, float factor, const Dropout& dropout,
@@ -230,9 +230,9 @@ void combine(const Matrix& prior, const Matrix& x, const Matrix& times, float fa
   HWY_DYNAMIC_DISPATCH(combine)(prior, x, times, factor, dropout, y);
 }
 
-void normalize_back(const Norm& norm, const Matrix& prior, const Matrix& dy, const Matrix& x, const Matrix& gain,
-                    const Matrix& dx) {
-  HWY_DYNAMIC_DISPATCH(normalize_back)(norm, prior, dy, x, gain, dx);
+void normalize_backward(const Norm& norm, const Matrix& prior, const Matrix& dy, const Matrix& x, const Matrix& gain,
+                        const Matrix& dx) {
+  HWY_DYNAMIC_DISPATCH(normalize_backward)(norm, prior, dy, x, gain, dx);
 }
 
 void activate_with_slopes(Activation activation, const Matrix& x, const Matrix& up, const Matrix& y, const Matrix& by_x,
@@ -240,8 +240,8 @@ void activate_with_slopes(Activation activation, const Matrix& x, const Matrix& 
   HWY_DYNAMIC_DISPATCH(activate_with_slopes)(activation, x, up, y, by_x, by_up);
 }
 
-void soft_cap_back(float cap, const Matrix& prior, const Matrix& dy, const Matrix& y, const Matrix& dx) {
-  HWY_DYNAMIC_DISPATCH(soft_cap_back)(cap, prior, dy, y, dx);
+void soft_cap_backward(float cap, const Matrix& prior, const Matrix& dy, const Matrix& y, const Matrix& dx) {
+  HWY_DYNAMIC_DISPATCH(soft_cap_backward)(cap, prior, dy, y, dx);
 }
 
 void add_column_sums(const Matrix& x, const Matrix& times, std::span<float> sums) {
@@ -266,10 +266,10 @@ float RunningSoftmax::raise_reference(const Matrix& logits, size_t first_column)
 
 double RunningSoftmax::total() const { return others + std::exp(static_cast<double>(target_logit) - reference); }
 
-double RunningSoftmax::log_total() const { return reference + std::log(total()); }
+double RunningSoftmax::logsumexp() const { return reference + std::log(total()); }
 
-void softmax_back(const Matrix& logits, size_t target, float log_total, float seed, float cap, const Matrix& dx) {
-  HWY_DYNAMIC_DISPATCH(softmax_back)(logits, target, log_total, seed, cap, dx);
+void softmax_backward(const Matrix& logits, size_t target, float logsumexp, float seed, float cap, const Matrix& dx) {
+  HWY_DYNAMIC_DISPATCH(softmax_backward)(logits, target, logsumexp, seed, cap, dx);
 }
 
 void adamw(const AdamStep& step, size_t count, float* values, float* gradients, float* first, float* second) {

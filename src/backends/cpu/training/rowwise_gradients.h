@@ -14,15 +14,15 @@ void combine(const Matrix& prior, const Matrix& x, const Matrix& times, float fa
              const Matrix& y);
 
 /// dx = prior + the gradient of normalize(). The gain is as it is there.
-void normalize_back(const Norm& norm, const Matrix& prior, const Matrix& dy, const Matrix& x, const Matrix& gain,
-                    const Matrix& dx);
+void normalize_backward(const Norm& norm, const Matrix& prior, const Matrix& dy, const Matrix& x, const Matrix& gain,
+                        const Matrix& dx);
 
 /// activate(), and the derivatives of y by x and by `up` if that is not empty, each of either type.
 void activate_with_slopes(Activation activation, const Matrix& x, const Matrix& up, const Matrix& y, const Matrix& by_x,
                           const Matrix& by_up);
 
 /// dx = prior + dy * the slope of soft_cap() where it gave y.
-void soft_cap_back(float cap, const Matrix& prior, const Matrix& dy, const Matrix& y, const Matrix& dx);
+void soft_cap_backward(float cap, const Matrix& prior, const Matrix& dy, const Matrix& y, const Matrix& dx);
 
 /// Adds each run of sums.size() columns of x, of either type, to the sums, row by row. `times` is as for combine().
 void add_column_sums(const Matrix& x, const Matrix& times, std::span<float> sums);
@@ -46,12 +46,12 @@ struct RunningSoftmax {
   float raise_reference(const Matrix& logits, size_t first_column);
 
   double total() const;
-  double log_total() const;
+  double logsumexp() const;
 };
 
-/// dx = seed * (1 at the target - exp(logit - log_total)) * the slope of the soft cap, for one row. `target` counts
+/// dx = seed * (1 at the target - exp(logit - logsumexp)) * the slope of the soft cap, for one row. `target` counts
 /// from the row's first column, and may lie outside it. dx is of either type.
-void softmax_back(const Matrix& logits, size_t target, float log_total, float seed, float cap, const Matrix& dx);
+void softmax_backward(const Matrix& logits, size_t target, float logsumexp, float seed, float cap, const Matrix& dx);
 
 struct AdamStep {
   float gradient_scale;

@@ -4,12 +4,12 @@
 #include <span>
 
 #include "backends/cpu/workers.h"
-#include "base/panel.h"
+#include "tensor/panel.h"
 
-// How the backward products are divided among threads.
+// How the backward matmuls are divided among threads.
 namespace pintpot::cpu {
 
-/// A product this shallow or less is over before anything could be fetched for it.
+/// A matmul this shallow or less is over before anything could be fetched for it.
 constexpr size_t kThin = 64;
 
 /// The size of shares of `count`, about `most` or less and a multiple of `grain`, whose number suits the threads.
@@ -32,7 +32,7 @@ struct BackShare {
   Matrix dx;
 };
 
-/// Cuts a whole product into shares `columns` wide, and its rows into `row_shares` or as many as keep the threads busy.
+/// Cuts a whole matmul into shares `columns` wide, and its rows into `row_shares` or as many as keep the threads busy.
 inline void share_out(const BackShare& whole, size_t columns, size_t row_shares, const Workers& workers,
                       void (*compute)(const BackShare&, std::byte* scratch, size_t scratch_bytes)) {
   const Panel& front = whole.panels.front();

@@ -2,7 +2,7 @@
 
 #include "backends/cuda/kernels/attention_gradient.h"
 #include "backends/cuda/kernels/images.h"
-#include "backends/cuda/kernels/products.h"
+#include "backends/cuda/kernels/matmul.h"
 #include "backends/cuda/kernels/recurrent.h"
 #include "backends/cuda/kernels/routing.h"
 #include "backends/cuda/kernels/rowwise.h"
@@ -24,11 +24,11 @@ struct KernelList {
 /// The engine and the module know a kernel by its place here.
 using AllKernels =
     KernelList<Decode, DecodeTargets, RoundToDraft, MultiplyRows<1>, MultiplyRows<8>, Tiled<MatrixTerms>, Combine,
-               Activate, SoftCap, SoftCapBack, Rotate, Normalize, GatherRows, AddToRows, ScatterColumns, GatherColumns,
-               AddToColumns, AddColumnSums, Dots, AbsorbLogits, FinishSoftmax, SoftmaxBack, Route, RouteBack,
-               GateRowsBack, SplitClamped, MoveSaved, StoreKeysAndValues, Attend, RelativeBias, LogTotals, AttendBack,
-               SumGroups, Convolve, WriteRing, LogDecay, DeltaRule, DeltaBackByValues, DeltaBackByRows, DeltaBackByKeys,
-               Tiled<ConvolutionTerms>, MaxPool, ScalesAndShifts>;
+               Activate, SoftCap, SoftCapBackward, Rope, Normalize, GatherRows, AddToRows, ScatterColumns,
+               GatherColumns, AddToColumns, AddColumnSums, Dots, AbsorbLogits, FinishSoftmax, SoftmaxBackward, Route,
+               RouteBackward, GateRowsBackward, SplitClamped, MoveSaved, StoreKeysAndValues, Attend, RelativeBias,
+               AttentionLogsumexp, AttentionBackward, SumGroups, Convolve, WriteRing, LogDecay, DeltaRule,
+               DeltaBackByValues, DeltaBackByRows, DeltaBackByKeys, Tiled<ConvolutionTerms>, MaxPool, ScalesAndShifts>;
 
 /// Those that are not have at().
 template <class Kernel>

@@ -2,10 +2,10 @@
 
 #include "backends/cuda/kernels/attention.h"
 
-// See cpu::attend_back().
+// See cpu::attention_backward().
 namespace pintpot::cuda {
 
-struct LogTotals {
+struct AttentionLogsumexp {
   Extent extent() const { return out.extent(); }
   PINTPOT_DEVICE void at(uint32_t r, uint32_t head) const {
     const uint32_t stats = head * heads.state_floats + heads.padded_dim;
@@ -24,7 +24,7 @@ struct Pair {
 
 /// One of the three gradients. An item is a tile of its rows, which goes past the other side's tiles in order and makes
 /// their probabilities again. So no two teams add to the same sum.
-struct AttendBack {
+struct AttentionBackward {
   static constexpr uint32_t kLanes = 256;
   enum class By { kQueries, kKeys, kValues };
 
@@ -95,14 +95,14 @@ struct AttendBack {
     });
   }
 
-  /// For the values the probability, and else the gradient by the product of a query and a key.
+  /// For the values the probability, and else the gradient by the matmul of a query and a key.
   PINTPOT_DEVICE float weight(const Shared& s, const Pair& pair, uint32_t head, uint32_t i, uint32_t j, uint32_t query,
                               uint32_t key) const {
     if (query >= pair.queries || key >= pair.keys) return 0;
     if (causal && (key > query || key < heads.first_visible(query))) return 0;
     const uint32_t row = pair.first_query + query;
     const float score = heads.score(s.scores.get(i, j), bias, head, query, key);
-    const float probability = exp2f(fmaf(score, heads.scale * kLog2E, -log_totals.get(row, head)));
+    const float probability = exp2f(fmaf(score, heads.scale * kLog2E, -attention_logsumexp.get(row, head)));
     const float kept = dropout.factor(row, head, key);
     if (by == By::kValues) return probability * kept;
     return probability * (s.dp.get(i, j) * kept - means.get(row, head)) * heads.scale *
@@ -115,7 +115,7 @@ struct AttendBack {
   bool causal;
   Runs<Pair> pairs;
   /// `means` are each head's dy . y
-  View queries, keys, values, dy, bias, log_totals, means, result;
+  View queries, keys, values, dy, bias, attention_logsumexp, means, result;
   Dropout dropout;
 };
 

@@ -1,9 +1,9 @@
 #pragma once
 
 #include "backends/cuda/kernels/portable.h"
-#include "base/panel.h"
+#include "tensor/panel.h"
 
-// How each row-major encoding becomes weights. The input-major ones are arranged by the processor on their way here.
+// How each row-major encoding becomes weights. The input-major ones are arranged by the CPU on their way here.
 namespace pintpot::cuda {
 
 /// A thread decodes this many neighbours at once, where the encoding allows.
@@ -72,8 +72,8 @@ PINTPOT_DEVICE void read_floats(const std::byte* from, DType dtype, float (&out)
   }
 }
 
-/// A Panel on the card, with what it needs of its Encoding. Positions count from the corner of the whole matrix.
-struct CardPanel {
+/// A Panel on the GPU, with what it needs of its Encoding. Positions count from the corner of the whole matrix.
+struct GpuPanel {
   /// Stored columns [column, column + kCount) of a row. kCount is 1, or kRun from a multiple of it if `has_runs`.
   template <uint32_t kCount>
   PINTPOT_DEVICE void decode(uint32_t row, uint32_t column, float (&out)[kCount]) const {
@@ -105,8 +105,8 @@ struct CardPanel {
   }
 
   /// These count from the panel's own corner.
-  CardPanel slice_rows(size_t first, size_t count) const {
-    CardPanel part = *this;
+  GpuPanel slice_rows(size_t first, size_t count) const {
+    GpuPanel part = *this;
     part.first_row += first;
     part.rows = count;
     return part;
@@ -203,7 +203,7 @@ struct CardPanel {
       for (uint32_t i = 0; i < kCount; ++i) out[i] = (meaning(code[i]) - zero_point) * scale;
     };
     if (codebook != nullptr) return weigh([&](uint32_t c) { return element<float>(codebook, c); });
-    // The lowest bits of 2^23 count units, and cards convert integers slowly.
+    // The lowest bits of 2^23 count units, and GPUs convert integers slowly.
     if (codes == DType::kU8) return weigh([](uint32_t c) { return from_bits(0x4B000000 | c) - 0x1p23F; });
     if (codes == DType::kI8) return weigh([](uint32_t c) { return static_cast<float>(static_cast<int8_t>(c)); });
     if (codes == DType::kF8E5M2) return weigh([](uint32_t c) { return from_f16(c << 8); });
@@ -298,7 +298,7 @@ struct Decode {
 
   constexpr uint32_t step() const { return panel.has_runs && (as_stored || panel.positions == nullptr) ? kRun : 1; }
 
-  CardPanel panel;
+  GpuPanel panel;
   bool as_stored;
   /// Its rows are aligned to 16 bytes.
   View out;
@@ -313,7 +313,7 @@ struct DecodeTargets {
     if (target - panel.first_row < panel.rows) out.set(row, column, panel.weight(target, column, false));
   }
 
-  CardPanel panel;
+  GpuPanel panel;
   const int32_t* targets;
   View out;
 };
@@ -347,8 +347,8 @@ struct RoundToDraft {
     }
   }
 
-  CardPanel panel;
-  CardPanel draft;
+  GpuPanel panel;
+  GpuPanel draft;
   std::byte* codes;
   std::byte* scales;
 };

@@ -6,9 +6,9 @@
 #include <cstdint>
 #include <cstring>
 
-#include "base/matrix.h"
-#include "base/random.h"
-#include "base/size.h"
+#include "tensor/matrix.h"
+#include "util/random.h"
+#include "util/size.h"
 
 // A kernel is a plain struct of its arguments, with `extent()` and one of
 //
@@ -21,7 +21,7 @@
 //   team.sum(count, term), team.largest(count, term), team.sums(count, totals, add)
 //   team.multiply<left, right>(sums, left, right, depth, adds)   on tensor cores, in tiles of 16
 //
-// So no kernel names a thread or a barrier, and the tests run the same source on the processor.
+// So no kernel names a thread or a barrier, and the tests run the same source on the CPU.
 #ifdef __CUDACC__
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
@@ -51,7 +51,7 @@ constexpr float kLog2E = 1.44269504F;
 /// Finite, so that a run with nothing in it gives zeros and no NaN.
 constexpr float kLowest = -1e30F;
 
-/// Whether an operand of a product has a row for each row or column of the result, or one for each step of the sum.
+/// Whether an operand of a matmul has a row for each row or column of the result, or one for each step of the sum.
 enum class Lies { kAlongSum, kAcrossSum };
 
 #ifdef __CUDACC__
@@ -61,7 +61,7 @@ PINTPOT_DEVICE uint16_t to_f16(float value) { return __half_as_ushort(__float2ha
 PINTPOT_DEVICE uint16_t to_bf16(float value) { return __bfloat16_as_ushort(__float2bfloat16_rn(value)); }
 PINTPOT_DEVICE float from_bits(uint32_t bits) { return __uint_as_float(bits); }
 #else
-/// Whatever runs kernels on the processor defines it, and fails unless the bytes are the card's and aligned.
+/// Whatever runs kernels on the CPU defines it, and fails unless the bytes are the GPU's and aligned.
 void check_access(const void* address, size_t bytes);
 inline float from_f16(uint16_t bits) { return static_cast<float>(std::bit_cast<_Float16>(bits)); }
 inline uint16_t to_f16(float value) { return std::bit_cast<uint16_t>(static_cast<_Float16>(value)); }

@@ -3,7 +3,7 @@
 #include "backends/cpu/recurrent.h"
 #include "backends/cuda/kernels/portable.h"
 
-// Kernels that go through one sequence's rows in order. See their namesakes on the processor, whose sizes of state they
+// Kernels that go through one sequence's rows in order. See their namesakes on the CPU, whose sizes of state they
 // keep to.
 namespace pintpot::cuda {
 
@@ -101,7 +101,7 @@ struct DeltaColumns {
 };
 
 /// `state` has key_dim rows for each head, and holds the settled positions. If there are `recalled` and `changes`, they
-/// get r and c of cpu::delta_rule_back().
+/// get r and c of cpu::delta_rule_backward().
 struct DeltaRule : DeltaColumns {
   Extent extent() const { return {heads, ceil_div(value_dim, kLanes)}; }
 
@@ -110,9 +110,9 @@ struct DeltaRule : DeltaColumns {
     over_columns(team, index, value_dim, [&](const View& strip, uint32_t lane, uint32_t j) {
       const uint32_t column = head * value_dim + j;
       for (uint32_t i = 0; i < key_dim; ++i)
-        strip.set(i, lane, was_settled == 0 ? 0 : state.get(head * key_dim + i, j));
-      for (uint32_t position = was_settled;; ++position) {
-        for (uint32_t i = 0; state && position == settled && i < key_dim; ++i) {
+        strip.set(i, lane, was_committed == 0 ? 0 : state.get(head * key_dim + i, j));
+      for (uint32_t position = was_committed;; ++position) {
+        for (uint32_t i = 0; state && position == committed && i < key_dim; ++i) {
           state.set(head * key_dim + i, j, strip.get(i, lane));
         }
         if (position == first_position + y.rows) break;
@@ -135,12 +135,12 @@ struct DeltaRule : DeltaColumns {
 
   DeltaViews inputs, log;
   View state, y;
-  uint32_t first_position, was_settled, settled;
+  uint32_t first_position, was_committed, committed;
   View recalled, changes;
 };
 
-/// What the later sweeps of cpu::delta_rule_back() share. They start from DeltaRule's r and c, and from dy . y in the
-/// gradient by the log decays.
+/// What the later sweeps of cpu::delta_rule_backward() share. They start from DeltaRule's r and c, and from dy . y in
+/// the gradient by the log decays.
 struct DeltaSweep : DeltaColumns {
   PINTPOT_DEVICE float decay(uint32_t t, uint32_t head) const { return expf(in.log_decays.get(t, head)); }
   /// The last row has none, and stands in with a factor of 0.

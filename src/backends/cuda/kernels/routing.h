@@ -3,7 +3,7 @@
 #include "backends/cpu/routing.h"
 #include "backends/cuda/kernels/portable.h"
 
-// The small kernels around a mixture's experts. See their namesakes on the processor.
+// The small kernels around a mixture's experts. See their namesakes on the CPU.
 namespace pintpot::cuda {
 
 struct Route {
@@ -30,7 +30,7 @@ struct Route {
   View logits, shares;
 };
 
-struct RouteBack {
+struct RouteBackward {
   static constexpr uint32_t kLanes = 128;
 
   Extent extent() const { return {dx.rows, 1}; }
@@ -52,7 +52,7 @@ struct RouteBack {
   View prior, dy, logits, shares, dx;
 };
 
-struct GateRowsBack {
+struct GateRowsBackward {
   static constexpr uint32_t kLanes = 128;
 
   Extent extent() const { return dx.extent(); }

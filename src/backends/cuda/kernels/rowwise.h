@@ -3,7 +3,7 @@
 #include "backends/cpu/rowwise.h"
 #include "backends/cuda/kernels/portable.h"
 
-// Kernels that treat each row by itself, and their gradients. Each does what its namesake on the processor does. A
+// Kernels that treat each row by itself, and their gradients. Each does what its namesake on the CPU does. A
 // result may be one of the inputs, and a `prior` may be absent.
 namespace pintpot::cuda {
 
@@ -63,7 +63,7 @@ struct SoftCap {
   View x, y;
 };
 
-struct SoftCapBack {
+struct SoftCapBackward {
   Extent extent() const { return dx.extent(); }
   PINTPOT_DEVICE void at(uint32_t r, uint32_t c) const {
     dx.set(r, c, prior.get_or(r, c, 0) + dy.get(r, c) * soft_cap_slope(y.get(r, c), cap));
@@ -73,7 +73,7 @@ struct SoftCapBack {
   View prior, dy, y, dx;
 };
 
-struct Rotate {
+struct Rope {
   Extent extent() const { return y.extent(); }
   PINTPOT_DEVICE void at(uint32_t r, uint32_t c) const {
     const uint32_t within = c % static_cast<uint32_t>(rotation.head_dim);
@@ -91,7 +91,7 @@ struct Rotate {
     y.set(r, other, fmaf(second, cosine, first * sine));
   }
 
-  cpu::Rotation rotation;
+  cpu::RopeLayout rotation;
   View x, angles, y;
 };
 
@@ -197,7 +197,7 @@ struct AddColumnSums {
   View x, times, sums;
 };
 
-/// y[r, i] = prior + the product of the i-th runs of a and b.
+/// y[r, i] = prior + the matmul of the i-th runs of a and b.
 struct Dots {
   static constexpr uint32_t kLanes = 32;
   static constexpr uint32_t kTeamsInBlock = 4;

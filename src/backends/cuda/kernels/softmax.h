@@ -9,7 +9,7 @@ namespace pintpot::cuda {
 /// zero is no difference of large numbers.
 enum SoftmaxState : uint32_t { kLargest, kOthers, kTargetLogit, kSoftmaxFloats };
 
-/// Some columns of the head's product, and what makes logits of them.
+/// Some columns of the head's matmul, and what makes logits of them.
 struct Logits {
   PINTPOT_DEVICE float get(uint32_t r, uint32_t c) const {
     return soft_capped(products.get(r, c) + bias.get_or(0, first_column + c, 0), cap);
@@ -81,14 +81,14 @@ struct FinishSoftmax {
 
 /// dx = seed * (1 at the target - the softmax) * the cap's slope. `results` are FinishSoftmax's y. With one column of
 /// those, the logits must be whole rows.
-struct SoftmaxBack {
+struct SoftmaxBackward {
   Extent extent() const { return dx.extent(); }
 
   PINTPOT_DEVICE void at(uint32_t r, uint32_t c) const {
     const uint32_t target = logits.target(r);
-    const float log_total = results.columns > 1 ? results.get(r, 1) : logits.get(r, target) - results.get(r, 0);
+    const float logsumexp = results.columns > 1 ? results.get(r, 1) : logits.get(r, target) - results.get(r, 0);
     const float logit = logits.get(r, c);
-    const float slope = c == target ? -expm1f(logit - log_total) : -expf(logit - log_total);
+    const float slope = c == target ? -expm1f(logit - logsumexp) : -expf(logit - logsumexp);
     dx.set(r, c, seeds.get(r, 0) * slope * soft_cap_slope(logit, logits.cap));
   }
 

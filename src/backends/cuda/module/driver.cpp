@@ -9,8 +9,8 @@
 #include <vector>
 
 #include "backends/cuda/kernels/portable.h"
+#include "backends/cuda/module/cublas_matmul.h"
 #include "backends/cuda/module/kernels.h"
-#include "backends/cuda/module/library_products.h"
 
 namespace pintpot::cuda {
 namespace {
@@ -28,26 +28,26 @@ Failure attempt(const auto& body) {
   }
 }
 
-int attribute_of(int card, cudaDeviceAttr attribute) {
+int attribute_of(int gpu, cudaDeviceAttr attribute) {
   int value = 0;
-  check(cudaDeviceGetAttribute(&value, attribute, card));
+  check(cudaDeviceGetAttribute(&value, attribute, gpu));
   return value;
 }
 
 /// Leaves room for what a team declares for its sums.
-uint32_t most_shared_bytes(int card) { return attribute_of(card, cudaDevAttrMaxSharedMemoryPerBlockOptin) - 256; }
+uint32_t most_shared_bytes(int gpu) { return attribute_of(gpu, cudaDevAttrMaxSharedMemoryPerBlockOptin) - 256; }
 
-/// Makes a card the thread's current one for a while. A library such as torch must find the thread as it left it, and
-/// going back by the card's number would make a context there.
-class OnCard {
+/// Makes a GPU the thread's current one for a while. A library such as torch must find the thread as it left it, and
+/// going back by the GPU's number would make a context there.
+class OnGpu {
  public:
-  explicit OnCard(int card) {
+  explicit OnGpu(int gpu) {
     static const auto get_context = driver_function<decltype(cuCtxGetCurrent)>("cuCtxGetCurrent");
     get_context(&before_);
-    check(cudaSetDevice(card));
+    check(cudaSetDevice(gpu));
   }
-  OnCard(const OnCard&) = delete;
-  ~OnCard() { set_context_(before_); }
+  OnGpu(const OnGpu&) = delete;
+  ~OnGpu() { set_context_(before_); }
 
  private:
   template <class Function>
@@ -67,16 +67,16 @@ class OnCard {
 
 class CudaDriver final : public Driver {
  public:
-  explicit CudaDriver(int card) : card_(card), allowed_(kernel_functions().size()) {
+  explicit CudaDriver(int gpu) : gpu_(gpu), allowed_(kernel_functions().size()) {
     for (Stream& stream : streams_) stream = create<Stream>(cudaStreamCreateWithFlags, cudaStreamNonBlocking);
   }
 
   ~CudaDriver() override {
-    attempt([&] { while_ending_.emplace(card_); });
+    attempt([&] { while_ending_.emplace(gpu_); });
   }
 
   Failure allocate(uint64_t bytes, std::byte*& memory) override {
-    return on_card([&] {
+    return on_gpu([&] {
       void* start = nullptr;
       check(cudaMalloc(&start, bytes));
       allocations_.emplace_back(start);
@@ -86,17 +86,17 @@ class CudaDriver final : public Driver {
     });
   }
   Failure pin(std::span<std::byte> host) override {
-    return on_card([&] { check(cudaHostRegister(host.data(), host.size(), cudaHostRegisterDefault)); });
+    return on_gpu([&] { check(cudaHostRegister(host.data(), host.size(), cudaHostRegisterDefault)); });
   }
   Failure unpin(std::byte* host) override {
-    return on_card([&] { check(cudaHostUnregister(host)); });
+    return on_gpu([&] { check(cudaHostUnregister(host)); });
   }
   Failure copy(Lane lane, std::byte* to, const std::byte* from, uint64_t bytes) override {
-    return on_card([&] { check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream(lane))); });
+    return on_gpu([&] { check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream(lane))); });
   }
 
   Failure launch(const Launches& launches) override {
-    return on_card([&] {
+    return on_gpu([&] {
       for_each_call(launches, [&](const cudaKernelNodeParams& call) {
         check(cudaLaunchKernel(call.func, call.gridDim, call.blockDim, call.kernelParams, call.sharedMemBytes,
                                stream(Lane::kCompute)));
@@ -104,7 +104,7 @@ class CudaDriver final : public Driver {
     });
   }
   Failure record(size_t number, const Launches& launches) override {
-    return on_card([&] {
+    return on_gpu([&] {
       const auto graph = create<Owned<cudaGraph_t, cudaGraphDestroy>>(cudaGraphCreate, 0U);
       cudaGraphNode_t last = nullptr;
       for_each_call(launches, [&](const cudaKernelNodeParams& call) {
@@ -117,33 +117,33 @@ class CudaDriver final : public Driver {
     });
   }
   Failure replay(size_t number) override {
-    return on_card([&] { check(cudaGraphLaunch(graphs_.at(number).get(), stream(Lane::kCompute))); });
+    return on_gpu([&] { check(cudaGraphLaunch(graphs_.at(number).get(), stream(Lane::kCompute))); });
   }
-  Failure multiply(const LibraryProduct& product, bool& takes) override {
-    return on_card([&] { takes = products_.multiply(product, stream(Lane::kCompute)); });
+  Failure multiply(const CublasMatmul& product, bool& takes) override {
+    return on_gpu([&] { takes = products_.multiply(product, stream(Lane::kCompute)); });
   }
 
   Failure make_event(void*& event) override {
-    return on_card([&] {
+    return on_gpu([&] {
       cudaEvent_t made = nullptr;
       check(cudaEventCreateWithFlags(&made, cudaEventDisableTiming));
       event = made;
     });
   }
   void free_event(void* event) override {
-    on_card([&] { check(cudaEventDestroy(static_cast<cudaEvent_t>(event))); });
+    on_gpu([&] { check(cudaEventDestroy(static_cast<cudaEvent_t>(event))); });
   }
   Failure mark(Lane lane, void* event) override {
-    return on_card([&] { check(cudaEventRecord(static_cast<cudaEvent_t>(event), stream(lane))); });
+    return on_gpu([&] { check(cudaEventRecord(static_cast<cudaEvent_t>(event), stream(lane))); });
   }
   Failure follow(Lane lane, void* event) override {
-    return on_card([&] { check(cudaStreamWaitEvent(stream(lane), static_cast<cudaEvent_t>(event), 0)); });
+    return on_gpu([&] { check(cudaStreamWaitEvent(stream(lane), static_cast<cudaEvent_t>(event), 0)); });
   }
   Failure await(void* event) override {
-    return on_card([&] { check(cudaEventSynchronize(static_cast<cudaEvent_t>(event))); });
+    return on_gpu([&] { check(cudaEventSynchronize(static_cast<cudaEvent_t>(event))); });
   }
   Failure await(Lane lane) override {
-    return on_card([&] { check(cudaStreamSynchronize(stream(lane))); });
+    return on_gpu([&] { check(cudaStreamSynchronize(stream(lane))); });
   }
 
  private:
@@ -152,9 +152,9 @@ class CudaDriver final : public Driver {
 
   cudaStream_t stream(Lane lane) const { return streams_[static_cast<size_t>(lane)].get(); }
 
-  Failure on_card(const auto& body) const {
+  Failure on_gpu(const auto& body) const {
     return attempt([&] {
-      const OnCard current(card_);
+      const OnGpu current(gpu_);
       body();
     });
   }
@@ -164,7 +164,7 @@ class CudaDriver final : public Driver {
     for (const Launch& launch : launches.list) {
       const void* function = kernel_functions()[launch.kernel];
       if (launch.shared_bytes > 0 && !allowed_[launch.kernel]) {
-        check(cudaFuncSetAttribute(function, cudaFuncAttributeMaxDynamicSharedMemorySize, most_shared_bytes(card_)));
+        check(cudaFuncSetAttribute(function, cudaFuncAttributeMaxDynamicSharedMemorySize, most_shared_bytes(gpu_)));
         allowed_[launch.kernel] = true;
       }
       Extent extent{launch.rows, launch.columns};
@@ -179,17 +179,17 @@ class CudaDriver final : public Driver {
     }
   }
 
-  const int card_;
-  std::optional<OnCard> while_ending_;
+  const int gpu_;
+  std::optional<OnGpu> while_ending_;
   std::vector<Owned<void*, cudaFree>> allocations_;
   std::array<Stream, kLaneCount> streams_;
-  LibraryProducts products_;
+  CublasMatmuls products_;
   std::map<size_t, Graph> graphs_;
   /// The kernels that may have more shared memory than the usual 48 KiB.
   std::vector<bool> allowed_;
 };
 
-Failure count_cards(int& count) {
+Failure count_gpus(int& count) {
   return attempt([&] {
     int driver = 0;
     check(cudaDriverGetVersion(&driver));
@@ -201,18 +201,18 @@ Failure count_cards(int& count) {
     }
     const cudaError_t status = cudaGetDeviceCount(&count);
     if (status == cudaErrorNoDevice) {
-      throw std::runtime_error("the NVIDIA driver finds no card (see CUDA_VISIBLE_DEVICES)");
+      throw std::runtime_error("the NVIDIA driver finds no GPU (see CUDA_VISIBLE_DEVICES)");
     }
     check(status);
   });
 }
 
-Failure describe(int card, CardFacts& facts) {
+Failure describe(int gpu, GpuFacts& facts) {
   return attempt([&] {
     cudaDeviceProp properties{};
-    check(cudaGetDeviceProperties(&properties, card));
+    check(cudaGetDeviceProperties(&properties, gpu));
     facts = {.capability = 10 * properties.major + properties.minor,
-             .shared_bytes = most_shared_bytes(card),
+             .shared_bytes = most_shared_bytes(gpu),
              .resident_threads =
                  static_cast<uint32_t>(properties.multiProcessorCount * properties.maxThreadsPerMultiProcessor),
              .cache_bytes = static_cast<uint64_t>(properties.l2CacheSize)};
@@ -224,23 +224,23 @@ Failure describe(int card, CardFacts& facts) {
   });
 }
 
-Failure free_bytes(int card, uint64_t& bytes) {
+Failure free_bytes(int gpu, uint64_t& bytes) {
   return attempt([&] {
-    const OnCard current(card);
+    const OnGpu current(gpu);
     size_t total = 0;
     check(cudaMemGetInfo(&bytes, &total));
   });
 }
 
-Failure open(int card, Driver*& driver) {
+Failure open(int gpu, Driver*& driver) {
   return attempt([&] {
-    const OnCard current(card);
-    driver = new CudaDriver(card);
+    const OnGpu current(gpu);
+    driver = new CudaDriver(gpu);
   });
 }
 
 }  // namespace
 
-extern "C" [[gnu::visibility("default")]] const Module pintpot_cuda{count_cards, describe, free_bytes, open};
+extern "C" [[gnu::visibility("default")]] const Module pintpot_cuda{count_gpus, describe, free_bytes, open};
 
 }  // namespace pintpot::cuda

@@ -19,9 +19,9 @@ class Team {
 
   template <class Body>
   PINTPOT_DEVICE void each(uint32_t count, const Body& body) const {
-    meet();
+    barrier();
     for (uint32_t i = lane(); i < count; i += kLanes) body(i);
-    meet();
+    barrier();
   }
 
   template <uint32_t kCount, class Add>
@@ -64,7 +64,7 @@ class Team {
  private:
   static PINTPOT_DEVICE uint32_t lane() { return threadIdx.x % kLanes; }
 
-  static PINTPOT_DEVICE void meet() {
+  static PINTPOT_DEVICE void barrier() {
     if constexpr (kLanes == kWarp) {
       __syncwarp();
     } else {
@@ -80,11 +80,11 @@ class Team {
     if constexpr (kLanes > kWarp) {
       __shared__ float warps[kLanes / kWarp];
       if (lane() % kWarp == 0) warps[lane() / kWarp] = value;
-      meet();
+      barrier();
       value = warps[0];
       PINTPOT_UNROLLED
       for (uint32_t i = 1; i < kLanes / kWarp; ++i) value = join(value, warps[i]);
-      meet();
+      barrier();
     }
     return value;
   }
@@ -96,7 +96,7 @@ class Team {
     using LeftOrder = std::conditional_t<kLeft == Lies::kAlongSum, wmma::row_major, wmma::col_major>;
     using RightOrder = std::conditional_t<kRight == Lies::kAlongSum, wmma::col_major, wmma::row_major>;
     const uint32_t across = sums.columns / kTile;
-    meet();
+    barrier();
     for (uint32_t tile = lane() / kWarp; tile < sums.rows / kTile * across; tile += kLanes / kWarp) {
       const uint32_t m = tile / across * kTile;
       const uint32_t n = tile % across * kTile;
@@ -116,7 +116,7 @@ class Team {
       }
       wmma::store_matrix_sync(corner, total, sums.stride / sizeof(float), wmma::mem_row_major);
     }
-    meet();
+    barrier();
   }
 };
 

@@ -1,0 +1,40 @@
+#include "backends/cpu/instruction_set.h"
+
+#include <algorithm>
+
+#include "backends/cpu/targets.h"
+#include "backends/cpu/workers.h"
+#include "os/machine.h"
+#include "pintpot/error.h"
+
+#undef HWY_TARGET_INCLUDE
+#define HWY_TARGET_INCLUDE "backends/cpu/instruction_set.cpp"
+#include <hwy/foreach_target.h>
+#include <hwy/highway.h>
+
+namespace pintpot::cpu::HWY_NAMESPACE {
+int64_t target() { return HWY_TARGET; }
+bool native_bf16() { return HWY_NATIVE_DOT_BF16; }
+}  // namespace pintpot::cpu::HWY_NAMESPACE
+
+#if HWY_ONCE
+namespace pintpot::cpu {
+
+HWY_EXPORT(target);
+HWY_EXPORT(native_bf16);
+
+void limit_instruction_set(std::string_view name) {
+  // Better targets have lower bits.
+  const int64_t best = name.empty() ? 1 : name == "avx512" ? HWY_AVX3 : name == "avx2" ? HWY_AVX2 : 0;
+  if (best == 0 && name != "baseline") throw InputError("PINTPOT_CPU: '{}' is none of avx512, avx2 and baseline", name);
+  hwy::DisableTargets((best == 0 ? HWY_STATIC_TARGET : best) - 1);
+}
+
+std::string_view instruction_set() { return hwy::TargetName(HWY_DYNAMIC_DISPATCH(target)()); }
+
+bool has_bf16_matmul() { return HWY_DYNAMIC_DISPATCH(native_bf16)(); }
+
+size_t ample_scratch_bytes() { return std::clamp<size_t>(core_cache_bytes() / 2, kMinScratchBytes, kMiB); }
+
+}  // namespace pintpot::cpu
+#endif

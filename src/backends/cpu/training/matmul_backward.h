@@ -1,0 +1,32 @@
+#pragma once
+
+#include <span>
+
+#include "backends/cpu/workers.h"
+#include "tensor/panel.h"
+
+// The matmuls of training besides multiply(). Each works in the type of its first argument, f32 or bf16, and sums
+// every element strictly in order, in f32. So no result depends on the threads, the scratch or the other rows.
+namespace pintpot::cpu {
+
+/// The kernels of training need this much scratch for each worker.
+constexpr size_t kMinTrainingScratchBytes = 192 * kKiB;
+
+/// dx = prior + dy * W, for the part of W that `panels` are: they lie one below the other.
+///
+/// Shapes:   dy [m, their rows]; prior, which may be empty or dx, and dx [m, all columns of W] in f32.
+/// Numerics: a panel that starts at row 0 starts its columns' sums, and the others go on from dx. So each column's
+///           panels must come in order, cut at even rows.
+void matmul_backward(const Matrix& dy, std::span<const Panel> panels, const Matrix& prior, const Matrix& dx,
+                     const Workers& workers);
+
+/// y = scale * x * transpose(factor), for a factor [rank, n] in f32 with few rows. y [m, rank] has x's type.
+void project(const Matrix& x, const Matrix& factor, float scale, const Matrix& y, const Workers& workers);
+
+/// sums [a, b] += transpose(left [m, a]) * right [m, b], over the rows that `pairs` lists two by two, with kNoRow as
+/// a second that is missing. bf16 matmuls round a pair at a time, so pairs must not depend on what shares a pass.
+constexpr uint32_t kNoRow = UINT32_MAX;
+void add_outer_products(const Matrix& left, const Matrix& right, std::span<const uint32_t> pairs, const Matrix& sums,
+                        const Workers& workers);
+
+}  // namespace pintpot::cpu

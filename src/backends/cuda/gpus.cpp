@@ -1,0 +1,75 @@
+#include "backends/cuda/gpus.h"
+
+#include <algorithm>
+
+#include "os/environment.h"
+#include "os/shared_library.h"
+#include "pintpot/error.h"
+
+namespace pintpot::cuda {
+namespace {
+
+const Module* load_module() {
+  try {
+    const std::string name = environment_variable({"PINTPOT_CUDA_MODULE"}).value_or("pp_cuda.so");
+    return SharedLibrary(name.c_str()).find<const Module>("pintpot_cuda");
+  } catch (const Error& error) {
+    const bool lacks_library = std::string_view(error.what()).find("libcublas") != std::string_view::npos;
+    throw InputError("{} ({})",
+                     lacks_library
+                         ? "NVIDIA's libraries are missing: install pintpot[cuda]"
+                         : "this install has no CUDA module, since it was built with no NVIDIA driver or toolkit",
+                     error.what());
+  }
+}
+
+const Module& module() {
+  static const Module* const loaded = load_module();
+  return *loaded;
+}
+
+void require(Failure failure) {
+  if (failure != nullptr) throw InputError("{}", failure);
+}
+
+/// Making a context is what fails on a GPU that is full.
+void require_context(Failure failure, const GpuSpec& gpu) {
+  if (failure != nullptr) throw Error("cannot use {}: {}. Is another program holding it?", gpu.name, failure);
+}
+
+}  // namespace
+
+int count_gpus() {
+  int count = 0;
+  require(module().count_gpus(count));
+  return count;
+}
+
+GpuSpec::GpuSpec(int number) : GpuFacts{}, index(number) {
+  if (const int count = count_gpus(); index >= count) {
+    throw InputError("there is no GPU {}: the driver shows {}, counted from 0", index, count);
+  }
+  require(module().describe(index, *this));
+}
+
+// The driver sets a stack aside for every thread that can be resident.
+uint64_t GpuSpec::context_bytes() const { return 256 * kMiB + round_up(resident_threads * 2 * kKiB, kMiB); }
+
+uint64_t GpuSpec::host_bytes() { return 640 * kMiB; }
+
+uint64_t GpuSpec::panel_bytes() const { return std::min(4 * cache_bytes, 16 * kMiB); }
+
+uint64_t GpuSpec::available_bytes() const {
+  constexpr uint64_t kLoadedLater = 192 * kMiB;
+  uint64_t bytes = 0;
+  require_context(module().free_bytes(index, bytes), *this);
+  return round_down(bytes + context_bytes() - kLoadedLater, kMiB);
+}
+
+std::unique_ptr<Driver> GpuSpec::open() const {
+  Driver* driver = nullptr;
+  require_context(module().open(index, driver), *this);
+  return std::unique_ptr<Driver>(driver);
+}
+
+}  // namespace pintpot::cuda

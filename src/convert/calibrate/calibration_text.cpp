@@ -1,0 +1,56 @@
+#include "convert/calibrate/calibration_text.h"
+
+#include "data/rows_kinds.h"
+#include "jobs/option_checks.h"
+#include "jobs/row_encoder.h"
+
+namespace pintpot {
+namespace {
+
+/// Calibration takes no templates, so it must not advise one.
+RowSizes read_calibration(RowEncoder& encoder, RowSource& rows, uint64_t budget, FunctionRef<void(const Row&)> use) {
+  try {
+    return encoder.read_all(rows, budget, use);
+  } catch (const InputError& error) {
+    std::string_view message = error.what();
+    if (!message.ends_with(kTemplateAdvice)) throw;
+    message.remove_suffix(kTemplateAdvice.size());
+    throw InputError("--calibration: {}Rename the column to calibrate on to `text`", message);
+  }
+}
+
+}  // namespace
+
+CalibrationText::CalibrationText(ModelFiles& files, const ModelFacts& facts, const GptqOptions& options,
+                                 uint64_t budget) {
+  constexpr size_t kUsualLength = 2048;
+  constexpr uint64_t kShortRowBytes = 16;
+  check_range("--max-length", options.max_length, 1, facts.longest_context);
+  const size_t limit = options.max_length.value_or(std::min(facts.context, kUsualLength));
+  const InferenceOptions as_usual;
+  RowEncoder encoder(files, as_usual, facts);
+  const RowSizes largest = read_calibration(
+      encoder, *open_rows(options.calibration.value(), {}, &files.progress()), budget, [&](const Row& row) {
+        const std::vector<TokenId> ids =
+            naming(row.origin, [&] { return encoder.whole(row.is_bare_line ? Row{.text = row.prompt} : row); });
+        token_count += ids.size();
+        sequence_count += ceil_div(ids.size(), limit);
+        longest = std::max(longest, std::min(ids.size(), limit));
+        if (files.peak_bytes() + held_bytes() > budget) return;
+        tokens.insert(tokens.end(), ids.begin(), ids.end());
+        for (size_t first = 0; first < ids.size(); first += limit)
+          lengths.push_back(std::min(limit, ids.size() - first));
+      });
+  if (largest.has_unread()) {
+    token_count += largest.total_unread;
+    sequence_count += ceil_div(largest.total_unread, kShortRowBytes);
+    longest = std::max<size_t>(longest, std::min<uint64_t>(largest.longest_unread, limit));
+  }
+  if (token_count == 0) throw InputError("--calibration: {} holds no text", *options.calibration);
+  reading_bytes = encoder.held_bytes() + encoder.working_bytes(largest);
+}
+
+/// Four bytes each, and the deques' bookkeeping.
+uint64_t CalibrationText::held_bytes() const { return 5 * (token_count + sequence_count); }
+
+}  // namespace pintpot

@@ -1,0 +1,39 @@
+#pragma once
+
+#include "backends/cpu/matmul.h"
+#include "tensor/matrix.h"
+
+// What calibration's linear algebra shares. Matmuls use the model's own kernel, whose sums have a fixed order.
+namespace pintpot {
+
+/// Lays matrices one after another in some memory, or with none only adds up their sizes.
+class MatrixStack {
+ public:
+  explicit MatrixStack(std::byte* memory = nullptr) : memory_(memory) {}
+
+  Matrix take(DType dtype, size_t rows, size_t columns) {
+    const Matrix matrix{memory_ == nullptr ? nullptr : memory_ + bytes_, dtype, rows, columns,
+                        padded_stride(columns, dtype)};
+    bytes_ += rows * matrix.stride;
+    return matrix;
+  }
+  uint64_t bytes() const { return bytes_; }
+
+ private:
+  std::byte* memory_;
+  uint64_t bytes_ = 0;
+};
+
+inline Matrix block_of(const Matrix& matrix, size_t row, size_t rows, size_t column, size_t columns) {
+  return matrix.slice_rows(row, rows).slice_columns(column, columns);
+}
+
+/// a * transpose(b), in the corner of `room`.
+inline Matrix product_in(const Matrix& room, const Matrix& a, const Matrix& b, const cpu::Workers& workers) {
+  const Matrix result = block_of(room, 0, a.rows, 0, b.rows);
+  const Panel panel(b);
+  cpu::multiply(a, {&panel, 1}, result, workers);
+  return result;
+}
+
+}  // namespace pintpot

@@ -1,0 +1,30 @@
+#pragma once
+
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "data/rows_record.h"
+
+namespace pintpot {
+
+/// Text with columns' names in braces, such as "Summarize:\n{dialogue}". Understands \n, \t, \\, {{ and }}.
+class ColumnTemplate {
+ public:
+  /// Throws InputError, naming `option`, for a brace with no partner.
+  ColumnTemplate(std::string_view pattern, std::string_view option);
+
+  /// Throws InputError for a missing column.
+  std::string fill(const Record& record) const;
+  bool has_columns_in(const Record& record) const;
+
+  const std::vector<std::string>& columns() const { return columns_; }
+  /// One more than the columns, which go between them.
+  const std::vector<std::string>& literals() const { return literals_; }
+
+ private:
+  std::vector<std::string> literals_{1};
+  std::vector<std::string> columns_;
+};
+
+}  // namespace pintpot

@@ -1,0 +1,246 @@
+#include "generate/scheduler.h"
+
+#include "generate/speculation/speculator.h"
+#include "util/stopwatch.h"
+
+namespace pintpot {
+
+void Scheduler::run(FunctionRef<std::unique_ptr<Task>()> next, FunctionRef<void()> after_pass) {
+  while (step(next)) after_pass();
+}
+
+bool Scheduler::step(FunctionRef<std::unique_ptr<Task>()> next) {
+  if (!waiting_) waiting_ = next();
+  if (!waiting_ && tasks_.empty()) return false;
+  admit(next);
+  if (std::ranges::any_of(tasks_, [](const auto& task) { return !task->finished; })) run_pass();
+  publish();
+  return true;
+}
+
+/// The plan has pages for every seat's longest sequence, in memory or on disk. A job's were chosen for its rows, but a
+/// session's tasks also wait until the pages that they will probably take are free.
+void Scheduler::admit(FunctionRef<std::unique_ptr<Task>()> next) {
+  size_t seats = 0;
+  size_t pages = 0;
+  const auto seat = [&](const Task& task) {
+    if (task.finished) return;
+    seats += std::max(task.width(), plan().fewest_sequences);
+    if (!task.client) return;
+    const size_t tokens = std::max(task.likely_tokens, task.sequences.front().tokens.size());
+    pages += task.width() * plan().cache.pages_for(tokens, plan().rows.all);
+  };
+  for (const auto& task : tasks_) seat(*task);
+  // A pass that encodes reads many more weights, so wait until it is worth a fair share of the batch.
+  if (plan().rows.source > 0 && seats > plan().sequences * 3 / 4) return;
+  while (waiting_ && tasks_.size() < kTasksPerSequence * plan().sequences) {
+    if (waiting_->is_abandoned()) waiting_->finished = true;
+    const bool is_alone = seats == 0;
+    seat(*waiting_);
+    if (!waiting_->finished && (seats > plan().sequences || (pages > plan().working_pages && !is_alone))) return;
+    tasks_.push_back(std::move(waiting_));
+    waiting_ = next();
+  }
+}
+
+void Scheduler::publish() {
+  std::vector<const Client*> held_up;
+  for (auto& task : tasks_) {
+    if (std::ranges::find(held_up, task->client.get()) != held_up.end()) continue;
+    if (!task->is_abandoned()) task->publish();
+    if (task->finished) {
+      published_tokens_ += task->likely_tokens;
+      task.reset();
+    } else {
+      held_up.push_back(task->client.get());
+    }
+  }
+  std::erase(tasks_, nullptr);
+}
+
+size_t Scheduler::running_pages() const {
+  std::vector<bool> is_held(plan().cache.pages);
+  size_t count = 0;
+  const auto hold = [&](const PageTable& table) {
+    for (const PageId page : table.pages()) {
+      if (page >= is_held.size() || is_held[page]) continue;
+      is_held[page] = true;
+      ++count;
+    }
+  };
+  for (const auto& task : tasks_) {
+    for (const Sequence& sequence : task->sequences) {
+      hold(sequence.cache);
+      if (sequence.source) hold(sequence.source->cache);
+    }
+  }
+  return count;
+}
+
+size_t Scheduler::progress() const {
+  size_t tokens = published_tokens_;
+  for (const auto& task : tasks_) {
+    if (task->finished) {
+      tokens += task->likely_tokens;
+    } else if (const Sequence& sequence = task->sequences.front(); sequence.computed > 0) {
+      tokens +=
+          std::min(sequence.computed + (sequence.source ? sequence.source->tokens.size() : 0), task->likely_tokens - 1);
+    }
+  }
+  return tokens;
+}
+
+void Scheduler::remember(Sequence sequence) {
+  if (sequence.computed == 0 || sequence.source) return;
+  // A conversation's latest turn stands in for its earlier ones.
+  std::erase_if(remembered_, [&](const Sequence& older) {
+    const size_t common = std::ranges::mismatch(older.tokens, sequence.tokens).in1 - older.tokens.begin();
+    return older.adapter_id == sequence.adapter_id &&
+           std::min(common, sequence.computed) >= round_down(older.computed, cpu::kPageTokens);
+  });
+  remembered_.push_back(std::move(sequence));
+  if (remembered_.size() > plan().remembered_sequences) remembered_.pop_front();
+}
+
+/// Lets remembered sequences go, rather than have new positions lie on disk.
+void Scheduler::make_room(size_t positions, size_t fewest_remembered) {
+  const size_t needed = plan().cache.pages_for(positions, positions);
+  while (remembered_.size() > fewest_remembered && engine_.pages().in_use() + needed > plan().cache.resident_pages) {
+    remembered_.pop_front();
+  }
+}
+
+/// Takes over the whole pages of the longest start that another sequence has in common, even within this pass.
+void Scheduler::share_prefix(const Task& task, Sequence& sequence) {
+  std::vector<size_t> forks;
+  const auto is_better = [&](const Sequence& other) {
+    if (other.source != sequence.source || other.adapter_id != sequence.adapter_id) return false;
+    const auto usable = std::span(other.tokens).first(std::min(other.tokens.size(), task.first_output()));
+    forks.push_back(std::ranges::mismatch(usable, sequence.tokens).in1 - usable.begin());
+    // A GPU decodes with other kernels than it reads prompts with, so only a prompt's pages have a prompt's bits.
+    const size_t usable_end = plan().gpu ? std::min(other.computed, other.given) : other.computed;
+    const size_t resumable = other.cache.last_resumable(std::min(forks.back(), usable_end));
+    if (resumable <= sequence.computed) return false;
+    sequence.computed = resumable;
+    sequence.cache = other.cache.resumed_at(resumable);
+    return true;
+  };
+  for (const auto& other : tasks_) {
+    if (!other->sequences.empty()) is_better(other->sequences.front());
+  }
+  auto best = remembered_.end();
+  for (auto other = remembered_.begin(); other != remembered_.end(); ++other) {
+    if (is_better(*other)) best = other;
+  }
+  for (const size_t fork : forks) sequence.cache.expect_fork(fork, task.first_output());
+  summary_.reused_tokens += sequence.computed;
+  if (task.client) task.client->count_reused(sequence.computed);
+
+  if (best != remembered_.end()) remembered_.splice(remembered_.end(), remembered_, best);
+  // The last of the remembered sequences was in the seat that this one now takes.
+  if (remembered_.size() == plan().remembered_sequences) remembered_.pop_front();
+  make_room(sequence.tokens.size() - sequence.computed, 0);
+}
+
+bool Scheduler::add_source(Source& source, uint32_t adapter_id) {
+  PackedTokens& rows = batch_.sources;
+  const size_t length = source.tokens.size();
+  if (rows.tokens.size() + length > engine_.plan().rows.source) return false;
+  source.cache.prepare(engine_.pages(), 0, length);
+  rows.segments.push_back({rows.tokens.size(), length, 0, source.cache.pages()});
+  rows.segments.back().adapter_id = adapter_id;
+  rows.source_views.push_back({rows.tokens.size(), length, 0, source.cache.pages(), length});
+  rows.tokens.insert(rows.tokens.end(), source.tokens.begin(), source.tokens.end());
+  return true;
+}
+
+/// False if the pass is full.
+bool Scheduler::add_to_batch(const Task& task, Sequence& sequence) {
+  PackedTokens& rows = batch_.sequences;
+  const size_t room = engine_.plan().rows.all - rows.tokens.size();
+  if (room == 0) return false;
+  if (sequence.computed == 0) {
+    sequence.given = sequence.tokens.size();
+    share_prefix(task, sequence);
+    if (sequence.source && !add_source(*sequence.source, sequence.adapter_id)) return false;
+  }
+  const size_t first = sequence.computed;
+  const size_t count = std::min(sequence.tokens.size() - first, room);
+  sequence.computed += count;
+  if (first >= sequence.given && batch_.decoding_rows == rows.tokens.size()) batch_.decoding_rows += count;
+  make_room(count, 1);
+  sequence.cache.prepare(engine_.pages(), first, sequence.computed, task.prefix_checkpoint());
+  rows.segments.push_back(sequence.cache.segment(rows.tokens.size(), first, sequence.computed));
+  rows.segments.back().adapter_id = sequence.adapter_id;
+  rows.segments.back().committed = sequence.committed;
+  if (const auto& source = sequence.source) {
+    // Beams look at their source together, so that it is read once.
+    if (&sequence == &task.sequences.front()) {
+      rows.source_views.push_back({rows.tokens.size(), 0, 0, source->cache.pages(), source->tokens.size()});
+    }
+    rows.source_views.back().rows += count;
+  }
+  for (size_t position = first; position < sequence.computed; ++position) {
+    if (const auto target = position >= task.first_output() ? task.output_at(position) : std::nullopt) {
+      batch_.output_rows.push_back(rows.tokens.size());
+      batch_.targets.push_back(*target);
+    }
+    rows.tokens.push_back(sequence.tokens[position]);
+  }
+  return true;
+}
+
+void Scheduler::run_pass() {
+  const Stopwatch stopwatch;
+  const uint64_t read_before = engine_.bytes_read();
+  const uint64_t tokens_before = summary_.new_tokens;
+  std::vector<Task*> running;
+  for (const auto& task : tasks_) {
+    if (!task->finished) running.push_back(task.get());
+  }
+  const bool has_prompt = std::ranges::any_of(running, [](const Task* task) {
+    const Sequence& lead = task->sequences.front();
+    return lead.computed <= task->first_output() || lead.computed + 1 < lead.tokens.size();
+  });
+  // A prompt uses the spare rows better than guesses would.
+  const bool has_beams = std::ranges::any_of(running, [](const Task* task) { return task->width() > 1; });
+  if (speculator_ != nullptr && !has_prompt && !has_beams) speculator_->propose(running);
+
+  batch_ = {};
+  // Prompts are taken in order, so the tasks that only add a token come first and always fit.
+  std::vector<std::pair<Task*, size_t>> output_counts;
+  for (Task* task : running) {
+    const size_t before = batch_.output_rows.size();
+    if (!std::ranges::all_of(task->sequences, [&](Sequence& sequence) { return add_to_batch(*task, sequence); })) break;
+    if (batch_.output_rows.size() > before) output_counts.emplace_back(task, batch_.output_rows.size() - before);
+  }
+
+  const Matrix outputs = engine_.forward(batch_, weights_);
+  size_t first = 0;
+  for (const auto& [task, count] : output_counts) {
+    try {
+      task->accept(outputs.slice_rows(first, count));
+    } catch (const Error&) {
+      if (!task->client) throw;
+      task->client->fail(std::current_exception());
+      task->finished = true;
+    }
+    first += count;
+  }
+  for (Task* task : running) task->finished = task->finished || task->is_abandoned();
+  if (speculator_ != nullptr) speculator_->review(running, stopwatch.seconds());
+  for (Task* task : running) {
+    if (!task->finished) continue;
+    remember(std::move(task->sequences.front()));
+    task->sequences.clear();
+  }
+
+  ++summary_.passes;
+  summary_.read_bytes = engine_.bytes_read();
+  (has_prompt ? summary_.prefill_seconds : summary_.decode_seconds) += stopwatch.seconds();
+  if (has_prompt) return;
+  summary_.decode_tokens += std::max<uint64_t>(output_counts.size(), summary_.new_tokens - tokens_before);
+  summary_.decode_read_bytes += summary_.read_bytes - read_before;
+}
+
+}  // namespace pintpot

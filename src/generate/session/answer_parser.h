@@ -1,0 +1,66 @@
+#pragma once
+
+#include <map>
+
+#include "generate/session/tool_calls.h"
+#include "text/tokenizer.h"
+
+namespace pintpot {
+
+struct TextRange {
+  size_t begin;
+  size_t end;
+};
+
+/// Sorts an answer, as it grows, into reasoning, text and calls of tools. The families' marks differ enough for all to
+/// be looked for at once. What looks like a call but is none stays text, and an answer with no marks stays as it is.
+class AnswerParser {
+ public:
+  /// A template may open the reasoning itself, at the end of the prompt. With null `tools`, no call is looked for.
+  AnswerParser(const Tokenizer& tokenizer, std::span<const TokenId> prompt, std::shared_ptr<const Toolbox> tools);
+
+  /// The special tokens that it needs to see, with their text.
+  static std::map<TokenId, std::string> marks_in(const Tokenizer& tokenizer, bool has_tools);
+  /// Whether `text` holds a mark of reasoning or of a call.
+  static bool holds_mark(std::string_view text);
+
+  /// Adds to `update` what no later text can change.
+  void push(std::string_view text, AnswerUpdate& update);
+  void finish(AnswerUpdate& update);
+
+  /// How much of all that was pushed has been sorted, and which parts of that became text.
+  size_t sorted_bytes() const { return pushed_ - held_.size(); }
+  std::span<const TextRange> content() const { return content_; }
+  const std::shared_ptr<const Toolbox>& tools() const { return tools_; }
+
+ private:
+  enum class Part { kBetween, kText, kReasoning, kCall, kHeader };
+
+  // Each takes from the start of `held_`, and says whether the part has ended.
+  bool choose_part();
+  bool read_header(AnswerUpdate& update);
+  bool read_prose(std::string& into);
+  bool read_call(AnswerUpdate& update);
+  /// Notes that the start of `held_` is content.
+  void count_content(size_t size);
+  bool begin(Part part, size_t skipped, std::string_view opener = {}, std::string_view closer = {});
+
+  std::shared_ptr<const Toolbox> tools_;
+  std::string held_;
+  size_t pushed_ = 0;
+  std::vector<TextRange> content_;
+  Part part_ = Part::kBetween;
+  std::string_view opener_;
+  std::string_view closer_;
+  /// The function that a header has addressed.
+  std::string recipient_;
+  /// Space next to a mark is layout.
+  bool follows_mark_ = false;
+  /// GLM's first line is for the name of a function, and is empty before text.
+  bool has_name_line_ = false;
+  /// Granite's marks are words that other models write as text.
+  bool is_granite_ = false;
+  bool is_complete_ = false;
+};
+
+}  // namespace pintpot

@@ -1,0 +1,353 @@
+// merge, convert and quantize: a whole model, written anew from its recipes.
+#include <algorithm>
+
+#include "convert/bitsandbytes.h"
+#include "convert/calibrate/calibration.h"
+#include "convert/gguf_output.h"
+#include "convert/survival.h"
+#include "jobs/files/model_output.h"
+#include "jobs/files/stamp.h"
+#include "jobs/option_checks.h"
+#include "jobs/source_model.h"
+#include "models/spellings.h"
+#include "os/output_folder.h"
+#include "pintpot/interruption.h"
+#include "pintpot/model.h"
+#include "plan/budget.h"
+#include "util/ascii.h"
+#include "util/python_json.h"
+#include "util/stopwatch.h"
+
+namespace pintpot {
+namespace {
+
+struct FloatType {
+  DType dtype;
+  /// As config.json spells it.
+  const char* name;
+};
+
+constexpr FloatType kBfloat16{DType::kBF16, "bfloat16"};
+
+const std::initializer_list<std::string_view> kTypeNames = {"auto", "bfloat16", "float16", "float32", "bf16",
+                                                            "f16",  "f32",      "fp16",    "fp32"};
+
+/// Whether --to names an encoding that safetensors files cannot hold.
+bool needs_gguf(const RewriteOptions& options) {
+  const std::string name = ascii_lower(options.to.value_or(""));
+  return name.starts_with('q') && std::ranges::count(gguf::mixes(), name, &gguf::Mix::name) > 0;
+}
+
+bool is_gguf(const RewriteOptions& options) {
+  if (!options.format && needs_gguf(options)) return true;
+  const bool is_file = ModelPlace(options.output_dir).is_file;
+  if (!options.format) return is_file;
+  if (check_choice("--format", options.format, {"safetensors", "gguf"}) == "gguf") return true;
+  if (is_file) throw InputError("-o {} names a GGUF file: drop --format {}", options.output_dir, *options.format);
+  return false;
+}
+
+/// The mix of GGUF's blocks that --to names, or nothing.
+std::optional<std::string> chosen_mix(const RewriteOptions& options) {
+  if (!options.to || std::ranges::count(kTypeNames, *options.to) > 0) return std::nullopt;
+  if (is_gguf(options)) return ascii_lower(*options.to);
+  if (needs_gguf(options)) throw InputError("--to {} is for GGUF: drop --format {}", *options.to, *options.format);
+  return std::nullopt;
+}
+
+/// The quantization of safetensors that --to names, or nothing.
+std::string_view chosen_scheme(const RewriteOptions& options) {
+  const std::string_view to = check_choice(
+      "--to", chosen_mix(options) ? std::nullopt : options.to,
+      {"auto", "nf4", "int8", "gptq", "bf16", "f16", "f32", "bfloat16", "float16", "float32", "fp16", "fp32"});
+  GptqOptions(options.gptq).declare([&](std::string name, const auto& value, const char* /*help*/) {
+    std::ranges::replace(name, '_', '-');
+    if (value && to != "gptq") throw InputError("--{} is for --to gptq", name);
+  });
+  return bitsandbytes::is_scheme(to) || to == "gptq" ? to : "";
+}
+
+/// For all plain floats. Nothing leaves each its own.
+std::optional<FloatType> chosen_type(const RewriteOptions& options, const RecipeMap& tensors) {
+  const bool to_is_type = options.to && chosen_scheme(options).empty() && !chosen_mix(options);
+  if (to_is_type && options.dtype) throw InputError("give --dtype or --to, not both");
+  const std::string_view name = check_choice("--dtype", to_is_type ? options.to : options.dtype, kTypeNames);
+  if (name.starts_with("bf")) return kBfloat16;
+  if (name != "auto") {
+    return name.ends_with("16") ? FloatType{DType::kF16, "float16"} : FloatType{DType::kF32, "float32"};
+  }
+  // A quantized weight has no use for 32 bits.
+  const auto decodes_to_f32 = [](const auto& entry) {
+    const auto& encoding = entry.second.source.encoding;
+    return encoding && encoding->layout != Layout::kPlain && encoding->layout != Layout::kTransposed &&
+           entry.second.dtype == DType::kF32;
+  };
+  return std::ranges::any_of(tensors, decodes_to_f32) ? std::optional(kBfloat16) : std::nullopt;
+}
+
+uint64_t vocabulary_multiple(const RewriteOptions& options) {
+  check_range("--pad-to-multiple-of", options.pad_to_multiple_of, 1, 1 << 16);
+  return options.pad_to_multiple_of.value_or(1);
+}
+
+uint64_t shard_limit(const RewriteOptions& options) {
+  const uint64_t bytes = naming("--max-shard-size", [&] { return parse_size(options.max_shard_size.value_or("5GB")); });
+  if (bytes == 0) throw InputError("--max-shard-size must be above 0");
+  return bytes;
+}
+
+/// Rounding onto the grid that the base already lies on would remove an update that is below half a step. Rounding the
+/// exact weights once gives that same grid, with the update in it.
+std::optional<std::string> starting_scheme(ModelFiles& files, std::string_view written) {
+  return files.quantize() == written && !files.was_told_to_quantize() ? std::nullopt : files.quantize();
+}
+
+/// The base's quantization ends with its weights.
+std::map<std::string, Repository*> carried_files(ModelFiles& files) {
+  auto carried = files.side_files().list();
+  for (const char* name : kQuantizationFiles) carried.erase(name);
+  carried.erase(kTuneRecordFile);
+  return carried;
+}
+
+/// Sub-models state their types too.
+void replace_type(Json& config, const char* name) {
+  for (auto& [key, value] : config.items()) {
+    if ((key == "dtype" || key == "torch_dtype") && value.is_string()) value = name;
+    if (key.ends_with("_config") && value.is_object()) replace_type(value, name);
+  }
+}
+
+class RewriteJob final : public Job {
+ public:
+  RewriteJob(ModelFiles& files, const RewriteOptions& options, const ResourceOptions& resources)
+      : files_(files),
+        resources_(resources),
+        scheme_(chosen_scheme(options)),
+        model_(files, starting_scheme(files, scheme_),
+               scheme_.empty() ? Orientation::kAsPlain : Orientation::kLayersAsQuantized, vocabulary_multiple(options)),
+        type_(chosen_type(options, model_.tensors())),
+        side_files_(is_gguf(options) ? std::map<std::string, Repository*>() : carried_files(files)),
+        place_(options.output_dir),
+        output_(output_rules(options)) {
+    if (type_) model_.set_dtype(type_->dtype);
+    // A merge that was written in f32 still has to have its update rounded.
+    for (auto& [_, recipe] : model_.tensors()) recipe.is_trained |= !files.tune_record().merged_over.empty();
+    if (!scheme_.empty()) quantize(options.gptq);
+    is_gguf(options) ? lay_out_gguf(options) : lay_out_folder(options);
+    if (bitsandbytes::is_scheme(scheme_)) watch_updates();
+
+    EditingNeeds needs;
+    survival_.extend(needs);
+    held_bytes_ += files.held_bytes() + model_.held_bytes() + survival_.memory_bytes();
+    for (const FileLayout& shard : shards_) {
+      weight_bytes_ += shard.bytes;
+      for (const FileLayout::Piece& piece : shard.pieces) needs.add(*piece.recipe);
+    }
+    for (const auto& [name, owner] : side_files_) {
+      side_bytes_ += owner->size(name);
+      side_download_bytes_ += owner->missing_bytes(name);
+    }
+    setup_bytes_ = held_bytes_ + files.peak_bytes() - files.held_bytes() + (gguf_ ? gguf_->making_bytes() : 0) +
+                   std::max(model_.setup_bytes(), calibration_ ? calibration_->setup_bytes() : 0);
+    calibration_bytes_ = calibration_ ? calibration_->least_bytes() : 0;
+    minimum_bytes_ = require_budget(resources_.budget, peak_with(PipelineShape::smallest(needs)), setup_bytes_);
+    shape_ = PipelineShape::within(resources_.budget - held_bytes_, needs, resources_.threads);
+    if (calibration_) calibration_bytes_ = calibration_->fit(resources_.budget - held_bytes_);
+  }
+
+  JobPlan plan() const override {
+    // Trying the disk would mean writing to it.
+    constexpr double kCopyRate = 1e9;
+    constexpr double kOperationsEach = 50e9;
+    const double computing = shape_.needs.operations / kOperationsEach / std::min(shape_.threads, shape_.lanes);
+    const uint64_t scratch_bytes = model_.scratch_bytes() + (calibration_ ? calibration_->scratch_bytes() : 0);
+    return {.items = {{"program, settings and headers", held_bytes_, "memory"},
+                      {std::format("buffers of {} lanes", shape_.lanes), shape_.memory_bytes(), "memory"},
+                      {"calibration, before those", calibration_bytes_, "memory"},
+                      {"the new model", weight_bytes_ + side_bytes_, "disk"},
+                      {"scratch files", scratch_bytes, "disk"}},
+            .budget_bytes = resources_.budget,
+            .minimum_memory_bytes = minimum_bytes_,
+            .planned_memory_bytes = peak_with(shape_),
+            .download_bytes = model_.adapted().missing_bytes() + side_download_bytes_,
+            .disk_bytes = weight_bytes_ + side_bytes_ + scratch_bytes,
+            .estimated_seconds =
+                std::max(weight_bytes_ / kCopyRate, computing) + (calibration_ ? calibration_->estimated_seconds() : 0),
+            .estimate_basis = std::format("a disk taken to copy {:.0f} GB/s", kCopyRate / 1e9)};
+  }
+
+  JobSummary run() override {
+    output_.begin(weight_bytes_ + side_bytes_);
+    for (const auto& [name, owner] : side_files_) output_.copy(name, owner->fetch(name));
+    JobSummary summary = write_weights();
+    gguf_ ? finish_gguf() : finish_folder();
+    summary.written_files = output_.commit();
+    summary.written_bytes = weight_bytes_ + side_bytes_;
+    return resources_.close(summary, stopwatch_);
+  }
+
+ private:
+  OutputRules output_rules(const RewriteOptions& options) {
+    JobFiles guard;
+    for (const Path& path : files_.local_paths()) guard.add_input(path);
+    guard.add_options(options);
+    FileList carried;
+    for (const auto& [name, _] : side_files_) carried.push_back(name);
+    return place_.rules(is_gguf(options), options.overwrite, carried, guard);
+  }
+
+  void lay_out_folder(const RewriteOptions& options) {
+    stack_listed_experts(model_.tensors());
+    config_ = new_config();
+    held_bytes_ += 2 * model_.adapted().config().memory_bytes();
+    shards_ = lay_out_safetensors(model_.tensors(), "model", shard_limit(options));
+    for (const FileLayout& shard : shards_) {
+      // The header and its lines of the index, in strings that may have doubled and been copied.
+      held_bytes_ += kKiB + 6 * shard.header.size() + 2 * shard.pieces.size() * sizeof(FileLayout::Piece);
+    }
+  }
+
+  void finish_folder() {
+    if (shards_.size() > 1) output_.write("model.safetensors.index.json", shard_index_text(shards_));
+    if (const auto text = files_.side_files().displaced_template()) output_.write("chat_template.jinja", *text);
+    const TuneRecord& tune = files_.tune_record();
+    const TuneRecord kept = scheme_.empty() ? tune.for_plain_model(model_.tensors()) : tune.for_merged_model();
+    if (!kept.is_empty()) output_.write(kTuneRecordFile, kept.text());
+    // Last, so that what a kill leaves behind is no model to any reader.
+    output_.write("config.json", dump_python_json(config_, 2) + '\n');
+  }
+
+  void lay_out_gguf(const RewriteOptions& options) {
+    const Config& config = model_.adapted().config();
+    const gguf::Architecture& architecture = gguf::architecture_of_model(config);
+    gguf_.emplace(files_, architecture, model_.tensors(), model_.describe(), chosen_mix(options),
+                  options.max_shard_size ? shard_limit(options) : UINT64_MAX, place_.stem);
+    held_bytes_ += gguf_->held_bytes();
+    shards_ = gguf_->take_shards();
+  }
+
+  void finish_gguf() {
+    if (!gguf_->modelfile().empty() && may_write_stamped(output_.folder() / place_.modelfile, files_.progress())) {
+      output_.write(place_.modelfile, stamped(gguf_->modelfile(), "#"));
+    }
+    for (const std::string& note : gguf_->notes()) files_.progress().note(note);
+  }
+
+  void quantize(const GptqOptions& options) {
+    if (!expert_weights(model_.describe().graph, false).empty()) {
+      files_.progress().note("the experts are written unquantized, since transformers loads them in no other way");
+    }
+    if (scheme_ == "gptq") {
+      quantization_ = calibration_.emplace(files_, model_, options, resources_).settings().json();
+      held_bytes_ += calibration_->held_bytes();
+      return;
+    }
+    const std::vector<Weight> layers = model_.linear_layers();
+    for (const Weight& layer : layers) {
+      bitsandbytes::encode(scheme_, model_.tensors(), layer.name, files_.tune_record());
+    }
+    held_bytes_ += layers.size() * bitsandbytes::kBytesPerMatrix;
+    quantization_ = bitsandbytes::settings(scheme_, model_.tensors());
+  }
+
+  /// The shards are read back as files that follow the model's own.
+  void watch_updates() {
+    for (size_t i = 0; i < shards_.size(); ++i) {
+      for (const FileLayout::Piece& piece : shards_[i].pieces) {
+        if (!piece.recipe->encoder || piece.recipe->edits.empty()) continue;
+        survival_.add(piece.name, *piece.recipe, bitsandbytes::written_tensor(piece, model_.file_count() + i));
+      }
+    }
+  }
+
+  uint64_t peak_with(const PipelineShape& shape) const {
+    return std::max(setup_bytes_, held_bytes_ + std::max(shape.memory_bytes(), calibration_bytes_));
+  }
+
+  JobSummary write_weights() {
+    std::vector<File> files = model_.open(resources_, peak_with(shape_) - setup_bytes_);
+    files_.end_setup();
+    if (!gguf_) clear_stale_tie_flag(config_, model_.tensors(), files);
+    JobSummary summary;
+    if (calibration_) summary.read_bytes = calibration_->run(files);
+    release_freed_memory();
+    summary.read_bytes += write_shards(files);
+    if (survival_.is_empty()) return summary;
+    for (const FileLayout& shard : shards_) {
+      files.push_back(output_.file(shard.name, File::Caching::kUncached));
+    }
+    Pipeline pipeline(files, shape_);
+    summary.update = survival_.measure(pipeline);
+    summary.read_bytes += pipeline.bytes_read();
+    return summary;
+  }
+
+  /// Returns the bytes that it read.
+  uint64_t write_shards(std::span<const File> inputs) {
+    Pipeline pipeline(inputs, shape_);
+    uint64_t finished = 0;
+    for (const FileLayout& shard : shards_) {
+      pipeline.write(shard, output_.file(shard.name, File::Caching::kUncached), [&](uint64_t done) {
+        Interruptible::poll();
+        files_.progress().advance("writing", finished + done, weight_bytes_, Progress::Unit::kBytes);
+      });
+      finished += shard.bytes;
+    }
+    return pipeline.bytes_read();
+  }
+
+  Json new_config() {
+    Json config = model_.adapted().config().json();
+    for (const char* key : {"transformers_weights", "quantization_config", "compression_config"}) config.erase(key);
+    if (config.contains("text_config") && config["text_config"].is_object()) {
+      config["text_config"].erase("quantization_config");
+    }
+    if (type_) {
+      if (!config.contains("torch_dtype")) config["dtype"] = type_->name;
+      replace_type(config, type_->name);
+    }
+    config = for_every_reader(std::move(config), model_.tensors());
+    if (!scheme_.empty()) config["quantization_config"] = quantization_;
+    return config;
+  }
+
+  const Stopwatch stopwatch_;
+  ModelFiles& files_;
+  const Resources resources_;
+  const std::string_view scheme_;
+  SourceModel model_;
+  const std::optional<FloatType> type_;
+  const std::map<std::string, Repository*> side_files_;
+  const ModelPlace place_;
+  OutputFolder output_;
+  std::optional<GgufOutput> gguf_;
+  std::vector<FileLayout> shards_;
+  Json quantization_;
+  Json config_;
+  std::optional<Calibration> calibration_;
+  SurvivalCheck survival_;
+  PipelineShape shape_{};
+  uint64_t weight_bytes_ = 0;
+  uint64_t side_bytes_ = 0;
+  uint64_t side_download_bytes_ = 0;
+  uint64_t held_bytes_ = 0;
+  uint64_t setup_bytes_ = 0;
+  uint64_t calibration_bytes_ = 0;
+  uint64_t minimum_bytes_ = 0;
+};
+
+}  // namespace
+
+std::unique_ptr<Job> Model::merge(const RewriteOptions& options, const ResourceOptions& resources) {
+  if (files_->adapter_count() == 0) {
+    throw InputError("{} is no adapter and none was given: name one, or use convert", files_->name());
+  }
+  return convert(options, resources);
+}
+
+std::unique_ptr<Job> Model::convert(const RewriteOptions& options, const ResourceOptions& resources) {
+  return std::make_unique<RewriteJob>(*files_, options, resources);
+}
+
+}  // namespace pintpot

@@ -1,0 +1,443 @@
+#include <algorithm>
+#include <numeric>
+
+#include "backends/cpu/instruction_set.h"
+#include "checkpoint/adapter/frozen.h"
+#include "checkpoint/content_hash.h"
+#include "graph/passes.h"
+#include "jobs/estimate.h"
+#include "jobs/gpu_report.h"
+#include "jobs/job_weights.h"
+#include "jobs/option_checks.h"
+#include "jobs/option_values.h"
+#include "jobs/ranks/agreement.h"
+#include "jobs/ranks/ranked_job.h"
+#include "os/disk_space.h"
+#include "pintpot/model.h"
+#include "plan/budget.h"
+#include "plan/training_layout.h"
+#include "train/loss_plot.h"
+#include "train/model_card.h"
+#include "train/starting_point.h"
+#include "train/training_run.h"
+#include "util/random.h"
+
+namespace pintpot {
+namespace {
+
+/// What training and previewing share: the options, the model, and the way from rows to examples.
+class TuningJob : public Job {
+ protected:
+  TuningJob(ModelFiles& files, TrainingOptions options, InferenceOptions inference, const ResourceOptions& resources,
+            TrainingListener& listener)
+      : files_(files),
+        ranks_(files.ranks()),
+        options_(std::move(options)),
+        inference_(std::move(inference)),
+        settings_(options_, ranks_.size()),
+        resources_(resources, Resources::Work::kOnDevice),
+        listener_(listener),
+        start_(files, options_),
+        weights_(files),
+        model_(weights_.describe()),
+        adapter_(files, model_, start_.adapter(), options_, settings_),
+        encoder_(files, inference_, model_.facts),
+        taught_(files, encoder_, model_.facts, settings_.objective, start_.version() > 1),
+        maker_(encoder_, taught_, model_.facts, options_, settings_, context()) {
+    fit_to_context(model_.graph, std::min<size_t>(options_.max_length.value_or(0), context()));
+    for (const char* key : {"router_jitter_noise", "output_router_logits"}) {
+      if (!model_.facts.settings.is_set(key)) continue;
+      files.progress().note(std::format("{} has no effect: routers get no noise and no balancing loss", key));
+    }
+  }
+
+  const Stopwatch stopwatch_;
+  ModelFiles& files_;
+  Ranks& ranks_;
+  const TrainingOptions options_;
+  const InferenceOptions inference_;
+  TrainingSettings settings_;
+  const Resources resources_;
+  TrainingListener& listener_;
+  const StartingPoint start_;
+  JobWeights weights_;
+  Architecture model_;
+  NewAdapter adapter_;
+  RowEncoder encoder_;
+  TaughtTokens taught_;
+  ExampleMaker maker_;
+
+ private:
+  size_t context() const {
+    check_range("--max-context", inference_.max_context, 2, INT32_MAX);
+    return std::min<size_t>(inference_.max_context.value_or(INT32_MAX), model_.facts.longest_context);
+  }
+};
+
+class PreviewJob final : public TuningJob {
+ public:
+  PreviewJob(ModelFiles& files, RowSource& rows, const TrainingOptions& options, const InferenceOptions& inference,
+             const ResourceOptions& resources, TrainingListener& listener)
+      : TuningJob(files, options, inference, resources, listener), rows_(rows, *options.preview) {
+    files.lend_templates(rows, inference_, true);
+  }
+
+  JobPlan plan() const override { throw InputError("give --plan or --preview, not both"); }
+
+  JobSummary run() override {
+    JobSummary summary;
+    const RowSizes largest = encoder_.read_all(rows_, resources_.budget, [&](const Row& row) {
+      const std::vector<Example> sides = maker_.make(row);
+      for (size_t i = 0; i < sides.size(); ++i) {
+        const char* side = sides.size() == 1 ? "" : i == 0 ? ", chosen" : ", rejected";
+        listener_.on_preview(maker_.preview(sides[i], row.origin + side, row.input_ids ? nullptr : files_.tokenizer()));
+      }
+      summary.rows += ranks_.is_first() ? 1 : 0;
+    });
+    if (largest.has_unread()) {
+      const uint64_t needed = files_.peak_bytes() + encoder_.held_bytes() + encoder_.working_bytes(largest);
+      require_budget(resources_.budget, needed, needed);
+    }
+    maker_.report("--data", files_.progress());
+    return resources_.close(summary, stopwatch_);
+  }
+
+ private:
+  FirstRows rows_;
+};
+
+class TrainingJob final : public TuningJob {
+ public:
+  TrainingJob(ModelFiles& files, RowSource& rows, RowSource* eval_rows, const TrainingOptions& options,
+              const InferenceOptions& inference, const ResourceOptions& resources, TrainingListener& listener)
+      : TuningJob(files, options, inference, resources, listener), data_(options_, settings_, resources_) {
+    if (ranks_.is_first() && !options_.output_dir.empty()) folder_.emplace(options_, inputs(rows, eval_rows));
+    keep_the_checkpoints_steps();
+    for (RowSource* source : {&rows, eval_rows}) {
+      if (source != nullptr) files.lend_templates(*source, inference_, true);
+    }
+    const RowSizes largest = data_.read(rows, eval_rows, encoder_, maker_, resources_.budget, files_.progress());
+    const TaughtTokens::Lessons lessons = taught_.lessons();
+    record_lessons(lessons, rows.format());
+    adapter_.choose_token_rows(model_, tokens_to_train(lessons, largest.has_unread()));
+    graph_ = make_training_graph(std::move(model_.graph), adapter_.tuning(),
+                                 [&](DType stored) { return resources_.operand_type(stored); });
+    adapter_.check_initial(graph_.parameters);
+
+    TrainingLimits limits = data_.limits(ranks_.size());
+    const uint64_t held = weights_.held_bytes() + encoder_.held_bytes() + adapter_.held_bytes() + data_.held_bytes() +
+                          taught_.held_bytes();
+    limits.held_bytes = files_.held_bytes() + held + parameter_file_bytes(graph_.parameters);
+    limits.setup_bytes = files_.peak_bytes() + held +
+                         std::max(weights_.setup_bytes() + encoder_.working_bytes(largest), kContentHashBytes);
+    plan_ = plan_for_all(limits);
+
+    schedule_.emplace(options_, settings_, data_.training_rows());
+    require_same(ranks_, {{"the data's training rows", data_.training_rows()},
+                          {"the data's held-out rows", data_.evaluation_rows()},
+                          {"the data's hash", hexadecimal(data_.hash())},
+                          {"the adapter's targets", graph_.parameters.size()}});
+    if (adapter_.initial() != nullptr && ranks_.size() > 1) {
+      require_same(ranks_,
+                   {{"the weights of --init-adapter", hexadecimal(fingerprint(adapter_.initial()->checkpoint()))}});
+    }
+  }
+
+  JobPlan plan() const override {
+    const WeightPlan& weights = plan_.weights;
+    const uint64_t saved_on_gpu = plan_.layout->saved_on_gpu;
+    JobPlan report{
+        .items = {{"program, tokenizer, rows and threads", plan_.overhead_bytes, "memory"},
+                  {"resident weights", weights.resident_bytes, "memory"},
+                  {"share of the weights", weights.shares.bytes, "memory"},
+                  {"ring for streamed weights", weights.ring_bytes(), "memory"},
+                  {std::format("activations of {} tokens a pass", plan_.rows.all + plan_.rows.source),
+                   plan_.gpu ? plan_.gpu->pool_bytes - saved_on_gpu : plan_.arena_bytes, working_home(plan_.gpu)},
+                  {"the optimizer's working space", plan_.gpu ? plan_.arena_bytes : 0, "memory"},
+                  {"saved activations", saved_on_gpu, "gpu"},
+                  {"saved activations", plan_.saved.resident, "memory"},
+                  {"adapter, gradients and moments", plan_.state.resident, "memory"},
+                  {"weights gathered in every pass", weights_fetched_in_a_pass() - weights_read_in_a_pass(), "ranks"},
+                  {"weights read in every pass", weights_read_in_a_pass(), "disk"},
+                  {"saved activations", plan_.saved.spilled, "disk"},
+                  {"adapter, gradients and moments", plan_.state.spilled, "disk"},
+                  {"derived weights", weights_.scratch_bytes(), "disk"},
+                  {"the adapter and its checkpoints", output_bytes(0), "disk"}},
+        .budget_bytes = resources_.budget,
+        .minimum_memory_bytes = plan_.minimum_bytes,
+        .planned_memory_bytes = plan_.planned_bytes,
+        .download_bytes = weights_.missing_bytes(),
+        .disk_bytes = ranks_.neighbours().size() * (plan_.scratch_file_bytes() + data_.stored_bytes()) +
+                      weights_.scratch_bytes() + output_bytes(0)};
+    const std::vector<File> files =
+        report.download_bytes == 0 ? files_.checkpoint().open(resources_.scratch) : std::vector<File>();
+    files_.end_setup();
+    const Rates rates = measure_rates(graph_.graph,
+                                      {.threads = plan_.threads,
+                                       .scratch_bytes_each = plan_.scratch_bytes_each,
+                                       .weights = weights,
+                                       .gpu = plan_.gpu},
+                                      files);
+    const RowCounts tokens = data_.tokens_in(schedule_->rows_until(schedule_->total_steps));
+    const size_t ranks = ranks_.size();
+    report.estimated_seconds =
+        estimate_seconds({tokens.all / ranks, tokens.outputs / ranks, tokens.source / ranks}, rates);
+    report.estimate_basis = std::format("{} steps of {} tokens in all on {}, with the disk {} {:.1f} GB/s",
+                                        schedule_->total_steps, tokens.all + tokens.source, device_name(plan_.gpu),
+                                        files.empty() ? "taken as" : "at", rates.disk / 1e9);
+    report_gpu(plan_.gpu, report);
+    return report;
+  }
+
+  JobSummary run() override {
+    if (options_.output_dir.empty()) throw InputError("name the adapter's folder with -o");
+    const std::optional<Path> checkpoint = resumed_checkpoint();
+    const std::optional<RunState> resumed =
+        ranks_.from_first(checkpoint ? std::optional(state_in(*checkpoint)) : std::nullopt);
+    if (options_.resume && !resumed) files_.progress().note("there is no checkpoint yet, so the run starts afresh");
+    std::optional<File> scratch = scratch_file();
+    ranks_.barrier();  // The folder is made only once no rank can refuse the job.
+    if (folder_) folder_->begin(output_bytes(adapter_.fetch_companions()));
+    std::vector<File> files =
+        weights_.open(resources_, plan_.planned_bytes - std::min(plan_.planned_bytes, plan_.minimum_bytes));
+    const Json identity = folder_ ? this->identity() : Json();
+    files_.end_setup();
+
+    Trainer trainer(graph_, plan_, std::move(files), std::move(scratch), ranks_);
+    JobSummary summary;
+    trainer.together([&] {
+      if (resumed) {
+        trainer.on_first_rank([&] { restore_trainer(*checkpoint, trainer, graph_.parameters); });
+      } else {
+        adapter_.initialize(trainer, graph_.parameters, resources_.scratch);
+      }
+      release_freed_memory();
+      summary =
+          TrainingRun({options_, settings_, *schedule_, data_, adapter_, graph_.parameters, identity, start_.version(),
+                       trainer, ranks_, folder_ ? &*folder_ : nullptr, listener_, files_.progress()},
+                      resumed.value_or(RunState()), checkpoint)
+              .finish();
+      // A rank that failed in the last step has sent stale values.
+      ranks_.barrier();
+      if (folder_) publish(trainer, summary);
+    });
+    summary.passes = trainer.passes();
+    summary.read_bytes = trainer.bytes_read();
+    summary.weight_read_bytes = trainer.weight_bytes_read();
+    summary.gathered_bytes = trainer.bytes_gathered();
+    return resources_.close(summary, stopwatch_);
+  }
+
+ private:
+  /// Only the first rank has the folder.
+  std::optional<Path> resumed_checkpoint() const { return folder_ ? folder_->resumed_checkpoint() : std::nullopt; }
+
+  /// Makes the adapter carry all that later jobs need in order to use it as it was taught.
+  void record_lessons(const TaughtTokens::Lessons& lessons, const RowFormat& format) {
+    record_ = encoder_.prompting();
+    record_.quantize = files_.quantize();
+    // --raw says nothing of rows that had no prompts, and a decoder with no chat template learns as if it were given.
+    if (inference_.raw || (!model_.facts.decoder_start && !record_.raw)) record_.raw = lessons.has_only_bare_prompts;
+    if (lessons.system) record_.system = lessons.system;
+    if (lessons.stop_text) record_.stop = lessons.stop_text;
+    if (format.prompt) record_.prompt = format.prompt;
+    if (format.prompt || format.completion) record_.completion = format.completion;
+    adapter_.set_file(kTuneRecordFile, record_.text());
+    if (inference_.chat_template) adapter_.set_file("chat_template.jinja", encoder_.chat_template().text());
+    if (!lessons.stop_tokens.empty()) adapter_.add_stop_tokens(lessons.stop_tokens);
+  }
+
+  std::vector<TokenId> tokens_to_train(const TaughtTokens::Lessons& lessons, bool has_unread_rows) const {
+    if (start_.version() == 1 || settings_.objective != Objective::kSft) return {};
+    if (!has_unread_rows || model_.facts.decoder_start) return lessons.untrained;
+    // The job is about to be refused, and the budget that it names must allow for what those rows may hold.
+    constexpr size_t kGenerousCount = 32;
+    std::vector<TokenId> any(std::min(lessons.untrained.size() + kGenerousCount, model_.facts.vocabulary));
+    std::iota(any.begin(), any.end(), 0);
+    return any;
+  }
+
+  void keep_the_checkpoints_steps() {
+    const std::optional<Path> checkpoint = resumed_checkpoint();
+    const std::optional<size_t> rows =
+        ranks_.from_first(checkpoint ? rows_per_step_of(*checkpoint, settings_.rows_per_process) : std::nullopt);
+    if (!rows || rows == settings_.rows_per_step) return;
+    settings_.rows_per_step = *rows;
+    files_.progress().note(
+        std::format("the run began with another number of processes, and keeps its {} rows a step", *rows));
+  }
+
+  RunState state_in(const Path& checkpoint) {
+    const RunState state = read_run_state(checkpoint, identity());
+    if (state.step > schedule_->total_steps) {
+      throw InputError("--resume: {} is beyond this run's {} steps", checkpoint.string(), schedule_->total_steps);
+    }
+    return state;
+  }
+
+  /// The ranks must agree on whose share a weight is in, so all make the plan of the one with the least room.
+  TrainingPlan plan_for_all(TrainingLimits limits) const {
+    const auto most = [&](uint64_t own) { return std::ranges::max(ranks_.gather(own)); };
+    limits.held_bytes = most(limits.held_bytes);
+    limits.setup_bytes = most(limits.setup_bytes);
+    const auto least = [&](uint64_t own) { return std::ranges::min(ranks_.gather(own)); };
+    Machine machine{least(resources_.budget), most(resources_.threads), most(cpu::ample_scratch_bytes()),
+                    most(weights_.file_bytes()), resources_.gpu};
+    if (std::optional<GpuBudget>& gpu = machine.gpu) {
+      gpu->bytes = least(gpu->bytes);
+      gpu->spec.cache_bytes = least(gpu->spec.cache_bytes);
+      gpu->spec.resident_threads = most(gpu->spec.resident_threads);
+    }
+    TrainingPlan plan = plan_training(graph_, limits, machine);
+    plan.threads = resources_.threads;
+    return plan;
+  }
+
+  /// A pass has enough rows to need nearly every expert.
+  uint64_t weights_fetched_in_a_pass() const {
+    const WeightPlan& weights = plan_.weights;
+    const ExpertPlan& experts = weights.experts;
+    const size_t absent = experts.panels - std::min(experts.panels, experts.frames);
+    return weights.streamed_bytes + weights.streamed_encoder_bytes + absent * experts.frame_bytes;
+  }
+
+  uint64_t weights_read_in_a_pass() const {
+    return weights_fetched_in_a_pass() * (1 - plan_.weights.shares.held_share());
+  }
+
+  void publish(Trainer& trainer, JobSummary& summary) {
+    const auto fill = [&](const OutputFolder& results) {
+      summary.written_bytes += adapter_.write(trainer, graph_.parameters, results);
+      results.write(kLossPlotFile, plot_losses(folder_->log_path(), schedule_->total_steps));
+    };
+    summary.written_files = folder_->publish(
+        fill, model_card(adapter_.config(), record_, adapter_.stop_tokens(), files_.adapter_count(), public_facts()),
+        files_.progress());
+  }
+
+  JobFiles inputs(const RowSource& rows, const RowSource* eval_rows) const {
+    JobFiles guard;
+    guard.add_options(options_, inference_);
+    for (const auto& paths : {files_.local_paths(), adapter_.local_paths()}) {
+      for (const Path& path : paths) guard.add_input(path);
+    }
+    for (const std::string& path : options_.other_inputs) guard.add_input(path);
+    for (const RowSource* source : {&rows, eval_rows}) {
+      if (source != nullptr && source->local_path()) guard.add_input(*source->local_path());
+    }
+    return guard;
+  }
+
+  std::optional<File> scratch_file() const {
+    if (plan_.scratch_file_bytes() == 0) return std::nullopt;
+    File file = resources_.scratch_file();
+    require_disk_space(file.path().parent_path(),
+                       ranks_.neighbours().size() * plan_.scratch_file_bytes() + weights_.scratch_bytes(),
+                       "what does not fit in memory", "change --scratch or raise --memory");
+    return file;
+  }
+
+  /// The most at any time. `companions` is the size of what each adapter carries beside its weights.
+  uint64_t output_bytes(uint64_t companions) const {
+    uint64_t weights = 0;
+    for (const Parameter& parameter : graph_.parameters) weights += parameter.elements() * sizeof(float) + 256;
+    const size_t steps = schedule_->total_steps;
+    const size_t saves = options_.save_steps > 0 ? ceil_div<size_t>(steps, *options_.save_steps)
+                         : options_.save_steps   ? 1
+                                                 : steps;
+    const uint64_t log = 256 * ceil_div(steps, settings_.logging_steps);
+    // An old checkpoint goes only once the new one is whole.
+    return std::min(saves, settings_.checkpoints_kept + 1) * (3 * weights + companions + log) + weights + companions +
+           log;
+  }
+
+  double estimate_seconds(const RowCounts& tokens, const Rates& rates) const {
+    const double by_size =
+        std::max(static_cast<double>(tokens.all) / plan_.rows.all,
+                 plan_.rows.source == 0 ? 0 : static_cast<double>(tokens.source) / plan_.rows.source);
+    const double passes = std::max<double>(by_size, schedule_->total_steps);
+    // Weights are read on the way forward and back; what spills is written and read.
+    const double moved =
+        2 * (passes * (weights_read_in_a_pass() + plan_.state.spilled) + by_size * plan_.saved.spilled);
+    const uint64_t streamed = plan_.gpu ? plan_.gpu->streamed_bytes + plan_.gpu->streamed_encoder_bytes : 0;
+    const double sent = 2 * passes * streamed + by_size * (plan_.saved.resident + plan_.saved.spilled);
+    return std::max({training_operations(graph_, tokens) / rates.operations, moved / rates.disk, sent / rates.link});
+  }
+
+  /// The settings that decide the result.
+  Json choices() const {
+    Json all = {{"--task", settings_.task},
+                {"--beta", settings_.objective == Objective::kDpo ? Json(settings_.beta) : Json()},
+                {"--quantize", files_.quantize() ? Json(*files_.quantize()) : Json()},
+                {"--precision", resources_.precision}};
+    for (const char* key : {"r", "lora_alpha", "lora_dropout", "use_rslora", "target_modules", "modules_to_save",
+                            "trainable_token_indices"}) {
+      all[key] = adapter_.config().json().value(key, Json());
+    }
+    all.update({{"--learning-rate", settings_.learning_rate},
+                {"--lr-scheduler-type", settings_.scheduler},
+                {"--warmup-steps", schedule_->warmup_steps},
+                {"--weight-decay", settings_.weight_decay},
+                {"--max-grad-norm", settings_.max_grad_norm},
+                {"AdamW's betas and epsilon", {settings_.adam_beta1, settings_.adam_beta2, settings_.adam_epsilon}},
+                {kStepRowsKey, settings_.rows_per_step},
+                {"--no-shuffle", options_.no_shuffle},
+                {"--seed", settings_.seed},
+                {"training rows", data_.training_rows()},
+                {"held-out rows", data_.evaluation_rows()}});
+    return all;
+  }
+
+  Json public_facts() const {
+    Json facts = choices();
+    facts["steps"] = schedule_->total_steps;
+    return facts;
+  }
+
+  Json hash_weights() const {
+    const auto hash_of = [&](const Adapter& adapter) {
+      return start_.version() == 1 ? fingerprint(adapter.checkpoint()) : content_hash(adapter, files_.progress());
+    };
+    const uint64_t base =
+        start_.version() == 1 ? fingerprint(files_.checkpoint()) : content_hash(files_.checkpoint(), files_.progress());
+    uint64_t frozen = 0;
+    for (size_t i = 0; i < files_.adapter_count(); ++i) frozen = mix(frozen, hash_of(files_.adapter(i)));
+    return {{"the hash of the model", hexadecimal(mix(base, hash_of_bytes(dump_json(files_.config().json()))))},
+            {"the hash of --adapter", hexadecimal(frozen)},
+            {"the hash of --init-adapter", hexadecimal(adapter_.initial() ? hash_of(*adapter_.initial()) : 0)}};
+  }
+
+  /// What must not change for a run to be resumed. At a constant rate it may be made longer.
+  Json identity() {
+    if (!weight_hashes_) weight_hashes_ = hash_weights();
+    Json all = choices();
+    all.update(
+        {{"the steps that --epochs or --max-steps make", schedule_->decays() ? Json(schedule_->total_steps) : Json()},
+         {"the hash of the rows' tokens", hexadecimal(data_.hash())}});
+    all.update(*weight_hashes_);
+    return all;
+  }
+
+  TrainingGraph graph_;
+  TrainingData data_;
+  std::optional<RunFolder> folder_;
+  std::optional<Schedule> schedule_;
+  TuneRecord record_;
+  TrainingPlan plan_{};
+  std::optional<Json> weight_hashes_;
+};
+
+}  // namespace
+
+std::unique_ptr<Job> Model::train(RowSource& rows, RowSource* eval_rows, const TrainingOptions& options,
+                                  const InferenceOptions& inference, const ResourceOptions& resources,
+                                  TrainingListener& listener) {
+  const auto make_part = [&](Ranks& ranks, const ResourceOptions& own) -> std::unique_ptr<Job> {
+    require_same(ranks, values_by_flag(options, inference));
+    if (options.preview) return std::make_unique<PreviewJob>(*files_, rows, options, inference, own, listener);
+    return std::make_unique<TrainingJob>(*files_, rows, eval_rows, options, inference, own, listener);
+  };
+  return job_over_ranks("train", *files_, resources, make_part);
+}
+
+}  // namespace pintpot

@@ -1,0 +1,92 @@
+#pragma once
+
+#include <cstddef>
+#include <cstdint>
+#include <filesystem>
+#include <optional>
+#include <span>
+#include <string>
+
+#include "util/size.h"
+
+namespace pintpot {
+
+using Path = std::filesystem::path;
+
+/// Offsets, lengths and buffers of uncached transfers are multiples of this.
+constexpr uint64_t kIoAlignment = 4096;
+
+/// The bytes that a buffer needs for an uncached read of [offset, offset + size).
+constexpr uint64_t covering_bytes(uint64_t offset, uint64_t size) {
+  return round_up(offset % kIoAlignment + size, kIoAlignment);
+}
+
+/// An open file. Transfers are whole or throw, and may run on several threads at once.
+class File {
+ public:
+  /// kUncached leaves nothing in the page cache: by direct transfers, or else by dropping the pages afterwards.
+  enum class Caching { kCached, kUncached };
+
+  /// What tells one content under a name from the next.
+  struct Version {
+    uint64_t inode;
+    uint64_t size;
+    uint64_t written_nanoseconds;
+
+    bool operator==(const Version&) const = default;
+  };
+
+  /// For reading. Throws InputError, as does any read once the file has been written to.
+  static File open(const Path& path, Caching caching = Caching::kCached);
+  /// For reading and writing, made if absent and not truncated.
+  static File create(const Path& path, Caching caching = Caching::kCached);
+  /// A file with no name, so that it vanishes with the process however that ends.
+  static File temporary(const Path& folder, Caching caching = Caching::kCached);
+  /// A file in `folder` that has no name until link(); messages call it `label`. Nothing if the file system has none.
+  static std::optional<File> nameless(const Path& folder, const Path& label);
+
+  File(File&& other) noexcept;
+  File& operator=(File&& other) noexcept;
+  ~File();
+
+  /// Another handle to the same file, whatever has become of its name.
+  File reopen(Caching caching) const;
+  /// Gives a nameless() file its name.
+  void link(const Path& path) const;
+
+  const Path& path() const { return path_; }
+  int descriptor() const { return descriptor_; }
+  uint64_t size() const { return version().size; }
+  Version version() const;
+  /// Throws InputError if a file from open() has been written to since.
+  void check_unchanged() const;
+
+  /// On an uncached file, the offset and the buffer's address and size must be aligned.
+  void read(uint64_t offset, std::span<std::byte> bytes) const;
+  void write(uint64_t offset, std::span<const std::byte> bytes) const;
+
+  /// Reads any range into an aligned buffer of covering_bytes(offset, size), and returns where it starts there.
+  std::byte* read_covering(uint64_t offset, uint64_t size, std::byte* buffer) const;
+
+  void resize(uint64_t size) const;
+  /// Claims the disk space at once, so that writes in any order can run side by side.
+  void reserve(uint64_t size) const;
+  /// Returns once the data is on the disk.
+  void sync() const;
+  /// Takes what cached reads have left out of the page cache.
+  void drop_cached_pages() const;
+
+ private:
+  File(Path path, int descriptor, Caching caching);
+  void read_at_least(uint64_t offset, std::span<std::byte> bytes, uint64_t needed) const;
+
+  Path path_;
+  int descriptor_;
+  bool drops_pages_ = false;
+  std::optional<Version> opened_version_;
+};
+
+/// The whole of a small file. Throws InputError if it is larger than `limit`.
+std::string read_file(const Path& path, uint64_t limit = 16 * kMiB);
+
+}  // namespace pintpot

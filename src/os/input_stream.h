@@ -1,0 +1,36 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+
+#include "os/file.h"
+
+namespace pintpot {
+
+/// A file, a pipe or stdin, read once from its start. Waits for no more bytes than it is asked for.
+class InputStream {
+ public:
+  static constexpr size_t kBufferBytes = 64 * kKiB;
+
+  /// "-" is stdin. Throws InputError.
+  explicit InputStream(const std::string& path);
+
+  /// The path, or "stdin".
+  const std::string& name() const { return name_; }
+
+  /// The bytes at hand: at least `count`, unless the input or the buffer ends first. Valid until the next peek.
+  std::string_view peek(size_t count = 1);
+  /// Passes over bytes that peek() has shown.
+  void skip(size_t count) { begin_ += count; }
+
+ private:
+  std::string name_;
+  std::optional<File> file_;
+  std::string buffer_ = std::string(kBufferBytes, '\0');
+  size_t begin_ = 0;
+  size_t end_ = 0;
+  bool exhausted_ = false;
+};
+
+}  // namespace pintpot

@@ -1,0 +1,34 @@
+#pragma once
+
+#include <cstddef>
+#include <optional>
+#include <string>
+
+#include "os/shared_library.h"
+
+// Who started this process, and where that kind of MPI is.
+namespace pintpot {
+
+/// The two binary interfaces. Intel's and Cray's MPI have MPICH's.
+enum class MpiKind { kMpich, kOpenMpi };
+
+struct Launcher {
+  /// Nothing if only MPI can tell.
+  std::optional<size_t> ranks;
+  /// Nothing if it gives its ranks no way to find each other.
+  std::optional<MpiKind> kind;
+};
+
+/// The mpirun or srun that started this process as one of several, by what it left in the environment.
+std::optional<Launcher> find_launcher();
+/// Whether one started it at all, even as its only rank.
+bool was_launched();
+/// Takes that out of the environment, for a process that starts ranks of its own.
+void forget_launcher();
+
+/// Throws InputError, saying how to get one.
+SharedLibrary load_mpi(MpiKind kind);
+/// The one that came with load_mpi()'s MPICH.
+std::string find_mpiexec();
+
+}  // namespace pintpot

@@ -1,0 +1,52 @@
+#include "os/tidy_exit.h"
+
+#include <unistd.h>
+
+#include <atomic>
+#include <csignal>
+
+#include "pintpot/error.h"
+
+namespace pintpot {
+namespace {
+
+constexpr unsigned kTidyingSeconds = 10;
+
+std::atomic<int> untidy_holders = 0;
+std::atomic<int> waiting_signal = 0;
+
+/// By the signal itself, so that a shell's loop stops too.
+void end_by_waiting_signal(int /*number*/ = 0) {
+  std::signal(waiting_signal, SIG_DFL);
+  std::raise(waiting_signal);
+}
+
+void on_ending_signal(int number) {
+  const bool is_first = waiting_signal.exchange(number) == 0;
+  if (untidy_holders == 0) return end_by_waiting_signal();
+  if (!is_first) return;
+  std::signal(SIGALRM, end_by_waiting_signal);
+  alarm(kTidyingSeconds);
+}
+
+}  // namespace
+
+TidyExit::TidyExit() { ++untidy_holders; }
+
+TidyExit::~TidyExit() {
+  if (--untidy_holders == 0 && waiting_signal != 0) end_by_waiting_signal();
+}
+
+void TidyExit::handle_signals() {
+  for (const int number : {SIGINT, SIGTERM, SIGHUP}) {
+    // nohup, or a shell that starts a job in the background, has asked for it to be ignored.
+    if (std::signal(number, on_ending_signal) == SIG_IGN) std::signal(number, SIG_IGN);
+  }
+  std::signal(SIGXFSZ, SIG_IGN);
+}
+
+void TidyExit::poll() {
+  if (waiting_signal != 0) throw Error("stopped by a signal");
+}
+
+}  // namespace pintpot

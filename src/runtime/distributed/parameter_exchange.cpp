@@ -1,0 +1,241 @@
+#include "runtime/distributed/parameter_exchange.h"
+
+#include <cstring>
+#include <thread>
+
+#include "runtime/distributed/transfers.h"
+
+namespace pintpot {
+namespace {
+
+/// The position after a program's last instruction that adds to a gradient, and after its copy to the scratch file.
+struct LastUse {
+  size_t added = 0;
+  size_t stored = 0;
+
+  void extend(const LastUse& other) { *this = {std::max(added, other.added), std::max(stored, other.stored)}; }
+};
+
+std::vector<LastUse> last_uses(const Program& program, const TrainingLayout& layout) {
+  std::vector<LastUse> uses(layout.parameter_offsets.size());
+  const auto use_buffer = [&](BufferId id, const LastUse& use) {
+    if (id == kNoBuffer) return;
+    const std::optional<Buffer::Factor>& factor = program.buffers[id].factor;
+    if (factor && factor->part == Part::kGradients) uses[factor->parameter].extend(use);
+  };
+  for (size_t at = 0; at < program.instructions.size(); ++at) {
+    const Instruction& instruction = program.instructions[at];
+    for (const BufferId id : instruction.outputs) use_buffer(id, {at + 1});
+    if (!instruction.parameter) continue;
+    uses[*instruction.parameter].extend({at + 1});
+    const auto* head = std::get_if<training_op::HeadGradient>(&instruction.op);
+    if (head != nullptr && head->trains_bias) uses[*instruction.parameter + 1].extend({at + 1});
+  }
+  for (const Move& move : layout.training.moves) use_buffer(move.buffer, {0, move.position});
+  return uses;
+}
+
+/// Calls `use` for each part of a range that lies in one chunk, with the bytes that come before it.
+void over_chunk_parts(RegionPlace place, uint64_t bytes, FunctionRef<void(RegionPlace, uint64_t, uint64_t)> use) {
+  for (uint64_t done = 0; done < bytes;) {
+    const uint64_t count = std::min(bytes - done, kChunkBytes - (place.offset + done) % kChunkBytes);
+    use({place.region, place.offset + done}, count, done);
+    done += count;
+  }
+}
+
+}  // namespace
+
+std::vector<ParameterExchange::Stripe> ParameterExchange::stripes_in_order(const Program& training,
+                                                                           const TrainingLayout& layout) {
+  if (layout.ranks == 1) return {};
+  const uint64_t stripe_bytes = layout.ranks * kChunkBytes;
+  const std::vector<LastUse> uses = last_uses(training, layout);
+  std::vector<uint64_t> edges = layout.parameter_offsets;
+  edges.push_back(layout.part_bytes());
+  std::ranges::sort(edges);
+
+  std::vector<std::pair<LastUse, uint64_t>> stripes;
+  for (uint64_t offset = 0; offset < layout.part_bytes(); offset += stripe_bytes)
+    stripes.emplace_back(LastUse(), offset);
+  for (size_t index = 0; index < uses.size(); ++index) {
+    const uint64_t begin = layout.parameter_offsets[index], end = *std::ranges::upper_bound(edges, begin);
+    for (size_t i = begin / stripe_bytes; i < ceil_div(end, stripe_bytes); ++i) stripes[i].first.extend(uses[index]);
+  }
+  // When a copy ends depends on the plan, so it has no say in the order.
+  std::ranges::stable_sort(stripes, {}, [](const auto& stripe) { return stripe.first.added; });
+  std::vector<Stripe> ordered;
+  ordered.reserve(stripes.size());
+  for (const auto& [use, offset] : stripes) ordered.push_back({offset, std::max(use.added, use.stored)});
+  return ordered;
+}
+
+ParameterExchange::ParameterExchange(const Program& training, const TrainingLayout& layout, Regions& regions,
+                                     Ranks& ranks)
+    : layout_(layout),
+      regions_(regions),
+      ranks_(ranks),
+      stripes_(stripes_in_order(training, layout)),
+      rooms_(layout.exchange_bytes()) {}
+
+void ParameterExchange::deferring_failure(FunctionRef<void()> body) {
+  try {
+    body();
+  } catch (...) {
+    failure_ = std::current_exception();
+  }
+}
+
+void ParameterExchange::throw_failure() {
+  if (failure_) std::rethrow_exception(std::exchange(failure_, nullptr));
+}
+
+std::span<std::byte> ParameterExchange::load(Part part, const Stripe& stripe, size_t owner, std::byte* room) {
+  const uint64_t offset = stripe.offset + owner * kChunkBytes, bytes = layout_.chunk_bytes_at(offset);
+  if (bytes > 0) deferring_failure([&] { room = regions_.view({static_cast<size_t>(part), offset}, bytes, room); });
+  return {room, bytes};
+}
+
+void ParameterExchange::keep(Part part, const Stripe& stripe, size_t owner, std::byte* room) {
+  const uint64_t offset = stripe.offset + owner * kChunkBytes, bytes = layout_.chunk_bytes_at(offset);
+  if (bytes > 0) deferring_failure([&] { regions_.save({static_cast<size_t>(part), offset}, bytes, room); });
+}
+
+/// The owner adds the rank before it first, then the one before that, and so on round. So in each turn every rank sends
+/// one chunk and gets one.
+void ParameterExchange::sum(const Stripe& stripe) {
+  const size_t size = ranks_.size(), own = ranks_.rank();
+  const std::span<std::byte> total = load(Part::kGradients, stripe, own, room(0));
+  for (size_t turn = 1; turn < size; ++turn) {
+    const size_t to = (own + turn) % size, from = (own + size - turn) % size;
+    const std::span<std::byte> theirs = load(Part::kGradients, stripe, to, room(1));
+    Transfers(ranks_.links())
+        .receive(from, kParameterChannel, {room(2), total.size()})
+        .send(to, kParameterChannel, theirs)
+        .wait();
+    auto* sums = reinterpret_cast<float*>(total.data());
+    const auto* terms = reinterpret_cast<const float*>(room(2));
+    for (size_t i = 0; i < total.size() / sizeof(float); ++i) sums[i] += terms[i];
+    std::memset(theirs.data(), 0, theirs.size());
+    keep(Part::kGradients, stripe, to, room(1));
+  }
+  keep(Part::kGradients, stripe, own, room(0));
+}
+
+void ParameterExchange::sum_gradients_during(FunctionRef<void()> passes) {
+  if (ranks_.size() == 1) return passes();
+  ranks_.barrier();
+  final_stripes_ = 0;
+  std::jthread summing([&] {
+    for (size_t next = 0; next < stripes_.size(); ++next) {
+      final_stripes_.wait(next);
+      sum(stripes_[next]);
+    }
+  });
+  try {
+    passes();
+  } catch (...) {
+    reach(SIZE_MAX);
+    throw;
+  }
+  reach(SIZE_MAX);
+  summing.join();
+  throw_failure();
+}
+
+void ParameterExchange::reach(size_t position) {
+  size_t count = final_stripes_;
+  while (count < stripes_.size() && stripes_[count].final_at <= position) ++count;
+  if (final_stripes_.exchange(count) != count) final_stripes_.notify_one();
+}
+
+void ParameterExchange::spread_values() {
+  ranks_.barrier();
+  const size_t size = ranks_.size(), own = ranks_.rank();
+  for (const Stripe& stripe : stripes_) {
+    const std::span<std::byte> ours = load(Part::kValues, stripe, own, room(0));
+    for (size_t turn = 1; turn < size; ++turn) {
+      const size_t to = (own + turn) % size, from = (own + size - turn) % size;
+      const RegionPlace place{static_cast<size_t>(Part::kValues), stripe.offset + from * kChunkBytes};
+      const uint64_t bytes = layout_.chunk_bytes_at(place.offset);
+      std::byte* home = regions_.resident(place, bytes);
+      Transfers(ranks_.links())
+          .receive(from, kParameterChannel, {home != nullptr ? home : room(1), bytes})
+          .send(to, kParameterChannel, ours)
+          .wait();
+      keep(Part::kValues, stripe, from, room(1));
+    }
+  }
+  throw_failure();
+}
+
+void ParameterExchange::lead(FunctionRef<void()> body) {
+  ranks_.barrier();
+  ranks_.together([&] {
+    if (!ranks_.is_first()) return obey();
+    leads_ = true;
+    deferring_failure(body);
+    leads_ = false;
+    for (size_t rank = 1; rank < ranks_.size(); ++rank) order(rank, {}, nullptr);
+    throw_failure();
+  });
+}
+
+void ParameterExchange::order(size_t rank, Order order, std::byte* data) {
+  if (rank == ranks_.rank()) {
+    const RegionPlace place = layout_.at_owner(order.place);
+    std::byte* kept = regions_.view(place, order.bytes, room(0));
+    std::memcpy(order.saves ? kept : data, order.saves ? data : kept, order.bytes);
+    if (order.saves) regions_.save(place, order.bytes, room(0));
+    return;
+  }
+  Transfers transfers(ranks_.links());
+  transfers.send(rank, kParameterChannel, bytes_of(order));
+  if (order.saves) {
+    transfers.send(rank, kParameterChannel, {data, order.bytes});
+  } else if (order.bytes > 0) {
+    transfers.receive(rank, kParameterChannel, {data, order.bytes});
+  }
+}
+
+void ParameterExchange::obey() {
+  while (true) {
+    Order order{};
+    Transfers(ranks_.links()).receive(0, kParameterChannel, bytes_of(order)).wait();
+    if (order.bytes == 0) return throw_failure();
+    const RegionPlace place = layout_.at_owner(order.place);
+    std::span data(room(0), order.bytes);
+    deferring_failure([&] { data = {regions_.view(place, order.bytes, room(0)), order.bytes}; });
+    if (order.saves) {
+      Transfers(ranks_.links()).receive(0, kParameterChannel, data).wait();
+      deferring_failure([&] { regions_.save(place, order.bytes, room(0)); });
+    } else {
+      Transfers(ranks_.links()).send(0, kParameterChannel, data).wait();
+    }
+  }
+}
+
+std::byte* ParameterExchange::view(RegionPlace place, uint64_t bytes, std::byte* buffer) {
+  if (!layout_.is_sharded(place.region)) return regions_.view(place, bytes, buffer);
+  std::byte* data = buffer + place.offset % kIoAlignment;
+  over_chunk_parts(place, bytes, [&](RegionPlace part, uint64_t count, uint64_t before) {
+    order(layout_.owner_of(part.offset), {part, count, false}, data + before);
+  });
+  return data;
+}
+
+void ParameterExchange::save(RegionPlace place, uint64_t bytes, std::byte* buffer) {
+  const bool is_sharded = layout_.is_sharded(place.region);
+  if (!is_sharded) regions_.save(place, bytes, buffer);
+  if (!leads_) return;
+  std::byte* home = is_sharded ? nullptr : regions_.resident(place, bytes);
+  std::byte* data = home != nullptr ? home : buffer + place.offset % kIoAlignment;
+  over_chunk_parts(place, bytes, [&](RegionPlace part, uint64_t count, uint64_t before) {
+    for (size_t rank = 0; rank < ranks_.size(); ++rank) {
+      const bool keeps = is_sharded ? rank == layout_.owner_of(part.offset) : rank != ranks_.rank();
+      if (keeps) order(rank, {part, count, true}, data + before);
+    }
+  });
+}
+
+}  // namespace pintpot

@@ -1,0 +1,45 @@
+#include "runtime/distributed/transfers.h"
+
+#include <algorithm>
+#include <chrono>
+#include <thread>
+
+#include "util/stopwatch.h"
+
+namespace pintpot {
+
+void poll_until(FunctionRef<bool()> is_done) {
+  // A long message moves only a piece for each time that it is asked about.
+  constexpr int kAsksInARow = 8;
+  for (const Stopwatch waited;;) {
+    for (int asks = 0; asks < kAsksInARow; ++asks) {
+      if (is_done()) return;
+    }
+    std::this_thread::sleep_for(std::chrono::duration<double>(std::clamp(waited.seconds() / 8, 20e-6, 2e-3)));
+  }
+}
+
+bool Transfers::have_ended() {
+  while (!open_.empty() && links_.has_ended(open_.front())) open_.pop_front();
+  return open_.empty();
+}
+
+std::vector<std::string> gather_from_all(Links& links, Channel channel, std::string_view own) {
+  std::vector<std::string> all(links.size());
+  std::vector<uint64_t> sizes(links.size(), own.size());
+  const auto exchange = [&](std::span<const std::byte> out, const auto& room_for) {
+    Transfers transfers(links);
+    for (size_t other = 0; other < links.size(); ++other) {
+      if (other != links.rank()) transfers.receive(other, channel, room_for(other)).send(other, channel, out);
+    }
+  };
+  exchange(bytes_of(sizes[links.rank()]), [&](size_t other) { return bytes_of(sizes[other]); });
+  exchange(std::as_bytes(std::span(own)), [&](size_t other) {
+    all[other].resize(sizes[other]);
+    return std::as_writable_bytes(std::span(all[other]));
+  });
+  all[links.rank()] = own;
+  return all;
+}
+
+}  // namespace pintpot

@@ -1,0 +1,140 @@
+#pragma once
+
+#include <condition_variable>
+#include <exception>
+#include <functional>
+#include <map>
+#include <mutex>
+#include <span>
+#include <thread>
+#include <tuple>
+#include <vector>
+
+#include "backends/cpu/workers.h"
+#include "graph/experts.h"
+#include "os/memory.h"
+#include "plan/plan.h"
+#include "util/function_ref.h"
+
+namespace pintpot {
+
+/// The frames that hold panels of experts, and the threads that fill them once a router has chosen. A frame is taken
+/// from the expert that has lately had the fewest rows, so with few frames this is a ring and with more a cache.
+class ExpertStore {
+ public:
+  /// Reads part of a matrix of that weight into the buffer, or finds it in a mapped file.
+  using Fetch = std::function<Panel(WeightId, const StoredMatrix&, const Rectangle&, std::byte* buffer)>;
+  /// The panels are rows [first, first + count) of an expert's matrix.
+  using Use = FunctionRef<void(std::span<const Panel> panels, size_t first, size_t count)>;
+
+  enum class Direction { kForward, kBackward };
+
+  /// `resident` lists the panels of each other weight that are in memory.
+  ExpertStore(const std::vector<Weight>& weights, const ExpertPlan& plan, Fetch fetch,
+              const std::vector<std::vector<Panel>>& resident);
+
+  /// Starts to read the experts whose share of the pass's rows is above 0. They must then be visited in order, and
+  /// each one's matmuls in order, or backward from the last.
+  void begin(const ExpertSet& set, std::span<const float> loads, Direction direction);
+  /// Lets the next layer's router see this layer's input, one row, and reads its favourites while the disk would idle.
+  /// It reads nothing while such guesses often turn out wrong.
+  void prefetch_next_layer(const Matrix& x, const cpu::Workers& workers);
+  /// Shows the next matrix, as WeightSource::visit() does.
+  void visit(const cpu::Workers& workers, Use use);
+
+  /// One row, or empty if the matmul has none.
+  Matrix bias(const ExpertMatmul& product, size_t expert);
+  bool works_in_int8(const ExpertMatmul& product, size_t expert) const {
+    return weights_[product.weight_of(expert)].int8_matmuls;
+  }
+
+  std::span<std::byte> pool() const { return {memory_.data(), memory_.size()}; }
+
+  /// How often an expert was needed in a pass, and how often some of it had to be read.
+  uint64_t uses() const { return uses_; }
+  uint64_t misses() const { return misses_; }
+
+ private:
+  using Key = std::tuple<const ExpertMatmul*, uint32_t, uint32_t>;
+
+  struct Frame {
+    std::byte* memory = nullptr;
+    Key key;
+    Panel panel;
+    /// Its expert's, or null while it is empty.
+    const float* load = nullptr;
+    uint64_t last_use = 0;
+    bool pinned = false;
+    bool arrived = false;
+    /// It has not been shown yet, and so is still as it is stored.
+    bool is_new = true;
+  };
+  struct Request {
+    const ExpertMatmul* product;
+    uint32_t expert;
+    uint32_t panel;
+    const float* load;
+    Frame* frame;
+    bool is_miss;
+    bool is_prefetch = false;
+
+    Key key() const { return {product, expert, panel}; }
+  };
+  /// A moving average of each expert's share of a pass's rows.
+  struct History {
+    std::vector<float> loads;
+    size_t passes = 0;
+    /// The set that follows it in a pass.
+    const ExpertSet* next = nullptr;
+  };
+
+  const WeightHome& home_of(const Request& request) const;
+  std::vector<uint32_t> favourites(const ExpertSet& set, const Matrix& x, const cpu::Workers& workers) const;
+  void score_prefetches(const ExpertSet& set, std::span<const float> loads);
+  void abandon_requests(std::unique_lock<std::mutex>& lock);
+  void leave_frames_for_misses();
+  void vacate(Frame& frame);
+  void release(size_t count);
+  Frame& take_frame();
+  void read_ahead(const std::stop_token& stop);
+  size_t await_arrivals();
+
+  const std::vector<Weight>& weights_;
+  const ExpertPlan& plan_;
+  const Fetch fetch_;
+  const std::vector<std::vector<Panel>>& resident_;
+  const Mapping memory_;
+  /// A panel is arranged into this, which then changes places with its frame's memory.
+  std::byte* spare_;
+  std::byte* next_bias_;
+  std::map<WeightId, Panel> biases_;
+  std::vector<Panel> arrivals_;
+  const ExpertSet* current_ = nullptr;
+  std::vector<uint32_t> guesses_;
+  /// A moving average of the share of guesses that were right.
+  float accuracy_ = 0;
+  uint64_t uses_ = 0;
+  uint64_t misses_ = 0;
+
+  std::mutex mutex_;
+  std::condition_variable_any readable_;
+  std::condition_variable arrived_;
+  std::map<const ExpertSet*, History> histories_;
+  std::vector<Frame> frames_;
+  std::vector<Frame*> empty_;
+  std::map<Key, Frame*> held_;
+  /// In the order of use. Those before `next_use_` are done with, and those before `next_read_` have their frames.
+  std::vector<Request> requests_;
+  size_t next_use_ = 0;
+  size_t next_read_ = 0;
+  size_t pinned_ = 0;
+  /// The misses that have a frame and are not done with, and those of them that are being read.
+  size_t ahead_ = 0;
+  size_t reading_ = 0;
+  uint64_t clock_ = 0;
+  std::exception_ptr failure_;
+
+  std::vector<std::jthread> readers_;
+};
+
+}  // namespace pintpot

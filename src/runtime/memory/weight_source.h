@@ -1,0 +1,34 @@
+#pragma once
+
+#include <span>
+
+#include "backends/cpu/workers.h"
+#include "graph/graph.h"
+#include "tensor/panel.h"
+#include "util/function_ref.h"
+
+namespace pintpot {
+
+class ExpertStore;
+
+/// Where an op gets its weight: from the checkpoint, or from a parameter that is trained in its place.
+class WeightSource {
+ public:
+  using Use = FunctionRef<void(std::span<const Panel> panels)>;
+
+  /// Shows all of a weight in its working form, as many panels at a time as have arrived: runs of whole rows in order,
+  /// or for an input-major weight, that for each run of columns in order. Panels shown together share their columns.
+  virtual void visit(WeightId id, const cpu::Workers& workers, Use use) = 0;
+
+  /// Decodes one row into `out`, from memory if it is there and else through `buffer`, which is page-aligned.
+  /// Several threads may call it at once.
+  virtual void copy_row(WeightId id, size_t row, const Matrix& out, std::span<std::byte> buffer) const = 0;
+
+  /// Null unless this is the checkpoint.
+  virtual ExpertStore* experts() { return nullptr; }
+
+ protected:
+  ~WeightSource() = default;
+};
+
+}  // namespace pintpot

@@ -1,0 +1,28 @@
+#pragma once
+
+#include <cstdint>
+#include <memory>
+
+#include "tensor/dtype.h"
+
+namespace pintpot {
+
+struct Encoding;
+
+/// A matrix in a file, with a row for each output. A vector is one row.
+struct StoredMatrix {
+  /// What it is stored as, or was before it was quantized.
+  DType dtype;
+  size_t rows;
+  size_t columns;
+  /// Where its values or codes start.
+  uint32_t file;
+  uint64_t offset;
+  /// Null for rows of plain floats.
+  std::shared_ptr<const Encoding> encoding;
+
+  /// What all of it takes in its files.
+  uint64_t bytes() const;
+};
+
+}  // namespace pintpot
