@@ -1,4 +1,4 @@
-cmake_minimum_required(VERSION 3.28)
+cmake_minimum_required(VERSION 4.0)
 project(pintpot VERSION 0.1.0 LANGUAGES CXX)
 
 set(CMAKE_CXX_STANDARD 20)
@@ -28,10 +28,17 @@ add_compile_options(-Wall -Wextra -Wshadow -Wno-missing-field-initializers -ffp-
 # Every mapped library counts against the memory budget.
 add_link_options(-Wl,--as-needed,--gc-sections)
 
+if(PINTPOT_DEV)
+  include(cmake/dev.cmake)
+endif()
+
 # Most of a file's compile time goes to the standard library and JSON, so a folder's files are compiled as one.
 # Kernels stay apart: Highway includes each of them again for every instruction set.
 function(compile_by_folder target)
-  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP)
+  set_target_properties(${target} PROPERTIES UNITY_BUILD ON UNITY_BUILD_MODE GROUP UNITY_BUILD_RELOCATABLE ON)
+  if(PINTPOT_DEV AND NOT CMAKE_DISABLE_PRECOMPILE_HEADERS)
+    target_precompile_headers(${target} REUSE_FROM precompiled)
+  endif()
   get_target_property(sources ${target} SOURCES)
   list(FILTER sources EXCLUDE REGEX "/src/backends/cpu/")
   foreach(source ${sources})
@@ -68,7 +75,7 @@ find_path(boost_folder boost/beast.hpp REQUIRED)
 file(GLOB_RECURSE server_sources CONFIGURE_DEPENDS server/*.cpp)
 add_library(server STATIC ${server_sources})
 compile_by_folder(server)
-target_compile_options(server PRIVATE -Os)
+target_compile_options(server PRIVATE $<$<CONFIG:Release>:-Os>)
 target_include_directories(server PUBLIC server)
 target_include_directories(server SYSTEM PRIVATE ${boost_folder})
 target_link_libraries(server PUBLIC jobs)
@@ -114,7 +121,7 @@ if(TARGET cuda_driver)
   file(GLOB test_gpu_sources CONFIGURE_DEPENDS tests/support/gpu/*.cpp)
   add_library(test_gpu MODULE EXCLUDE_FROM_ALL ${test_gpu_sources})
   target_link_libraries(test_gpu PRIVATE cuda_driver)
-  target_compile_options(test_gpu PRIVATE -march=native)
+  target_compile_options(test_gpu PRIVATE -march=native $<$<BOOL:${PINTPOT_DEV}>:-O1>)
   add_executable(gpu_tests EXCLUDE_FROM_ALL tests/ops/gpu_tests.cpp)
   target_link_libraries(gpu_tests PRIVATE engine GTest::gtest_main)
   add_dependencies(test_programs test_gpu gpu_tests)

@@ -10,12 +10,12 @@ export CCACHE_BASEDIR := $(realpath .)
 BOOTSTRAP := .env/bootstrap/nanobind/.ready
 TOOLCHAIN := .env/build/.ready
 REFERENCES := .env/python/.ready
-FUZZER := .env/fuzz/.ready
+CLANG := .env/clang/.ready
 FUZZ_SECONDS ?= 60
 PEERS := .env/python/.peers-ready
 CXX_FILES = $(shell find include src cli server python examples tests bench -name '*.cpp' -o -name '*.cu' -o -name '*.h')
 
-.PHONY: all install wheel run test test-full test-programs sanitize sanitize-threads fuzz lint format bench gpu-check clean
+.PHONY: all install wheel run dev test test-full test-programs sanitize sanitize-threads fuzz lint format bench gpu-check clean
 
 all: build/release/build.ninja
 	cmake --build build/release
@@ -29,6 +29,11 @@ wheel: $(TOOLCHAIN)
 
 run: all
 	build/release/bin/pintpot run HuggingFaceTB/SmolLM2-135M-Instruct "Why is the sky blue?" --max-new-tokens 96 --memory 48MiB --no-stdin
+
+# The quick loop: unoptimized but for the kernels, which are for this CPU alone. TESTS goes to pytest.
+dev: build/dev/build.ninja $(REFERENCES)
+	cmake --build build/dev --target pintpot peak_memory $(TARGETS)
+	$(if $(TESTS),PINTPOT_PRESET=dev pytest -q -m "not full" $(TESTS))
 
 test-programs: all
 	cmake --build build/release --target test_programs
@@ -55,7 +60,7 @@ sanitize-threads: build/sanitize-threads/build.ninja $(REFERENCES)
 	  tests/models/test_experts.py tests/jobs/test_training.py tests/jobs/test_quantize.py -k "$(THREADED_TESTS)"
 
 # Each target goes on from its corpus. An input that finds a fault is saved in build/fuzz.
-fuzz: $(FUZZER) build/fuzz/build.ninja
+fuzz: $(CLANG) build/fuzz/build.ninja
 	cmake --build build/fuzz --target fuzz
 	build/fuzz/bin/fuzz build/fuzz/corpus
 	split -l 1 tests/files/jinja_snippets.txt build/fuzz/corpus/jinja/snippet-
@@ -64,7 +69,7 @@ fuzz: $(FUZZER) build/fuzz/build.ninja
 	    -timeout=60 -verbosity=0 -print_funcs=0 -print_final_stats=1 -artifact_prefix=build/fuzz/$$target- || exit; \
 	done
 
-build/fuzz/build.ninja: $(FUZZER)
+build/dev/build.ninja build/fuzz/build.ninja: $(CLANG)
 
 lint: build/release/build.ninja $(REFERENCES)
 	clang-format --dry-run --Werror $(CXX_FILES)
@@ -89,8 +94,8 @@ gpu-check: all
 clean:
 	rm -rf build
 
-build/release/build.ninja: CMakePresets.json environment-cuda.yml $(TOOLCHAIN)
-	nvcc=$$(PYTHONPATH=.env/bootstrap $(PYTHON) tools/find_cuda.py) && PINTPOT_NVCC=$$nvcc cmake --preset release --log-level=WARNING
+build/release/build.ninja build/dev/build.ninja: build/%/build.ninja: CMakePresets.json environment-cuda.yml $(TOOLCHAIN)
+	nvcc=$$(PYTHONPATH=.env/bootstrap $(PYTHON) tools/find_cuda.py) && PINTPOT_NVCC=$$nvcc cmake --preset $* --log-level=WARNING
 	touch $@
 
 build/%/build.ninja: CMakePresets.json $(TOOLCHAIN)
@@ -106,7 +111,7 @@ $(TOOLCHAIN): environment.yml $(BOOTSTRAP)
 	touch $@
 
 # The tests ask for Ollama and llama.cpp themselves. Those two bring different builds of ggml, so they are kept apart.
-$(FUZZER) .env/ollama/.ready .env/llama-cpp/.ready: .env/%/.ready: environment-%.yml $(BOOTSTRAP)
+$(CLANG) .env/ollama/.ready .env/llama-cpp/.ready: .env/%/.ready: environment-%.yml $(BOOTSTRAP)
 	PYTHONPATH=.env/bootstrap $(PYTHON) tools/create_environment.py $< $(@D)
 	touch $@
 

@@ -5,7 +5,7 @@ channels:
 dependencies:
   - gxx >=14,<15
   - sysroot_linux-64 ==2.28
-  - cmake >=3.28
+  - cmake >=4
   - ninja >=1.11
   - ccache >=4
   - pkg-config

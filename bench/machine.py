@@ -55,7 +55,7 @@ def usable_cores() -> int:
 def describe() -> str:
     processor = fields("/proc/cpuinfo", ":").get("model name", platform.machine())
     memory = meminfo_bytes("MemTotal") / GIB
-    return f"{CPU}, {usable_cores()} cores, {memory:.1f} GiB of RAM, Linux {platform.release()}"
+    return f"{processor}, {usable_cores()} cores, {memory:.1f} GiB of RAM, Linux {platform.release()}"
 
 
 def weight_files(model: Path) -> list[Path]:

@@ -25,6 +25,16 @@ list(GET architectures -1 newest)
 list(TRANSFORM architectures REPLACE ".+" "--generate-code=arch=compute_\\0,code=sm_\\0")
 
 set(module_folder ${PROJECT_SOURCE_DIR}/src/backends/cuda/module)
+add_library(cuda_driver OBJECT ${module_folder}/driver.cpp ${module_folder}/cublas_matmul.cpp)
+target_include_directories(cuda_driver PUBLIC src)
+target_include_directories(cuda_driver SYSTEM PUBLIC ${cuda_headers})
+target_link_options(cuda_driver INTERFACE -static-libstdc++ -static-libgcc LINKER:--no-undefined
+                    LINKER:--version-script=${module_folder}/exports.map)
+# The dev preset runs the kernels only on the stand-in.
+if(PINTPOT_DEV)
+  return()
+endif()
+
 add_custom_command(
   OUTPUT cuda_kernels.o
   COMMAND ${CMAKE_CXX_COMPILER_LAUNCHER} ${PINTPOT_NVCC} -ccbin ${CMAKE_CXX_COMPILER} -std=c++20 -O2
@@ -35,12 +45,6 @@ add_custom_command(
   DEPENDS ${module_folder}/kernels.cu
   DEPFILE cuda_kernels.d
   COMMENT "Compiling the CUDA kernels")
-
-add_library(cuda_driver OBJECT ${module_folder}/driver.cpp ${module_folder}/cublas_matmul.cpp)
-target_include_directories(cuda_driver PUBLIC src)
-target_include_directories(cuda_driver SYSTEM PUBLIC ${cuda_headers})
-target_link_options(cuda_driver INTERFACE -static-libstdc++ -static-libgcc LINKER:--no-undefined
-                    LINKER:--version-script=${module_folder}/exports.map)
 
 add_library(pp_cuda MODULE cuda_kernels.o)
 target_link_libraries(pp_cuda PRIVATE cuda_driver ${cuda_runtime} ${cublas_library} Threads::Threads rt ${CMAKE_DL_LIBS})

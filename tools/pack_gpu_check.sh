@@ -10,8 +10,7 @@ strip -o $to/$from/lib/pintpot/pp_cuda.so $from/lib/pintpot/pp_cuda.so
 # Only what the programs link: the checks need none of the libraries that are loaded later.
 ldd $from/bin/{pintpot,gpu_tests} | awk '$3 ~ /\/(pp_|libgtest|libstdc|libgcc)/ { print $3 }' | sort -u |
   while read -r library; do strip -o "$to/$from/lib/pintpot/${library##*/}" "$library"; done
-cp -r tests/conftest.py tests/support tests/models tests/jobs $to/tests
-cp pyproject.toml $to
+cp -r tests/conftest.py tests/support tests/models tests/files tests/jobs $to/tests
 cp -r bench pyproject.toml $to
 cp tools/gpu_check.sh $to/run
 find $to -name __pycache__ -prune -exec rm -r {} +
