@@ -1,4 +1,4 @@
-"""Checks that each folder includes only the layers below it in the table of docs/architecture.md."""
+"""Checks that each folder includes only the layers below it in the table of docs/dev/architecture.md."""
 
 import re
 import sys
@@ -10,7 +10,7 @@ PUBLIC = "include/pintpot/"
 
 def read_layers(root: Path) -> list[list[str]]:
     """From the top down. Folders that share a row may include each other."""
-    section = (root / "docs/architecture.md").read_text().split("## Layers")[1].split("\n## ")[0]
+    section = (root / "docs/dev/architecture.md").read_text().split("## Layers")[1].split("\n## ")[0]
     return [re.findall(r"`(.+?/)`", row) for row in re.findall(r"^\| (`.+?) \|", section, re.MULTILINE)]
 
 

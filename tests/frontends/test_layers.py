@@ -7,7 +7,7 @@ TABLE = "## Layers\n\n| `cli/` | |\n| `include/pintpot/` | |\n| `src/high/` | |\
 
 def test_only_includes_that_go_up_or_leave_the_public_headers_are_reported(tmp_path):
     files = {
-        "docs/architecture.md": TABLE,
+        "docs/dev/architecture.md": TABLE,
         "cli/main.cpp": '#include "low/a.h"',
         "include/pintpot/error.h": '#include "low/a.h"',
         "src/high/b.h": '#include "low/a.h"',
