@@ -1,5 +1,5 @@
 #include "command.h"
-#include "os/stop_signals.h"
+#include "os/signals.h"
 #include "pintpot/report.h"
 #include "pintpot/upload.h"
 

@@ -8,7 +8,7 @@
 #include <indicators/progress_bar.hpp>
 #include <iostream>
 
-#include "os/stop_signals.h"
+#include "os/signals.h"
 #include "pintpot/error.h"
 #include "util/ascii.h"
 #include "util/size.h"

@@ -6,7 +6,7 @@
 #include <string>
 #include <string_view>
 
-#include "os/tidy_exit.h"
+#include "os/signals.h"
 
 namespace pintpot::cli {
 

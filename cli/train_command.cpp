@@ -1,6 +1,6 @@
 #include "command.h"
 #include "config_file.h"
-#include "os/stop_signals.h"
+#include "os/signals.h"
 #include "pintpot/processes.h"
 #include "pintpot/report.h"
 #include "pintpot/upload.h"

@@ -1,7 +1,7 @@
 #include "server.h"
 
 #include "os/environment.h"
-#include "os/stop_signals.h"
+#include "os/signals.h"
 #include "responses.h"
 #include "routes.h"
 #include "util/size.h"

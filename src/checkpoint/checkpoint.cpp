@@ -8,9 +8,9 @@
 #include "checkpoint/pytorch/reader.h"
 #include "checkpoint/shard_index.h"
 #include "checkpoint/weights_header.h"
-#include "os/disk_space.h"
 #include "os/machine.h"
 #include "os/memory.h"
+#include "os/paths.h"
 #include "pintpot/error.h"
 
 namespace pintpot {

@@ -1,6 +1,5 @@
 #include "checkpoint/data_set.h"
 
-#include <fnmatch.h>
 #include <yaml-cpp/yaml.h>
 
 #include <algorithm>
@@ -8,6 +7,7 @@
 #include <map>
 #include <ranges>
 
+#include "os/paths.h"
 #include "pintpot/error.h"
 #include "util/ascii.h"
 #include "util/strings.h"
@@ -35,9 +35,7 @@ bool holds_word(std::string_view text, std::string_view word) {
 Splits splits_by_name(const Files& files) {
   Splits splits;
   for (const std::string& file : files) {
-    if (fnmatch("data/*-[0-9][0-9][0-9][0-9][0-9]-of-[0-9][0-9][0-9][0-9][0-9]*", file.c_str(), FNM_PATHNAME) != 0) {
-      continue;
-    }
+    if (!matches_glob("data/*-[0-9][0-9][0-9][0-9][0-9]-of-[0-9][0-9][0-9][0-9][0-9]*", file)) continue;
     splits[file.substr(5, file.rfind("-of-") - 11)].push_back(file);
   }
   using Keyword = std::pair<const char*, std::string_view>;
@@ -69,8 +67,8 @@ Splits splits_by_name(const Files& files) {
 /// As a shell matches, with `**` for any folders.
 bool matches(const std::string& pattern, const std::string& file) {
   const size_t folders = pattern.find("**");
-  if (folders == kNowhere) return fnmatch(pattern.c_str(), file.c_str(), FNM_PATHNAME) == 0;
-  return fnmatch(pattern.c_str(), file.c_str(), 0) == 0 ||
+  if (folders == kNowhere) return matches_glob(pattern, file);
+  return matches_glob(pattern, file, {.crosses_folders = true}) ||
          (pattern.substr(folders, 3) == "**/" && matches(std::string(pattern).erase(folders, 3), file));
 }
 

@@ -1,11 +1,10 @@
 #include "checkpoint/known_files.h"
 
-#include <fnmatch.h>
-
 #include <algorithm>
 #include <sstream>
 
 #include "checkpoint/adapter/tune_record.h"
+#include "os/paths.h"
 #include "util/ascii.h"
 #include "util/json_walk.h"
 
@@ -102,7 +101,7 @@ bool fits_any(std::string_view name, std::initializer_list<std::string_view> pat
   return std::ranges::any_of(patterns, [&](std::string_view pattern) {
     std::string spelt;
     for (const char c : pattern) spelt += c == '#' ? "[0-9]" : std::string(1, c);
-    return fnmatch(spelt.c_str(), std::string(name).c_str(), FNM_PATHNAME | FNM_PERIOD) == 0;
+    return matches_glob(spelt, std::string(name), {.matches_hidden = false});
   });
 }
 

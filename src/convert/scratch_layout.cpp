@@ -1,7 +1,7 @@
 #include "convert/scratch_layout.h"
 
-#include "os/disk_space.h"
 #include "os/machine.h"
+#include "os/paths.h"
 
 namespace pintpot {
 

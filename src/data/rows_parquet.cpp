@@ -142,8 +142,8 @@ class ParquetScan {
     // each row here, where the limit counts that, and not while it hands the rows over.
     const std::string query = std::format(
         "SELECT coalesce(to_json(CASE WHEN random() < 2 THEN COLUMNS(*) END)::VARCHAR, 'null') "
-        "FROM read_parquet('/dev/fd/{}')",
-        file.descriptor());
+        "FROM read_parquet('{}')",
+        file.descriptor_path());
     if (db_.duckdb_prepare(connection_, query.c_str(), &statement_) != 0) fail(db_.duckdb_prepare_error(statement_));
     if (db_.duckdb_execute_prepared_streaming(statement_, &result_) != 0) fail(db_.duckdb_result_error(&result_));
     if (db_.duckdb_column_count(&result_) > Record::kMaxColumns) {

@@ -6,7 +6,7 @@
 #include "graph/passes.h"
 #include "jobs/gpu_report.h"
 #include "jobs/option_checks.h"
-#include "os/disk_space.h"
+#include "os/paths.h"
 
 namespace pintpot {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "jobs/model_files.h"
 #include "os/machine.h"
-#include "os/tidy_exit.h"
+#include "os/signals.h"
 
 namespace pintpot {
 

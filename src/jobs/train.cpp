@@ -12,7 +12,7 @@
 #include "jobs/option_values.h"
 #include "jobs/ranks/agreement.h"
 #include "jobs/ranks/ranked_job.h"
-#include "os/disk_space.h"
+#include "os/paths.h"
 #include "pintpot/model.h"
 #include "plan/budget.h"
 #include "plan/training_layout.h"

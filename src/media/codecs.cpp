@@ -5,7 +5,7 @@
 #include <cstring>
 
 #include "os/kept_modes.h"
-#include "os/tidy_exit.h"
+#include "os/signals.h"
 #include "pintpot/error.h"
 
 namespace pintpot {

@@ -1,5 +1,6 @@
 #pragma once
 
+#include <ctime>
 #include <initializer_list>
 #include <optional>
 #include <string>
@@ -16,5 +17,11 @@ Path home_folder();
 
 /// `path` with a leading `~` or `~user` replaced by that home folder, as a shell would have done.
 std::string expand_home(const std::string& path);
+
+/// The file of the running program. Empty if it cannot be found.
+Path program_path();
+
+/// The time now, in the machine's time zone.
+std::tm local_time();
 
 }  // namespace pintpot

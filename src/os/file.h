@@ -56,6 +56,8 @@ class File {
 
   const Path& path() const { return path_; }
   int descriptor() const { return descriptor_; }
+  /// A name that opens this same file for as long as it is open, whatever has become of path().
+  std::string descriptor_path() const;
   uint64_t size() const { return version().size; }
   Version version() const;
   /// Throws InputError if a file from open() has been written to since.

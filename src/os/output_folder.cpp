@@ -1,17 +1,10 @@
 #include "os/output_folder.h"
 
-#include <fcntl.h>
-#include <sys/stat.h>
-#include <unistd.h>
-
 #include <algorithm>
 #include <array>
-#include <cerrno>
-#include <cstdlib>
-#include <cstring>
 #include <utility>
 
-#include "os/disk_space.h"
+#include "os/paths.h"
 #include "os/staging.h"
 #include "pintpot/error.h"
 
@@ -26,26 +19,10 @@ constexpr size_t kMostNamelessFiles = 256;
 /// The hidden folder, where it cannot lie beside the destination.
 constexpr const char* kInnerStaging = ".pintpot.partial";
 
-/// A btrfs subvolume is in no table of mounts, but nothing can be renamed across its edge either.
-bool is_mount_point(const Path& folder) {
-  struct stat own{}, parent{};
-  if (stat(folder.c_str(), &own) != 0 || stat(folder.parent_path().c_str(), &parent) != 0) return false;
-  return own.st_dev != parent.st_dev || std::ranges::count(mount_points_in(folder), folder) > 0;
-}
-
-bool is_writable(const Path& folder) { return access(folder.c_str(), W_OK | X_OK) == 0; }
-
 void require_writable(const Path& folder) {
-  if (is_writable(folder)) return;
-  const char* cause = std::strerror(errno);
-  throw InputError("cannot write in {}: {}", folder.string(), cause);
-}
-
-/// In a folder such as /tmp, only a file's owner may remove it.
-bool is_kept_by_sticky_bit(const Path& path) {
-  struct stat file{}, folder{};
-  return lstat(path.c_str(), &file) == 0 && stat(path.parent_path().c_str(), &folder) == 0 &&
-         (folder.st_mode & S_ISVTX) != 0 && geteuid() != 0 && geteuid() != file.st_uid && geteuid() != folder.st_uid;
+  if (const std::error_code error = write_error(folder / ".")) {
+    throw InputError("cannot write in {}: {}", folder.string(), error.message());
+  }
 }
 
 /// Empty subfolders do not count: --scratch may have just made one.
@@ -56,15 +33,6 @@ bool holds_anything(const Path& folder) {
 }
 
 bool is_listed_in(const FileList& files, const std::string& name) { return std::ranges::count(files, name) > 0; }
-
-void sync_path(const Path& path) {
-  const int descriptor = open(path.c_str(), O_RDONLY | O_CLOEXEC);
-  // Some file systems cannot sync a folder.
-  const bool synced = descriptor >= 0 && (fsync(descriptor) == 0 || errno == EINVAL);
-  const char* cause = std::strerror(errno);
-  if (descriptor >= 0) close(descriptor);
-  if (!synced) throw Error("cannot write {}: {}", path.string(), cause);
-}
 
 }  // namespace
 
@@ -132,7 +100,7 @@ void OutputFolder::check_removable(const FileList& own) const {
 
 Path OutputFolder::staging_folder() const {
   const Path parent = target_.parent_path();
-  if (rules_.is_folder && is_real_folder(folder_) && (is_mount_point(folder_) || !is_writable(parent))) {
+  if (rules_.is_folder && is_real_folder(folder_) && (is_mount_point(folder_) || write_error(parent / "."))) {
     return folder_ / kInnerStaging;
   }
   return parent / std::format(".{}.partial", target_.filename().string());
@@ -194,8 +162,8 @@ void OutputFolder::check_still_vacant(const FileList& written, const FileList& o
     for (Path part = name; !part.empty(); part = part.parent_path()) {
       const Path path = folder_ / part;
       if (!is_taken(path) || is_listed_in(old, part) || (part != name && is_real_folder(path))) continue;
-      std::string haven = staging_folder().parent_path() / (target_.filename().string() + "-new-XXXXXX");
-      mkdtemp(haven.data());
+      const std::string haven =
+          make_unique_folder(staging_folder().parent_path() / (target_.filename().string() + "-new-"));
       fs::rename(staging().staged(), haven);
       throw Error("{} appeared while the job ran and is left alone, so the new files are in {}", path.string(), haven);
     }

@@ -1,12 +1,6 @@
 #include "os/paths.h"
 
-#include <sys/stat.h>
-#include <sys/xattr.h>
-#include <unistd.h>
-
 #include <algorithm>
-#include <fstream>
-#include <sstream>
 
 #include "pintpot/error.h"
 
@@ -60,45 +54,13 @@ bool holds_only(const Path& folder, const FileList& files) {
   return !error;
 }
 
-void remove_emptied_folders(const Path& folder, const FileList& files) {
-  for (const std::string& file : files) {
-    Path inner = Path(file).parent_path();
-    while (!inner.empty() && rmdir((folder / inner).c_str()) == 0) inner = inner.parent_path();
-  }
-}
-
-std::vector<Path> mount_points_in(const Path& folder) {
-  std::vector<Path> points;
-  std::ifstream table("/proc/self/mountinfo");
-  for (std::string line; std::getline(table, line);) {
-    std::string point;
-    std::istringstream fields(line);
-    for (int field = 0; field < 5; ++field) fields >> point;
-    // Spaces and backslashes are written in octal.
-    for (size_t at = point.find('\\'); at != std::string::npos; at = point.find('\\', at + 1)) {
-      point.replace(at, 4, 1, static_cast<char>(std::stoi(point.substr(at + 1, 3), nullptr, 8)));
-    }
-    if (holds_path(folder, point)) points.emplace_back(point);
-  }
-  return points;
-}
-
-bool copy_folder_attributes(const Path& from, const Path& to) {
-  struct stat status{};
-  if (stat(from.c_str(), &status) != 0 || chown(to.c_str(), status.st_uid, status.st_gid) != 0) return false;
-  // It may have inherited these from its parent.
-  for (const char* name : {"system.posix_acl_access", "system.posix_acl_default"}) removexattr(to.c_str(), name);
-  std::string names(std::max<ssize_t>(listxattr(from.c_str(), nullptr, 0), 0), '\0');
-  listxattr(from.c_str(), names.data(), names.size());
-  std::istringstream list(names);
-  for (std::string name; std::getline(list, name, '\0');) {
-    std::string value(std::max<ssize_t>(getxattr(from.c_str(), name.c_str(), nullptr, 0), 0), '\0');
-    if (getxattr(from.c_str(), name.c_str(), value.data(), value.size()) < 0 ||
-        setxattr(to.c_str(), name.c_str(), value.data(), value.size(), 0) != 0) {
-      return false;
-    }
-  }
-  return chmod(to.c_str(), status.st_mode) == 0;
+void require_disk_space(const Path& folder, uint64_t bytes, std::string_view purpose, std::string_view remedy) {
+  std::error_code unknown;
+  const std::filesystem::space_info disk = std::filesystem::space(folder, unknown);
+  // Some network and FUSE file systems report no size at all.
+  if (unknown || disk.capacity == 0 || disk.available >= bytes) return;
+  throw InputError("{} needs {} of disk space in {}, which has {} free. Make room, or {}", purpose, format_size(bytes),
+                   folder.string(), format_size(disk.available), remedy);
 }
 
 }  // namespace pintpot

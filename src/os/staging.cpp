@@ -1,7 +1,5 @@
 #include "os/staging.h"
 
-#include <fcntl.h>
-
 #include <algorithm>
 #include <cstdio>
 
@@ -65,7 +63,7 @@ bool Staging::replace_folder() const {
     return true;
   }
   if (!has_attributes_) return false;
-  if (renameat2(AT_FDCWD, staged().c_str(), AT_FDCWD, destination_.c_str(), RENAME_EXCHANGE) == 0) return true;
+  if (exchange_paths(staged(), destination_)) return true;
   // Network file systems cannot exchange, and overlayfs cannot move a folder of a lower layer at all.
   if (std::rename(destination_.c_str(), set_aside().c_str()) != 0) return false;
   fs::rename(staged(), destination_);

@@ -2,7 +2,7 @@
 
 #include "os/file_lock.h"
 #include "os/paths.h"
-#include "os/tidy_exit.h"
+#include "os/signals.h"
 
 namespace pintpot {
 
@@ -11,7 +11,7 @@ namespace pintpot {
 /// machines of a network file system too.
 class Staging {
  public:
-  /// Throws InputError if `folder` cannot be made is another job's, or is the user's.
+  /// Throws InputError if `folder` cannot be made, is another job's, or is the user's.
   Staging(Path folder, Path destination);
   Staging(const Staging&) = delete;
   ~Staging();

@@ -5,7 +5,7 @@
 #include "checkpoint/adapter/settings.h"
 #include "checkpoint/discovery.h"
 #include "jobs/files/stamp.h"
-#include "os/disk_space.h"
+#include "os/paths.h"
 #include "pintpot/error.h"
 
 namespace pintpot {

@@ -2,7 +2,7 @@
 
 #include <utility>
 
-#include "os/tidy_exit.h"
+#include "os/signals.h"
 
 namespace pintpot {
 namespace {

@@ -1,9 +1,9 @@
 #include "checkpoint/adapter/adapted_model.h"
 
 #include "checkpoint/adapter/binder.h"
-#include "os/disk_space.h"
 #include "os/machine.h"
 #include "os/memory.h"
+#include "os/paths.h"
 
 namespace pintpot {
 

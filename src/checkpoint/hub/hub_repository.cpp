@@ -9,7 +9,7 @@
 #include "checkpoint/folder.h"
 #include "checkpoint/hub/download.h"
 #include "checkpoint/known_files.h"
-#include "os/disk_space.h"
+#include "os/paths.h"
 #include "pintpot/error.h"
 #include "util/ascii.h"
 

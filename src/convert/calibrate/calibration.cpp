@@ -5,8 +5,8 @@
 #include "backends/cpu/instruction_set.h"
 #include "convert/calibrate/gptq_solver.h"
 #include "graph/passes.h"
-#include "os/disk_space.h"
 #include "os/machine.h"
+#include "os/paths.h"
 
 namespace pintpot {
 namespace {

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <format>
 
-#include "os/local_time.h"
+#include "os/environment.h"
 #include "pintpot/error.h"
 #include "util/ascii.h"
 

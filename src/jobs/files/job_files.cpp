@@ -39,7 +39,7 @@ bool leads_into(const Path& folder, Path path) {
 }  // namespace
 
 void JobFiles::add_input(const Path& path) {
-  const Path place = path == "-" ? "/dev/stdin" : path;
+  const Path place = path == "-" ? standard_stream_path(StandardStream::kInput) : path;
   std::error_code absent;
   if (fs::is_regular_file(place, absent) || fs::is_directory(place, absent)) inputs_.push_back(place);
 }

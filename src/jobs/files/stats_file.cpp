@@ -1,7 +1,5 @@
 #include "jobs/files/stats_file.h"
 
-#include <unistd.h>
-
 #include <cerrno>
 #include <cstring>
 #include <fstream>
@@ -19,9 +17,8 @@ StatsFile::StatsFile(Path path, const JobFiles& files) : path_(std::move(path)) 
     const Path place = is_taken(path_) ? path_ : resolved_path(path_).parent_path();
     if (!is_taken(place) && files.makes_folder(place)) return;
     // The `.` fails where a file stands in place of the folder.
-    if (access((is_taken(path_) ? place : place / ".").c_str(), W_OK) != 0) {
-      const char* cause = std::strerror(errno);
-      throw InputError("cannot write {}: {}", path_.string(), cause);
+    if (const std::error_code error = write_error(is_taken(path_) ? place : place / ".")) {
+      throw InputError("cannot write {}: {}", path_.string(), error.message());
     }
   });
 }
@@ -29,7 +26,8 @@ StatsFile::StatsFile(Path path, const JobFiles& files) : path_(std::move(path)) 
 bool StatsFile::is_stream() const {
   std::error_code absent;
   return fs::is_character_file(path_, absent) || fs::is_fifo(path_, absent) ||
-         fs::equivalent(path_, "/dev/stdout", absent) || fs::equivalent(path_, "/dev/stderr", absent);
+         fs::equivalent(path_, standard_stream_path(StandardStream::kOutput), absent) ||
+         fs::equivalent(path_, standard_stream_path(StandardStream::kError), absent);
 }
 
 void StatsFile::check_contents() const {

@@ -3,6 +3,7 @@
 
 #include "jobs/ranks/joining.h"
 #include "jobs/ranks/row_messages.h"
+#include "os/paths.h"
 #include "pintpot/processes.h"
 #include "util/size.h"
 
@@ -81,7 +82,8 @@ std::unique_ptr<RowSource> open_rows_on_every_rank(const std::string& name, cons
                                                    const ResourceOptions& resources, Progress* progress) {
   Ranks& ranks = ranks_for(resources);
   std::error_code absent;
-  const bool is_stream = name == "-" || name == "/dev/stdin" || std::filesystem::is_other(name, absent);
+  const bool is_stream =
+      name == "-" || name == standard_stream_path(StandardStream::kInput) || std::filesystem::is_other(name, absent);
   if (ranks.size() == 1 || !ranks.from_first(is_stream)) return open_rows(name, format, progress);
   return std::make_unique<RelayedRows>(ranks, ranks.is_first() ? open_rows(name, format, progress) : nullptr, format);
 }

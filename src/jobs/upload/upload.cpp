@@ -6,6 +6,7 @@
 #include "checkpoint/hub/address.h"
 #include "checkpoint/known_files.h"
 #include "jobs/files/own_files.h"
+#include "os/environment.h"
 #include "os/subprocess.h"
 #include "pintpot/error.h"
 #include "util/json.h"
@@ -23,7 +24,7 @@ constexpr int kNoLibrary = 127;
 /// An environment's programs can be run without activating it.
 std::string usual_python() {
   std::error_code absent;
-  for (auto folder = std::filesystem::read_symlink("/proc/self/exe", absent); folder.has_relative_path();) {
+  for (auto folder = program_path(); folder.has_relative_path();) {
     folder = folder.parent_path();
     const auto python = folder / "bin/python3";
     if ((exists(folder / "pyvenv.cfg", absent) || exists(folder / "conda-meta", absent)) && exists(python, absent)) {

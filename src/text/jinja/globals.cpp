@@ -1,7 +1,7 @@
 // The functions that every template can call.
 #include <ctime>
 
-#include "os/local_time.h"
+#include "os/environment.h"
 #include "text/jinja/builtins.h"
 #include "text/jinja/print.h"
 

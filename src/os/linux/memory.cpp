@@ -5,6 +5,7 @@
 #include <unistd.h>
 
 #include <cerrno>
+#include <cstdlib>
 #include <cstring>
 #include <utility>
 
@@ -79,5 +80,14 @@ void Mapping::expect_scattered_reads(uint64_t offset, uint64_t size) const {
 }
 
 void release_freed_memory() { malloc_trim(0); }
+
+void free_tightly(void* block) {
+  if (const uint64_t size = malloc_usable_size(block); size >= 128 * kKiB) {
+    const uint64_t page = page_bytes();
+    const uint64_t lead = -reinterpret_cast<uintptr_t>(block) % page;
+    madvise(static_cast<std::byte*>(block) + lead, round_down(size - lead, page), MADV_DONTNEED);
+  }
+  std::free(block);
+}
 
 }  // namespace pintpot

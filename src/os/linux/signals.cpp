@@ -1,4 +1,4 @@
-#include "os/tidy_exit.h"
+#include "os/signals.h"
 
 #include <unistd.h>
 
@@ -12,6 +12,7 @@ namespace {
 
 constexpr unsigned kTidyingSeconds = 10;
 
+std::atomic<bool> signalled = false;
 std::atomic<int> untidy_holders = 0;
 std::atomic<int> waiting_signal = 0;
 
@@ -48,5 +49,18 @@ void TidyExit::handle_signals() {
 void TidyExit::poll() {
   if (waiting_signal != 0) throw Error("stopped by a signal");
 }
+
+// A second signal changes nothing, because launchers send one to the process and one to its group.
+void catch_stop_signals() {
+  for (const int number : {SIGINT, SIGTERM}) std::signal(number, [](int) { signalled = true; });
+  // nohup has asked for this one to be ignored.
+  if (std::signal(SIGHUP, [](int) { signalled = true; }) == SIG_IGN) std::signal(SIGHUP, SIG_IGN);
+  std::signal(SIGXFSZ, SIG_IGN);
+  outlive_closed_pipes();
+}
+
+bool stop_was_signalled() { return signalled; }
+
+void outlive_closed_pipes() { std::signal(SIGPIPE, SIG_IGN); }
 
 }  // namespace pintpot

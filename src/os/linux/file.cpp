@@ -30,8 +30,6 @@ bool enable_direct_transfers(int descriptor) {
   return false;
 }
 
-std::string path_of_descriptor(int descriptor) { return std::format("/proc/self/fd/{}", descriptor); }
-
 }  // namespace
 
 File::File(Path path, int descriptor, Caching caching) : path_(std::move(path)), descriptor_(descriptor) {
@@ -89,9 +87,11 @@ File::~File() {
   if (descriptor_ >= 0) close(descriptor_);
 }
 
+std::string File::descriptor_path() const { return std::format("/proc/self/fd/{}", descriptor_); }
+
 File File::reopen(Caching caching) const {
   const int access = fcntl(descriptor_, F_GETFL) & O_ACCMODE;
-  const int descriptor = ::open(path_of_descriptor(descriptor_).c_str(), access | O_CLOEXEC);
+  const int descriptor = ::open(descriptor_path().c_str(), access | O_CLOEXEC);
   if (descriptor < 0) fail("open", path_);
   File file(path_, descriptor, caching);
   file.opened_version_ = opened_version_;
@@ -99,7 +99,7 @@ File File::reopen(Caching caching) const {
 }
 
 void File::link(const Path& path) const {
-  const std::string source = path_of_descriptor(descriptor_);
+  const std::string source = descriptor_path();
   if (linkat(AT_FDCWD, source.c_str(), AT_FDCWD, path.c_str(), AT_SYMLINK_FOLLOW) != 0) fail("write", path_);
 }
 

@@ -31,4 +31,16 @@ std::string expand_home(const std::string& path) {
   return user == nullptr ? path : user->pw_dir + path.substr(end);
 }
 
+Path program_path() {
+  std::error_code absent;
+  return std::filesystem::read_symlink("/proc/self/exe", absent);
+}
+
+std::tm local_time() {
+  const std::time_t now = std::time(nullptr);
+  std::tm parts{};
+  localtime_r(&now, &parts);
+  return parts;
+}
+
 }  // namespace pintpot
