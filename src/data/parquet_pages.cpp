@@ -16,7 +16,7 @@ std::string_view take_bytes(std::string_view& data, uint64_t size) {
   return taken;
 }
 
-/// The lowest byte comes first.
+/// Reads a little-endian number.
 uint64_t take_number(std::string_view& data, size_t size) {
   uint64_t number = 0;
   for (size_t shift = 0; const uint8_t byte : take_bytes(data, size)) number |= uint64_t{byte} << 8 * shift++;

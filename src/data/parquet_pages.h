@@ -9,13 +9,13 @@ namespace pintpot {
 // Just enough of Parquet's pages to measure rows in a budget that has no room for DuckDB. All throw InputError for what
 // is not sound.
 
-/// The `size` bytes that Snappy, Parquet's usual codec, made `packed` of.
+/// Decompresses Snappy, Parquet's usual codec, into `size` bytes.
 std::string unpack_snappy(std::string_view packed, size_t size);
 
 /// Takes a length of four bytes, and the bytes that it counts, off the front of `data`.
 std::string_view take_sized(std::string_view& data);
 
-/// Of strings in the PLAIN encoding.
+/// The length of the longest string among values in the PLAIN encoding.
 size_t longest_plain_string(std::string_view values);
 
 /// Finds the most values that a row has in a column of lists. A repetition level of 0 starts a row.

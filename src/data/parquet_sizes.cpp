@@ -17,22 +17,22 @@ namespace {
 /// Walks Thrift's compact protocol, in which Parquet keeps its metadata.
 class ThriftWalker {
  public:
-  /// The ids of the fields that lead to a value, a byte for each, the outermost first.
+  /// The path to a value: a byte for each field id, the outermost first.
   using Route = uint64_t;
-  /// Hears each whole number, and a 0 at the end of each struct.
-  using Listener = FunctionRef<void(Route, uint64_t value)>;
+  /// Is called with each integer, and with 0 at the end of each struct.
+  using Visitor = FunctionRef<void(Route, uint64_t value)>;
 
   /// Throws InputError on reaching `end`.
   ThriftWalker(const File& file, uint64_t offset, uint64_t end) : file_(file), offset_(offset), end_(end) {}
 
-  void walk_struct(Listener hear, Route route = 0, int depth = 0) {
+  void walk_struct(Visitor visit, Route route = 0, int depth = 0) {
     uint64_t id = 0;
     for (uint8_t head = byte(); head != 0; head = byte()) {
       id = head >> 4 != 0 ? id + (head >> 4) : varint() >> 1;
       const int type = head & 0xF;
-      if (type > kFalse) walk(type, hear, route << 8 | (id & 0xFF), depth + 1);  // A field's truth is in its type.
+      if (type > kFalse) walk(type, visit, route << 8 | (id & 0xFF), depth + 1);  // A boolean's value is in its type.
     }
-    hear(route, 0);
+    visit(route, 0);
   }
 
   uint64_t offset() const { return offset_; }
@@ -42,22 +42,22 @@ class ThriftWalker {
   static constexpr int kMaxDepth = 16;
   static constexpr uint64_t kLargestNumber = uint64_t{1} << 44;
 
-  void walk(int type, Listener hear, Route route, int depth) {
+  void walk(int type, Visitor visit, Route route, int depth) {
     if (depth > kMaxDepth || type < kTrue || type == kMap || type > kStruct) throw InputError("not Parquet's Thrift");
     if (type <= kByte) {
       byte();
     } else if (type <= kI64) {
-      hear(route, std::min(varint() >> 1, kLargestNumber));
+      visit(route, std::min(varint() >> 1, kLargestNumber));
     } else if (type <= kBinary) {
       const uint64_t length = type == kDouble ? 8 : varint();
       offset_ += std::min(length, end_);
     } else if (type == kStruct) {
-      walk_struct(hear, route, depth);
+      walk_struct(visit, route, depth);
     } else {
       const uint8_t head = byte();
       for (uint64_t left = head >> 4 == 15 ? varint() : head >> 4; left > 0; --left) {
         if (offset_ >= end_) throw InputError("cut short");
-        walk(head & 0xF, hear, route, depth + 1);
+        walk(head & 0xF, visit, route, depth + 1);
       }
     }
   }
@@ -118,7 +118,7 @@ struct Nesting {
 /// Finds each column's nesting in the schema, which lists a tree of fields depth first.
 class Schema {
  public:
-  void hear(ThriftWalker::Route route, uint64_t value) {
+  void visit(ThriftWalker::Route route, uint64_t value) {
     if (route == kRepetition) repetition_ = value;
     if (route == kChildren) children_ = value;
     if (route != kField) return;
@@ -142,7 +142,7 @@ class Schema {
   std::vector<Nesting> columns;
 
  private:
-  /// Each with the number of its fields that are still to come.
+  /// The open groups, each with the number of its fields that are still to come.
   std::vector<std::pair<Nesting, uint64_t>> open_;
   uint64_t repetition_ = 0;
   uint64_t children_ = 0;
@@ -157,7 +157,7 @@ struct ColumnChunk {
   uint64_t start = UINT64_MAX;
   uint64_t packed_bytes = 0;
   uint64_t decoded_bytes = 0;
-  /// Only newer writers state it.
+  /// Only newer writers state this size.
   uint64_t text_bytes = 0;
 };
 
@@ -313,7 +313,7 @@ ParquetSizes sizes_in_footer(const File& file, uint64_t footer, uint64_t run_row
   ColumnChunk column;
   uint64_t rows = 0;
   ThriftWalker(file, footer, file.size()).walk_struct([&](ThriftWalker::Route route, uint64_t value) {
-    schema.hear(route, value);
+    schema.visit(route, value);
     if (route == kCodec) column.codec = value;
     if (route == kGroupRows) rows = value;
     if (route == kValueType) column.is_text = value == kByteArrayType;
@@ -352,7 +352,7 @@ ParquetSizes parquet_sizes(const File& file, uint64_t run_rows, ParquetDetail de
   try {
     return sizes_in_footer(file, file.size() - kTailBytes - footer_bytes, run_rows, detail);
   } catch (const InputError&) {
-    return {};  // The reader will say what is wrong.
+    return {};  // DuckDB will name the fault when it reads the file.
   }
 }
 

@@ -23,10 +23,10 @@ struct ParquetSizes {
   uint64_t total_bytes = 0;
 };
 
-/// A page's header bounds a row only by the page's size. Its contents, if Snappy's or not packed, tell the row's own.
+/// Headers bound a row only by its page's size. Contents, if uncompressed or Snappy, give the row's own size.
 enum class ParquetDetail { kHeaders, kContents };
 
-/// Holds little, or for contents one page of a few MiB. Gives zeros for a file that is not sound.
+/// Takes little memory, or with kContents one page of a few MiB. Returns zeros for a damaged file.
 ParquetSizes parquet_sizes(const File& file, uint64_t run_rows, ParquetDetail detail);
 
 }  // namespace pintpot

@@ -12,7 +12,7 @@
 namespace pintpot {
 namespace {
 
-/// More than any budget gives.
+/// A size larger than any budget.
 constexpr uint64_t kNoRecordLimit = uint64_t{1} << 44;
 
 std::optional<ColumnTemplate> template_of(const std::optional<std::string>& pattern, std::string_view option) {
@@ -150,7 +150,7 @@ class FileRows final : public RowSource {
     return {prompt_ ? &*prompt_ : prompt, completion};
   }
 
-  /// What answers follow.
+  /// The prompt or messages that the answers follow.
   Row question_from(const Record& record, const Templates& templates) const {
     if (templates.prompt != nullptr) return {.prompt = templates.prompt->fill(record), .is_templated = true};
     if (container_->holds_bare_lines()) return {.prompt = record.at("text").text(), .is_bare_line = true};

@@ -17,7 +17,7 @@ constexpr uint64_t kReadingBytesPerByte = 8;
 /// Row::source_bytes is larger.
 constexpr uint64_t row_reading_bytes(uint64_t source_bytes) { return 512 * kKiB + kReadingBytesPerByte * source_bytes; }
 
-/// A source has passed over records that it has no room to read, and can be asked for those that follow.
+/// A source has skipped records that it has no memory for. It can still be asked for the records that follow.
 struct RecordsSkipped : BudgetError {
   /// Bounds on the rows that the records would make.
   struct Sizes {
@@ -35,7 +35,7 @@ struct RecordsSkipped : BudgetError {
   Sizes sizes;
 };
 
-/// The files of a data set, each brought to this machine when its turn comes.
+/// The files of a data set, each downloaded when its turn comes.
 class RowFiles {
  public:
   virtual ~RowFiles() = default;

@@ -103,7 +103,7 @@ class JsonArray final : public JsonContainer {
  public:
   using JsonContainer::JsonContainer;
 
-  /// A whole array is often one line.
+  /// Names the row as well as the line, because a whole array is often one line.
   std::string origin() const override { return std::format("{} (row {})", JsonContainer::origin(), rows_); }
 
   std::optional<Record> next() override {
@@ -162,7 +162,7 @@ char peek_visible(InputStream& input, size_t& offset) {
   return '\0';
 }
 
-/// Takes two characters, because prose may open with a bracket too, as in "[INST]".
+/// Looks at two characters, because prose may open with a bracket too, as in "[INST]".
 bool looks_like_json(InputStream& input) {
   size_t offset = 0;
   const char first = peek_visible(input, offset);
@@ -234,7 +234,7 @@ std::unique_ptr<Container> open_container(const std::string& path) {
   if (extension == ".txt" || !(is_json_extension(extension) || looks_like_json(input))) {
     return std::make_unique<PlainLines>(std::move(input));
   }
-  // Both kinds of JSON go by both names.
+  // People save both JSON arrays and JSON Lines under either extension.
   size_t offset = 0;
   if (peek_visible(input, offset) == '[') return std::make_unique<JsonArray>(std::move(input));
   return std::make_unique<JsonLines>(std::move(input));

@@ -7,22 +7,22 @@
 
 namespace pintpot {
 
-/// Ends the refusal of a record of no kind. A job that takes no templates puts its own advice in its place.
+/// Ends the error for a record whose columns are not recognized. A job that takes no templates replaces it.
 constexpr std::string_view kTemplateAdvice = "Name other columns in a template, as in --prompt '{question}'";
 
-/// Tells a record's kind by its columns. Throws InputError if it is of none, or malformed.
+/// Infers a record's kind from its columns. Throws InputError if they are not recognized, or are malformed.
 Row row_from_columns(const Record& record);
 
 /// Whether a record has a prompt, an instruction or messages, which an answer from a template can follow.
 bool holds_question(const Record& record);
-/// Those, with no answer. Throws InputError if it has none.
+/// The record's prompt, instruction or messages, without an answer. Throws InputError if it has none.
 Row question_from_columns(const Record& record);
 /// `question` with the record's `completion`, or its `chosen` and `rejected`, if it has them.
 Row answered_from_columns(Row question, const Record& record);
 
 Row preference_of(Row chosen, Row rejected);
 Row preference_of(const Row& question, std::string chosen, std::string rejected);
-/// With the record's `margin`, if it has one.
+/// The pair with the record's `margin`, if it has one.
 Row with_margin(Row pair, const Record& record);
 
 /// The `tools` and `chat_template_kwargs` columns as one JSON object.

@@ -56,7 +56,7 @@ constexpr uint64_t kUntouchedBytes = 24 * kMiB;
 
 constexpr uint64_t kChunkRows = 2048;
 
-/// What DuckDB's buffers need for a chunk of this size, which is there as pages, as values and as JSON, as is the next.
+/// What DuckDB's buffers need. They hold this chunk and the next, each as pages, as values and as JSON.
 uint64_t buffer_bytes_for(const ParquetSizes& sizes, uint64_t chunk_bytes) {
   return 10 * chunk_bytes + sizes.page_bytes + 384 * kKiB * sizes.columns;
 }
@@ -151,7 +151,7 @@ class ParquetScan {
     }
   }
 
-  /// Rows count from 0, and are asked for in rising order. Nothing past the last.
+  /// Rows count from 0, and are asked for in rising order. Returns nothing past the last row.
   std::optional<Record> record(uint64_t row) {
     while (row >= chunk_end_) {
       if (!fetch()) return std::nullopt;
@@ -232,7 +232,7 @@ class Parquet final : public Container {
  private:
   void grow_buffers() { buffer_bytes_ += buffer_bytes_ + kUntouchedBytes; }
 
-  /// Declares the most that reading the rest could come to.
+  /// Declares an upper bound on the memory for reading the rest of the file.
   [[noreturn]] void skip_the_rest() {
     is_skipped_ = true;
     sizes_ = parquet_sizes(file_, kChunkRows, ParquetDetail::kContents);

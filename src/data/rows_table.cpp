@@ -13,7 +13,7 @@ namespace {
 
 using Cells = std::vector<std::string>;
 
-/// A table of one column has none, and a spreadsheet quotes only the delimiter that it would have used.
+/// A table of one column has no delimiter, and a spreadsheet quotes only the one that it would have used.
 constexpr char kNoDelimiter = '\0';
 
 bool is_blank(const std::string& cell) { return cell.find_first_not_of(" \t") == kNowhere; }
@@ -87,7 +87,7 @@ std::optional<Cells> split_cells(std::string_view text, char delimiter, bool is_
 bool is_word(const std::string& cell) { return cell.find_first_not_of("0123456789.,'+-%$() \t") != kNowhere; }
 bool is_number(const std::string& cell) { return !is_word(cell) && cell.find_first_of("0123456789") != kNowhere; }
 
-/// Whether the cells say nothing above the next row's text, and are no numbers above its numbers.
+/// Detects a row of units: blank above the next row's text, and words above its numbers.
 bool looks_like_units(const Cells& cells, const Cells& next) {
   bool lacks_text = false, has_unit = false;
   for (size_t i = 0; i < std::min(cells.size(), next.size()); ++i) {
@@ -102,7 +102,7 @@ bool looks_like_units(const Cells& cells, const Cells& next) {
   return lacks_text && has_unit;
 }
 
-/// Whether the cells are a word such as "Total", and otherwise numbers or nothing.
+/// Detects a row of totals: one word such as "Total", and otherwise numbers or blanks.
 bool looks_like_totals(const Cells& cells) {
   constexpr auto kLabels = std::to_array<std::string_view>({"total", "totals", "grand total", "subtotal", "sum"});
   if (cells.size() < 2 || std::ranges::count_if(cells, is_word) != 1) return false;
@@ -151,7 +151,7 @@ class Table final : public TextContainer {
     return input_.peek(InputStream::kBufferBytes).find_first_not_of(std::string("\r\n \t") + delimiter_) == kNowhere;
   }
 
-  /// The next row's, as far as it can be seen.
+  /// The next row's cells, as far as the buffer holds them.
   Cells cells_ahead() {
     std::string_view ahead = input_.peek(InputStream::kBufferBytes);
     ahead.remove_prefix(std::min(ahead.find_first_not_of("\r\n"), ahead.size()));

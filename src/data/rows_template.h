@@ -19,7 +19,7 @@ class ColumnTemplate {
   bool has_columns_in(const Record& record) const;
 
   const std::vector<std::string>& columns() const { return columns_; }
-  /// One more than the columns, which go between them.
+  /// The literal parts, with one column between each two.
   const std::vector<std::string>& literals() const { return literals_; }
 
  private:

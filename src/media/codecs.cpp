@@ -30,7 +30,7 @@ class PpmDecoder final : public ImageDecoder {
     return static_cast<char>(c);
   }
 
-  /// Takes the one space after it too.
+  /// Also consumes the one space that follows.
   size_t read_number() {
     const auto is_space = [](char c) { return c == ' ' || (c >= '\t' && c <= '\r'); };
     char c = read_character();

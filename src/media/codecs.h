@@ -19,7 +19,7 @@ struct ImageHeader {
   size_t width = 0;
   int orientation = 1;
   bool is_jpeg = false;
-  /// What decoding takes besides the picture.
+  /// The memory that decoding takes besides the picture.
   uint64_t working_bytes = 0;
 };
 
@@ -29,7 +29,7 @@ class ImageDecoder {
   virtual ~ImageDecoder() = default;
 
   const ImageHeader& header() const { return header_; }
-  /// Upright, with any alpha dropped. Once.
+  /// Returns the upright picture, with any alpha dropped. Call it once.
   Picture decode();
 
  protected:
@@ -46,7 +46,7 @@ std::unique_ptr<ImageDecoder> open_png(InputStream& input);
 /// False if the input ends first.
 bool read_exactly(InputStream& input, uint8_t* to, size_t bytes);
 
-/// From EXIF data that starts with its TIFF header. 1 if there is none that makes sense.
+/// The orientation in EXIF data that starts with its TIFF header, or 1 if it has no valid one.
 int exif_orientation(std::string_view tiff);
 
 /// A comment in each image that is saved, which tells it from a user's own.
@@ -54,7 +54,7 @@ constexpr std::string_view kDrawingMark = "Drawn by pintpot";
 /// Whether the file is one that save_image() wrote.
 bool is_drawing(const Path& path);
 
-/// What writing takes besides the picture.
+/// The memory that writing takes besides the picture.
 constexpr uint64_t encoding_bytes(size_t width) { return 512 * kKiB + 96 * width; }
 /// The file appears whole or not at all. Throws Error.
 void save_image(const RgbArray& image, bool as_jpeg, const Path& path);

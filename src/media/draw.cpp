@@ -14,7 +14,7 @@ using Box = DetectedObject::Box;
 using Colour = std::array<uint8_t, 3>;
 
 constexpr Colour kInk{0, 0, 0};
-/// All light enough to write on in black.
+/// All these colours are light enough for black text.
 constexpr auto kColours = std::to_array<Colour>({{255, 214, 10},
                                                  {80, 220, 100},
                                                  {90, 200, 250},
@@ -30,7 +30,7 @@ constexpr auto kColours = std::to_array<Colour>({{255, 214, 10},
 constexpr int64_t kGlyphWidth = 5;
 constexpr int64_t kGlyphHeight = 7;
 constexpr std::string_view kCharacters = "?abcdefghijklmnopqrstuvwxyz0123456789 %-_./";
-/// Capitals, a line of five dots to each digit in base 32.
+/// A font of capitals. Each base-32 digit is one line of five dots.
 constexpr auto kGlyphs = std::to_array<std::string_view>(
     {"eh12404", "ehhvhhh", "uhhuhhu", "ehggghe", "uhhhhhu", "vgguggv", "vgguggg", "ehgnhhf", "hhhvhhh",
      "e44444e", "72222ic", "hikokih", "ggggggv", "hrllhhh", "hhpljhh", "ehhhhhe", "uhhuggg", "ehhhlid",
@@ -39,7 +39,7 @@ constexpr auto kGlyphs = std::to_array<std::string_view>(
      "ehhf12c", "0000000", "op248j3", "000v000", "000000v", "00000cc", "11248gg"});
 static_assert(kGlyphs.size() == kCharacters.size());
 
-/// Up to but without xmax and ymax.
+/// Fills a box, excluding xmax and ymax.
 void fill(Picture& picture, const Box& box, Colour colour) {
   const auto height = static_cast<int64_t>(picture.view().height);
   const auto width = static_cast<int64_t>(picture.view().width);
@@ -65,7 +65,7 @@ void write(Picture& picture, std::string_view text, int64_t left, int64_t top, i
   }
 }
 
-/// The same in every frame.
+/// A label has the same colour in every frame.
 Colour colour_of(std::string_view label) {
   size_t hash = 0;
   for (const char character : label) hash = 31 * hash + static_cast<uint8_t>(character);
@@ -78,7 +78,7 @@ void draw_objects(Picture& picture, std::span<const DetectedObject> objects) {
   const auto height = static_cast<int64_t>(picture.view().height);
   const auto width = static_cast<int64_t>(picture.view().width);
   const int64_t dot = 1 + std::max(height, width) / 500;
-  // The surest go on top.
+  // The highest scores are drawn on top.
   std::vector<DetectedObject> sorted(objects.begin(), objects.end());
   std::ranges::stable_sort(sorted, {}, &DetectedObject::score);
   for (auto& [label, score, box] : sorted) {

@@ -9,7 +9,7 @@
 
 namespace pintpot {
 
-/// The way out of a C library whose error handler must not return. An exception must not unwind through C.
+/// Uses longjmp to leave a C library whose error handler must not return. An exception must not unwind through C.
 class Escape {
  public:
   /// Runs calls into the library, and says whether they ended well. `calls` must own nothing that needs destroying.

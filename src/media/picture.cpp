@@ -35,7 +35,7 @@ void Picture::turn(int orientation) {
     std::swap(view_.height, view_.width);
     std::swap(view_.row_stride, view_.column_stride);
   }
-  // After that, each four are: as it is, mirrored, both, and upside down.
+  // Within each group of four, the orientations are: unchanged, mirrored, both flips, and upside down.
   const int flips = (orientation - 1) % 4;
   if (flips == 1 || flips == 2) {
     view_.data = pixel_at(view_, 0, view_.width - 1);

@@ -20,7 +20,7 @@ inline const uint8_t* pixel_at(const RgbArray& image, size_t y, size_t x) {
 /// Writes a line's red, green and blue side by side.
 void copy_line(const RgbArray& image, size_t y, uint8_t* to);
 
-/// RGB pixels in memory of their own, and the way up in which they are seen.
+/// Owns RGB pixels, and views them in some orientation.
 class Picture {
  public:
   Picture(size_t height, size_t width);
@@ -28,7 +28,7 @@ class Picture {
 
   static uint64_t bytes_for(size_t height, size_t width) { return round_up<uint64_t>(height * width * 3, 4096); }
 
-  /// As it is stored, however it has been turned.
+  /// A line in storage order, whatever the orientation.
   uint8_t* line(size_t y) { return reinterpret_cast<uint8_t*>(memory_.data()) + y * line_bytes_; }
   /// Applies an EXIF orientation, from 1 to 8. No pixel moves.
   void turn(int orientation);

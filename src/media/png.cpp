@@ -74,7 +74,7 @@ class PngDecoder final : public ImageDecoder, Reader {
         escape_of(reading).require_input(
             [&] { return read_exactly(*static_cast<InputStream*>(png().png_get_io_ptr(reading)), to, bytes); });
       });
-      // Our own limit has the better message.
+      // Lift libpng's size limit, since ours has the clearer message.
       png().png_set_user_limits(state, PNG_UINT_31_MAX, PNG_UINT_31_MAX);
       // Text and profiles could take any amount of memory.
       png().png_set_chunk_malloc_max(state, 256 * kKiB);
@@ -110,7 +110,7 @@ class PngDecoder final : public ImageDecoder, Reader {
       }
       png().png_read_end(state, info);
     });
-    read_orientation();  // It may come after the pixels.
+    read_orientation();  // The EXIF chunk may come after the pixels.
   }
 };
 

@@ -27,7 +27,7 @@ class File {
   /// kUncached leaves nothing in the page cache: by direct transfers, or else by dropping the pages afterwards.
   enum class Caching { kCached, kUncached };
 
-  /// What tells one content under a name from the next.
+  /// Changes whenever the file under a name is written or replaced.
   struct Version {
     uint64_t inode;
     uint64_t size;

@@ -6,8 +6,8 @@
 
 namespace pintpot {
 
-/// Carries bytes between the processes of a job, its ranks. It is all that they need of a transport: every collective
-/// is built on it, so that the order of every sum is ours. Any thread may call it.
+/// Point-to-point messages between the processes of a job, its ranks. Every collective
+/// is built on them, so that we fix the order of every sum. Any thread may call it.
 class Links {
  public:
   using Transfer = uintptr_t;
@@ -22,12 +22,12 @@ class Links {
   /// The bytes must stay until the transfer has ended. A message may be shorter than the room for it.
   virtual Transfer begin_send(size_t to, int channel, std::span<const std::byte> bytes) = 0;
   virtual Transfer begin_receive(size_t from, int channel, std::span<std::byte> room) = 0;
-  /// Never waits, and moves all transfers on. Once it says yes, the transfer is forgotten.
+  /// Never waits, and makes progress on all transfers. After it returns true, the handle is no longer valid.
   virtual bool has_ended(Transfer transfer) = 0;
 
   /// The most memory that the transport takes, code included, if `on_machine` of the ranks share this machine.
   virtual uint64_t memory_bytes(size_t on_machine) const = 0;
-  /// Whether it is ours to close as the process ends, rather than a host program's.
+  /// Whether pintpot, rather than a host program, opened the transport and must close it at exit.
   virtual bool is_ours() const = 0;
   /// Ends every rank at once.
   virtual void abort() = 0;

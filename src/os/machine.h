@@ -23,12 +23,12 @@ uint64_t core_cache_bytes();
 /// As a guest in another program, such as Python, it leaves out what is the host's.
 uint64_t program_bytes();
 
-/// Tells what a budget bounds, as the kernel counts it: the process's peak resident size, or in a host its growth.
+/// Measures what a budget bounds: the process's peak resident size, or inside a host program the growth of that size.
 class MemoryGauge {
  public:
   MemoryGauge();
 
-  /// A host's earlier peak can hide a later one. Then this goes by the size now, and at each sample() since.
+  /// If the host's earlier peak hides ours, this is the largest of the current size and the sizes at each sample().
   uint64_t peak_bytes() const;
   /// Call before giving much memory back.
   static void sample();

@@ -9,7 +9,7 @@
 
 namespace pintpot {
 
-/// Files that are mapped whole, and may be cut short or written over behind our back. They must outlive this.
+/// Files that are mapped whole, and that another process may truncate or overwrite. They must outlive this object.
 class MappedFiles {
  public:
   explicit MappedFiles(std::span<const File> files);

@@ -40,7 +40,7 @@ OutputFolder::OutputFolder(OutputRules rules)
     : rules_(std::move(rules)),
       folder_(resolved_path(rules_.is_folder ? rules_.path : fs::absolute(rules_.path).parent_path())),
       target_(rules_.is_folder ? folder_ : folder_ / rules_.path.filename()) {
-  // What a killed job has left half done cannot be judged until begin() has seen to it.
+  // The leftovers of a killed job cannot be checked until begin() has recovered them.
   if (!is_taken(staging_folder())) check_destination();
 }
 
@@ -171,7 +171,7 @@ void OutputFolder::check_still_vacant(const FileList& written, const FileList& o
 }
 
 FileList OutputFolder::commit(KeptModes earlier) {
-  // The long wait comes while there is still nothing to leave behind.
+  // Syncing is slow, so do it while the files have no names and a kill leaves nothing behind.
   for (const auto& [_, file] : nameless_) file.sync();
   const Path staged = staging().staged();
   for (const auto& [name, file] : std::exchange(nameless_, {})) file.link(path_for(name));

@@ -24,7 +24,7 @@ struct OutputRules {
   std::function<FileList(const Path& folder)> own_files = [](const Path&) { return FileList(); };
   /// Whether the job may write a file of this name, or with a final `/` a subfolder.
   std::function<bool(const std::string& name)> writes = [](const std::string&) { return false; };
-  /// The file without which no reader takes the rest for whole. Empty if each file stands alone.
+  /// The file that marks the output as complete, such as config.json. Empty if each file stands alone.
   std::string keystone;
 };
 
@@ -50,7 +50,7 @@ class OutputFolder {
   File file(const std::string& name, File::Caching caching = File::Caching::kCached) const;
   void write(const std::string& name, std::string_view text) const;
   void copy(const std::string& name, const Path& source) const;
-  /// A place in the hidden folder, for what must have a name at once. Its subfolder is made.
+  /// A path in the hidden folder, for a file that must have a name at once. Its subfolder is made.
   Path path_for(const std::string& name) const;
 
   /// Syncs every file, and only then puts them in place of the old ones: in one step, if the folder holds nothing else

@@ -30,7 +30,7 @@ Path resolved_path(const Path& path);
 /// Compares resolved paths as text. A folder holds itself.
 bool holds_path(const Path& folder, const Path& path);
 
-/// Whether anything has this name, be it a link that leads nowhere.
+/// Whether the path exists, even as a dangling link.
 bool is_taken(const Path& path);
 /// False for a link to a folder.
 bool is_real_folder(const Path& path);

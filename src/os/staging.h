@@ -16,7 +16,7 @@ class Staging {
   Staging(const Staging&) = delete;
   ~Staging();
 
-  /// Whether a job has made `folder`. Its lock is the first thing in it and the last.
+  /// Whether a job has made `folder`. The lock file is created first and removed last.
   static bool is_staging(const Path& folder);
 
   /// Where the new files go. It has the attributes of the destination, so they inherit what they would there.

@@ -51,7 +51,7 @@ constexpr BlockSize block_size(Layout layout) {
                                   : kSizes[static_cast<size_t>(layout) - static_cast<size_t>(Layout::kQ8Zero)];
 }
 
-/// One of the further tensors that a matrix's codes need.
+/// A tensor beside a matrix's codes, such as its scales or zero points.
 struct Plane {
   /// kBool if there is none.
   DType dtype = DType::kBool;
@@ -99,10 +99,10 @@ struct Encoding {
   Plane column_groups;
 };
 
-/// A group that no row outgrows.
+/// A group size that is larger than any row.
 constexpr size_t kWholeRow = size_t{1} << 24;
 
-/// Whether rows that wide are I8 codes under one scale, which int8 products take as they are.
+/// Whether rows that wide are I8 codes under one scale, which int8 matmuls take as they are.
 inline bool has_row_scales(const Encoding& e, size_t columns = kWholeRow) {
   return e.layout == Layout::kGrouped && e.codes == DType::kI8 && e.group_columns >= columns && !e.zeros &&
          e.zero == 0 && !e.column_groups;

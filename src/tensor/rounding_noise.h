@@ -14,7 +14,7 @@ struct RoundingNoise {
   uint64_t first;
 };
 
-/// For the elements after the first `count`.
+/// The noise for the elements after the first `count`.
 inline std::optional<RoundingNoise> further_on(std::optional<RoundingNoise> noise, uint64_t count) {
   if (noise) noise->first += count;
   return noise;

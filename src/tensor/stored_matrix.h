@@ -11,7 +11,7 @@ struct Encoding;
 
 /// A matrix in a file, with a row for each output. A vector is one row.
 struct StoredMatrix {
-  /// What it is stored as, or was before it was quantized.
+  /// The stored type, or the type before quantization.
   DType dtype;
   size_t rows;
   size_t columns;
@@ -21,7 +21,7 @@ struct StoredMatrix {
   /// Null for rows of plain floats.
   std::shared_ptr<const Encoding> encoding;
 
-  /// What all of it takes in its files.
+  /// The size in its files, with scales and zero points.
   uint64_t bytes() const;
 };
 

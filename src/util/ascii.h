@@ -25,7 +25,7 @@ inline bool is_hexadecimal(std::string_view text, size_t digits) {
   return text.size() == digits && text.find_first_not_of("0123456789abcdef") == std::string_view::npos;
 }
 
-/// The start of a stranger's text, fit for a message: control characters become spaces.
+/// The start of untrusted text, fit for a message: control characters become spaces.
 inline std::string excerpt(std::string_view text) {
   std::string shown(text.substr(0, 200));
   std::ranges::replace_if(shown, [](unsigned char c) { return c < ' ' || c == 0x7f; }, ' ');

@@ -16,7 +16,7 @@ constexpr int kMaxJsonDepth = 128;
 /// Throws InputError, starting with `source`, for text that is not JSON or nests deeper than kMaxJsonDepth.
 Json parse_json(std::string_view text, std::string_view source);
 
-/// The same, holding only the parts that `keeps` accepts.
+/// Parses a stream, and holds only the parts that `keeps` accepts.
 Json parse_json(std::istream& stream, std::string_view source, const Json::parser_callback_t& keeps);
 
 /// A small file that holds one object.

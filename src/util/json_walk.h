@@ -17,7 +17,7 @@ using JsonPath = std::span<const std::string>;
 /// empty, before its members. Returns the most heap that the walk took. Throws as parse_json does.
 uint64_t walk_json(std::string_view text, std::string_view source, FunctionRef<void(JsonPath, const Json&)> visit);
 
-/// The same for a file, which is never held in memory.
+/// Like walk_json, for a file, which is never held in memory.
 uint64_t walk_json_file(const Path& path, FunctionRef<void(JsonPath, const Json&)> visit);
 
 }  // namespace pintpot

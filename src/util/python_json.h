@@ -27,7 +27,7 @@ class StrictJsonWriter {
 
 std::string as_strict_json(std::string_view text);
 
-/// The same for a file of any size.
+/// Reads a file of any size as strict JSON.
 class PythonJsonStream final : private std::streambuf, public std::istream {
  public:
   /// Throws InputError.

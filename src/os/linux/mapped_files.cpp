@@ -41,7 +41,7 @@ class MappedFiles::Watch {
   static void on_fault(int /*number*/, siginfo_t* fault, void* /*context*/) {
     const bool was_sent = fault->si_code <= 0;
     if (!was_sent && blank_out(static_cast<const std::byte*>(fault->si_addr))) return;
-    // Not ours. On return the access faults again, for whoever handled that before.
+    // The address is not in our files. On return the access faults again, and the previous handler gets it.
     sigaction(SIGBUS, &previous, nullptr);
     if (was_sent) raise(SIGBUS);
   }
@@ -93,7 +93,7 @@ void MappedFiles::while_reading(FunctionRef<void()> body) const {
   try {
     body();
   } catch (const Error&) {
-    check_unchanged();  // That would be the cause.
+    check_unchanged();  // A changed file is the likeliest cause.
     throw;
   }
   check_unchanged();

@@ -21,14 +21,14 @@ struct Launcher {
 
 /// The mpirun or srun that started this process as one of several, by what it left in the environment.
 std::optional<Launcher> find_launcher();
-/// Whether one started it at all, even as its only rank.
+/// Whether a launcher started this process, even as its only rank.
 bool was_launched();
-/// Takes that out of the environment, for a process that starts ranks of its own.
+/// Removes the launcher's variables from the environment, for a process that starts ranks of its own.
 void forget_launcher();
 
 /// Throws InputError, saying how to get one.
 SharedLibrary load_mpi(MpiKind kind);
-/// The one that came with load_mpi()'s MPICH.
+/// The mpiexec that belongs to load_mpi()'s MPICH.
 std::string find_mpiexec();
 
 }  // namespace pintpot

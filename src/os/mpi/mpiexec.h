@@ -23,7 +23,7 @@ class StartedRank {
 
  private:
   std::span<char*> arguments_;
-  int verdict_ = -1;
+  int status_pipe_ = -1;
 };
 
 }  // namespace pintpot

@@ -9,9 +9,9 @@
 // What processes on one machine have in common.
 namespace pintpot {
 
-/// The same for all processes that share one memory, in containers or not.
+/// An id that is equal for all processes that share one RAM, in containers or not.
 std::string machine_identity();
-/// The same for those of them that may run on the same cores.
+/// An id that is equal for the processes of a machine that may run on the same cores.
 std::string allowed_cores();
 
 /// An open file, as another process on the machine can find it even if it has no name.

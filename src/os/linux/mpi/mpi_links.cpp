@@ -76,7 +76,7 @@ class MpiLinks final : public Links {
  public:
   explicit MpiLinks(MpiKind kind) : library_(load_mpi(kind)) {
     int is_running = 0, is_over = 0, threads = 0;
-    // MPI_Initialized says yes even then.
+    // MPI_Initialized stays true after MPI has been finalized.
     call("MPI_Finalized", &is_over);
     if (is_over != 0) throw InputError("this program has finalized MPI, which cannot start again: {}", kWorkAlone);
     call("MPI_Initialized", &is_running);

@@ -20,7 +20,7 @@
 namespace pintpot {
 namespace {
 
-/// A rank's first argument: this, and the descriptors of the program's stdin, stdout and stderr and of the verdict.
+/// A rank's first argument: this, and the descriptors of the program's stdin, stdout, stderr and status pipe.
 constexpr std::string_view kRankMark = "--as-rank=";
 
 [[noreturn]] void fail_to_start() {
@@ -31,14 +31,14 @@ constexpr std::string_view kRankMark = "--as-rank=";
 /// A copy that other programs inherit.
 int inheritable(int descriptor) { return fcntl(descriptor, F_DUPFD, 3); }
 
-std::vector<std::string> mpiexec_command(size_t count, int verdict) {
+std::vector<std::string> mpiexec_command(size_t count, int status_pipe) {
   // Inside a batch job, mpiexec would otherwise spread over the job's machines.
   std::vector<std::string> command = {
       find_mpiexec(), "-rmk",      "user", "-launcher",          "fork", "-hosts", "localhost",
       "-localhost",   "127.0.0.1", "-n",   std::to_string(count)};
   command.push_back(std::filesystem::read_symlink("/proc/self/exe"));
   command.push_back(std::format("{}{} {} {} {}", kRankMark, inheritable(STDIN_FILENO), inheritable(STDOUT_FILENO),
-                                inheritable(STDERR_FILENO), inheritable(verdict)));
+                                inheritable(STDERR_FILENO), inheritable(status_pipe)));
   std::ifstream own("/proc/self/cmdline");
   std::string argument;
   std::getline(own, argument, '\0');
@@ -71,9 +71,9 @@ pid_t start_mpiexec(std::vector<std::string> command, const sigset_t& mask) {
 }  // namespace
 
 int run_as_ranks(size_t count) {
-  std::array<int, 2> verdict{};
-  if (pipe2(verdict.data(), O_CLOEXEC | O_NONBLOCK) != 0) fail_to_start();
-  std::vector<std::string> command = mpiexec_command(count, verdict[1]);
+  std::array<int, 2> status_pipe{};
+  if (pipe2(status_pipe.data(), O_CLOEXEC | O_NONBLOCK) != 0) fail_to_start();
+  std::vector<std::string> command = mpiexec_command(count, status_pipe[1]);
   forget_launcher();
   // One machine needs no network, and looking for one takes time and memory.
   setenv("UCX_TLS", "self,sm", 0);
@@ -94,7 +94,7 @@ int run_as_ranks(size_t count) {
     kill(mpiexec, SIGTERM);
   }
 
-  if (unsigned char status = 0; read(verdict[0], &status, 1) == 1) return status;
+  if (unsigned char status = 0; read(status_pipe[0], &status, 1) == 1) return status;
   if (stopped_by != 0) return 128 + stopped_by;
   throw Error(
       "one of the {} processes was killed or could not start, so all have ended. If the machine ran out of "
@@ -120,12 +120,12 @@ StartedRank::StartedRank(std::span<char*> arguments) : arguments_(arguments.subs
     }
     close(given);
   }
-  if (is_first) descriptors >> verdict_;
+  if (is_first) descriptors >> status_pipe_;
 }
 
 int StartedRank::ending_with(int status) const {
   const auto byte = static_cast<unsigned char>(status);
-  return verdict_ < 0 || write(verdict_, &byte, 1) == 1 ? status : 1;
+  return status_pipe_ < 0 || write(status_pipe_, &byte, 1) == 1 ? status : 1;
 }
 
 }  // namespace pintpot
