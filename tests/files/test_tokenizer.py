@@ -105,6 +105,13 @@ CHECKPOINTS = {
     "t5 from sentencepiece": hub("google-t5/t5-small", "tokenizer.json"),
     "flan-t5": hub("google/flan-t5-small"),
     "flan-t5 resaved": lambda folder: build.resave(build.published(folder, "google/flan-t5-small")),
+    "bert": hub("google-bert/bert-base-cased"),
+    "bert from vocab.txt": hub("google-bert/bert-base-cased", "tokenizer.json"),
+    "distilbert from vocab.txt": hub("distilbert/distilbert-base-uncased", "tokenizer.json"),
+    "minilm": hub("sentence-transformers/all-MiniLM-L6-v2"),
+    "e5": hub("intfloat/e5-small-v2"),
+    "roberta": hub("FacebookAI/roberta-base"),
+    "xlm-r": hub("FacebookAI/xlm-roberta-base"),
     "llama2": build.llama2,
     "llama2 legacy": partial(build.llama2, legacy=True, pad_token="<pad>"),
     "llama2 without prefix": partial(build.llama2, add_prefix_space=False, split_special_tokens=True),
@@ -216,6 +223,7 @@ PRE_TOKENIZERS = [
     *[pre_tokenizers.Digits(individual) for individual in (False, True)],
     pre_tokenizers.ByteLevel(add_prefix_space=True),
     pre_tokenizers.Whitespace(),
+    pre_tokenizers.BertPreTokenizer(),
 ]
 
 
@@ -225,7 +233,7 @@ def test_pre_tokenizers(pre_tokenizer, tmp_path):
     assert_like_library(word_revealing(pre_tokenizer, samples), tmp_path, samples)
 
 
-@pytest.mark.parametrize("name", ["NFC", "NFD", "NFKC", "NFKD", "Strip"])
+@pytest.mark.parametrize("name", ["NFC", "NFD", "NFKC", "NFKD", "Strip", "Lowercase"])
 def test_normalizers(name, tmp_path):
     tokenizer = build.byte_level()
     tokenizer.normalizer = getattr(normalizers, name)()
@@ -244,6 +252,42 @@ def test_every_character_is_normalized_alike(name, tmp_path):
     characters = [chr(code) for code in range(0x20000) if not 0xD800 <= code < 0xE000]
     cases = [f"a\u0345{c}\u0334 {unicodedata.normalize('NFD', c)} Ａ{c} " for c in characters]
     assert_encodes_like(tokenizer, tmp_path, ["".join(cases[i : i + 8]) for i in range(0, len(cases), 8)])
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_word_piece_under_any_settings(seed, tmp_path):
+    rng = random.Random(seed)
+    switches = {name: rng.random() < 0.5 for name in ["clean_text", "handle_chinese_chars", "lowercase", "cleanup"]}
+    limit, prefix, accents = rng.choice([3, 6, 100]), rng.choice(["##", "▁", ""]), rng.choice([None, False, True])
+    tokenizer = build.word_piece(prefix, limit, strip_accents=accents, **switches)
+    tokenizer.add_tokens([AddedToken("Straße!"), AddedToken("世界 。", normalized=False)])
+    assert_like_library(tokenizer, tmp_path)
+
+
+@pytest.mark.parametrize("setting", ["do_lower_case", "strip_accents", "tokenize_chinese_chars"])
+def test_berts_settings_overrule_its_file(setting, tmp_path):
+    folder = build.save(build.word_piece(), tmp_path, "bert", "BertTokenizer", **{setting: False})
+    assert_encodes_like(auto_tokenizer(folder), folder, texts(count=50))
+
+
+def test_xlm_roberta_from_sentencepiece_has_the_published_ids(tmp_path):
+    reference = Tokenizer.from_file(str(CHECKPOINTS["xlm-r"](tmp_path / "whole") / "tokenizer.json"))
+    folder = build.published(tmp_path / "alone", "FacebookAI/xlm-roberta-base", ["tokenizer.json"])
+    assert_encodes_like(reference, folder, texts(["<mask>", "</s>"], 100))
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("stage", ["normalizer", "pre_tokenizer"])
+def test_bert_treats_every_character_alike(stage, tmp_path):
+    codes = [*range(0xD800), *range(0xE000, 0x32400), *range(0xE0000, 0xE0200), 0xF0000, 0x10FFFD, 0x10FFFF]
+    samples = ["".join(f"a{chr(code)}" for code in codes[i : i + 16]) for i in range(0, len(codes), 16)]
+    if stage == "normalizer":
+        tokenizer = build.byte_level()
+        tokenizer.normalizer = normalizers.BertNormalizer()
+    else:
+        tokenizer = word_revealing(pre_tokenizers.BertPreTokenizer(), samples)
+    tokenizer.save(str(tmp_path / "tokenizer.json"))
+    assert_encodes_like(tokenizer, tmp_path, samples)
 
 
 @pytest.mark.parametrize("fuse_unk", [False, True])
@@ -347,10 +391,10 @@ def split_by(expression):
     ("key", "value", "cause"),
     [
         ("version", "2.0", '"2.0" is not implemented'),
-        ("model.type", "WordPiece", "WordPiece is not implemented"),
+        ("model.type", "WordLevel", "WordLevel is not implemented"),
         ("model.dropout", 0.1, "dropout is not implemented"),
         ("model.end_of_word_suffix", "</w>", "end_of_word_suffix is not implemented"),
-        ("normalizer", {"type": "Lowercase"}, "Lowercase is not implemented"),
+        ("normalizer", {"type": "Nmt"}, "Nmt is not implemented"),
         ("pre_tokenizer", {"type": "Punctuation"}, "Punctuation is not implemented"),
         ("post_processor", {"type": "Other"}, "Other is not implemented"),
         ("decoder", {"type": "CTC"}, "CTC is not implemented"),
@@ -433,7 +477,7 @@ def resident_bytes(folder):
         return int(re.search(r"VmRSS:\s*(\d+)", Path(f"/proc/{process.pid}/status").read_text())[1]) * 1024
 
 
-@pytest.mark.parametrize("name", ["llama3 sized", "smollm2", "t5", "t5 from sentencepiece", "nllb", "qwen2"])
+@pytest.mark.parametrize("name", ["llama3 sized", "smollm2", "t5", "t5 from sentencepiece", "nllb", "qwen2", "e5"])
 def test_loading_stays_within_its_bounds(name, tmp_path):
     idle = probe(tmp_path).peak_bytes
     folder = CHECKPOINTS.get(name, build.llama3_sized)(tmp_path)
@@ -444,7 +488,7 @@ def test_loading_stays_within_its_bounds(name, tmp_path):
     assert probe(folder).rows[0] == bounds
 
 
-@pytest.mark.parametrize("name", ["llama2", "mistral from sentencepiece", "qwen2", "tekken", "flan-t5"])
+@pytest.mark.parametrize("name", ["llama2", "mistral from sentencepiece", "qwen2", "tekken", "flan-t5", "e5"])
 def test_one_huge_word_stays_within_its_bound(name, tmp_path):
     """At this size, quadratic time would not end."""
     idle = probe(tmp_path).peak_bytes

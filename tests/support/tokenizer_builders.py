@@ -59,7 +59,7 @@ def save(tokenizer, folder, model_type="llama", tokenizer_class="PreTrainedToken
 
 def published(folder, repository, without=()):
     """A real checkpoint's tokenizer files, less those named."""
-    patterns = ["config.json", "tokenizer*.json", "*_tokens*.json", "vocab.json", "merges.txt", "*.model"]
+    patterns = ["config.json", "tokenizer*.json", "*_tokens*.json", "vocab.*", "merges.txt", "*.model"]
     source = Path(snapshot_download(repository, allow_patterns=patterns, ignore_patterns=["*/*"]))
     folder.mkdir(parents=True, exist_ok=True)
     for path in itertools.chain.from_iterable(map(source.glob, patterns)):
@@ -140,6 +140,25 @@ def gemma(folder):
     tokenizer.post_processor = starting_with(tokenizer, "<bos>")
     named = {"boi_token": "<start_of_image>"}
     return save(tokenizer, folder, "gemma3_text", "GemmaTokenizer", extra_special_tokens=named)
+
+
+def word_piece(prefix="##", max_input_chars_per_word=100, cleanup=True, **normalizing):
+    """BERT's stages. The vocabulary is the starts of WORDS, and their later characters alone and in pairs."""
+    normalizer, pre_tokenizer = normalizers.BertNormalizer(**normalizing), pre_tokenizers.BertPreTokenizer()
+    words = [word for word, _ in pre_tokenizer.pre_tokenize_str(normalizer.normalize_str(" ".join(WORDS)))]
+    pieces = [word[:size] for word in words for size in (1, 3, 6)]
+    pieces += [
+        prefix + word[start : start + size] for word in words for start in range(1, len(word)) for size in (1, 2)
+    ]
+    special = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]"]
+    vocab = {token: i for i, token in enumerate(dict.fromkeys([*special, *pieces, "do not", "n't"]))}
+    limits = {"continuing_subword_prefix": prefix, "max_input_chars_per_word": max_input_chars_per_word}
+    tokenizer = Tokenizer(models.WordPiece(vocab, unk_token="[UNK]", **limits))
+    tokenizer.normalizer, tokenizer.pre_tokenizer = normalizer, pre_tokenizer
+    tokenizer.decoder = decoders.WordPiece(prefix, cleanup)
+    tokenizer.post_processor = processors.BertProcessing(("[SEP]", 3), ("[CLS]", 2))
+    tokenizer.add_special_tokens(special)
+    return tokenizer
 
 
 @functools.cache

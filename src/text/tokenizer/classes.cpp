@@ -29,7 +29,10 @@ constexpr std::array kClasses = std::to_array<Named>({{"TokenizersBackend", kGen
                                                       {"Qwen3_5Tokenizer", kQwen35},
                                                       {"GPT2Tokenizer", kGpt2},
                                                       {"CodeGenTokenizer", kGpt2},
+                                                      {"BertTokenizer", kBert},
+                                                      {"DistilBertTokenizer", kBert},
                                                       {"RobertaTokenizer", kRoberta},
+                                                      {"XLMRobertaTokenizer", kXlmRoberta},
                                                       {"BartTokenizer", kRoberta},
                                                       {"T5Tokenizer", kT5},
                                                       {"NllbTokenizer", kNllb},
@@ -72,6 +75,10 @@ constexpr std::array kUsualClasses = std::to_array<Named>({{"gemma", kGemma},
                                                            {"qwen3_5_text", kQwen35},
                                                            {"gpt2", kGpt2},
                                                            {"phi", kGpt2},
+                                                           {"bert", kBert},
+                                                           {"distilbert", kBert},
+                                                           {"roberta", kRoberta},
+                                                           {"xlm-roberta", kXlmRoberta},
                                                            {"bart", kRoberta},
                                                            {"t5", kT5},
                                                            {"mt5", kT5},
@@ -117,13 +124,23 @@ Stages byte_level_stages(Class type, const Settings& settings) {
   return stages;
 }
 
+Stages bert_stages(const Settings& settings) {
+  Stages stages{.model = {.kind = ModelOptions::Kind::kWordPiece, .unknown_token = settings.token("unk_token")}};
+  const bool lowercase = settings.flag("do_lower_case", true);
+  stages.normalizer.add_bert(true, settings.flag("tokenize_chinese_chars", true),
+                             settings.flag("strip_accents", lowercase), lowercase);
+  stages.pre_tokenizer.add_bert_split();
+  stages.decoder.add_word_piece(stages.model.subword_prefix, true);
+  return stages;
+}
+
 Stages metaspace_stages(Class type, const Settings& settings, std::optional<CharacterMap> character_map,
                         const Vocabulary& vocabulary) {
   Stages stages;
   if (character_map) stages.normalizer.steps.emplace_back(std::move(*character_map));
-  if (type == kT5) {
+  if (type != kNllb) {
     stages.model.kind = ModelOptions::Kind::kUnigram;
-    stages.model.unknown_token = vocabulary.token(2);
+    stages.model.unknown_token = vocabulary.token(type == kT5 ? 2 : 3);
     stages.pre_tokenizer.add_whitespace_split();
     // SentencePiece makes tokens for bytes only if it falls back on them, as mT5 does.
     stages.model.byte_fallback = !settings.is_format_1() && vocabulary.find(byte_token(0)) != kNoToken;
@@ -132,8 +149,9 @@ Stages metaspace_stages(Class type, const Settings& settings, std::optional<Char
     stages.model = {.unknown_token = settings.token("unk_token"), .fuse_unknown = true};
     if (character_map) stages.normalizer.steps.emplace_back(Normalizer::Replace{Pattern::regex(" {2,}"), " "});
   }
-  stages.pre_tokenizer.add_metaspace(kSpaceMark, Prepend::kAlways, true);
-  stages.decoder.add_metaspace(kSpaceMark, true);
+  const bool adds_space = type != kXlmRoberta || settings.flag("add_prefix_space", true);
+  stages.pre_tokenizer.add_metaspace(kSpaceMark, adds_space ? Prepend::kAlways : Prepend::kNever, true);
+  stages.decoder.add_metaspace(kSpaceMark, adds_space);
   return stages;
 }
 
@@ -173,7 +191,14 @@ Json default_tokens(Class type) {
       return {{"eos_token", "</s>"}, {"unk_token", "<unk>"}, {"pad_token", "<unk>"}};
     case kT5:
       return {{"eos_token", "</s>"}, {"unk_token", "<unk>"}, {"pad_token", "<pad>"}};
+    case kBert:
+      return {{"unk_token", "[UNK]"},
+              {"sep_token", "[SEP]"},
+              {"pad_token", "[PAD]"},
+              {"cls_token", "[CLS]"},
+              {"mask_token", "[MASK]"}};
     case kRoberta:
+    case kXlmRoberta:
     case kNllb:
       tokens.update({{"cls_token", "<s>"}, {"mask_token", "<mask>"}});
       [[fallthrough]];
@@ -189,15 +214,9 @@ Stages class_stages(Class type, const Settings& settings, std::optional<Characte
                     const Vocabulary& vocabulary) {
   if (type == kLlama) return llama_stages(settings);
   if (type == kGemma) return gemma_stages(settings);
-  if (type == kT5 || type == kNllb) return metaspace_stages(type, settings, std::move(character_map), vocabulary);
+  if (type == kBert) return bert_stages(settings);
+  if (has_character_map(type)) return metaspace_stages(type, settings, std::move(character_map), vocabulary);
   return byte_level_stages(type, settings);
-}
-
-void add_clean_up(Decoder& decoder) {
-  decoder.add_fuse();
-  for (const std::string_view spaced : {" .", " ?", " !", " ,", " ' ", " n't", " 'm", " 's", " 've", " 're"}) {
-    decoder.add_replace(spaced, trim_trailing_spaces(spaced.substr(1)));
-  }
 }
 
 }  // namespace pintpot::tokenizing

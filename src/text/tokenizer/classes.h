@@ -17,7 +17,9 @@ enum class Class {
   kQwen2,
   kQwen35,
   kGpt2,
+  kBert,
   kRoberta,
+  kXlmRoberta,
   kT5,
   kNllb,
   kM2M100,
@@ -25,6 +27,11 @@ enum class Class {
   kChatGlm4,
   kOther
 };
+
+/// Whether the class normalizes text by the character map of a SentencePiece model.
+inline bool has_character_map(Class type) {
+  return type == Class::kT5 || type == Class::kNllb || type == Class::kXlmRoberta;
+}
 
 /// The class that AutoTokenizer picks.
 Class choose_class(const Settings& settings, bool is_byte_level);
@@ -35,8 +42,5 @@ Json default_tokens(Class type);
 /// For files that hold only a vocabulary. `character_map` is the one in the checkpoint's files.
 Stages class_stages(Class type, const Settings& settings, std::optional<CharacterMap> character_map,
                     const Vocabulary& vocabulary);
-
-/// Appends the steps of clean_up_tokenization_spaces, which closes up the space before punctuation.
-void add_clean_up(Decoder& decoder);
 
 }  // namespace pintpot::tokenizing

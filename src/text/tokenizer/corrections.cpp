@@ -27,7 +27,7 @@ bool class_outranks_file(Class type, const Settings& settings, const Json& root)
   if (settings.is_format_1()) return true;
   if (member(root, "normalizer").is_null() && member(root, "pre_tokenizer").is_null()) return true;
   // SentencePiece drops the spaces at a text's ends, and flan-t5's file keeps them.
-  if (type == Class::kT5) return parse_character_map(root).has_value();
+  if (type == Class::kT5 || type == Class::kXlmRoberta) return parse_character_map(root).has_value();
   // Converters wrote a leading space into the files of models that have none, such as Yi.
   return type == Class::kLlama && !settings.flag("add_prefix_space", true);
 }
@@ -45,6 +45,14 @@ void correct_stages(Class type, const Settings& settings, const Vocabulary& voca
   if (obeys_setting && member(member(root, "pre_tokenizer"), "type") == "ByteLevel") {
     Json& adds_space = root["pre_tokenizer"].at("add_prefix_space");
     adds_space = settings.flag("add_prefix_space", adds_space);
+  }
+  // So do these settings of BERT's.
+  if (type == Class::kBert && member(member(root, "normalizer"), "type") == "BertNormalizer") {
+    for (const auto& [key, setting] : {std::pair("lowercase", "do_lower_case"),
+                                       {"strip_accents", "strip_accents"},
+                                       {"handle_chinese_chars", "tokenize_chinese_chars"}}) {
+      if (!member(settings.values, setting).is_null()) root["normalizer"][key] = settings.flag(setting);
+    }
   }
 }
 

@@ -41,6 +41,20 @@ void Decoder::add_strip(std::string_view character, size_t count) {
 
 void Decoder::add_join_with_spaces() { steps_.emplace_back(Join{}); }
 
+void Decoder::add_word_piece(std::string_view subword_prefix, bool cleans_up) {
+  require_tokens("WordPiece");
+  steps_.emplace_back(Join{.subword_prefix = std::string(subword_prefix)});
+  if (!cleans_up) return;
+  add_clean_up();
+  add_replace(" do not", " don't");
+}
+
+void Decoder::add_clean_up() {
+  for (const std::string_view spaced : {" .", " ?", " !", " ,", " ' ", " n't", " 'm", " 's", " 've", " 're"}) {
+    add_replace(spaced, trim_trailing_spaces(spaced.substr(1)));
+  }
+}
+
 void Decoder::ByteLevel::push(std::string_view token, Emit emit) {
   append_bytes_of_byte_level(token, unfinished);
   std::string text;
@@ -102,8 +116,9 @@ void Decoder::Strip::push(std::string_view token, Emit emit) {
 }
 
 void Decoder::Join::push(std::string_view token, Emit emit) {
-  if (std::exchange(started, true)) emit(" ");
-  emit(token);
+  if (!std::exchange(started, true)) return emit(token);
+  if (subword_prefix && token.starts_with(*subword_prefix)) return emit(token.substr(subword_prefix->size()));
+  emit(std::string(" ").append(token));
 }
 
 void Decoder::run(size_t step, std::string_view token, std::string& text) {

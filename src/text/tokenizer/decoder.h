@@ -1,6 +1,7 @@
 #pragma once
 
 #include <cstdint>
+#include <optional>
 #include <string>
 #include <string_view>
 #include <variant>
@@ -20,6 +21,9 @@ class Decoder {
   void add_replace(std::string_view pattern, std::string_view content);
   void add_strip(std::string_view character, size_t count);
   void add_join_with_spaces();
+  void add_word_piece(std::string_view subword_prefix, bool cleans_up);
+  /// Closes up the space before punctuation and contractions.
+  void add_clean_up();
   /// Later steps see one text in place of tokens.
   void add_fuse() { fused_ = true; }
 
@@ -66,6 +70,7 @@ class Decoder {
     void push(std::string_view token, Emit emit);
   };
   struct Join : Stateless {
+    std::optional<std::string> subword_prefix;  // A token with this joins the one before it.
     bool started = false;
     void push(std::string_view token, Emit emit);
   };

@@ -82,6 +82,24 @@ class TableReader {
   uint32_t left_ = 0;
 };
 
+void for_each_line(const Path& path, FunctionRef<void(std::string_view)> take) {
+  blame(path, [&] {
+    check_file(path);
+    FileStream file(path);
+    std::array<char, 2 * kMaxTokenBytes> buffer;
+    for (bool is_first = true; file.getline(buffer.data(), buffer.size()); is_first = false) {
+      std::string_view line = buffer.data();
+      if (constexpr std::string_view kBom = "\uFEFF"; is_first && line.starts_with(kBom)) {
+        line.remove_prefix(kBom.size());
+      }
+      if (line.ends_with('\r')) line.remove_suffix(1);
+      if (!is_utf8(line)) throw InputError("the file is not UTF-8");
+      take(line);
+    }
+    if (!file.eof()) throw InputError("a line is longer than {} bytes", buffer.size());
+  });
+}
+
 }  // namespace
 
 TokenizerJson read_tokenizer_json(const Path& path, ModelTables& tables) {
@@ -112,21 +130,13 @@ uint64_t read_vocab_json(const Path& path, Vocabulary& vocabulary) {
   return read_document(path, take).memory_bytes;
 }
 
+void read_vocab_txt(const Path& path, Vocabulary& vocabulary) {
+  for_each_line(path, [&](std::string_view line) { vocabulary.add(line, vocabulary.end()); });
+}
+
 void read_merges_txt(const Path& path, ModelTables& tables) {
-  blame(path, [&] {
-    check_file(path);
-    FileStream file(path);
-    std::array<char, 2 * kMaxTokenBytes> buffer;
-    for (bool is_first = true; file.getline(buffer.data(), buffer.size()); is_first = false) {
-      std::string_view line = buffer.data();
-      if (constexpr std::string_view kBom = "\uFEFF"; is_first && line.starts_with(kBom)) {
-        line.remove_prefix(kBom.size());
-      }
-      if (line.ends_with('\r')) line.remove_suffix(1);
-      if (!is_utf8(line)) throw InputError("the file is not UTF-8");
-      if (!line.empty() && !line.starts_with("#version")) add_merge(line, tables);
-    }
-    if (!file.eof()) throw InputError("a line is longer than {} bytes", buffer.size());
+  for_each_line(path, [&](std::string_view line) {
+    if (!line.empty() && !line.starts_with("#version")) add_merge(line, tables);
   });
 }
 

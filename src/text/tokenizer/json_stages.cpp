@@ -77,10 +77,21 @@ Prepend parse_prepend(const Json& metaspace) {
 Normalizer::Step parse_normalizer(const std::string& type, const Json& step) {
   if (const auto form = parse_name<NormalForm>(type, {"NFC", "NFD", "NFKC", "NFKD"})) return *form;
   if (type == "Precompiled") return parse_precompiled(step);
+  if (type == "Lowercase") return CharacterRule::kLowercase;
   if (type == "Prepend") return Normalizer::Prepend{text_at(step, "prepend")};
   if (type == "Replace") return Normalizer::Replace{parse_pattern(step), text_at(step, "content")};
   if (type == "Strip") return Normalizer::Strip{step.at("strip_left"), step.at("strip_right")};
   refuse("normalizer", type);
+}
+
+void add_normalizer(const std::string& type, const Json& step, Normalizer& result) {
+  if (type == "BertNormalizer") {
+    const bool lowercase = step.at("lowercase");
+    result.add_bert(step.at("clean_text"), step.at("handle_chinese_chars"), member_or(step, "strip_accents", lowercase),
+                    lowercase);
+  } else {
+    result.steps.push_back(parse_normalizer(type, step));
+  }
 }
 
 void add_pre_tokenizer(const std::string& type, const Json& step, PreTokenizer& result) {
@@ -96,6 +107,8 @@ void add_pre_tokenizer(const std::string& type, const Json& step, PreTokenizer& 
     result.add_split(parse_pattern(step), *matches, member_or(step, "invert", false));
   } else if (type == "Digits") {
     result.add_split(Pattern::regex(step.at("individual_digits") ? R"(\p{N})" : R"(\p{N}+)"), Matches::kIsolated);
+  } else if (type == "BertPreTokenizer") {
+    result.add_bert_split();
   } else if (type == "WhitespaceSplit") {
     result.add_whitespace_split();
   } else if (type == "Whitespace") {
@@ -110,6 +123,8 @@ void add_decoder(const std::string& type, const Json& step, Decoder& result) {
     result.add_byte_level();
   } else if (type == "ByteFallback") {
     result.add_byte_fallback();
+  } else if (type == "WordPiece") {
+    result.add_word_piece(text_at(step, "prefix"), step.at("cleanup"));
   } else if (type == "Fuse") {
     result.add_fuse();
   } else if (type == "Metaspace") {
@@ -141,6 +156,13 @@ ModelOptions parse_model(const Json& model, const ModelTables& tables) {
       if (!options.unknown_token) throw InputError("unk_id is not in the vocabulary");
     }
     return options;
+  }
+  if (type == "WordPiece") {
+    return {
+        .kind = ModelOptions::Kind::kWordPiece,
+        .unknown_token = text_at(model, "unk_token"),
+        .subword_prefix = text_at(model, "continuing_subword_prefix"),
+        .max_word_characters = static_cast<size_t>(std::max(0, whole_number(model.at("max_input_chars_per_word"))))};
   }
   if (type != "BPE") refuse("model", type);
   if (member_or(model, "dropout", 0.0) != 0) refuse("BPE option", "dropout");
@@ -180,9 +202,8 @@ Frame parse_template(const Json& step) {
 
 Stages parse_stages(const Json& root, const ModelTables& tables) {
   Stages stages{.model = parse_model(root.at("model"), tables)};
-  for_each_step(root, "normalizer", "normalizers", [&](const std::string& type, const Json& step) {
-    stages.normalizer.steps.push_back(parse_normalizer(type, step));
-  });
+  for_each_step(root, "normalizer", "normalizers",
+                [&](const std::string& type, const Json& step) { add_normalizer(type, step, stages.normalizer); });
   for_each_step(root, "pre_tokenizer", "pretokenizers", [&](const std::string& type, const Json& step) {
     add_pre_tokenizer(type, step, stages.pre_tokenizer);
   });

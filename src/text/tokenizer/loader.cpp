@@ -16,6 +16,7 @@
 #include "text/tokenizer/special_tokens.h"
 #include "text/tokenizer/unigram.h"
 #include "text/tokenizer/word_patterns.h"
+#include "text/tokenizer/wordpiece.h"
 
 namespace pintpot::tokenizing {
 namespace {
@@ -43,7 +44,10 @@ class Loader {
       add_tokens(class_, settings_, file_tokens_, *pipeline_);
       choose_frame(class_, settings_, has_tokenizer_json_, *pipeline_);
       pipeline_->eos_token = settings_.token("eos_token");
-      if (cleans_up_spaces()) add_clean_up(pipeline_->stages.decoder);
+      if (cleans_up_spaces()) {
+        pipeline_->stages.decoder.add_fuse();
+        pipeline_->stages.decoder.add_clean_up();
+      }
     });
     count_memory();
     return std::move(pipeline_);
@@ -52,8 +56,8 @@ class Loader {
  private:
   /// transformers ignores this setting for the BPE of the tokenizers library.
   bool cleans_up_spaces() const {
-    const bool is_unigram = pipeline_->stages.model.kind == ModelOptions::Kind::kUnigram;
-    return (is_unigram || class_ == kM2M100) && settings_.flag("clean_up_tokenization_spaces");
+    const bool is_bpe = pipeline_->stages.model.kind == ModelOptions::Kind::kBpe;
+    return (!is_bpe || class_ == kM2M100) && settings_.flag("clean_up_tokenization_spaces");
   }
 
   void use_class_stages(std::optional<CharacterMap> character_map) {
@@ -67,10 +71,11 @@ class Loader {
       blame(source_, [&] { read_json(); });
       return true;
     }
-    const auto model = find_sentencepiece(find_);
-    const auto vocabulary = model ? std::nullopt : find_("vocab.json");
+    const Class named = choose_class(settings_, false);
+    const auto model = named == kBert ? std::nullopt : find_sentencepiece(find_);
+    const auto vocabulary = model ? std::nullopt : find_(named == kBert ? "vocab.txt" : "vocab.json");
     if (!model && !vocabulary) return read_tekken_if_present();
-    class_ = choose_class(settings_, false);
+    class_ = named;
     settings_.assume(default_tokens(class_));
     source_ = model ? *model : *vocabulary;
     if (class_ == kOther) {
@@ -82,6 +87,9 @@ class Loader {
         check_file(source_);
         class_ == kChatGlm4 || is_rank_file(source_) ? read_ranks() : read_sentencepiece();
       });
+    } else if (class_ == kBert) {
+      read_vocab_txt(source_, tables_.vocabulary);
+      use_class_stages(std::nullopt);
     } else {
       read_vocab_and_merges();
     }
@@ -100,7 +108,7 @@ class Loader {
     pipeline_->frame = parse_frame(root);
     const bool follows_class = class_outranks_file(class_, settings_, root);
     if (follows_class) {
-      use_class_stages(class_ == kT5 || class_ == kNllb ? parse_character_map(root) : std::nullopt);
+      use_class_stages(has_character_map(class_) ? parse_character_map(root) : std::nullopt);
     } else {
       correct_stages(class_, settings_, tables_.vocabulary, root);
       pipeline_->stages = parse_stages(root, tables_);
@@ -208,7 +216,7 @@ class Loader {
 
   void take_sentencepiece_tokens(const SentencePieceModel& model) {
     // fairseq puts its own four tokens first.
-    if (class_ == kNllb) {
+    if (class_ == kNllb || class_ == kXlmRoberta) {
       for (const char* role : {"bos_token", "pad_token", "eos_token", "unk_token"}) {
         append_token(settings_.token(role).value_or(""), 0);
       }
@@ -220,7 +228,7 @@ class Loader {
     if (class_ == kT5) {
       const std::vector<AddedToken> tokens = sentinel_tokens(settings_);
       for (auto token = tokens.rbegin(); token != tokens.rend(); ++token) append_token(token->content, 0);
-    } else {
+    } else if (class_ != kXlmRoberta) {
       for (TokenId id = 0; id < tables_.vocabulary.end(); ++id) {
         add_merges_into(id, [](TokenId) { return true; }, tables_);
       }
@@ -237,6 +245,8 @@ class Loader {
     const ModelOptions& options = pipeline_->stages.model;
     if (options.kind == ModelOptions::Kind::kBpe) {
       pipeline_->model = std::make_unique<Bpe>(tables_, options);
+    } else if (options.kind == ModelOptions::Kind::kWordPiece) {
+      pipeline_->model = std::make_unique<WordPiece>(vocabulary, options);
     } else {
       pipeline_->model = std::make_unique<Unigram>(tables_, options);
       scratch_bytes_ += PrefixTree::building_bytes(vocabulary.count());

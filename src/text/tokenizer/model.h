@@ -37,7 +37,7 @@ struct ModelTables {
 };
 
 struct ModelOptions {
-  enum class Kind { kBpe, kUnigram };
+  enum class Kind { kBpe, kUnigram, kWordPiece };
 
   Kind kind = Kind::kBpe;
   /// Without one, BPE drops what it cannot spell and Unigram refuses it.
@@ -45,6 +45,9 @@ struct ModelOptions {
   bool byte_fallback = false;
   bool fuse_unknown = false;   ///< BPE only; Unigram always does.
   bool ignore_merges = false;  ///< BPE only: a word that is a token stays whole.
+
+  std::string subword_prefix = "##";  ///< WordPiece only: it starts the tokens that continue a word.
+  size_t max_word_characters = 100;   ///< WordPiece only.
 };
 
 /// What stands in for text that the vocabulary lacks.

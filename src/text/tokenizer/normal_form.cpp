@@ -11,13 +11,9 @@
 namespace pintpot::tokenizing {
 namespace {
 
-struct Range {
-  char32_t first, last;
-};
-
 // Characters added since Unicode 9 that normalization would change, move or join.
 // clang-format off
-constexpr std::array kNewer = std::to_array<Range>({
+constexpr std::array kNewer = std::to_array<CodeRange>({
     {0x7FD, 0x7FD}, {0x897, 0x89F}, {0x8CA, 0x8D3}, {0x9FE, 0x9FE}, {0xC3C, 0xC3C}, {0xD3B, 0xD3C}, {0xEBA, 0xEBA},
     {0x1715, 0x1715}, {0x1ABF, 0x1AFF}, {0x1DF6, 0x1DFA}, {0x32FF, 0x32FF}, {0xA7F1, 0xA7F4}, {0xA82C, 0xA82C},
     {0xAB69, 0xAB69}, {0x105C0, 0x105FF}, {0x10780, 0x107BF}, {0x10D00, 0x10D8F}, {0x10E80, 0x10FFF},
@@ -25,11 +21,6 @@ constexpr std::array kNewer = std::to_array<Range>({
     {0x11900, 0x11AAF}, {0x11D00, 0x11F5F}, {0x16100, 0x1613F}, {0x16D40, 0x16D7F}, {0x16FF0, 0x16FF1},
     {0x1CCD6, 0x1CCF9}, {0x1E030, 0x1E7FF}, {0x1F16C, 0x1F16C}, {0x1FBF0, 0x1FBF9}});
 // clang-format on
-
-bool is_newer(char32_t code) {
-  const auto range = std::ranges::lower_bound(kNewer, code, {}, &Range::last);
-  return range != kNewer.end() && range->first <= code;
-}
 
 int combining_class(utf8proc_int32_t code) { return utf8proc_get_property(code)->combining_class; }
 
@@ -77,7 +68,7 @@ void append_normal_form(NormalForm form, std::string_view text, size_t limit, st
   for (size_t offset = 0; offset < text.size() && result.size() + cluster.size() <= limit;) {
     const auto [code, size] = character_at(text, offset);
     // ASCII joins nothing before it.
-    const bool stands_alone = code < 0x80 ? is_ascii_at(offset + 1) : is_newer(code);
+    const bool stands_alone = code < 0x80 ? is_ascii_at(offset + 1) : is_within(kNewer, code);
     if (code < 0x80 || stands_alone) cluster.move_to(result);
     if (stands_alone) {
       result += text.substr(offset, size);

@@ -18,6 +18,8 @@ struct Rewriter {
 
   void operator()(const CharacterMap& map) const { map.append_mapped(input.text, limit, result); }
 
+  void operator()(CharacterRule rule) const { append_rewritten(rule, input.text, result); }
+
   void operator()(const Normalizer::Prepend& step) const { result.append(step.prefix).append(input.text); }
 
   void operator()(const Normalizer::Replace& step) const {
@@ -38,6 +40,16 @@ struct Rewriter {
 };
 
 }  // namespace
+
+void Normalizer::add_bert(bool clean_text, bool handle_chinese_chars, bool strip_accents, bool lowercase) {
+  if (clean_text) steps.emplace_back(CharacterRule::kCleanText);
+  if (handle_chinese_chars) steps.emplace_back(CharacterRule::kSpaceChinese);
+  if (strip_accents) {
+    steps.emplace_back(NormalForm::kNfd);
+    steps.emplace_back(CharacterRule::kStripMarks);
+  }
+  if (lowercase) steps.emplace_back(CharacterRule::kLowercase);
+}
 
 Piece Normalizer::apply(Piece piece, size_t limit, std::string& storage) const {
   for (const Step& step : steps) {

@@ -9,6 +9,7 @@
 #include "text/tokenizer/character_map.h"
 #include "text/tokenizer/normal_form.h"
 #include "text/tokenizer/pattern.h"
+#include "text/tokenizer/wordpiece.h"
 
 namespace pintpot::tokenizing {
 
@@ -37,7 +38,10 @@ struct Normalizer {
   struct Strip {
     bool left, right;
   };
-  using Step = std::variant<NormalForm, CharacterMap, Prepend, Replace, Strip>;
+  using Step = std::variant<NormalForm, CharacterMap, CharacterRule, Prepend, Replace, Strip>;
+
+  /// Appends the steps of BertNormalizer.
+  void add_bert(bool clean_text, bool handle_chinese_chars, bool strip_accents, bool lowercase);
 
   /// The result may lie in `storage`. Throws InputError if it would be longer than `limit`.
   Piece apply(Piece piece, size_t limit, std::string& storage) const;

@@ -5,6 +5,7 @@
 
 #include "pintpot/error.h"
 #include "text/tokenizer/byte_spelling.h"
+#include "text/tokenizer/unicode.h"
 
 namespace pintpot::tokenizing {
 
@@ -58,6 +59,21 @@ void PreTokenizer::Split::operator()(Piece piece, Emit emit) const {
   });
   if (done < piece.text.size()) advance(piece.text.size(), invert);
   emit(piece.slice(word, done));
+}
+
+void PreTokenizer::BertSplit::operator()(Piece piece, Emit emit) const {
+  size_t word = 0;
+  for (size_t offset = 0; offset < piece.text.size();) {
+    const auto [code, size] = character_at(piece.text, offset);
+    const bool is_punctuation = is_bert_punctuation(code);
+    if (is_punctuation || is_space(code)) {
+      emit(piece.slice(word, offset));
+      word = offset + size;
+      if (is_punctuation) emit(piece.slice(offset, word));
+    }
+    offset += size;
+  }
+  emit(piece.slice(word, piece.text.size()));
 }
 
 void PreTokenizer::MarkSpaces::operator()(Piece piece, Emit emit) const {

@@ -22,6 +22,8 @@ class PreTokenizer {
 
   void add_split(Pattern pattern, Matches matches, bool invert = false);
   void add_whitespace_split();
+  /// BertPreTokenizer: drops white space, and makes each punctuation mark a word.
+  void add_bert_split() { steps_.emplace_back(BertSplit{}); }
   void add_byte_level(bool add_prefix_space, bool use_regex);
   void add_metaspace(std::string_view mark, Prepend prepend, bool split);
 
@@ -38,6 +40,9 @@ class PreTokenizer {
     bool invert;
     void operator()(Piece piece, Emit emit) const;
   };
+  struct BertSplit {
+    void operator()(Piece piece, Emit emit) const;
+  };
   struct MarkSpaces {
     std::string mark;
     Prepend prepend;
@@ -50,7 +55,7 @@ class PreTokenizer {
   void note_respelling();
   void run(size_t step, Piece piece, FunctionRef<void(std::string_view)> found) const;
 
-  std::vector<std::variant<Split, MarkSpaces, SpellBytes>> steps_;
+  std::vector<std::variant<Split, BertSplit, MarkSpaces, SpellBytes>> steps_;
   bool respells_ = false;
 };
 

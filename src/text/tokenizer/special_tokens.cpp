@@ -119,8 +119,8 @@ void add_tokens(Class type, const Settings& settings, const FileTokens& file, Pi
   if (type == kChatGlm) add_chatglm_tokens(pipeline);  // The list has some of them again, with other flags.
 
   const std::vector<AddedToken> extra = extra_tokens(type, settings, file);
-  if (type == kNllb) {
-    // NLLB's weights have the languages before <mask>, which swallows the space before it.
+  if (type == kNllb || type == kXlmRoberta) {
+    // In fairseq's vocabularies <mask> comes last, after any languages, and swallows the space before it.
     add_missing_tokens(extra, pipeline);
     if (const Json& mask = member(settings.values, "mask_token"); mask.is_string()) {
       add_missing_tokens({{.content = mask, .special = true, .normalized = true, .lstrip = true}}, pipeline);
@@ -139,7 +139,7 @@ void add_tokens(Class type, const Settings& settings, const FileTokens& file, Pi
 void choose_frame(Class type, const Settings& settings, bool has_tokenizer_json, Pipeline& pipeline) {
   const auto role = [&](std::string_view key) { return role_ids(key, settings, pipeline); };
   Frame& frame = pipeline.frame;
-  if (type == kRoberta) {
+  if (type == kBert || type == kRoberta || type == kXlmRoberta) {
     frame = {role("cls_token"), role("sep_token")};
   } else if (type == kT5 || type == kNllb || type == kM2M100) {
     frame = {{}, role("eos_token")};

@@ -1,6 +1,8 @@
 #pragma once
 
+#include <algorithm>
 #include <cstdint>
+#include <span>
 #include <string>
 #include <string_view>
 
@@ -20,6 +22,16 @@ void require_utf8(std::string_view text);
 void drain_utf8(std::string& bytes, std::string& text);
 
 void append_character(char32_t code, std::string& text);
+
+struct CodeRange {
+  char32_t first, last;
+};
+
+/// `ranges` are in order.
+inline bool is_within(std::span<const CodeRange> ranges, char32_t code) {
+  const auto range = std::ranges::lower_bound(ranges, code, {}, &CodeRange::last);
+  return range != ranges.end() && range->first <= code;
+}
 
 // The rest take valid UTF-8.
 
