@@ -51,7 +51,7 @@ endfunction()
 
 file(GLOB_RECURSE engine_sources CONFIGURE_DEPENDS src/*.cpp)
 # The jobs are a library of their own, so that the sanitizer's build of the unit tests can leave most of them out.
-file(GLOB_RECURSE job_sources CONFIGURE_DEPENDS src/jobs/*.cpp src/generate/*.cpp src/train/*.cpp src/convert/*.cpp)
+file(GLOB_RECURSE job_sources CONFIGURE_DEPENDS src/jobs/*.cpp src/setup/*.cpp src/generate/*.cpp src/train/*.cpp src/convert/*.cpp)
 list(FILTER job_sources EXCLUDE REGEX "/(open_rows|python_calls|resources)\\.cpp$")
 list(REMOVE_ITEM engine_sources ${job_sources})
 list(FILTER engine_sources EXCLUDE REGEX "/src/backends/cuda/module/")

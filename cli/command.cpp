@@ -1,13 +1,13 @@
 #include "command.h"
 
-#include "jobs/files/path_options.h"
-#include "jobs/files/stats_file.h"
 #include "jobs/watched_rows.h"
 #include "os/environment.h"
 #include "os/mpi/mpiexec.h"
 #include "pintpot/error.h"
 #include "pintpot/processes.h"
 #include "pintpot/report.h"
+#include "setup/files/path_options.h"
+#include "setup/files/stats_file.h"
 #include "util/ascii.h"
 
 namespace pintpot::cli {

@@ -6,11 +6,11 @@
 #include <memory>
 
 #include "console.h"
-#include "jobs/files/job_files.h"
 #include "pintpot/error.h"
 #include "pintpot/job.h"
 #include "pintpot/options.h"
 #include "pintpot/row.h"
+#include "setup/files/job_files.h"
 
 namespace pintpot::cli {
 

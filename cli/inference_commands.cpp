@@ -2,13 +2,13 @@
 
 #include "command.h"
 #include "ctrl_c.h"
-#include "jobs/ranks/joining.h"
 #include "line_reader.h"
 #include "os/mpi/launcher.h"
 #include "pintpot/interruption.h"
 #include "pintpot/report.h"
 #include "pintpot/session.h"
 #include "piped_text.h"
+#include "setup/ranks/joining.h"
 #include "util/strings.h"
 
 namespace pintpot::cli {

@@ -6,9 +6,9 @@
 #include <optional>
 #include <string>
 
-#include "jobs/files/path_options.h"
 #include "os/environment.h"
 #include "pintpot/model.h"
+#include "setup/files/path_options.h"
 
 namespace pintpot::python {
 

@@ -7,8 +7,8 @@
 #include "checkpoint/gguf/architecture.h"
 #include "checkpoint/gguf/mix.h"
 #include "checkpoint/safetensors_writer.h"
-#include "jobs/model_files.h"
 #include "models/family.h"
+#include "setup/model_files.h"
 
 namespace pintpot {
 

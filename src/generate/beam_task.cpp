@@ -1,7 +1,7 @@
 #include <cmath>
 
 #include "backends/cpu/rowwise.h"
-#include "jobs/generation_job.h"
+#include "generate/generator.h"
 
 namespace pintpot {
 namespace {

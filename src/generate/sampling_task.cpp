@@ -1,7 +1,7 @@
 #include <random>
 
+#include "generate/generator.h"
 #include "generate/speculation/verify.h"
-#include "jobs/generation_job.h"
 
 namespace pintpot {
 namespace {

@@ -1,12 +1,17 @@
 #include "generate/scheduler.h"
 
 #include "generate/speculation/speculator.h"
+#include "setup/estimate.h"
 #include "util/stopwatch.h"
 
 namespace pintpot {
 
 void Scheduler::run(FunctionRef<std::unique_ptr<Task>()> next, FunctionRef<void()> after_pass) {
   while (step(next)) after_pass();
+}
+
+void Scheduler::run(FunctionRef<std::unique_ptr<Task>()> next, Progress& progress, size_t likely_tokens) {
+  run(next, [&] { progress.advance("tokens", this->progress(), likely_tokens, Progress::Unit::kTokens); });
 }
 
 bool Scheduler::step(FunctionRef<std::unique_ptr<Task>()> next) {

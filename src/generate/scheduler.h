@@ -7,6 +7,7 @@
 #include <vector>
 
 #include "pintpot/job.h"
+#include "pintpot/progress.h"
 #include "runtime/engine.h"
 #include "runtime/memory/sequence.h"
 
@@ -72,9 +73,6 @@ class Task {
 /// waiting prompts as fits, and a task that ends makes room for the next.
 class Scheduler {
  public:
-  /// Tasks that may wait, finished, for an earlier one, for each that runs.
-  static constexpr size_t kTasksPerSequence = 4;
-
   Scheduler(Engine& engine, JobSummary& summary, Weights weights = Weights::kExact)
       : engine_(engine), summary_(summary), weights_(weights) {}
 
@@ -86,6 +84,8 @@ class Scheduler {
 
   /// Until `next` gives null and all is published. `after_pass` may throw to stop it.
   void run(FunctionRef<std::unique_ptr<Task>()> next, FunctionRef<void()> after_pass);
+  /// The same, telling `progress` how many of the tasks' `likely_tokens` are done.
+  void run(FunctionRef<std::unique_ptr<Task>()> next, Progress& progress, size_t likely_tokens);
   /// One pass of that, for a caller with a loop of its own. False if there was nothing left to do.
   bool step(FunctionRef<std::unique_ptr<Task>()> next);
 

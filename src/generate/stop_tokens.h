@@ -1,6 +1,6 @@
 #pragma once
 
-#include "jobs/model_files.h"
+#include "setup/model_files.h"
 
 namespace pintpot {
 

@@ -1,6 +1,6 @@
-#include "jobs/row_encoder.h"
 #include "pintpot/interruption.h"
 #include "pintpot/session.h"
+#include "setup/row_encoder.h"
 
 namespace pintpot {
 namespace {

@@ -7,7 +7,7 @@
 
 #include "backends/cpu/divergence.h"
 #include "backends/cpu/rowwise.h"
-#include "jobs/companion.h"
+#include "generate/companion.h"
 #include "jobs/example_spool.h"
 #include "jobs/example_task.h"
 #include "jobs/ranks/spread_rows.h"
@@ -20,25 +20,24 @@ namespace {
 using Logits = std::span<float>;
 
 /// One of the two models, which gives the logits at every target of the examples that it is given.
-class Side final : public Companion {
- public:
+struct Side {
   Side(ModelFiles& files, const InferenceOptions& inference, const ResourceOptions& resources)
-      : Companion(files, inference, resources, Output::kEveryLogit), examples(resources_) {}
-
-  using InferenceJob::encoder_;
-
-  using InferenceJob::report_progress;
+      : model(files, inference, resources, PlannedModel::Output::kEveryLogit), examples(model.resources()) {}
 
   void add(const Row& row, const EncodedRow& example) {
-    check_length(row, example.length, 0);
+    model.check_length(row, example.length, 0);
     examples.add(example);
   }
 
   void end_rows(const RowSizes& rows, uint64_t setup_bytes) {
-    declare(with_unread(examples.finish(summary_), rows), TokenSpool::kBytes + encoder_.held_bytes(), setup_bytes);
+    work = model.with_unread(examples.finish(summary), rows);
+    model.declare(work, TokenSpool::kBytes + model.encoder().held_bytes(), setup_bytes);
   }
 
+  PlannedModel model;
   ExampleSpool examples;
+  Workload work;
+  JobSummary summary;
 };
 
 class ReferenceTask final : public ExampleTask {
@@ -135,35 +134,38 @@ class CompareJob final : public Job {
   CompareJob(ModelFiles& files, ModelFiles& other, RowSource& rows, const InferenceOptions& inference,
              const ResourceOptions& resources, ComparisonListener listener)
       : budget_(Resources(resources).budget),
-        model_(files, inference, resources),
+        subject_(files, inference, resources),
         reference_(other, {.max_context = inference.max_context}, resources),
         listener_(std::move(listener)) {
-    naming("--against",
-           [&] { require_same_vocabulary(files, model_.facts(), other, reference_.facts(), Padding::kMustAgree); });
+    naming("--against", [&] {
+      require_same_vocabulary(files, subject_.model.facts(), other, reference_.model.facts(), Padding::kMustAgree);
+    });
     const RowSizes largest = read_rows(rows, other.peak_bytes() - program_bytes() + TokenSpool::kBytes);
-    model_.end_rows(largest, model_.encoder_.working_bytes(largest));
+    subject_.end_rows(largest, subject_.model.encoder().working_bytes(largest));
     reference_.end_rows(largest, 0);
     share_budget();
   }
 
   JobPlan plan() const override {
-    JobPlan whole = model_.plan();
-    add_companion(whole, reference_.plan(), "other", budget_, minimum_bytes_);
+    JobPlan whole = subject_.model.plan();
+    add_companion(whole, reference_.model.plan(), "other", budget_, minimum_bytes_);
     return whole;
   }
 
   JobSummary run() override {
     Tally total;
-    JobSummary summary;
-    const JobSummary others = reference_.run_with([&](Scheduler& reference_scheduler) {
+    JobSummary& summary = subject_.summary;
+    reference_.model.run(reference_.summary, [&](Engine& reference_engine) {
+      Scheduler reference_scheduler(reference_engine, reference_.summary);
       ReferenceLogits logits(reference_, reference_scheduler);
-      summary = model_.run_with([&](Scheduler& scheduler) {
-        scheduler.run([&] { return model_.examples.next_task<CompareTask>(logits, total, listener_); },
-                      [&] { model_.report_progress(scheduler); });
+      subject_.model.run(summary, [&](Engine& engine) {
+        Scheduler(engine, summary)
+            .run([&] { return subject_.examples.next_task<CompareTask>(logits, total, listener_); },
+                 subject_.model.files().progress(), subject_.work.likely_tokens());
       });
     });
-    summary.passes += others.passes;
-    summary.read_bytes += others.read_bytes;
+    summary.passes += reference_.summary.passes;
+    summary.read_bytes += reference_.summary.read_bytes;
     summary.divergence = total.mean();
     if (total.tokens > 0) summary.perplexity = std::exp(-total.logprob / total.tokens);
     return summary;
@@ -174,10 +176,10 @@ class CompareJob final : public Job {
   RowSizes read_rows(RowSource& rows, uint64_t taken) {
     // Next to nothing would be taken for a question about the minimum, which reads the rows whatever that takes.
     const uint64_t share = std::max(budget_ - std::min(budget_, taken), std::min(budget_, program_bytes()));
-    return model_.encoder_.read_all(rows, share, [&](const Row& row) {
+    return subject_.model.encoder().read_all(rows, share, [&](const Row& row) {
       for (const Row* one = &row; one != nullptr; one = one->rejected.get()) {
-        const EncodedRow example = model_.encoder_.example(*one);
-        model_.add(row, example);
+        const EncodedRow example = subject_.model.encoder().example(*one);
+        subject_.add(row, example);
         naming("--against", [&] { reference_.add(row, example); });
       }
     });
@@ -185,10 +187,11 @@ class CompareJob final : public Job {
 
   /// Each side gets its minimum, and what is spare in proportion to what it could use. Both count the program.
   void share_budget() {
-    const auto [our_gpu, their_gpu] = share_gpu(model_.plan_within(kUnlimitedBudgets),
-                                                reference_.plan_within(kUnlimitedBudgets), model_.budgets().gpu, 4);
-    const Plan ours = model_.plan_within({kUnlimitedBudgets.memory, our_gpu});
-    const Plan theirs = reference_.plan_within({kUnlimitedBudgets.memory, their_gpu});
+    const auto [our_gpu, their_gpu] =
+        share_gpu(subject_.model.plan_within(kUnlimitedBudgets), reference_.model.plan_within(kUnlimitedBudgets),
+                  subject_.model.budgets().gpu, 4);
+    const Plan ours = subject_.model.plan_within({kUnlimitedBudgets.memory, our_gpu});
+    const Plan theirs = reference_.model.plan_within({kUnlimitedBudgets.memory, their_gpu});
     const uint64_t needed = joint_minimum(ours, theirs);
     minimum_bytes_ = require_budget(budget_, needed, std::min(needed, ours.overhead_bytes + theirs.overhead_bytes));
 
@@ -197,13 +200,13 @@ class CompareJob final : public Job {
     };
     const uint64_t spare = budget_ - needed;
     const uint64_t our_share = std::min<uint64_t>(spare, spare * wanted(ours) / (wanted(ours) + wanted(theirs)));
-    model_.fit_within({ours.minimum_bytes + our_share, our_gpu});
-    reference_.fit_within({theirs.minimum_bytes + spare - our_share, their_gpu});
+    subject_.model.fit_within({ours.minimum_bytes + our_share, our_gpu});
+    reference_.model.fit_within({theirs.minimum_bytes + spare - our_share, their_gpu});
   }
 
   uint64_t budget_;
   uint64_t minimum_bytes_ = 0;
-  Side model_;
+  Side subject_;
   Side reference_;
   ComparisonListener listener_;
 };

@@ -3,9 +3,9 @@
 #include <memory>
 
 #include "generate/scheduler.h"
-#include "jobs/estimate.h"
-#include "jobs/row_encoder.h"
-#include "jobs/token_spool.h"
+#include "setup/estimate.h"
+#include "setup/row_encoder.h"
+#include "setup/token_spool.h"
 
 namespace pintpot {
 

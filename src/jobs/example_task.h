@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "generate/scheduler.h"
-#include "jobs/row_encoder.h"
+#include "setup/row_encoder.h"
 
 namespace pintpot {
 

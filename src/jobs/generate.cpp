@@ -1,54 +1,67 @@
-#include "jobs/generation_job.h"
+#include "generate/generator.h"
 #include "jobs/ranks/spread_rows.h"
-#include "jobs/token_spool.h"
+#include "setup/token_spool.h"
 
 namespace pintpot {
 namespace {
 
-class GenerateJob final : public GenerationJob {
+class GenerateJob final : public Job {
  public:
   GenerateJob(ModelFiles& files, RowSource* rows, const GenerationOptions& generation,
               const InferenceOptions& inference, const ResourceOptions& resources, GenerationListener& listener)
-      : GenerationJob(files, generation, inference, resources),
-        joiner_(listener, settings_.num_return_sequences),
-        spool_(resources_) {
-    if (settings_.temperature == 0 && settings_.tasks_per_prompt() > 1) {
+      : generator_(files, generation, inference, resources),
+        joiner_(listener, generator_.default_settings.num_return_sequences),
+        spool_(model_.resources()) {
+    if (generator_.default_settings.temperature == 0 && generator_.default_settings.tasks_per_prompt() > 1) {
       throw InputError("--num-return-sequences {} needs a --temperature above 0, or as many beams",
-                       settings_.num_return_sequences);
+                       generator_.default_settings.num_return_sequences);
     }
-    Workload work{.width = settings_.num_beams,
+    Workload work{.width = generator_.default_settings.num_beams,
                   .most_at_once = static_cast<size_t>(generation.max_concurrency.value_or(INT32_MAX))};
     RowSizes largest;
     if (rows != nullptr) {
-      largest = encoder_.read_all(*rows, resources_.budget, [&](const Row& row) { add_row(row, work); });
-      work = with_unread(work, largest, settings_.max_new_tokens.value_or(context_));
+      largest =
+          model_.encoder().read_all(*rows, model_.resources().budget, [&](const Row& row) { add_row(row, work); });
+      work = model_.with_unread(work, largest, generator_.default_settings.max_new_tokens.value_or(model_.context()));
     } else {
-      encoder_.is_chat({.prompt = ""});  // Loads the template, so that it counts.
-      work = open_ended_work();
+      model_.encoder().is_chat({.prompt = ""});  // Loads the template, so that it counts.
+      work = generator_.open_ended_work();
       constexpr uint64_t kGenerousBytesPerToken = 6;
-      largest = {.text = 16 * kKiB + usual_context() * kGenerousBytesPerToken};
+      largest = {.text = 16 * kKiB + generator_.usual_context() * kGenerousBytesPerToken};
     }
     spool_.rewind();
+    likely_tokens_ = work.likely_tokens();
     constexpr uint64_t kAnswerBytesPerByte = 16;
-    const uint64_t joining = settings_.num_return_sequences *
-                             (sizeof(Generation) + (encoder_.translates() ? kAnswerBytesPerByte * largest.text : 0));
-    const uint64_t sampling = Sampler::Space::memory_bytes(facts().vocabulary, settings_.temperature > 0, false);
-    fit_generation(work, TokenSpool::kBytes + encoder_.held_bytes() + joining + sampling,
-                   encoder_.working_bytes(largest));
+    const uint64_t joining =
+        generator_.default_settings.num_return_sequences *
+        (sizeof(Generation) + (model_.encoder().translates() ? kAnswerBytesPerByte * largest.text : 0));
+    const uint64_t sampling =
+        Sampler::Space::memory_bytes(model_.facts().vocabulary, generator_.default_settings.temperature > 0, false);
+    generator_.fit(work, TokenSpool::kBytes + model_.encoder().held_bytes() + joining + sampling,
+                   model_.encoder().working_bytes(largest));
   }
 
-  size_t answers_for_a_row() const { return settings_.num_return_sequences; }
+  JobPlan plan() const override { return generator_.plan(); }
+
+  JobSummary run() override {
+    generator_.run(summary_, [&](Scheduler& scheduler) {
+      scheduler.run([&] { return next_task(); }, model_.files().progress(), likely_tokens_);
+    });
+    return summary_;
+  }
+
+  size_t answers_for_a_row() const { return generator_.default_settings.num_return_sequences; }
 
  private:
   void add_row(const Row& row, Workload& work) {
     ++summary_.rows;
-    for_each_piece(row, text_settings_, settings_,
-                   [&](const Prompt& prompt, const Piece& piece) { add_piece(prompt, piece, work); });
+    generator_.for_each_piece(row, generator_.default_text, generator_.default_settings,
+                              [&](const Prompt& prompt, const Piece& piece) { add_piece(prompt, piece, work); });
   }
 
   void add_piece(const Prompt& prompt, const Piece& piece, Workload& work) {
     summary_.prompt_tokens += prompt.size();
-    for (size_t i = 0; i < settings_.tasks_per_prompt(); ++i) {
+    for (size_t i = 0; i < generator_.default_settings.tasks_per_prompt(); ++i) {
       work.add(prompt.source.size(), prompt.tokens.size(), prompt.most_new_tokens());
     }
     spool_.write(
@@ -60,22 +73,23 @@ class GenerateJob final : public GenerationJob {
   }
 
   std::unique_ptr<Task> next_task() {
-    if (tasks_made_ % settings_.tasks_per_prompt() == 0) {
+    if (tasks_made_ % generator_.default_settings.tasks_per_prompt() == 0) {
       if (spool_.is_exhausted()) return nullptr;
       const auto numbers = spool_.read<std::vector<size_t>>();
       prompt_ = {spool_.read(), spool_.read(), numbers[0] != 0, numbers[1], numbers[3]};
       joiner_.expect(
           {spool_.read<std::string>(), numbers[2] != 0 ? std::optional(spool_.read<std::string>()) : std::nullopt});
     }
-    return make_task(shared_, prompt_, tasks_made_++ % settings_.tasks_per_prompt(), joiner_);
+    return make_task(shared_, prompt_, tasks_made_++ % generator_.default_settings.tasks_per_prompt(), joiner_);
   }
 
-  void generate(Scheduler& scheduler) override {
-    scheduler.run([&] { return next_task(); }, [&] { report_progress(scheduler); });
-  }
-
-  Sampler sampler_{settings_, sampler_space_};
-  const GenerationContext shared_{settings_, sampler_, text_settings_.tokenizer, summary_, stopwatch_};
+  Generator generator_;
+  PlannedModel& model_ = generator_.model;
+  JobSummary summary_;
+  size_t likely_tokens_ = 0;
+  Sampler sampler_{generator_.default_settings, generator_.sampler_space};
+  const GenerationContext shared_{generator_.default_settings, sampler_, generator_.default_text.tokenizer, summary_,
+                                  model_.stopwatch};
   PassageJoiner joiner_;
   TokenSpool spool_;
   Prompt prompt_{};

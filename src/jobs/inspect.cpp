@@ -2,9 +2,9 @@
 
 #include "checkpoint/adapter/names.h"
 #include "generate/stop_tokens.h"
-#include "jobs/model_files.h"
 #include "models/family.h"
 #include "pintpot/model.h"
+#include "setup/model_files.h"
 #include "tensor/encoding.h"
 #include "util/json.h"
 

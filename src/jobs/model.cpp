@@ -1,8 +1,8 @@
 #include "pintpot/model.h"
 
-#include "jobs/model_files.h"
 #include "os/machine.h"
 #include "os/signals.h"
+#include "setup/model_files.h"
 
 namespace pintpot {
 

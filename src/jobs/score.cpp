@@ -50,37 +50,38 @@ bool has_room_for(const Workload& room, const Workload& work) {
 }  // namespace
 
 ScoreJob::ScoreJob(ModelFiles& files, const InferenceOptions& inference, const ResourceOptions& resources, Runs runs)
-    : InferenceJob(files, inference, resources,
-                   has_reward_head(files) ? Output::kEveryLogit : Output::kLogProbabilities),
+    : model_(files, inference, resources,
+             has_reward_head(files) ? PlannedModel::Output::kEveryLogit : PlannedModel::Output::kLogProbabilities),
       runs_(runs) {}
 
 void ScoreJob::take(RowSource& rows, ScoreListener listener, RewardListener rewards) {
-  if (spool_) stopwatch_ = {};
+  if (spool_) model_.stopwatch = {};
   summary_ = {};
   listener_ = std::move(listener);
   rewards_ = std::move(rewards);
-  spool_.emplace(resources_);
+  spool_.emplace(model_.resources());
   WatchedRows watched(rows, [&](const Row& row) { make_room_to_encode(row); });
-  const RowSizes largest = encoder_.read_all(watched, resources_.budget, [&](const Row& row) {
+  const RowSizes largest = model_.encoder().read_all(watched, model_.resources().budget, [&](const Row& row) {
     for (const Row* side = &row; side != nullptr; side = side->rejected.get()) {
-      const EncodedRow example = facts().gives_reward && rewards_ ? encoder_.rating(*side) : encoder_.example(*side);
-      check_length(row, example.length, 0);
+      const EncodedRow example =
+          model_.facts().gives_reward && rewards_ ? model_.encoder().rating(*side) : model_.encoder().example(*side);
+      model_.check_length(row, example.length, 0);
       spool_->add(example);
     }
   });
-  rows_ = with_unread(spool_->finish(summary_), largest);
-  if (!largest.has_unread() && has_engine() && has_room_for(room_, rows_)) return;
+  rows_ = model_.with_unread(spool_->finish(summary_), largest);
+  if (!largest.has_unread() && model_.is_started() && has_room_for(room_, rows_)) return;
 
-  end_engine();
-  const uint64_t held_bytes = TokenSpool::kBytes + encoder_.held_bytes();
+  model_.stop();
+  const uint64_t held_bytes = TokenSpool::kBytes + model_.encoder().held_bytes();
   keeps_engine_ = runs_ == Runs::kAgain && !largest.has_unread() && fit_with_room_to_spare(held_bytes);
-  if (!keeps_engine_) fit(rows_, held_bytes, encoder_.working_bytes(largest));
+  if (!keeps_engine_) model_.fit(rows_, held_bytes, model_.encoder().working_bytes(largest));
 }
 
 /// Ends the engine if its plan did not count on all that the row will take.
 void ScoreJob::make_room_to_encode(const Row& row) {
   const auto raise = [&]<class T>(T& limit, std::type_identity_t<T> needed) {
-    if (needed > std::exchange(limit, std::max(limit, needed))) end_engine();
+    if (needed > std::exchange(limit, std::max(limit, needed))) model_.stop();
   };
   raise(row_bytes_, std::bit_ceil(row.source_bytes));
   raise(counts_tokenizer_, !row.input_ids);
@@ -93,11 +94,11 @@ bool ScoreJob::fit_with_room_to_spare(uint64_t held_bytes) {
     if (rows_.*size == 0) continue;
     room_.*size = std::max({room_.*size, std::bit_ceil(rows_.*size), size == &Workload::tasks ? 1 : kLeastTokens});
   }
-  room_.longest_sequence = std::min(room_.longest_sequence, context_);
-  room_.longest_source = std::min(room_.longest_source, context_);
+  room_.longest_sequence = std::min(room_.longest_sequence, model_.context());
+  room_.longest_source = std::min(room_.longest_source, model_.context());
   room_.longest_prompt = rows_.longest_prompt;
   try {
-    fit(room_, held_bytes + encoder_.working_bytes({row_bytes_, row_bytes_}), 0);
+    model_.fit(room_, held_bytes + model_.encoder().working_bytes({row_bytes_, row_bytes_}), 0);
     return true;
   } catch (const BudgetError&) {
     room_ = {};
@@ -106,21 +107,22 @@ bool ScoreJob::fit_with_room_to_spare(uint64_t held_bytes) {
   }
 }
 
-void ScoreJob::execute(Scheduler& scheduler) {
+JobSummary ScoreJob::run() {
   double sum = 0;
   size_t count = 0;
   const ScoreListener tally = [&](const std::vector<float>& logprobs) {
-    if (facts().gives_reward) return rewards_(logprobs.front());
+    if (model_.facts().gives_reward) return rewards_(logprobs.front());
     for (const float logprob : logprobs) sum += logprob;
     count += logprobs.size();
     listener_(logprobs);
   };
-  scheduler.run([&] { return spool_->next_task<ScoreTask>(tally); },
-                [&] {
-                  files_.progress().advance("tokens", scheduler.progress(), rows_.likely_tokens(),
-                                            Progress::Unit::kTokens);
-                });
+  const auto score_all = [&](Engine& engine) {
+    Scheduler(engine, summary_)
+        .run([&] { return spool_->next_task<ScoreTask>(tally); }, model_.files().progress(), rows_.likely_tokens());
+  };
+  model_.run(summary_, score_all, PlannedModel::Afterwards{keeps_engine_});
   if (count > 0) summary_.perplexity = std::exp(-sum / count);
+  return summary_;
 }
 
 std::unique_ptr<Job> Model::score(RowSource& rows, const InferenceOptions& inference, const ResourceOptions& resources,

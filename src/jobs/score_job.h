@@ -1,12 +1,12 @@
 #pragma once
 
 #include "jobs/example_spool.h"
-#include "jobs/inference_job.h"
 #include "pintpot/model.h"
+#include "setup/planned_model.h"
 
 namespace pintpot {
 
-class ScoreJob final : public InferenceJob {
+class ScoreJob final : public Job {
  public:
   /// One that is to run again plans for more than its rows need, if the budget allows, and then keeps its engine.
   enum class Runs : bool { kOnce, kAgain };
@@ -17,12 +17,16 @@ class ScoreJob final : public InferenceJob {
 
   /// Reads the rows of the next run, and plans for them unless the engine will do.
   void take(RowSource& rows, ScoreListener listener, RewardListener rewards);
+  JobPlan plan() const override { return model_.plan(); }
+  JobSummary run() override;
 
  private:
   void make_room_to_encode(const Row& row);
   bool fit_with_room_to_spare(uint64_t held_bytes);
-  void execute(Scheduler& scheduler) override;
 
+  PlannedModel model_;
+  JobSummary summary_;
+  bool keeps_engine_ = false;
   const Runs runs_;
   std::optional<ExampleSpool> spool_;
   Workload rows_;

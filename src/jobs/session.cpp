@@ -49,33 +49,35 @@ void touch_pages(PageCache& cache, size_t count) {
   for (const PageId page : pages) cache.release(page);
 }
 
-class SessionJob final : public Session, public GenerationJob {
+class SessionJob final : public Session {
  public:
   SessionJob(ModelFiles& files, std::span<const ModelOptions> variants, const SessionOptions& options,
              const GenerationOptions& generation, const InferenceOptions& inference, const ResourceOptions& resources)
-      : GenerationJob(files, generation, inference, resources, variants), defaults_(generation) {
+      : generator_(files, generation, inference, resources, variants), defaults_(generation) {
     check_range("--max-queue", options.max_queue, 0, kLongestQueue);
     if (options.only_chats) {
-      if (facts().decoder_start) throw InputError("{} is an encoder-decoder, which cannot chat: use run", files.name());
+      if (model_.facts().decoder_start)
+        throw InputError("{} is an encoder-decoder, which cannot chat: use run", files.name());
       if (files.tokenizer() == nullptr) throw InputError("{} has no tokenizer", files.name());
-      encoder_.chat_template();
+      model_.encoder().chat_template();
     }
     uint64_t held_bytes = 0;
     for (size_t adapter_id = 0; adapter_id <= variants.size(); ++adapter_id) {
-      ModelFiles& own = adapter_files(adapter_id);
-      RowEncoder& encoder = adapter_id == 0 ? encoder_ : adapters_encoders_.emplace_back(own, options_, facts());
+      ModelFiles& own = model_.files(adapter_id);
+      RowEncoder& encoder =
+          adapter_id == 0 ? model_.encoder() : adapters_encoders_.emplace_back(own, model_.options(), model_.facts());
       encoder.is_chat({.prompt = ""});  // Loads the template, so that it counts.
-      text_settings_by_adapter_.emplace_back(own, encoder, facts());
-      settings_for(generation, text_settings_by_adapter_.back());
+      text_settings_by_adapter_.emplace_back(own, encoder, model_.facts());
+      generator_.settings_for(generation, text_settings_by_adapter_.back());
       held_bytes += encoder.held_bytes();
     }
 
     const size_t concurrency =
         std::min<size_t>(generation.max_concurrency.value_or(kDefaultConcurrency), kMostSequences);
-    Workload work = open_ended_work(concurrency, generation.max_concurrency.value_or(1));
+    Workload work = generator_.open_ended_work(concurrency, generation.max_concurrency.value_or(1));
     if (options.usual_prompt_tokens) {
-      (facts().decoder_start ? work.source_tokens : work.prompt_tokens) =
-          work.tasks * std::min<uint64_t>(*options.usual_prompt_tokens, usual_context());
+      (model_.facts().decoder_start ? work.source_tokens : work.prompt_tokens) =
+          work.tasks * std::min<uint64_t>(*options.usual_prompt_tokens, generator_.usual_context());
     }
     if (options.usual_new_tokens) work.new_tokens = std::min(work.new_tokens, work.tasks * *options.usual_new_tokens);
     work.remembered_sequences = std::min(4 * concurrency, kMostRemembered);
@@ -84,13 +86,13 @@ class SessionJob final : public Session, public GenerationJob {
     const size_t queue = options.max_queue.value_or(kDefaultQueue);
     const uint64_t text = options.max_request_size
                               ? naming("--max-request-size", [&] { return parse_size(*options.max_request_size); })
-                              : 32 * kKiB + 8 * usual_context();
+                              : 32 * kKiB + 8 * generator_.usual_context();
     check_range<uint64_t>("--max-request-size", text, 1, 256 * kMiB);
     // Every request may fill the context; and one may hold many rows, or a text of very short sentences.
-    order_room_ = (concurrency + queue) * (kOrderBytes + usual_context() * sizeof(TokenId)) +
-                  text * (encoder_.translates() ? 64 : 8);
+    order_room_ = (concurrency + queue) * (kOrderBytes + generator_.usual_context() * sizeof(TokenId)) +
+                  text * (model_.encoder().translates() ? 64 : 8);
     answer_room_ = 2 * kMiB + work.bytes_per_sequence;
-    held_bytes += order_room_ + answer_room_ + Sampler::Space::memory_bytes(facts().vocabulary, true, true) +
+    held_bytes += order_room_ + answer_room_ + Sampler::Space::memory_bytes(model_.facts().vocabulary, true, true) +
                   kThreadBytes + options.callers_bytes + options.callers_bytes_per_byte * text +
                   options.callers_bytes_per_request * (concurrency + queue);
     uint64_t encoding_bytes = 0;
@@ -98,24 +100,26 @@ class SessionJob final : public Session, public GenerationJob {
       text_settings.encoder.limit_rendering(text);
       encoding_bytes = std::max(encoding_bytes, text_settings.encoder.working_bytes({.text = text}));
     }
-    fit_generation(work, held_bytes + encoding_bytes, 0);
+    generator_.fit(work, held_bytes + encoding_bytes, 0);
 
-    answer_room_ += fitted().sequences * work.bytes_per_sequence;
-    limits_ = {context_, fitted().sequences, std::min(fitted().sequences, concurrency) + queue, text};
-    status_.resident_pages = fitted().cache.resident_pages;
+    answer_room_ += model_.fitted().sequences * work.bytes_per_sequence;
+    limits_ = {model_.context(), model_.fitted().sequences, std::min(model_.fitted().sequences, concurrency) + queue,
+               text};
+    status_.resident_pages = model_.fitted().cache.resident_pages;
     if (options.warms_up) {
-      const size_t each = fitted().cache.pages_for(work.likely_tokens() / work.tasks, fitted().rows.all);
-      cold_pages_ = std::min(fitted().cache.resident_pages, std::min(fitted().sequences, work.usual_at_once) * each);
+      const size_t each = model_.fitted().cache.pages_for(work.likely_tokens() / work.tasks, model_.fitted().rows.all);
+      cold_pages_ = std::min(model_.fitted().cache.resident_pages,
+                             std::min(model_.fitted().sequences, work.usual_at_once) * each);
     }
   }
 
   ~SessionJob() override { stop(); }
 
-  JobPlan plan() const override { return GenerationJob::plan(); }
+  JobPlan plan() const override { return generator_.plan(); }
   SessionLimits limits() const override { return limits_; }
 
   void start() override {
-    start_engines();
+    generator_.start();
     std::unique_lock lock(mutex_);
     engine_thread_ = std::move(start_threads(1, [this](const std::stop_token&, size_t) { run_engine(); }).front());
     status_.is_running = true;
@@ -143,7 +147,7 @@ class SessionJob final : public Session, public GenerationJob {
       const bool is_held_back = order.get() == held_back_ && order->choices_begun == 1;
       ++(order->choices_begun == 0 || is_held_back ? status.waiting_requests : status.running_requests);
     }
-    if (status.is_running) status.totals = resources_.close(status.totals, stopwatch_);
+    if (status.is_running) status.totals = model_.resources().close(status.totals, model_.stopwatch);
     return status;
   }
 
@@ -201,7 +205,7 @@ class SessionJob final : public Session, public GenerationJob {
     if (fixed(options) != fixed(defaults_)) {
       throw InputError("speculation and concurrency are set for a whole session, not for a request");
     }
-    GenerationSettings settings = settings_for(options, text_settings);
+    GenerationSettings settings = generator_.settings_for(options, text_settings);
     if (settings.num_beams > limits_.concurrency) {
       throw InputError("{} beams are more than the {} sequences that were planned", settings.num_beams,
                        limits_.concurrency);
@@ -209,7 +213,7 @@ class SessionJob final : public Session, public GenerationJob {
     check_range<double>("presence_penalty", request.presence_penalty, -2, 2);
     check_range<double>("frequency_penalty", request.frequency_penalty, -2, 2);
     for (const auto& [token, bias] : request.logit_bias) {
-      check_range<int64_t>("a token of logit_bias", token, 0, facts().vocabulary - 1);
+      check_range<int64_t>("a token of logit_bias", token, 0, model_.facts().vocabulary - 1);
       check_range<float>("logit_bias", bias, -100, 100);
     }
     settings.presence_penalty = request.presence_penalty;
@@ -242,7 +246,7 @@ class SessionJob final : public Session, public GenerationJob {
     uint64_t prompt_tokens = 0;
     for (const Row& row : request.rows) {
       Order::Passage& passage = order->passages.emplace_back();
-      for_each_piece(row, text_settings, order->settings, [&](Prompt prompt, Piece piece) {
+      generator_.for_each_piece(row, text_settings, order->settings, [&](Prompt prompt, Piece piece) {
         prompt_tokens += prompt.size();
         order->bytes += 2 * sizeof(passage.pieces[0]) + heap_bytes(prompt.size() * sizeof(TokenId));
         if (order->bytes > order_room_) throw InputError("the request has too many prompts: send fewer at a time");
@@ -259,9 +263,9 @@ class SessionJob final : public Session, public GenerationJob {
 
   void check_passage(const Order& order, const Order::Passage& passage) const {
     for (const auto& [prompt, _] : passage.pieces) {
-      if (prompt.source.size() > usual_context() || prompt.length_limit > longest_sequence_) {
+      if (prompt.source.size() > generator_.usual_context() || prompt.length_limit > longest_sequence_) {
         throw InputError("{} tokens are more than the context of {} that was planned: raise --max-context",
-                         std::max(prompt.source.size(), prompt.length_limit), usual_context());
+                         std::max(prompt.source.size(), prompt.length_limit), generator_.usual_context());
       }
     }
     if (order.top_logprobs && (order.settings.num_beams > 1 || passage.pieces.size() > 1)) {
@@ -304,14 +308,14 @@ class SessionJob final : public Session, public GenerationJob {
       const Interruptible in_mid_pass([&] {
         if (is_closing_) throw Closed();
       });
-      run();
+      generator_.run(summary_, [&](Scheduler& scheduler) { generate(scheduler); });
     } catch (const Closed&) {
-      summary_ = resources_.close(summary_, stopwatch_);
+      summary_ = model_.resources().close(summary_, model_.stopwatch);
     } catch (...) {
       failure = std::current_exception();
     }
     strand_.reset();
-    end_engine();
+    model_.stop();
     const std::scoped_lock lock(mutex_);
     failure_ = failure;
     status_.is_running = false;
@@ -324,7 +328,7 @@ class SessionJob final : public Session, public GenerationJob {
     forget_orders_that_are_over();
   }
 
-  void generate(Scheduler& scheduler) override {
+  void generate(Scheduler& scheduler) {
     std::unique_lock lock(mutex_);
     if (cold_pages_ > 0) touch_pages(scheduler.engine().pages(), std::exchange(cold_pages_, 0));
     has_started_.notify_one();
@@ -359,13 +363,16 @@ class SessionJob final : public Session, public GenerationJob {
         if (scheduler.is_idle()) continue;
         return nullptr;
       }
-      strand_ = std::make_shared<Choice>(order, sampler_space_, summary_, stopwatch_);
+      strand_ = std::make_shared<Choice>(order, generator_.sampler_space, summary_, model_.stopwatch);
       held_back_ = order.get();
       return strand_->next_task();
     }
     return nullptr;
   }
 
+  Generator generator_;
+  PlannedModel& model_ = generator_.model;
+  JobSummary summary_;
   const GenerationOptions defaults_;
   SessionLimits limits_{};
   size_t longest_sequence_ = 0;

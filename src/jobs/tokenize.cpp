@@ -1,7 +1,7 @@
-#include "jobs/row_encoder.h"
-#include "jobs/token_spool.h"
 #include "pintpot/model.h"
 #include "plan/budget.h"
+#include "setup/row_encoder.h"
+#include "setup/token_spool.h"
 #include "util/stopwatch.h"
 
 namespace pintpot {

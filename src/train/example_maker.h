@@ -3,9 +3,9 @@
 #include <string>
 #include <vector>
 
-#include "jobs/row_encoder.h"
 #include "pintpot/training.h"
 #include "runtime/trainer.h"
+#include "setup/row_encoder.h"
 #include "train/settings.h"
 #include "train/taught_tokens.h"
 

@@ -4,9 +4,9 @@
 #include <span>
 #include <vector>
 
-#include "jobs/resources.h"
 #include "os/memory.h"
 #include "runtime/trainer.h"
+#include "setup/resources.h"
 
 namespace pintpot {
 

@@ -2,9 +2,9 @@
 
 #include <optional>
 
-#include "jobs/model_files.h"
 #include "models/family.h"
 #include "os/output_folder.h"
+#include "setup/model_files.h"
 #include "train/parameter_files.h"
 #include "train/peft_view.h"
 #include "train/settings.h"

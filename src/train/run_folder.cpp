@@ -4,9 +4,9 @@
 
 #include "checkpoint/adapter/settings.h"
 #include "checkpoint/discovery.h"
-#include "jobs/files/stamp.h"
 #include "os/paths.h"
 #include "pintpot/error.h"
+#include "setup/files/stamp.h"
 
 namespace pintpot {
 namespace {

@@ -3,10 +3,10 @@
 #include <optional>
 #include <vector>
 
-#include "jobs/files/job_files.h"
 #include "os/output_folder.h"
 #include "pintpot/options.h"
 #include "pintpot/progress.h"
+#include "setup/files/job_files.h"
 #include "util/function_ref.h"
 
 namespace pintpot {

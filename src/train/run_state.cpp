@@ -3,7 +3,7 @@
 #include "checkpoint/adapter/names.h"
 #include "checkpoint/config.h"
 #include "checkpoint/folder.h"
-#include "jobs/files/own_files.h"
+#include "setup/files/own_files.h"
 #include "train/new_adapter.h"
 #include "train/parameter_files.h"
 

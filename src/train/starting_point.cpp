@@ -1,6 +1,6 @@
 #include "train/starting_point.h"
 
-#include "jobs/files/own_files.h"
+#include "setup/files/own_files.h"
 #include "train/run_state.h"
 
 namespace pintpot {

@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "graph/training.h"
-#include "jobs/row_encoder.h"
+#include "setup/row_encoder.h"
 
 namespace pintpot {
 

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "jobs/ranks/dealer.h"
+#include "setup/ranks/dealer.h"
 #include "train/shuffle.h"
 
 namespace pintpot {

@@ -3,7 +3,7 @@
 #include "convert/calibrate/gptq_matrix.h"
 #include "convert/calibrate/staged_run.h"
 #include "graph/adapters.h"
-#include "jobs/source_model.h"
+#include "setup/weights/source_model.h"
 
 namespace pintpot {
 

@@ -2,7 +2,7 @@
 
 #include "data/rows_kinds.h"
 #include "jobs/option_checks.h"
-#include "jobs/row_encoder.h"
+#include "setup/row_encoder.h"
 
 namespace pintpot {
 namespace {

@@ -2,8 +2,8 @@
 
 #include <deque>
 
-#include "jobs/model_files.h"
 #include "models/family.h"
+#include "setup/model_files.h"
 
 namespace pintpot {
 

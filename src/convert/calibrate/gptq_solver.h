@@ -2,7 +2,7 @@
 
 #include "convert/calibrate/feedback.h"
 #include "convert/calibrate/gptq_matrix.h"
-#include "convert/pipeline.h"
+#include "setup/weights/pipeline.h"
 
 namespace pintpot {
 

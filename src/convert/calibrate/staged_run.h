@@ -4,8 +4,8 @@
 
 #include "convert/calibrate/calibration_text.h"
 #include "convert/calibrate/saved_rows.h"
-#include "jobs/resources.h"
 #include "runtime/engine.h"
+#include "setup/resources.h"
 
 namespace pintpot {
 

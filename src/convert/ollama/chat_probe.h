@@ -6,7 +6,7 @@
 
 #include "convert/ollama/decision_table.h"
 #include "convert/ollama/go_library.h"
-#include "generate/tool_dialect.h"
+#include "setup/tool_dialect.h"
 #include "util/function_ref.h"
 
 namespace pintpot::ollama {

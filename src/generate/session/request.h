@@ -1,8 +1,8 @@
 #pragma once
 
+#include "generate/generator.h"
 #include "generate/session/answer_parser.h"
 #include "generate/session/mailbox.h"
-#include "jobs/generation_job.h"
 
 namespace pintpot {
 

@@ -4,9 +4,9 @@
 
 #include "backends/cpu/instruction_set.h"
 #include "graph/passes.h"
-#include "jobs/estimate.h"
-#include "jobs/gpu_report.h"
 #include "media/resize.h"
+#include "setup/estimate.h"
+#include "setup/gpu_report.h"
 
 namespace pintpot {
 namespace {

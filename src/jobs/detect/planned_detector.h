@@ -3,10 +3,10 @@
 #include <memory>
 
 #include "jobs/detect/detector.h"
-#include "jobs/model_files.h"
-#include "jobs/resources.h"
 #include "media/codecs.h"
 #include "pintpot/job.h"
+#include "setup/model_files.h"
+#include "setup/resources.h"
 
 namespace pintpot {
 

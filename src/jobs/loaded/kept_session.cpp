@@ -3,8 +3,8 @@
 #include <bit>
 #include <thread>
 
-#include "jobs/estimate.h"
 #include "pintpot/interruption.h"
+#include "setup/estimate.h"
 #include "util/size.h"
 
 namespace pintpot {

@@ -3,9 +3,9 @@
 #include "jobs/detect/planned_detector.h"
 #include "jobs/loaded/kept_session.h"
 #include "jobs/option_values.h"
-#include "jobs/ranks/joining.h"
 #include "jobs/score_job.h"
 #include "jobs/watched_rows.h"
+#include "setup/ranks/joining.h"
 
 namespace pintpot {
 namespace {

@@ -1,9 +1,9 @@
 #include "jobs/ranks/ranked_job.h"
 
-#include "jobs/ranks/agreement.h"
-#include "jobs/ranks/joining.h"
-#include "jobs/resources.h"
 #include "pintpot/version.h"
+#include "setup/ranks/agreement.h"
+#include "setup/ranks/joining.h"
+#include "setup/resources.h"
 
 namespace pintpot {
 namespace {

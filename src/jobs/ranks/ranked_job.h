@@ -1,8 +1,8 @@
 #pragma once
 
-#include "jobs/model_files.h"
 #include "pintpot/job.h"
 #include "runtime/distributed/ranks.h"
+#include "setup/model_files.h"
 
 namespace pintpot {
 

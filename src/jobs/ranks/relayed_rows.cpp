@@ -1,10 +1,10 @@
 #include <filesystem>
 #include <utility>
 
-#include "jobs/ranks/joining.h"
 #include "jobs/ranks/row_messages.h"
 #include "os/paths.h"
 #include "pintpot/processes.h"
+#include "setup/ranks/joining.h"
 #include "util/size.h"
 
 namespace pintpot {

@@ -4,13 +4,13 @@
 
 #include "data/rows.h"
 #include "jobs/option_values.h"
-#include "jobs/ranks/agreement.h"
-#include "jobs/ranks/dealer.h"
 #include "jobs/ranks/ranked_job.h"
 #include "jobs/ranks/result_exchange.h"
 #include "jobs/ranks/row_messages.h"
-#include "jobs/token_spool.h"
 #include "runtime/distributed/transfers.h"
+#include "setup/ranks/agreement.h"
+#include "setup/ranks/dealer.h"
+#include "setup/token_spool.h"
 
 namespace pintpot {
 namespace {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "jobs/model_files.h"
 #include "pintpot/model.h"
+#include "setup/model_files.h"
 
 // Jobs whose rows do not depend on each other, over several ranks. Each rank runs the job of one process on its share
 // of the rows, and every rank's listener hears all results in the order of the rows.

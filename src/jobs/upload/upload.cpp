@@ -5,10 +5,10 @@
 
 #include "checkpoint/hub/address.h"
 #include "checkpoint/known_files.h"
-#include "jobs/files/own_files.h"
 #include "os/environment.h"
 #include "os/subprocess.h"
 #include "pintpot/error.h"
+#include "setup/files/own_files.h"
 #include "util/json.h"
 
 namespace pintpot {

@@ -1,0 +1,199 @@
+#include "setup/estimate.h"
+
+#include <cmath>
+#include <cstring>
+#include <map>
+
+#include "backends/cpu/matmul.h"
+#include "backends/cuda/matmul.h"
+#include "backends/cuda/panels.h"
+#include "os/memory.h"
+#include "plan/experts.h"
+#include "util/stopwatch.h"
+
+namespace pintpot {
+namespace {
+
+constexpr size_t kLikelyAnswerTokens = 256;
+constexpr double kOrdinaryDiskRate = 2e9;
+
+/// How often `trial` can run in a second, at its best.
+double frequency_of(FunctionRef<void()> trial) {
+  double best = 1;
+  const Stopwatch total;
+  for (int runs = 0; runs < 2 || total.seconds() < 0.02; ++runs) {
+    const Stopwatch once;
+    trial();
+    best = std::min(best, once.seconds());
+  }
+  return 1 / best;
+}
+
+/// Bytes a second on average, since a job cannot pick the disk's best moments.
+double reading_rate(const File& file, const Mapping& memory, size_t threads, uint64_t block) {
+  block = round_down(std::min({block, memory.size() / threads, file.size()}), kIoAlignment);
+  if (block == 0) return kOrdinaryDiskRate;
+  ThreadPool readers(threads);
+  const size_t reads = 8 * threads;
+  size_t done = 0;
+  const Stopwatch stopwatch;
+  for (; stopwatch.seconds() < 0.04; done += reads) {
+    readers.run(reads, [&](size_t index, size_t reader) {
+      file.read((done + index) % (file.size() / block) * block, {memory.data() + reader * block, block});
+    });
+  }
+  return done * block / stopwatch.seconds();
+}
+
+/// Within the room of the plan's ring. Any finite numbers will do, so the matrices overlap in a buffer of zeros.
+Rates measure_gpu(const GpuPlan& plan, DType operand, const Mapping& host, Rates rates) {
+  constexpr size_t kRepeats = 8;
+  cuda::Gpu gpu(plan.budget.spec, plan.table_bytes);
+  const uint64_t bytes = plan.slots * plan.slot_bytes / 2;
+  const cuda::Matmuls products(gpu, {gpu.allocate(plan.staging_bytes), plan.staging_bytes});
+  const size_t side = round_down<size_t>(std::sqrt(bytes / sizeof(float)), 32);
+  const Matrix w{gpu.allocate(bytes), operand, side, side, side * dtype_bytes(operand)};
+  const Matrix y{gpu.allocate(bytes), DType::kF32, side, side, side * sizeof(float)};
+  const cuda::GpuPanel panel = cuda::panel_of(w);
+  const auto rate_of = [&](double amount, FunctionRef<void()> work) {
+    return kRepeats * amount * frequency_of([&] {
+             for (size_t i = 0; i < kRepeats; ++i) work();
+             gpu.end_pass();
+           });
+  };
+  const uint64_t sent = std::min(bytes, host.size());
+  const cuda::Gpu::Pinned pinned(gpu, {host.data(), sent});
+  rates.operations = rate_of(2.0 * side * side * side, [&] { products.multiply(w, 0, {&panel, 1}, y); });
+  rates.memory = rate_of(side * w.stride, [&] { products.multiply(w.slice_rows(0, 1), 1, {&panel, 1}, y); });
+  rates.link = rate_of(sent, [&] { gpu.copy(cuda::Lane::kCompute, y.data, host.data(), sent); });
+  return rates;
+}
+
+}  // namespace
+
+size_t Workload::add(size_t source, size_t prompt, size_t most_new_tokens) {
+  const size_t before = likely_tokens();
+  ++tasks;
+  prompt_tokens += prompt;
+  source_tokens += source;
+  longest_source = std::max(longest_source, source);
+  // A translation or a summary is seldom much longer than its source.
+  new_tokens += std::min({most_new_tokens, kLikelyAnswerTokens, source > 0 ? source + 8 : SIZE_MAX});
+  longest_prompt = std::max(longest_prompt, prompt);
+  longest_sequence = std::max(longest_sequence, prompt + most_new_tokens);
+  return likely_tokens() - before;
+}
+
+Rates measure_rates(const Graph& graph, const Plan& plan, std::span<const File> files) {
+  constexpr size_t kWidth = 1024;
+  constexpr size_t kRows = 48;
+
+  const Node& first = *std::ranges::find_if(graph.nodes, &Node::is_matmul);
+  const DType stored =
+      graph.weights[*first.weight].encoding ? graph.nodes[first.inputs[0]].dtype : graph.weights[*first.weight].dtype;
+  const DType operand = graph.nodes[first.inputs[0]].dtype;
+  const Mapping memory(std::clamp(plan.weights.resident_bytes + plan.weights.ring_bytes(), kMiB, 128 * kMiB));
+  const Stopwatch touching;
+  std::memset(memory.data(), 0, memory.size());
+  Rates rates{.disk = kOrdinaryDiskRate, .fresh_memory = memory.size() / touching.seconds()};
+  if (!files.empty()) {
+    const uint64_t panel = plan.weights.slot_bytes > 0 ? plan.weights.slot_bytes : 2 * kMiB;
+    rates.disk = reading_rate(files.front(), memory, plan.weights.readers, panel);
+    if (plan.cache.spills()) rates.requests = reading_rate(files.front(), memory, 1, kIoAlignment) / kIoAlignment;
+  }
+  if (plan.gpu) return measure_gpu(*plan.gpu, operand, memory, rates);
+
+  // Any finite numbers will do, so the factors overlap in a buffer of zeros. The result fits in its last eighth.
+  std::memset(memory.data(), 0, memory.size());
+  ThreadPool pool(plan.threads);
+  const Mapping scratch(plan.threads * plan.scratch_bytes_each);
+  const size_t all = memory.size() / 8 * 7 / (kWidth * dtype_bytes(stored));
+  const auto elements_per_second = [&](size_t rows, size_t columns) {
+    const Matrix x{memory.data(), operand, rows, kWidth, padded_stride(kWidth, operand)};
+    const Matrix w{memory.data(), stored, columns, kWidth, kWidth * dtype_bytes(stored)};
+    const size_t stride = columns * sizeof(float);
+    const Matrix y{memory.data() + memory.size() - rows * stride, DType::kF32, rows, columns, stride};
+    return columns * kWidth *
+           frequency_of([&] { cpu::multiply(x, w, y, {pool, scratch.data(), plan.scratch_bytes_each}); });
+  };
+  rates.operations = 2 * kRows * elements_per_second(kRows, std::min(all / 2, 256 * plan.threads));
+  rates.memory = dtype_bytes(stored) * elements_per_second(1, all);
+  return rates;
+}
+
+double estimate_seconds(const Graph& graph, const Plan& plan, const Workload& work, const Rates& rates) {
+  if (work.tasks == 0) return 0;
+  const double mean_source = static_cast<double>(work.source_tokens) / work.tasks;
+  const double mean_position = (work.prompt_tokens + work.new_tokens / 2.0) / work.tasks;
+  std::map<Rows, double> operations;
+  std::map<Rows, double> weight_bytes;
+  for (const Node& node : graph.nodes) {
+    if (const auto* attention = std::get_if<op::Attention>(&node.op)) {
+      const bool is_causal = attention->role == op::Attention::Role::kCausal;
+      operations[node.rows] +=
+          4 * node.width * (is_causal ? std::min<double>(mean_position / 2, attention->shape.window) : mean_source);
+    }
+    if (const auto* delta = std::get_if<op::DeltaRule>(&node.op))
+      operations[node.rows] += 8 * node.width * delta->shape.key_dim;
+    if (!node.is_matmul()) continue;
+    const Weight& weight = graph.weights[*node.weight];
+    weight_bytes[node.rows] += weight.bytes();
+    operations[node.rows] += 2.0 * weight.rows * weight.columns;
+  }
+  const auto pass_seconds = [&](double computed, double visited, double streamed, double sent, double pages) {
+    const double cache_bytes = pages * plan.cache.page_bytes();
+    const double spilled = std::max(0.0, cache_bytes - plan.cache.resident_pages * plan.cache.page_bytes());
+    const double busy = std::max(computed / rates.operations, visited / rates.memory) + cache_bytes / rates.memory;
+    const double waiting = std::max(streamed / rates.disk, sent / rates.link);
+    // A ring of two slots has one being read or one being used for much of the time, rather than both.
+    const double unhidden = std::min(busy, waiting) * 2 / std::max<size_t>(plan.weights.ring_slots, 2);
+    if (spilled == 0) return std::max(busy, waiting) + unhidden;
+    if (plan.gpu) return std::max(busy, waiting) + unhidden + spilled / rates.link;
+    // Pages come back a layer and a few frames at a time, and each sequence's newest are written.
+    const double requests = spilled / plan.cache.frame_bytes / std::clamp<size_t>(plan.cache.frames, 1, 8) +
+                            2.0 * plan.cache.layers() * plan.sequences * spilled / cache_bytes;
+    return std::max(busy, waiting) + unhidden + spilled / rates.disk + requests / rates.requests;
+  };
+  const auto decoder_seconds = [&](double tokens, double rows, double pages) {
+    const double outputs = std::min<double>(rows, plan.rows.outputs);
+    const double computed = rows * operations[Rows::kAll] + outputs * operations[Rows::kOutputs];
+    const double dense = pass_seconds(computed, weight_bytes[Rows::kAll] + weight_bytes[Rows::kOutputs],
+                                      plan.weights.streamed_bytes, plan.gpu ? plan.gpu->streamed_bytes : 0, pages);
+    // Nothing else can hide the reading of experts, which starts only once they are chosen.
+    const ExpertLoad experts = expert_load(graph, plan.weights.experts, rows, outputs);
+    const double kept = plan.gpu && plan.gpu->experts > 0 ? 1.0 * plan.gpu->expert_slots / plan.gpu->experts : 0;
+    return tokens / rows *
+           (dense + pass_seconds(experts.operations, experts.bytes_used, experts.bytes_read * (1 - kept),
+                                 experts.bytes_used * (1 - kept), 0));
+  };
+  const double running = std::min(plan.sequences, work.tasks * work.width);
+  // A pass reads and writes all of each sequence's recurrent state.
+  const double state_bytes = running * plan.cache.states.slot_bytes;
+  const double state_seconds =
+      2 * (state_bytes / rates.memory + std::max(0.0, state_bytes - plan.cache.states.resident_bytes) / rates.disk);
+  const double pages = running * plan.cache.pages_for(mean_position + mean_source / work.width, 1);
+  double decoding = decoder_seconds(work.new_tokens * work.width, running, pages);
+  // A draft guesses as far ahead as pays. Making it is about as much work as a pass of this many rows.
+  constexpr double kMakingRows = 64;
+  const double guess = std::max(plan.draft.bytes / rates.memory, running * operations[Rows::kAll] / rates.operations);
+  double kept_each_pass = 1;
+  for (size_t depth = 1; plan.draft.bytes > 0 && depth * running <= plan.draft_tokens; ++depth) {
+    kept_each_pass += std::pow(plan.draft.agreement, depth);
+    const double passes = std::ceil(work.new_tokens * work.width / running / kept_each_pass);
+    const double rows = (depth + 1) * running;
+    decoding = std::min(decoding, decoder_seconds(passes * rows, rows, pages) + passes * depth * guess +
+                                      decoder_seconds(kMakingRows, kMakingRows, 0));
+  }
+  const double encodings = plan.rows.source == 0 ? 0 : ceil_div(work.source_tokens, plan.rows.source);
+  // The first pass also reads the weights that stay.
+  const double kept = weight_bytes[Rows::kAll] + weight_bytes[Rows::kOutputs] + weight_bytes[Rows::kSource] -
+                      plan.weights.streamed_bytes - plan.weights.streamed_encoder_bytes;
+  return std::max(0.0, kept) / std::min(rates.disk, rates.fresh_memory) + plan.draft.bytes / rates.fresh_memory +
+         work.new_tokens * work.width / running * state_seconds +
+         encodings * pass_seconds(plan.rows.source * operations[Rows::kSource], weight_bytes[Rows::kSource],
+                                  plan.weights.streamed_encoder_bytes, plan.gpu ? plan.gpu->streamed_encoder_bytes : 0,
+                                  0) +
+         decoder_seconds(work.prompt_tokens, plan.rows.all, plan.cache.pages_for(mean_position / 2, 1)) + decoding;
+}
+
+}  // namespace pintpot

@@ -1,0 +1,52 @@
+#pragma once
+
+#include <optional>
+#include <string>
+#include <string_view>
+#include <vector>
+
+#include "os/paths.h"
+#include "setup/files/own_files.h"
+
+namespace pintpot {
+
+/// The guard of a job's files. It knows what the job reads and where it writes, and keeps each output off the others
+/// and off the inputs, whatever links or mounts lead to them.
+class JobFiles {
+ public:
+  /// A file or a folder. What is not on this machine, such as a Hub id, is passed over, and "-" is stdin.
+  void add_input(const Path& path);
+  /// The value of an option, which counts if path_options.h lists that.
+  void add(std::string_view option, const std::string& value);
+
+  /// The same for every option that these groups declare.
+  template <class... Groups>
+  void add_options(Groups... groups) {
+    const auto visit = [&]<class Field>(std::string_view names, const Field& field, std::string_view /*help*/) {
+      const std::string_view option = names.substr(0, names.find(','));
+      if constexpr (std::is_same_v<Field, std::optional<std::string>>) {
+        if (field) add(option, *field);
+      } else if constexpr (std::is_same_v<Field, std::vector<std::string>>) {
+        for (const std::string& value : field) add(option, value);
+      }
+    };
+    (groups.declare(visit), ...);
+  }
+
+  /// Throws InputError if the folder is or holds an input, or if its name says that a file was meant.
+  void check_output_folder(const Path& folder) const;
+  /// Throws InputError if the file is an input.
+  void check_output_file(const Path& file) const;
+  /// The same for a file that is no part of the main output. It also may not take a name that an output needs, or that
+  /// would change a model.
+  void check_side_output(const Path& file) const;
+  /// Whether the job will make this resolved folder.
+  bool makes_folder(const Path& folder) const;
+
+ private:
+  std::vector<std::string> inputs_;
+  /// Of -o and --draw.
+  std::vector<Path> outputs_;
+};
+
+}  // namespace pintpot

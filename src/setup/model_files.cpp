@@ -1,0 +1,277 @@
+#include "setup/model_files.h"
+
+#include <algorithm>
+
+#include "checkpoint/adapter/frozen.h"
+#include "checkpoint/content_hash.h"
+#include "checkpoint/discovery.h"
+#include "jobs/option_checks.h"
+#include "models/settings.h"
+#include "os/machine.h"
+#include "os/memory.h"
+
+namespace pintpot {
+
+ModelFiles::ModelFiles(const ModelOptions& options, Progress& progress)
+    : name_(options.model),
+      chosen_base_(options.base),
+      quantize_(options.quantize),
+      progress_(progress),
+      program_bytes_(program_bytes()) {
+  check_choice("--quantize", quantize_, {"nf4", "int8", "none"});
+  Location location = locate(options.model, options.revision, progress, options.subfolder);
+  if (is_adapter(location)) {
+    named_adapter_ = location.repository;
+    add_adapter(name_, std::move(location));
+  } else if (options.base) {
+    throw InputError("--base is for a MODEL that is an adapter, and {} has no {}", name_, kAdapterConfigFile);
+  } else {
+    if (options.adapter.empty() && !location.weights_file && location.repository->contains(kAdapterConfigFile)) {
+      progress.note(std::format("{} holds a whole model and an adapter; add --adapter {} to apply that", name_, name_));
+    }
+    base_name_ = location.name;
+    base_revision_ = location.revision;
+    base_ = std::move(location);
+  }
+  for (const std::string& name : options.adapter) add_adapter(name, locate(name, {}, progress));
+}
+
+void ModelFiles::add_adapter(const std::string& name, Location location) {
+  std::vector<Location> beneath = frozen_beneath(location);
+  // The user may have named one of them already.
+  std::erase_if(beneath, [&](const Location& frozen) { return applies(frozen); });
+  for (Location& frozen : beneath) adapter_sources_.push_back({frozen.repository->describe(""), std::move(frozen)});
+  adapter_sources_.push_back({name, std::move(location)});
+}
+
+bool ModelFiles::applies(const Location& location) {
+  if (adapter_count() == 0) return false;
+  const uint64_t wanted = content_hash(Checkpoint(location, Checkpoint::Kind::kAdapter), progress_);
+  for (size_t i = 0; i < adapter_count(); ++i) {
+    if (content_hash(adapter(i).checkpoint(), progress_) == wanted) return true;
+  }
+  return false;
+}
+
+/// Trainers save the base's config.json beside some adapters, and some folders hold a merged model too.
+bool ModelFiles::is_adapter(const Location& location) const {
+  Repository& repository = *location.repository;
+  if (!repository.contains(kAdapterConfigFile)) return false;
+  if (chosen_base_ || !repository.contains("config.json")) return true;
+  if (location.weights_file) return location.weights_file->starts_with("adapter_model");
+  return std::ranges::none_of(repository.list(), [](const std::string& file) {
+    return (file.starts_with("model") || file.starts_with("pytorch_model")) && is_weights_file(file);
+  });
+}
+
+const Location& ModelFiles::base() {
+  if (base_) return *base_;
+  if (chosen_base_) return locate_base(*chosen_base_, {});
+  const Config settings = read_adapter_config(*named_adapter_);
+  const auto name = settings.get<std::string>("base_model_name_or_path", "");
+  if (name.empty()) throw InputError("{} names no base model: give one with --base", settings.source());
+  try {
+    const auto revision = std::filesystem::exists(name) ? std::nullopt : base_revision_of(settings);
+    return locate_base(name, revision);
+  } catch (const InputError& error) {
+    throw InputError("{} names the base {}: {}. If it is elsewhere, give it with --base", settings.source(), name,
+                     error.what());
+  }
+}
+
+const Location& ModelFiles::locate_base(const std::string& name, const std::optional<std::string>& revision) {
+  base_.emplace(locate(name, revision, progress_));
+  base_name_ = base_->name;
+  base_revision_ = base_->revision;
+  return *base_;
+}
+
+const std::string& ModelFiles::base_name() {
+  base();
+  return base_name_;
+}
+
+const std::optional<std::string>& ModelFiles::base_revision() {
+  base();
+  return base_revision_;
+}
+
+const Config& ModelFiles::config() {
+  if (!config_) {
+    Repository& repository = *base().repository;
+    const auto path = repository.fetch_if_present("config.json");
+    if (!path) {
+      throw InputError("{} is missing, so this is no Hugging Face checkpoint{}", repository.describe("config.json"),
+                       subfolder_advice(repository));
+    }
+    config_.emplace(*path);
+  }
+  return *config_;
+}
+
+const Checkpoint& ModelFiles::checkpoint() {
+  if (!checkpoint_) checkpoint_.emplace(base());
+  return *checkpoint_;
+}
+
+const Adapter& ModelFiles::adapter(size_t index) {
+  AdapterSource& source = adapter_sources_[index];
+  if (!source.adapter) source.adapter.emplace(source.name, source.location);
+  return *source.adapter;
+}
+
+AdaptedModel ModelFiles::adapt(uint64_t pad_to_multiple_of, Orientation orientation) {
+  std::vector<AdaptedModel::Layer> layers;
+  layers.reserve(adapter_count());
+  for (size_t i = 0; i < adapter_count(); ++i) layers.push_back({&adapter(i), side_files().grown_token_count(i + 1)});
+  const Config& settings = config();
+  return {checkpoint(), settings, layers, pad_to_multiple_of, orientation};
+}
+
+const SideFiles& ModelFiles::side_files() {
+  base();
+  if (!side_files_) side_files_.emplace(repositories());
+  return *side_files_;
+}
+
+const TuneRecord& ModelFiles::tune_record() {
+  if (!tune_record_) {
+    const TuneRecord whole = TuneRecord::of(*base().repository).value_or(TuneRecord());
+    tune_record_ = last_tune_record(whole);
+    tune_record_->merged_over = whole.merged_over;
+  }
+  return *tune_record_;
+}
+
+/// The last record wins. Adapters that were tuned apart may disagree about their base, which only the user can settle.
+TuneRecord ModelFiles::last_tune_record(const TuneRecord& of_base) const {
+  if (auto record = starting_adapter_ ? TuneRecord::of(*starting_adapter_) : std::nullopt) return *std::move(record);
+  TuneRecord last = of_base.for_merged_model();
+  const std::string* last_name = nullptr;
+  for (const AdapterSource& source : adapter_sources_) {
+    std::optional<TuneRecord> record = TuneRecord::of(*source.location.repository);
+    if (!record) continue;
+    if (last_name != nullptr && !quantize_ && record->quantize != last.quantize) {
+      throw InputError("{} was tuned with --quantize {} and {} with --quantize {}: choose one with --quantize",
+                       *last_name, last.quantize.value_or("none"), source.name, record->quantize.value_or("none"));
+    }
+    last = *std::move(record);
+    last_name = &source.name;
+  }
+  return last;
+}
+
+void ModelFiles::start_from(std::shared_ptr<Repository> adapter) {
+  if (adapter == starting_adapter_) return;
+  side_files_.reset();
+  tokenizer_.reset();
+  tune_record_.reset();
+  starting_adapter_ = std::move(adapter);
+}
+
+std::optional<std::string> ModelFiles::quantize() {
+  if (!quantize_) return tune_record().quantize;
+  return quantize_ == "none" ? std::nullopt : quantize_;
+}
+
+void ModelFiles::lend_templates(RowSource& rows, const InferenceOptions& options, bool need_answer) {
+  const TuneRecord record = tune_record().followed_by(options);
+  rows.default_to({record.prompt, record.completion, need_answer});
+}
+
+Config ModelFiles::stored_generation_config() {
+  const auto path = side_files().fetch("generation_config.json");
+  return path ? Config(*path) : generation_keys(config());
+}
+
+Config ModelFiles::generation_config() {
+  Config stored = stored_generation_config();
+  const std::optional<std::string>& taught = tune_record().stop;
+  if (!taught) return stored;
+  auto stops = stored.get<std::vector<std::string>>("stop_strings", {});
+  stops.push_back(*taught);
+  Json settings = stored.json();
+  settings["stop_strings"] = stops;
+  return {std::move(settings), stored.source()};
+}
+
+Tokenizer* ModelFiles::tokenizer() {
+  if (!tokenizer_) {
+    tokenizer_ = Tokenizer::load([&](const std::string& file) { return side_files().fetch(file); }, token_rules_);
+  }
+  return tokenizer_ ? &*tokenizer_ : nullptr;
+}
+
+void ModelFiles::use_token_rules(TokenRules rules) {
+  if (std::exchange(token_rules_, rules) != rules) tokenizer_.reset();
+}
+
+std::optional<ChatTemplate> ModelFiles::chat_template(const std::optional<std::string>& replacement) {
+  return ChatTemplate::load([&](const std::string& file) { return side_files().fetch(file); },
+                            replacement ? replacement : side_files().displaced_template());
+}
+
+std::vector<Path> ModelFiles::local_paths() {
+  std::vector<Path> paths;
+  const auto add = [&](const Checkpoint& checkpoint, const char* settings) {
+    Repository& repository = checkpoint.repository();
+    std::vector<std::string> files{settings};
+    files.insert(files.end(), checkpoint.files().begin(), checkpoint.files().end());
+    for (const std::string& file : files) {
+      if (!repository.contains(file) || repository.is_derived(file) || repository.missing_bytes(file) > 0) continue;
+      const Path path = repository.fetch(file);
+      paths.insert(paths.end(), {path.parent_path(), path});
+    }
+  };
+  add(checkpoint(), "config.json");
+  for (size_t i = 0; i < adapter_count(); ++i) add(adapter(i).checkpoint(), kAdapterConfigFile);
+  return paths;
+}
+
+std::vector<Repository*> ModelFiles::repositories() const {
+  std::vector<Repository*> all;
+  if (base_) all.push_back(base_->repository.get());
+  for (const AdapterSource& source : adapter_sources_) all.push_back(source.location.repository.get());
+  if (starting_adapter_) all.push_back(starting_adapter_.get());
+  return all;
+}
+
+bool ModelFiles::has_changed() const { return std::ranges::any_of(repositories(), &Repository::has_changed); }
+
+void ModelFiles::while_among(Ranks& ranks, FunctionRef<void()> body) {
+  const auto become_one_of = [&](Ranks& some) {
+    ranks_ = &some;
+    bytes_among_ranks_ = some.memory_bytes();
+  };
+  become_one_of(ranks);
+  try {
+    body();
+  } catch (...) {
+    become_one_of(Ranks::alone());
+    throw;
+  }
+  become_one_of(Ranks::alone());
+}
+
+void ModelFiles::end_setup() {
+  for (Repository* repository : repositories()) repository->disconnect();
+  release_freed_memory();
+}
+
+uint64_t ModelFiles::held_bytes() const {
+  uint64_t total = program_bytes_ + bytes_among_ranks_ + (checkpoint_ ? checkpoint_->memory_bytes() : 0) +
+                   (tokenizer_ ? tokenizer_->memory_bytes() : 0) + (tune_record_ ? tune_record_->memory_bytes() : 0);
+  for (const AdapterSource& source : adapter_sources_) total += source.adapter ? source.adapter->memory_bytes() : 0;
+  for (const Repository* repository : repositories()) total += repository->retained_bytes();
+  return total;
+}
+
+uint64_t ModelFiles::peak_bytes() const {
+  uint64_t total = held_bytes() + (tokenizer_ ? tokenizer_->loading_bytes() - tokenizer_->memory_bytes() : 0);
+  for (const Repository* repository : repositories()) {
+    total += repository->working_bytes() - repository->retained_bytes();
+  }
+  return total;
+}
+
+}  // namespace pintpot

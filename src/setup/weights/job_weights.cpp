@@ -1,0 +1,71 @@
+#include "setup/weights/job_weights.h"
+
+#include "models/score_head.h"
+#include "setup/ranks/agreement.h"
+#include "setup/ranks/shared_files.h"
+
+namespace pintpot {
+
+JobWeights::JobWeights(ModelFiles& files) : files_(files) {}
+
+Architecture JobWeights::describe() {
+  const Family& family = find_family(files_.config());
+  if (files_.adapter_count() == 0 && !files_.quantize()) {
+    return describe_model(family, files_.config(), files_.checkpoint().tensors(), files_.name());
+  }
+
+  model_.emplace(files_, files_.quantize(), files_.quantize() ? Orientation::kAsQuantized : Orientation::kAsStored);
+  Architecture architecture = model_->describe();
+  derived_ = add_adapters(architecture.graph, model_->tensors(), model_->file_count());
+  for (const DerivedWeight& weight : derived_) derived_file_.add(weight.name, weight.recipe, weight.offset);
+  return architecture;
+}
+
+std::vector<File> JobWeights::open(const Resources& resources, uint64_t spare_bytes) const {
+  Ranks& ranks = files_.ranks();
+  // The rank that derives weights for its machine has all of its cores.
+  Resources of_machine = resources;
+  of_machine.threads *= ranks.on_same_cores();
+  bool has_made = false;
+  const auto make = [&] {
+    has_made = true;
+    return open_alone(of_machine, spare_bytes);
+  };
+  std::vector<File> opened = scratch_bytes() > 0 ? make_files_once(ranks, make) : make();
+  if (files_.quantize()) {
+    const auto offsets = ranks.gather(has_made ? model_->scale_offsets() : std::vector<float>());
+    if (!has_made) model_->set_scale_offsets(offsets[ranks.neighbours().front()]);
+  }
+  require_same_model(ranks, files_);
+  return opened;
+}
+
+std::vector<File> JobWeights::open_alone(const Resources& resources, uint64_t spare_bytes) const {
+  if (!model_) return files_.checkpoint().open(resources.scratch);
+  std::vector<File> opened = model_->open(resources, spare_bytes);
+  derived_file_.write_after(opened, "applying the adapter", resources, spare_bytes, files_.progress());
+  return opened;
+}
+
+uint64_t JobWeights::file_bytes() const {
+  uint64_t total = files_.checkpoint().file_bytes() + scratch_bytes();
+  for (size_t i = 0; i < files_.adapter_count(); ++i) total += files_.adapter(i).checkpoint().file_bytes();
+  return total;
+}
+
+uint64_t JobWeights::missing_bytes() const {
+  return model_ ? model_->adapted().missing_bytes() : files_.checkpoint().missing_bytes();
+}
+
+uint64_t JobWeights::scratch_bytes() const { return model_ ? model_->scratch_bytes() + derived_file_.bytes() : 0; }
+
+/// A derived weight repeats at most its tensor's recipe.
+uint64_t JobWeights::held_bytes() const {
+  return model_ ? model_->held_bytes() + (derived_.empty() ? 0 : model_->adapted().memory_bytes()) : 0;
+}
+
+uint64_t JobWeights::setup_bytes() const {
+  return model_ ? std::max(model_->setup_bytes(), derived_file_.working_bytes()) : 0;
+}
+
+}  // namespace pintpot

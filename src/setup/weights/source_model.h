@@ -1,0 +1,58 @@
+#pragma once
+
+#include "graph/experts.h"
+#include "models/family.h"
+#include "setup/model_files.h"
+#include "setup/weights/scratch_layout.h"
+
+namespace pintpot {
+
+/// A recipe for each tensor that a job starts from: the base, quantized first if `scheme` names one, and the adapters
+/// on top. Making one reads only headers and settings.
+class SourceModel {
+ public:
+  SourceModel(ModelFiles& files, const std::optional<std::string>& scheme, Orientation orientation,
+              uint64_t pad_to_multiple_of = 1);
+
+  /// Their file numbers count through all that open() returns.
+  RecipeMap& tensors() { return adapted_.tensors(); }
+  const RecipeMap& tensors() const { return adapted_.tensors(); }
+  const AdaptedModel& adapted() const { return adapted_; }
+  void set_dtype(DType dtype) { adapted_.set_dtype(dtype); }
+
+  /// The family's graph over the recipes' sources.
+  Architecture describe() const;
+  /// The matrices that quantization applies to, as transformers chooses them: those of linear layers, but not the head,
+  /// routers or experts. Throws InputError for an unknown family.
+  std::vector<Weight> linear_layers() const;
+
+  /// Takes setup_bytes(), and up to `spare_bytes` more.
+  std::vector<File> open(const Resources& resources, uint64_t spare_bytes) const;
+  /// What open() has learnt in quantizing and is not in the files, for a process that takes those from another.
+  std::vector<float> scale_offsets() const;
+  void set_scale_offsets(std::span<const float> offsets) const;
+  size_t file_count() const { return adapted_.file_count() + (copied_.empty() ? 0 : 1); }
+  /// What open() writes to the scratch folder.
+  uint64_t scratch_bytes() const { return round_up(adapted_.scratch_bytes(), kIoAlignment) + copy_.bytes(); }
+
+  uint64_t held_bytes() const;
+  uint64_t setup_bytes() const;
+
+ private:
+  void quantize(std::string_view scheme);
+  void quantize_experts(std::string_view scheme, const ExpertMatmul& product, const std::string& name);
+  bool needs_copy(std::string_view scheme, const StoredTensor& source) const;
+  /// Those of the quantized copy, which are filled in as it is written.
+  std::vector<Encoding*> new_encodings() const;
+  /// Where the quantized copy will lie.
+  StoredTensor add_copy(std::string_view scheme, const std::string& name, Recipe matrix);
+
+  ModelFiles& files_;
+  Orientation orientation_;
+  AdaptedModel adapted_;
+  /// The quantized copy of the base's linear layers and experts.
+  RecipeMap copied_;
+  ScratchLayout copy_;
+};
+
+}  // namespace pintpot
