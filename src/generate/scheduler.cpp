@@ -220,7 +220,7 @@ void Scheduler::run_pass() {
     if (batch_.output_rows.size() > before) output_counts.emplace_back(task, batch_.output_rows.size() - before);
   }
 
-  const Matrix outputs = engine_.forward(batch_, weights_);
+  const Matrix outputs = engine_.forward(batch_, weights_).only();
   size_t first = 0;
   for (const auto& [task, count] : output_counts) {
     try {

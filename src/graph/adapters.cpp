@@ -10,7 +10,7 @@
 namespace pintpot {
 namespace {
 
-/// Far enough apart that several lanes share the making of many small ones.
+/// Far enough apart that several threads share the work of making many small weights.
 constexpr uint64_t kDerivedAlignment = 64 * kKiB;
 
 bool has_nodes(const Edit& any) {
@@ -42,19 +42,15 @@ class AdapterPass {
   std::vector<DerivedWeight> run() {
     std::vector<bool> only_in_layers(graph_.weights.size(), true);
     for (const WeightId id : expert_weights(graph_, true)) only_in_layers[id] = false;
-    std::vector<Node> old = std::exchange(graph_.nodes, {});
-    for (const Node& node : old) {
+    for (const Node& node : graph_.nodes) {
       if (node.weight && !std::holds_alternative<op::Linear>(node.op)) only_in_layers[*node.weight] = false;
     }
     for (WeightId id = 0; id < only_in_layers.size(); ++id) split_edits(id, only_in_layers[id]);
 
-    std::vector<ValueId> moved(old.size());
-    for (size_t id = 0; id < old.size(); ++id) {
-      Node& node = old[id];
-      for (ValueId& input : node.inputs) input = moved[input];
-      moved[id] = graph_.add(node);
+    for (const Node& node : std::exchange(graph_.nodes, {})) {
+      graph_.nodes.push_back(node);
       if (!node.weight) continue;
-      for (const Follower& follower : followers_[*node.weight]) moved[id] = follow(node, moved[id], follower);
+      for (const Follower& follower : followers_[*node.weight]) follow(node, follower);
     }
     return std::move(derived_);
   }
@@ -109,14 +105,22 @@ class AdapterPass {
     }
   }
 
-  ValueId follow(const Node& layer, ValueId result, const Follower& follower) {
-    const auto add = [&](Op op, std::vector<ValueId> inputs, size_t width, std::optional<WeightId> weight) {
-      return graph_.add({std::move(op), std::move(inputs), width, weight, layer.module, DType::kF32, layer.rows});
+  /// The follower takes over the layer's result, so that the readers of that need not change.
+  void follow(const Node& layer, const Follower& follower) {
+    const size_t width = graph_.result(layer).width;
+    const ValueId before = graph_.nodes.back().outputs[0] = graph_.add_value({layer.rows, width});
+    const auto add = [&](Op op, std::vector<ValueId> inputs, size_t columns, std::optional<WeightId> weight,
+                         ValueId result = kNoValue) {
+      return graph_.add({std::move(op), std::move(inputs), columns, weight, layer.module, DType::kF32, layer.rows},
+                        result);
     };
-    if (!follower.down) return add(op::Gain{}, {result}, layer.width, follower.last);
-    const ValueId narrow = add(op::Linear{}, layer.inputs, graph_.weights[*follower.down].rows, follower.down);
-    const ValueId update = add(op::Linear{}, {narrow}, layer.width, follower.last);
-    return add(op::Add{follower.scale}, {result, update}, layer.width, std::nullopt);
+    if (follower.down) {
+      const ValueId down = add(op::Linear{}, layer.inputs, graph_.weights[*follower.down].rows, follower.down);
+      const ValueId up = add(op::Linear{}, {down}, width, follower.last);
+      add(op::Add{follower.scale}, {before, up}, width, std::nullopt, layer.result());
+    } else {
+      add(op::Gain{}, {before}, width, follower.last, layer.result());
+    }
   }
 
   Graph& graph_;

@@ -69,10 +69,15 @@ size_t GraphBuilder::cache_layer(Value keys) {
   return layers.emplace(keys.id, layers.size()).first->second;
 }
 
-Value GraphBuilder::add(Node node, std::optional<Rows> rows) {
-  node.rows = rows.value_or(node.inputs.empty() ? node.rows : graph_.nodes[node.inputs.front()].rows);
+Value GraphBuilder::add(NodeSpec node, std::optional<Rows> rows) {
+  node.rows = rows.value_or(node.inputs.empty() ? node.rows : graph_.values[node.inputs.front()].rows);
   const ValueId id = graph_.add(std::move(node));
-  return {this, id, graph_.nodes[id].width, graph_.nodes[id].rows};
+  return {this, id, graph_.values[id].width, graph_.values[id].rows};
+}
+
+Value GraphBuilder::add_input(std::string_view name, const ValueInfo& value) {
+  if (!graph_.inputs.contains(name)) graph_.inputs.emplace(name, graph_.add_value(value));
+  return {this, graph_.inputs.find(name)->second, value.width, value.rows};
 }
 
 void GraphBuilder::ignore(std::string_view suffix) { ignored_suffixes_.emplace(suffix); }
@@ -86,7 +91,17 @@ Graph GraphBuilder::finish() {
       throw InputError("{}: the model that config.json describes has no use for the tensor {}", source_, name);
     }
   }
+  if (graph_.outputs.empty()) throw std::logic_error("the family names no output");
   return std::move(graph_);
+}
+
+Value input(const Scope& model, std::string_view name, DType dtype, size_t width, Rows rows) {
+  const Value given = model.builder->add_input(name, {rows, width, dtype});
+  return dtype == DType::kI32 ? given : model.builder->add({op::Load{}, {given.id}, width});
+}
+
+Value embed(Value ids, const Scope& module, size_t count, size_t width) {
+  return add_with_weight(op::Embed{}, {ids.id}, width, module, module / "weight", {count, width});
 }
 
 Value embed(const Scope& module, const Scope& owner, size_t vocabulary, size_t width, Rows rows) {

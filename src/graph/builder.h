@@ -46,9 +46,11 @@ class GraphBuilder {
   /// The same for a convolution's, with a row for each filter.
   WeightId filters(const std::string& tensor, const Shape& shape);
   /// Unless `rows` says otherwise, a node with inputs has the rows of the first.
-  Value add(Node node, std::optional<Rows> rows = std::nullopt);
-  void set_dropout(Value x, float rate) { graph_.nodes[x.id].dropout = rate; }
-  void set_large(Value x) { graph_.nodes[x.id].is_large = true; }
+  Value add(NodeSpec node, std::optional<Rows> rows = std::nullopt);
+  Value add_input(std::string_view name, const ValueInfo& value);
+  void add_output(std::string_view name, Value x) { graph_.outputs.emplace(name, x.id); }
+  void set_dropout(Value x, float rate) { graph_.nodes[graph_.producer(x.id) - graph_.nodes.data()].dropout = rate; }
+  void set_large(Value x) { graph_.values[x.id].exceeds_f16 = true; }
   /// Attentions to the same keys share a layer of the cache. A sequence's own pages and its source's are alike, so
   /// each kind counts layers from 0.
   size_t cache_layer(Value keys);
@@ -74,6 +76,14 @@ class GraphBuilder {
 
 enum class Bias : bool { kNo, kYes };
 
+/// A matrix that each pass gives under this name, in Batch::inputs. It is ids in kI32, which only embed() can read, or
+/// floats in kF32.
+Value input(const Scope& model, std::string_view name, DType dtype, size_t width, Rows rows = Rows::kAll);
+/// Makes x a result of the graph. A family that predicts tokens names its result kLogits.
+inline void output(std::string_view name, Value x) { x.builder->add_output(name, x); }
+
+/// Looks an input of ids up in the module's weight.
+Value embed(Value ids, const Scope& module, size_t count, size_t width);
 /// Looks tokens up in the weight of `owner`, which is `module` unless that is tied.
 Value embed(const Scope& module, const Scope& owner, size_t vocabulary, size_t width, Rows rows = Rows::kAll);
 Value embed_positions(const Scope& module, size_t positions, size_t offset, size_t width, Rows rows);

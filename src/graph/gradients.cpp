@@ -70,7 +70,7 @@ BufferId lower(const op::AddBias& /*op*/, Lowering& l) {
 }
 
 BufferId lower(const op::Columns& op, Lowering& l) {
-  const BufferId y = l.emit({TakeColumns{op.first}, {l.input(0)}, {l.make(l.node().width)}});
+  const BufferId y = l.emit({TakeColumns{op.first}, {l.input(0)}, {l.make(l.result().width)}});
   return l.with_gradient(y, [=, &l](BufferId dy) { l.add_to_gradient(l.input(0), {AddToColumns{op.first}, {dy}}); });
 }
 
@@ -119,7 +119,7 @@ BufferId lower(const op::Linear& op, Lowering& l) {
     const BufferId x = l.input(0);
     const BufferId dy = l.as(wide, l.shape_of(x).dtype);
     if (l.trains_weight()) l.emit({AddOuterProducts{}, {dy, x}});
-    const BufferId staging = op.int8 ? l.make(cpu::int8_staging_width(l.node().width)) : kNoBuffer;
+    const BufferId staging = op.int8 ? l.make(cpu::int8_staging_width(l.result().width)) : kNoBuffer;
     l.add_to_gradient(x,
                       {.op = MatmulBackward{}, .inputs = {dy}, .outputs = {staging}, .weight_use = WeightUse::kPanels});
   });
@@ -134,7 +134,7 @@ BufferId lower(const op::SoftCap& op, Lowering& l) {
 /// The slopes are saved in place of the inputs: they take no more room, and leave the backward pass one matmul each.
 BufferId lower(const op::Activate& op, Lowering& l) {
   if (!l.needs_gradients()) return l.forward();
-  const auto like_result = [&] { return l.make(l.node().width, l.node().dtype); };
+  const auto like_result = [&] { return l.make(l.result().width, l.result().dtype); };
   const BufferId by_x = like_result();
   const BufferId by_up = l.needs_gradient(l.input(1)) ? like_result() : kNoBuffer;
   const BufferId y =
@@ -162,15 +162,15 @@ BufferId lower(op::Attention op, Lowering& l) {
   const BufferId state = l.make(workspace_width(op));
   const BufferId y = l.emit({Forward{op},
                              {q, l.input(1), l.input(2), l.input(3)},
-                             {l.make(l.node().width, l.node().dtype), state},
+                             {l.make(l.result().width, l.result().dtype), state},
                              l.dropout()});
   if (!l.needs_gradient(q) && !l.needs_gradient(k) && !l.needs_gradient(v)) return y;
 
   const BufferId totals = l.emit({AttentionLogsumexp{shape}, {state}, {l.make(shape.heads)}});
   const std::array saved = {l.as(q, shape.dtype), l.as(k, shape.dtype), l.as(v, shape.dtype)};
   l.on_backward(y, [=, &l](BufferId dy) {
-    const Buffer by_head{l.shape_of(k).rows, l.node().width};
-    const std::vector parts = {l.make(l.node().width), l.make(by_head), l.make(by_head)};
+    const Buffer by_head{l.shape_of(k).rows, l.result().width};
+    const std::vector parts = {l.make(l.result().width), l.make(by_head), l.make(by_head)};
     l.emit({AttentionBackward{shape, causal},
             {l.as(dy, shape.dtype), saved[0], saved[1], saved[2], bias, y, totals},
             parts,
@@ -196,14 +196,14 @@ BufferId lower(const op::Experts& op, Lowering& l) {
   const BufferId shares = l.input(1);
   const BufferId saved = l.make(op.set->chosen * 2 * op.set->width);
   const BufferId y = l.emit(
-      {ExpertsWithGates{op}, {l.input(0), shares}, {l.make(l.node().width), l.make(workspace_width(op)), saved}});
+      {ExpertsWithGates{op}, {l.input(0), shares}, {l.make(l.result().width), l.make(workspace_width(op)), saved}});
   return l.with_gradient(y, [=, &l](BufferId dy) {
     const BufferId by_shares = l.make(op.set->count);
     const BufferId workspace = l.make(op.set->backward_width());
     if (l.needs_gradient(l.input(0))) {
       l.add_to_gradient(l.input(0), {ExpertsBackward{op}, {dy, shares, saved}, {by_shares, workspace}});
     } else {
-      l.emit({ExpertsBackward{op}, {kNoBuffer, dy, shares, saved}, {l.make(l.node().width), by_shares, workspace}});
+      l.emit({ExpertsBackward{op}, {kNoBuffer, dy, shares, saved}, {l.make(l.result().width), by_shares, workspace}});
     }
     l.add_to_gradient(shares, by_shares);
   });
@@ -238,7 +238,7 @@ BufferId lower(const op::DeltaRule& op, Lowering& l) {
       back.outputs.push_back(l.make(l.shape_of(l.input(i))));
     }
     back.inputs.push_back(dy);
-    back.outputs.push_back(l.make(2 * l.node().width));
+    back.outputs.push_back(l.make(2 * l.result().width));
     l.emit(back);
     for (size_t i = 0; i < kInputs; ++i) l.add_to_gradient(l.input(i), back.outputs[i]);
   });

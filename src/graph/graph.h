@@ -1,19 +1,27 @@
 #pragma once
 
-#include <array>
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <string>
 #include <vector>
 
 #include "graph/ops.h"
+#include "graph/rows.h"
 #include "tensor/stored_matrix.h"
 
 namespace pintpot {
 
-/// A node's index, which also names its result.
 using ValueId = uint32_t;
 using WeightId = uint32_t;
+
+/// An operand that is left out. Kernels get an empty matrix for it.
+constexpr ValueId kNoValue = UINT32_MAX;
+
+/// The outputs that text jobs look for. A family gives logits, which a pass may turn into one of the other two.
+constexpr std::string_view kLogits = "logits";
+constexpr std::string_view kLogProbabilities = "log-probabilities";
+constexpr std::string_view kRewards = "rewards";
 
 struct Weight : StoredMatrix {
   std::string name;
@@ -23,70 +31,65 @@ struct Weight : StoredMatrix {
   bool int8_matmuls = false;
 };
 
-/// Which of a pass's rows a value has. A node is skipped in a pass that has none of them.
-enum class Rows {
-  /// The decoder's tokens, and those of them whose result is wanted.
-  kAll,
-  kOutputs,
-  /// The encoder's tokens.
-  kSource,
-  kOne,
-  /// The image's pixels. The values after it are those of feature maps: see pixel_rows().
-  kPixels,
-};
-
-/// The pixels of the image, after its height and width have been halved so often.
-constexpr Rows pixel_rows(size_t halvings) { return static_cast<Rows>(static_cast<size_t>(Rows::kPixels) + halvings); }
-constexpr size_t halvings_of(Rows rows) { return static_cast<size_t>(rows) - static_cast<size_t>(Rows::kPixels); }
-
-/// By the number of halvings.
-using PixelCounts = std::array<size_t, 7>;
-
-inline PixelCounts count_pixels(cpu::Grid grid) {
-  PixelCounts counts{};
-  for (size_t i = 0; i < counts.size() && grid.pixels() > 0; ++i, grid = grid.strided(2)) counts[i] = grid.pixels();
-  return counts;
-}
-
-struct RowCounts {
-  size_t all;
-  size_t outputs;
-  size_t source;
-  PixelCounts pixels = {};
-
-  size_t of(Rows rows) const {
-    if (rows >= Rows::kPixels) return pixels[halvings_of(rows)];
-    return std::array{all, outputs, source, size_t{1}}[static_cast<size_t>(rows)];
-  }
+/// Every value is a matrix.
+struct ValueInfo {
+  Rows rows;
+  size_t width;
+  DType dtype = DType::kF32;
+  /// It can exceed the range of f16, so matmuls take it in f32 instead.
+  bool exceeds_f16 = false;
 };
 
 struct Node {
   Op op;
   std::vector<ValueId> inputs;
-  size_t width;
+  std::vector<ValueId> outputs;
+  /// The fraction of the result, or of an attention's probabilities, that training drops.
+  float dropout = 0;
+  Rows rows = Rows::kAll;
   std::optional<WeightId> weight;
   /// The checkpoint's name for the module, such as "lm_head", which differs from the weight's where that is tied.
   std::string module;
-  DType dtype = DType::kF32;
-  Rows rows = Rows::kAll;
-  /// The share of the result, or of an attention's probabilities, that training drops.
-  float dropout = 0;
-  /// The result can exceed the range of f16, so matmuls take it in f32 instead.
-  bool is_large = false;
 
+  ValueId result() const { return outputs.front(); }
   Rows workspace_rows() const { return traits_of(op).shares_workspace ? Rows::kOne : rows; }
   bool is_matmul() const { return traits_of(op).weight == WeightUse::kPanels; }
 };
 
-/// A computation over byte ranges in files. Nodes run in order, and the last one is the result.
+/// A node together with its only result, which is how families and passes add one.
+struct NodeSpec {
+  Op op;
+  std::vector<ValueId> inputs;
+  size_t width;
+  std::optional<WeightId> weight;
+  std::string module;
+  DType dtype = DType::kF32;
+  Rows rows = Rows::kAll;
+};
+
+using NamedValues = std::map<std::string, ValueId, std::less<>>;
+
+/// A computation over byte ranges in files. Nodes run in order. Passes may add values, but never renumber them.
 struct Graph {
   std::vector<Weight> weights;
+  std::vector<ValueInfo> values;
   std::vector<Node> nodes;
+  /// Inputs stay in the caller's memory, so only source ops may read them. See OpTraits::is_source.
+  NamedValues inputs;
+  NamedValues outputs;
 
-  ValueId add(Node node) {
-    nodes.push_back(std::move(node));
-    return nodes.size() - 1;
-  }
+  ValueId add_value(const ValueInfo& value);
+  /// Appends the node and returns its result, which is a new value unless `result` names one.
+  ValueId add(NodeSpec spec, ValueId result = kNoValue);
+
+  const ValueInfo& result(const Node& node) const { return values[node.result()]; }
+  /// Null for an input.
+  const Node* producer(ValueId value) const;
+  /// The matmul behind an output, found through the biases, caps and adapters that follow it. Null if there is none.
+  const Node* head(std::string_view output = kLogits) const;
+
+  /// Makes `value` the only output, and drops the nodes that it does not need.
+  void keep_only(std::string_view name, ValueId value);
 };
 
 }  // namespace pintpot

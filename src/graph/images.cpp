@@ -3,11 +3,13 @@
 namespace pintpot {
 namespace {
 
-Rows rows_after(Value x, const cpu::Window& window) { return pixel_rows(halvings_of(x.rows) + window.stride - 1); }
+Rows rows_after(Value x, const cpu::Window& window) { return Rows::pixels(x.rows.halvings + window.stride - 1); }
 
 }  // namespace
 
-Value pixels(const Scope& model) { return model.builder->add({.op = op::Pixels{}, .width = 3, .rows = Rows::kPixels}); }
+Value pixels(const Scope& model) {
+  return model.builder->add({.op = op::Pixels{}, .width = 3, .rows = Rows::pixels(0)});
+}
 
 Value frozen_batch_norm(const Scope& module, size_t channels, float epsilon) {
   std::vector<ValueId> inputs;
@@ -26,24 +28,29 @@ Value conv2d(Value x, const Scope& module, Value scales_and_shifts, const Convol
   const cpu::Window& window = settings.window;
   const size_t filters = scales_and_shifts.width / 2;
   const WeightId weight = x.builder->filters((module / "weight").name, {filters, x.width, window.size, window.size});
-  const op::ConvolveGrid convolution{window, halvings_of(x.rows), settings.rectifies,
+  const op::ConvolveGrid convolution{window, x.rows.halvings, settings.rectifies,
                                      cpu::packed_filter_floats(filters, window.taps() * x.width)};
-  Node node{convolution, {x.id, scales_and_shifts.id}, filters, weight, module.name};
+  NodeSpec node{convolution, {x.id, scales_and_shifts.id}, filters, weight, module.name};
   if (settings.residual) node.inputs.push_back(settings.residual->id);
   return x.builder->add(std::move(node), settings.gives_source ? Rows::kSource : rows_after(x, window));
 }
 
 Value max_pool(Value x, const cpu::Window& window) {
-  return x.builder->add({op::MaxPool{window, halvings_of(x.rows)}, {x.id}, x.width}, rows_after(x, window));
+  return x.builder->add({op::MaxPool{window, x.rows.halvings}, {x.id}, x.width}, rows_after(x, window));
 }
 
 Value grid_sinusoids(Value map, size_t width, float temperature) {
   return map.builder->add(
-      {.op = op::GridSinusoids{halvings_of(map.rows), temperature}, .width = width, .rows = Rows::kSource});
+      {.op = op::GridSinusoids{map.rows.halvings, temperature}, .width = width, .rows = Rows::kSource});
 }
 
-Value side_by_side(Value left, Value right) {
-  return left.builder->add({op::Join{}, {left.id, right.id}, left.width + right.width});
+std::map<Rows, size_t> count_pixels(cpu::Grid image) {
+  constexpr size_t kMostHalvings = 6;
+  std::map<Rows, size_t> counts;
+  for (size_t i = 0; i <= kMostHalvings && image.pixels() > 0; ++i, image = image.strided(2)) {
+    counts[Rows::pixels(i)] = image.pixels();
+  }
+  return counts;
 }
 
 }  // namespace pintpot

@@ -27,6 +27,8 @@ Value max_pool(Value x, const cpu::Window& window);
 
 /// For an encoder whose tokens are the pixels of `map`.
 Value grid_sinusoids(Value map, size_t width, float temperature);
-Value side_by_side(Value left, Value right);
+
+/// The rows of each feature map of an image.
+std::map<Rows, size_t> count_pixels(cpu::Grid image);
 
 }  // namespace pintpot

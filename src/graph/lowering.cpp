@@ -5,9 +5,9 @@
 
 namespace pintpot {
 
-void Lowering::begin(const Node& node, std::vector<BufferId> inputs, std::optional<size_t> parameter,
-                     DropoutSite dropout) {
-  context_ = {&node, std::move(inputs), parameter, dropout};
+void Lowering::begin(const Node& node, const ValueInfo& result, std::vector<BufferId> inputs,
+                     std::optional<size_t> parameter, DropoutSite dropout) {
+  context_ = {&node, &result, std::move(inputs), parameter, dropout};
 }
 
 bool Lowering::needs_gradients() const {

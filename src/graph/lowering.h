@@ -14,9 +14,11 @@ class Lowering {
   explicit Lowering(bool makes_gradients) : makes_gradients_(makes_gradients) {}
 
   /// Instructions belong to this node from now on. `parameter` stands in for its weight.
-  void begin(const Node& node, std::vector<BufferId> inputs, std::optional<size_t> parameter, DropoutSite dropout);
+  void begin(const Node& node, const ValueInfo& result, std::vector<BufferId> inputs, std::optional<size_t> parameter,
+             DropoutSite dropout);
 
   const Node& node() const { return *context_.node; }
+  const ValueInfo& result() const { return *context_.result; }
   BufferId input(size_t index) const { return index < context_.inputs.size() ? context_.inputs[index] : kNoBuffer; }
   /// Whether the node's weight is trained, or the gradient by any of its inputs is needed.
   bool trains_weight() const { return makes_gradients_ && context_.parameter; }
@@ -33,7 +35,7 @@ class Lowering {
   /// `op` as the forward pass runs it, with the node's weight.
   BufferId apply(const Op& op, std::vector<BufferId> inputs, const Buffer& result);
   /// The node itself.
-  BufferId forward() { return apply(node().op, context_.inputs, {node().rows, node().width, node().dtype}); }
+  BufferId forward() { return apply(node().op, context_.inputs, {node().rows, result().width, result().dtype}); }
   /// x, or a copy in another type.
   BufferId as(BufferId x, DType dtype);
 
@@ -56,6 +58,7 @@ class Lowering {
  private:
   struct Context {
     const Node* node = nullptr;
+    const ValueInfo* result = nullptr;
     std::vector<BufferId> inputs;
     std::optional<size_t> parameter;
     DropoutSite dropout;

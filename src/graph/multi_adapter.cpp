@@ -12,43 +12,53 @@ namespace {
 class AdapterCopier {
  public:
   AdapterCopier(const Graph& from, Graph& joint, bool shares_weights)
-      : from_(from), joint_(joint), shares_weights_(shares_weights) {}
+      : from_(from), joint_(joint), shares_weights_(shares_weights), moved_(from.values.size()) {
+    for (const auto& [name, value] : from.inputs) {
+      if (!joint.inputs.contains(name)) joint.inputs[name] = joint.add_value(from.values[value]);
+      moved_[value] = joint.inputs[name];
+    }
+  }
 
-  bool is_done() const { return moved_.size() == from_.nodes.size(); }
-  const Node& next() const { return from_.nodes[moved_.size()]; }
+  bool is_done() const { return next_ == from_.nodes.size(); }
+  const Node& next() const { return from_.nodes[next_]; }
+  size_t next_width() const { return from_.result(next()).width; }
+  ValueId moved(ValueId value) const { return moved_[value]; }
 
   ValueId copy_next() {
-    Node node = next();
+    Node node = from_.nodes[next_++];
     for (ValueId& input : node.inputs) input = moved_[input];
+    for (ValueId& output : node.outputs) output = moved_[output] = joint_.add_value(from_.values[output]);
     if (node.weight && !shares_weights_) {
       const auto [entry, is_new] = weights_.try_emplace(*node.weight, joint_.weights.size());
       if (is_new) joint_.weights.push_back(from_.weights[*node.weight]);
       node.weight = entry->second;
     }
-    return moved_.emplace_back(joint_.add(std::move(node)));
+    return joint_.nodes.emplace_back(std::move(node)).result();
   }
-  void share_next(ValueId value) { moved_.push_back(value); }
+  void share_next(ValueId value) { moved_[from_.nodes[next_++].result()] = value; }
 
-  /// The nodes that adapters have put after the last one. Returns the result of them all.
+  /// Copies the nodes that adapters have put after the last one, and returns the result of them all.
   ValueId copy_followers() {
     while (!is_done() && is_follower(next())) copy_next();
-    return moved_.back();
+    return moved_[last().result()];
   }
-  void replace_result(ValueId value) { moved_.back() = value; }
+  void replace_result(ValueId value) { moved_[last().result()] = value; }
 
  private:
+  const Node& last() const { return from_.nodes[next_ - 1]; }
   bool has_added_weight(const Node& node) const { return node.weight && !from_.weights[*node.weight].is_base; }
 
   bool is_follower(const Node& node) const {
     if (!std::holds_alternative<op::Add>(node.op)) return has_added_weight(node);
-    const Node& addend = from_.nodes[node.inputs[1]];
-    return addend.is_matmul() && has_added_weight(addend);
+    return node.inputs[1] == last().result() && last().is_matmul() && has_added_weight(last());
   }
 
   const Graph& from_;
   Graph& joint_;
   const bool shares_weights_;
+  /// For each value, its number in the joint graph.
   std::vector<ValueId> moved_;
+  size_t next_ = 0;
   std::map<WeightId, WeightId> weights_;
 };
 
@@ -77,11 +87,12 @@ Graph join_adapters(const Graph& base, std::span<const Variant> variants) {
 
   while (!original.is_done()) {
     const Node& layer = original.next();
+    const size_t width = original.next_width();
     const ValueId shared = original.copy_next();
     ValueId result = original.copy_followers();
     for (uint32_t i = 0; i < variants.size(); ++i) {
       AdapterCopier& copier = copiers[i];
-      if (copier.is_done() || copier.next().op.index() != layer.op.index() || copier.next().width != layer.width) {
+      if (copier.is_done() || copier.next().op.index() != layer.op.index() || copier.next_width() != width) {
         refuse_variant(variants[i], "the vocabulary or the head");
       }
       const std::optional<WeightId> weight = copier.next().weight;
@@ -92,30 +103,32 @@ Graph join_adapters(const Graph& base, std::span<const Variant> variants) {
         copier.copy_next();
       }
       if (const ValueId own = copier.copy_followers(); own != shared) {
-        result = joint.add(
-            {.op = op::SelectAdapter{i + 1}, .inputs = {result, own}, .width = layer.width, .rows = layer.rows});
+        result =
+            joint.add({.op = op::SelectAdapter{i + 1}, .inputs = {result, own}, .width = width, .rows = layer.rows});
       }
     }
     original.replace_result(result);
     for (AdapterCopier& copier : copiers) copier.replace_result(result);
   }
+  for (const auto& [name, value] : base.outputs) joint.outputs[name] = original.moved(value);
   return joint;
 }
 
 std::vector<uint32_t> sole_adapter_ids(const Graph& graph) {
   constexpr uint32_t kUnread = UINT32_MAX;
-  std::vector<uint32_t> variants(graph.nodes.size(), kUnread);
-  for (size_t id = variants.size(); id-- > 0;) {
-    if (variants[id] == kUnread) variants[id] = 0;
-    const Node& node = graph.nodes[id];
+  std::vector<uint32_t> of_values(graph.values.size(), kUnread);
+  std::vector<uint32_t> of_nodes(graph.nodes.size());
+  for (size_t index = of_nodes.size(); index-- > 0;) {
+    const Node& node = graph.nodes[index];
+    if (of_values[node.result()] != kUnread) of_nodes[index] = of_values[node.result()];
     const auto* selection = std::get_if<op::SelectAdapter>(&node.op);
     for (size_t i = 0; i < node.inputs.size(); ++i) {
-      const uint32_t reader = selection != nullptr && i == 1 ? selection->adapter_id : variants[id];
-      uint32_t& sole = variants[node.inputs[i]];
+      const uint32_t reader = selection != nullptr && i == 1 ? selection->adapter_id : of_nodes[index];
+      uint32_t& sole = of_values[node.inputs[i]];
       sole = sole == kUnread || sole == reader ? reader : 0;
     }
   }
-  return variants;
+  return of_nodes;
 }
 
 }  // namespace pintpot

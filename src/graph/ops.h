@@ -53,7 +53,7 @@ struct OpTraits {
 // Every value is a matrix with a row for each token or pixel of a pass. Inputs are f32, except a matmul's.
 namespace op {
 
-/// The weight's row for each token.
+/// The weight's row for each token, or for each id of its input.
 struct Embed {
   static constexpr OpTraits kTraits{.weight = WeightUse::kRows, .is_source = true};
 };
@@ -278,9 +278,9 @@ struct GridSinusoids {
   float temperature;
 };
 
-/// The columns of the first input, then those of the second.
-struct Join {
-  static constexpr OpTraits kTraits{.row_wise = true};
+/// An input of the graph, copied to where the other ops can read it.
+struct Load {
+  static constexpr OpTraits kTraits{.is_source = true};
 };
 
 /// The rows of the second input whose sequences are of this variant, and the other rows of the first.
@@ -306,7 +306,7 @@ using Op = std::variant<op::Embed, op::EmbedPositions, op::Vector, op::Columns, 
                         op::Scale, op::SoftCap, op::Activate, op::Sinusoids, op::RelativeBias, op::Rope, op::Attention,
                         op::Route, op::Experts, op::GateRows, op::PickColumns, op::Convolve, op::LogDecay,
                         op::DeltaRule, op::SelectOutputs, op::Convert, op::Pixels, op::ScalesAndShifts,
-                        op::ConvolveGrid, op::MaxPool, op::GridSinusoids, op::Join, op::SelectAdapter>;
+                        op::ConvolveGrid, op::MaxPool, op::GridSinusoids, op::Load, op::SelectAdapter>;
 
 inline OpTraits traits_of(const Op& any) {
   return std::visit([](const auto& op) { return op.kTraits; }, any);

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <map>
+#include <ranges>
+#include <set>
 #include <utility>
 
 #include "backends/cpu/matmul.h"
@@ -19,15 +21,15 @@ bool has_sorted_columns(const Weight& weight) { return weight.encoding && weight
 
 void plan_staging(Graph& graph, bool int8) {
   for (Weight& weight : graph.weights) weight.int8_matmuls = int8 && weight.is_base;
-  const auto head = std::ranges::find_if(graph.nodes.rbegin(), graph.nodes.rend(), [&](const Node& node) {
-    return node.is_matmul() && graph.weights[*node.weight].is_base;
-  });
+  std::set<std::string> heads;
+  for (const auto& [name, value] : graph.outputs) {
+    if (const Node* head = graph.head(name)) heads.insert(head->module);
+  }
   for (const Node& node : graph.nodes) {
-    const bool is_head = head != graph.nodes.rend() && node.module == head->module;
     if (!node.weight) continue;
     Weight& weight = graph.weights[*node.weight];
     // A bare tensor is a router, whose choices should not be coarsened.
-    if (is_head || !std::holds_alternative<op::Linear>(node.op) || weight.name == node.module) {
+    if (heads.contains(node.module) || !std::holds_alternative<op::Linear>(node.op) || weight.name == node.module) {
       weight.int8_matmuls = false;
     }
   }
@@ -65,54 +67,59 @@ void fit_to_context(Graph& graph, size_t context) {
   }
 }
 
-void score_targets(Graph& graph) {
-  size_t end = graph.nodes.size();
-  const auto take = [&]<class T>(const T& /*kind*/) {
-    return std::holds_alternative<T>(graph.nodes[end - 1].op) ? std::optional(graph.nodes[--end]) : std::nullopt;
+void score_targets(Graph& graph, bool fuses) {
+  const ValueId logits = graph.outputs.find(kLogits)->second;
+  const Node* next = graph.producer(logits);
+  const auto take = [&]<class T>(const T& /*kind*/) -> std::optional<Node> {
+    if (!std::holds_alternative<T>(next->op)) return std::nullopt;
+    return *std::exchange(next, graph.producer(next->inputs.front()));
   };
   const std::optional<Node> cap = take(op::SoftCap{});
   const std::optional<Node> bias = take(op::AddBias{});
-  std::optional<Node> head = take(op::Linear{});
+  const std::optional<Node> head = take(op::Linear{});
   // Logits are reduced a few columns at a time only if the head comes in whole rows that need no sorting.
-  const Weight* weight = head ? &graph.weights[*head->weight] : nullptr;
-  if (!head || has_sorted_columns(*weight) || (weight->encoding && is_input_major(weight->encoding->layout))) {
-    graph.add({op::PickLogProbability{}, {static_cast<ValueId>(graph.nodes.size() - 1)}, 1});
-    return;
+  const Weight* weight = head && fuses ? &graph.weights[*head->weight] : nullptr;
+  if (weight == nullptr || has_sorted_columns(*weight) ||
+      (weight->encoding && is_input_major(weight->encoding->layout))) {
+    return graph.keep_only(kLogProbabilities, graph.add({op::PickLogProbability{}, {logits}, 1}));
   }
-  graph.nodes.resize(end);
+  NodeSpec fused{op::TargetLogProbability{.soft_cap = cap ? std::get<op::SoftCap>(cap->op).cap : 0}, head->inputs, 1,
+                 head->weight, head->module};
   if (bias) {
-    head->inputs.push_back(
-        graph.add({op::Vector{}, {}, bias->width, bias->weight, bias->module, DType::kF32, Rows::kOne}));
+    fused.inputs.push_back(
+        graph.add({op::Vector{}, {}, weight->rows, bias->weight, bias->module, DType::kF32, Rows::kOne}));
   }
-  head->op = op::TargetLogProbability{.soft_cap = cap ? std::get<op::SoftCap>(cap->op).cap : 0};
-  head->width = 1;
-  graph.add(*std::move(head));
+  graph.keep_only(kLogProbabilities, graph.add(std::move(fused)));
 }
 
 void keep_only_outputs(Graph& graph) {
-  std::vector<Node> old = std::exchange(graph.nodes, {});
-  std::vector<bool> needs_all_rows(old.size());
-  for (size_t id = old.size(); id-- > 0;) {
-    if (!traits_of(old[id].op).row_wise) needs_all_rows[id] = true;
-    if (!needs_all_rows[id]) continue;
-    for (const ValueId input : old[id].inputs) needs_all_rows[input] = true;
+  std::vector<bool> needs_all_rows(graph.values.size());
+  for (const Node& node : std::views::reverse(graph.nodes)) {
+    if (!traits_of(node.op).row_wise || node.rows != Rows::kAll) needs_all_rows[node.result()] = true;
+    if (!needs_all_rows[node.result()]) continue;
+    for (const ValueId input : node.inputs) needs_all_rows[input] = true;
   }
+  const auto late = std::ranges::stable_partition(
+      graph.nodes, [&](const Node& node) -> bool { return needs_all_rows[node.result()]; });
+  std::vector<Node> tail(late.begin(), late.end());
+  graph.nodes.erase(late.begin(), late.end());
 
-  std::vector<ValueId> moved(old.size());
-  for (const Rows rows : {Rows::kAll, Rows::kOutputs}) {
-    for (size_t id = 0; id < old.size(); ++id) {
-      if (needs_all_rows[id] != (rows == Rows::kAll)) continue;
-      for (ValueId& input : old[id].inputs) {
-        if (const Node& source = graph.nodes[moved[input]]; rows == Rows::kOutputs && source.rows == Rows::kAll) {
-          moved[input] =
-              graph.add({.op = op::SelectOutputs{}, .inputs = {moved[input]}, .width = source.width, .rows = rows});
-        }
-        input = moved[input];
-      }
-      if (rows == Rows::kOutputs) old[id].rows = rows;
-      moved[id] = graph.add(std::move(old[id]));
+  std::map<ValueId, ValueId> selections;
+  const auto select = [&](ValueId& id) {
+    const ValueInfo value = graph.values[id];
+    if (value.rows != Rows::kAll) return;
+    if (!selections.contains(id)) {
+      selections[id] =
+          graph.add({.op = op::SelectOutputs{}, .inputs = {id}, .width = value.width, .rows = Rows::kOutputs});
     }
+    id = selections[id];
+  };
+  for (Node& node : tail) {
+    std::ranges::for_each(node.inputs, select);
+    node.rows = graph.values[node.result()].rows = Rows::kOutputs;
+    graph.nodes.push_back(std::move(node));
   }
+  for (auto& [name, value] : graph.outputs) select(value);
 }
 
 void assign_types(Graph& graph, FunctionRef<DType(DType stored)> natural_type) {
@@ -123,47 +130,44 @@ void assign_types(Graph& graph, FunctionRef<DType(DType stored)> natural_type) {
   const auto operand_type = [&](DType stored) {
     return natural_type(stored) == DType::kF32 ? DType::kF32 : narrow_type;
   };
-  std::vector<bool> is_large(graph.nodes.size());
-  for (size_t id = 0; id < is_large.size(); ++id) {
-    const Node& node = graph.nodes[id];
-    is_large[id] = node.is_large || (node.is_matmul() && is_large[node.inputs[0]]);
+  for (const Node& node : graph.nodes) {
+    if (node.is_matmul()) graph.values[node.result()].exceeds_f16 |= graph.values[node.inputs[0]].exceeds_f16;
   }
-  const auto input_type = [&](const Node& node, const ValueId& input) {
-    if (!node.is_matmul() || &input != node.inputs.data()) return DType::kF32;
+  const auto input_type = [&](const Node& node, size_t index) {
+    const ValueInfo& input = graph.values[node.inputs[index]];
+    if (traits_of(node.op).is_source) return input.dtype;
+    if (!node.is_matmul() || index > 0) return DType::kF32;
     const DType type = operand_type(type_of(graph.weights[*node.weight]));
-    return type == DType::kF16 && is_large[input] ? DType::kF32 : type;
+    return type == DType::kF16 && input.exceeds_f16 ? DType::kF32 : type;
   };
-  std::vector<Node> old = std::exchange(graph.nodes, {});
-  std::vector<bool> read_as_f32(old.size());
-  read_as_f32.back() = true;
-  for (const Node& node : old) {
-    for (const ValueId& input : node.inputs) {
-      if (input_type(node, input) == DType::kF32) read_as_f32[input] = true;
+  // A value is written narrow if its op can do that and nothing reads it in f32.
+  std::vector<bool> may_narrow(graph.values.size());
+  for (const Node& node : graph.nodes) {
+    may_narrow[node.result()] = traits_of(node.op).narrows;
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      if (input_type(node, i) == DType::kF32) may_narrow[node.inputs[i]] = false;
     }
   }
+  for (const auto& [name, value] : graph.outputs) may_narrow[value] = false;
 
-  std::vector<ValueId> moved(old.size());
   std::map<ValueId, ValueId> converted;
-  for (size_t id = 0; id < old.size(); ++id) {
-    Node& node = old[id];
+  for (Node& node : std::exchange(graph.nodes, {})) {
     if (auto* attention = std::get_if<op::Attention>(&node.op)) attention->shape.dtype = cache_type;
     if (auto* experts = std::get_if<op::Experts>(&node.op)) assign_expert_types(graph, operand_type, *experts);
-    if (auto* convolution = std::get_if<op::ConvolveGrid>(&node.op))
-      convolution->dtype = input_type(node, node.inputs[0]);
-    for (ValueId& input : node.inputs) {
-      const DType type = input_type(node, input);
-      const bool may_narrow = !read_as_f32[input];
-      input = moved[input];
-      Node& source = graph.nodes[input];
-      if (may_narrow && traits_of(source.op).narrows) source.dtype = type;
-      if (source.dtype == type || traits_of(node.op).rounds_input) continue;
+    if (auto* convolution = std::get_if<op::ConvolveGrid>(&node.op)) convolution->dtype = input_type(node, 0);
+    for (size_t i = 0; i < node.inputs.size(); ++i) {
+      const DType type = input_type(node, i);
+      ValueId& input = node.inputs[i];
+      ValueInfo& value = graph.values[input];
+      if (may_narrow[input]) value.dtype = type;
+      if (value.dtype == type || traits_of(node.op).rounds_input) continue;
       if (!converted.contains(input)) {
-        converted[input] = graph.add(
-            {.op = op::Convert{}, .inputs = {input}, .width = source.width, .dtype = type, .rows = node.rows});
+        converted[input] =
+            graph.add({.op = op::Convert{}, .inputs = {input}, .width = value.width, .dtype = type, .rows = node.rows});
       }
       input = converted[input];
     }
-    moved[id] = graph.add(std::move(node));
+    graph.nodes.push_back(std::move(node));
   }
 }
 

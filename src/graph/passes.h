@@ -9,8 +9,9 @@ namespace pintpot {
 /// Chooses between LongRoPE's two sets of frequencies, for all rows alike, by the context that the user asked for.
 void fit_to_context(Graph& graph, size_t context);
 
-/// Turns a graph that ends in logits into one that ends in each row's log-probability of its target.
-void score_targets(Graph& graph);
+/// Replaces the output kLogits with kLogProbabilities: each row's log-probability of its target. If it `fuses` and the
+/// head allows it, no whole row of logits is held.
+void score_targets(Graph& graph, bool fuses = true);
 
 /// Computes only the wanted rows from the last op that mixes rows on: the head, and most of the last layer.
 void keep_only_outputs(Graph& graph);

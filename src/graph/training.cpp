@@ -13,29 +13,21 @@ namespace {
 
 constexpr std::string_view kRewardHead = "score";
 
-const std::string& head_of(const Graph& graph) {
-  return std::find_if(graph.nodes.rbegin(), graph.nodes.rend(), [](const Node& node) { return node.is_matmul(); })
-      ->module;
-}
-
-/// Makes the graph end in what the objective judges: each output row's reward, or its target's log-probability.
+/// Makes the graph's output what the loss needs: each output row's reward, or its target's log-probability.
 void replace_head(Graph& graph, Tuning& tuning) {
-  const std::string name = head_of(graph);
-  const auto head = std::ranges::find(graph.nodes, name, &Node::module);
-  if (tuning.objective == Objective::kReward) {
-    if (name != kRewardHead) {
-      const ValueId x = head->inputs[0];
-      graph.nodes.erase(head, graph.nodes.end());
-      graph.weights.push_back({{DType::kF32, 1, graph.nodes[x].width}, std::format("{}.weight", kRewardHead)});
-      graph.add({op::Linear{}, {x}, 1, graph.weights.size() - 1, std::string(kRewardHead)});
-    }
-    tuning.whole_modules.emplace_back(kRewardHead);
-  } else if (std::ranges::count(tuning.lora, name, &LoraTarget::module) > 0) {
-    // These logits cannot be made a run of the vocabulary at a time.
-    graph.add({op::PickLogProbability{}, {static_cast<ValueId>(graph.nodes.size() - 1)}, 1});
-  } else {
-    score_targets(graph);
+  const Node head = *graph.head();
+  if (tuning.objective != Objective::kReward) {
+    // With LoRA on the head, its logits cannot be made a run of the vocabulary at a time.
+    return score_targets(graph, std::ranges::count(tuning.lora, head.module, &LoraTarget::module) == 0);
   }
+  ValueId rewards = graph.outputs.find(kLogits)->second;
+  if (head.module != kRewardHead) {
+    const ValueId x = head.inputs[0];
+    graph.weights.push_back({{DType::kF32, 1, graph.values[x].width}, std::format("{}.weight", kRewardHead)});
+    rewards = graph.add({op::Linear{}, {x}, 1, graph.weights.size() - 1, std::string(kRewardHead)});
+  }
+  graph.keep_only(kRewards, rewards);
+  tuning.whole_modules.emplace_back(kRewardHead);
 }
 
 /// Gives the modules that are tuned their parameters, and lowers the graph with or without them.
@@ -53,7 +45,7 @@ class Tuner {
 
   std::shared_ptr<const Program> lower(Mode mode) const {
     Lowering lowering(mode == Mode::kTraining);
-    std::vector<BufferId> results;
+    std::vector<BufferId> results(graph_.values.size());
     // A tied embedding and head use the same buffers, so that each adds to the other's gradient wherever that lives.
     std::map<size_t, TokenRows> token_rows;
     const auto rows_of = [&](size_t index) -> const TokenRows& {
@@ -74,7 +66,8 @@ class Tuner {
       for (const ValueId input : node.inputs) inputs.push_back(results[input]);
       const bool is_trained = mode != Mode::kReference && stand_ins_.contains(id);
       const DropoutSite dropout = site(out_.tuning.base_dropout ? dropout_after(id) : 0);
-      lowering.begin(node, std::move(inputs), is_trained ? std::optional(stand_ins_.at(id)) : std::nullopt, dropout);
+      lowering.begin(node, graph_.result(node), std::move(inputs),
+                     is_trained ? std::optional(stand_ins_.at(id)) : std::nullopt, dropout);
       BufferId y = mode != Mode::kReference && token_rows_.contains(id)
                        ? lower_with_token_rows(lowering, rows_of(token_rows_.at(id)), out_.tuning.padding_token)
                        : lower_node(lowering);
@@ -86,9 +79,9 @@ class Tuner {
         y = lower_lora(lowering, layer.inputs.empty() ? kNoBuffer : results[layer.inputs[0]], y,
                        make_factors(lowering, module->first_factor), module->lora->scale, site(module->lora->dropout));
       }
-      results.push_back(std::holds_alternative<op::Attention>(node.op) ? y : lower_dropout(lowering, y, dropout));
+      results[node.result()] = std::holds_alternative<op::Attention>(node.op) ? y : lower_dropout(lowering, y, dropout);
     }
-    return std::make_shared<Program>(lowering.finish(results.back()));
+    return std::make_shared<Program>(lowering.finish(results[graph_.outputs.begin()->second]));
   }
 
  private:
@@ -131,7 +124,7 @@ class Tuner {
                                {target.rank, embeds ? weight.rows : weight.columns},
                                embeds ? kEmbeddingA : kLoraA});
     out_.parameters.push_back({target.module + (embeds ? ".lora_embedding_B" : ".lora_B.weight"),
-                               {layer.width, target.rank},
+                               {graph_.result(layer).width, target.rank},
                                embeds ? kEmbeddingB : kLoraB});
   }
 
@@ -203,7 +196,7 @@ class Tuner {
 
 std::vector<Module> list_modules(const Graph& graph) {
   using enum Module::Kind;
-  const std::string& head = head_of(graph);
+  const std::string& head = graph.head()->module;
   std::vector<Module> modules;
   for (const Node& node : graph.nodes) {
     if (!node.weight) continue;

@@ -93,7 +93,7 @@ ModelFacts sequence_to_sequence(const Config& config, const Scope& root, Variant
   const Value encoded = stack(config, model, tables.encoder, s, std::nullopt);
   const Value logits =
       tied_linear(stack(config, model, tables.decoder, s, encoded), root / "lm_head", tables.head, s.vocab_size);
-  if (s.is_bart && root.has("final_logits_bias")) add_row(logits, root / "final_logits_bias");
+  output(kLogits, s.is_bart && root.has("final_logits_bias") ? add_row(logits, root / "final_logits_bias") : logits);
   return {.vocabulary = s.vocab_size,
           .context = s.positions,
           .longest_context = s.positions,

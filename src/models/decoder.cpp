@@ -159,7 +159,7 @@ Value Decoder::fused_mlp(const Scope& module, Value x) const {
 
 ModelFacts Decoder::finish(Value x) const {
   // The scale comes before the head, so that its logits need not be held.
-  soft_capped(vocabulary.logits(scaled(norm(x, model / "norm"), logit_scale)), logit_cap);
+  output(kLogits, soft_capped(vocabulary.logits(scaled(norm(x, model / "norm"), logit_scale)), logit_cap));
   ModelFacts whole = facts;
   whole.settings = config;
   return whole;

@@ -151,14 +151,14 @@ ModelFacts detr(const Config& config, const Scope& root) {
   x = layer_norm(x, model / "decoder.layernorm", kDetrEpsilon);
 
   std::vector<std::string> labels = read_labels(config);
-  const Value classes = linear(x, root / "class_labels_classifier", labels.size() + 1, Bias::kYes);
+  output(kLogits, linear(x, root / "class_labels_classifier", labels.size() + 1, Bias::kYes));
   const Scope boxes = root / "bbox_predictor.layers";
   for (size_t i = 0; i < 2; ++i) x = activate(cpu::Activation::kRelu, linear(x, boxes / i, width, Bias::kYes));
-  side_by_side(classes, linear(x, boxes / 2, 4, Bias::kYes));
+  output("boxes", linear(x, boxes / 2, 4, Bias::kYes));
   return {.vocabulary = query_count,
           .context = query_count,
           .longest_context = query_count,
-          .source_halvings = halvings_of(map.rows),
+          .source_halvings = map.rows.halvings,
           .labels = std::move(labels)};
 }
 

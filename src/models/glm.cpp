@@ -67,7 +67,7 @@ ModelFacts chatglm(const Config& config, const Scope& root) {
     h = linear(h, layer / "mlp.dense_h_to_4h", 2 * config.count("ffn_hidden_size", 13696), bias);
     x = x + linear(activate_halves(cpu::Activation::kSilu, h), layer / "mlp.dense_4h_to_h", width, bias);
   }
-  vocabulary.logits(rms_norm(x, model / "encoder.final_layernorm", epsilon));
+  output(kLogits, vocabulary.logits(rms_norm(x, model / "encoder.final_layernorm", epsilon)));
   const size_t positions = config.count("seq_length", 2048);
   // Only its own code says that an answer ends where the next role begins.
   return {.vocabulary = vocabulary.size,

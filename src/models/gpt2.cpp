@@ -40,7 +40,7 @@ ModelFacts gpt2(const Config& config, const Scope& root) {
     h = conv1d(layer_norm(x, layer / "ln_2", epsilon), layer / "mlp.c_fc", config.count("n_inner", 4 * width));
     x = x + dropout(conv1d(activate(activation, h), layer / "mlp.c_proj", width), residual_dropout);
   }
-  vocabulary.logits(layer_norm(x, model / "ln_f", epsilon));
+  output(kLogits, vocabulary.logits(layer_norm(x, model / "ln_f", epsilon)));
   return {vocabulary.size, positions, positions};
 }
 

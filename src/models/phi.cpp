@@ -26,7 +26,8 @@ ModelFacts phi(const Config& config, const Scope& root) {
     x = x +
         dropout(linear(activate(d.activation, inner), layer / "mlp.fc2", d.hidden_size, Bias::kYes), residual_dropout);
   }
-  add_bias(d.vocabulary.logits(layer_norm(x, d.model / "final_layernorm", epsilon)), d.vocabulary.head);
+  output(kLogits,
+         add_bias(d.vocabulary.logits(layer_norm(x, d.model / "final_layernorm", epsilon)), d.vocabulary.head));
   return d.facts;
 }
 

@@ -53,7 +53,7 @@ Value resnet(Value image, const Scope& model, const ResNetSettings& s) {
         s.has_timm_names ? model / std::format("layer{}", stage + 1) : model / "encoder.stages" / stage / "layers";
     const size_t width = s.widths[stage];
     const bool halves = stage > 0 || s.halves_in_first_stage;
-    const bool dilates = halves && size_t{1} << halvings_of(x.rows) >= s.output_stride;
+    const bool dilates = halves && size_t{1} << x.rows.halvings >= s.output_stride;
     const cpu::Window entry{3, halves && !dilates ? 2U : 1U, dilation};
     if (dilates) dilation *= 2;
     x = block(x, blocks / size_t{0}, s, width, entry, dilation, halves || x.width != width);

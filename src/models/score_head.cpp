@@ -19,18 +19,16 @@ Architecture describe_with_score_head(const Family& family, const Config& config
   if (tied.contains("text_config")) tied["text_config"]["tie_word_embeddings"] = true;
   Architecture model = family.describe(Config(std::move(tied), config.source()), tensors, source);
 
-  std::vector<Node>& nodes = model.graph.nodes;
-  while (!nodes.back().is_matmul()) nodes.pop_back();
-  Node& head = nodes.back();
-  const Shape expected = {1, nodes[head.inputs.front()].width};
+  Graph& graph = model.graph;
+  const ValueId x = graph.head()->inputs.front();
+  const Shape expected = {1, graph.values[x].width};
   if (score.shape != expected || !is_plain_float(score.dtype)) {
     throw InputError("{}: {} is {} {}, but only a reward model's head of {} floats is supported", source, kScoreWeight,
                      dtype_name(score.dtype), format_shape(score.shape), format_shape(expected));
   }
-  head.weight = model.graph.weights.size();
-  head.width = 1;
-  head.module = "score";
-  model.graph.weights.push_back({score.as_matrix(), kScoreWeight});
+  graph.weights.push_back({score.as_matrix(), kScoreWeight});
+  // As in transformers, a classifier's scores are called logits.
+  graph.keep_only(kLogits, graph.add({op::Linear{}, {x}, 1, graph.weights.size() - 1, "score"}));
   model.facts.gives_reward = true;
   return model;
 }

@@ -99,8 +99,8 @@ ModelFacts text_to_text(const Config& config, const Scope& root, const Defaults&
   const SharedTables tables(config, root, root);
   const Value encoded = stack(root / "encoder", tables.encoder, s, std::nullopt);
   const Value decoded = stack(root / "decoder", tables.decoder, s, encoded);
-  tied_linear(scaled(decoded, scales_output ? 1 / std::sqrt(s.d_model) : 1), root / "lm_head", tables.head,
-              s.vocab_size);
+  output(kLogits, tied_linear(scaled(decoded, scales_output ? 1 / std::sqrt(s.d_model) : 1), root / "lm_head",
+                              tables.head, s.vocab_size));
   // Relative positions set no limit of their own.
   constexpr size_t kContext = 65536;
   return {.vocabulary = s.vocab_size,

@@ -77,7 +77,7 @@ PassCost::PassCost(const Graph& graph, uint64_t room) {
     bytes += weight.bytes();
     // Matmuls of f32 take twice as long.
     computing_each_row +=
-        1.0 * weight.rows * weight.columns * dtype_bytes(graph.nodes[node.inputs[0]].dtype) / kOperationsPerByte;
+        1.0 * weight.rows * weight.columns * dtype_bytes(graph.values[node.inputs[0]].dtype) / kOperationsPerByte;
   }
   reading = std::max(bytes, (bytes - room) * kDiskSlowdown);
   // Each row brings experts of its own.

@@ -70,12 +70,17 @@ GpuPlan outline_gpu(const Graph& graph, const Graph& stored, const GpuBudget& bu
       widest = std::max({widest, set.width, set.model_width()});
       largest_table = std::max<uint64_t>(largest_table, (2 * set.width + set.model_width()) * sizeof(float));
     }
-    if (traits_of(node.op).is_source || std::holds_alternative<op::Route>(node.op) || &node == &graph.nodes.back()) {
-      const size_t stride =
-          traits_of(node.op).is_dense ? node.width * sizeof(float) : padded_stride(node.width, DType::kF32);
+    if (traits_of(node.op).is_source || std::holds_alternative<op::Route>(node.op)) {
+      const size_t width = graph.result(node).width;
+      const size_t stride = traits_of(node.op).is_dense ? width * sizeof(float) : padded_stride(width, DType::kF32);
       gpu.exchange_bytes = std::max<uint64_t>(gpu.exchange_bytes, needs.rows.of(node.rows) * stride);
     }
   }
+  uint64_t output_bytes = 0;
+  for (const auto& [name, id] : graph.outputs) {
+    output_bytes += needs.rows.of(graph.values[id].rows) * padded_stride(graph.values[id].width, DType::kF32);
+  }
+  gpu.exchange_bytes = std::max(gpu.exchange_bytes, output_bytes);
   const size_t rows = std::max(needs.rows.all, needs.rows.source);
   const auto pages = [](uint64_t bytes) { return round_up(bytes, kIoAlignment); };
   gpu.staging_bytes = pages(std::max(

@@ -86,7 +86,7 @@ class Planner {
               .rows = {.all = rows,
                        .outputs = limits_.outputs_every_row ? rows : choices.sequences + choices.draft_rows - 1,
                        .source = std::max(std::min(choices.rows, limits_.source_rows), limits_.longest_source),
-                       .pixels = limits_.pixels},
+                       .others = limits_.other_rows},
               .sequences = choices.sequences,
               .fewest_sequences = limits_.fewest_sequences,
               .remembered_sequences = choices.remembered,

@@ -42,9 +42,9 @@ struct Limits {
   Speculation speculation;
   /// As many as are likely, in all.
   size_t new_tokens = 0;
-  /// The tokens that must share a pass, such as a detector's queries; and the most pixels of each feature map.
+  /// The tokens that must share a pass, such as a detector's queries; and the most rows of the other row spaces.
   size_t fewest_rows = 1;
-  PixelCounts pixels = {};
+  std::map<Rows, size_t> other_rows = {};
 
   /// Memory that the job holds outside the pools: code, tokenizer and the like, and more for each running sequence.
   uint64_t held_bytes = 0;

@@ -2,11 +2,14 @@
 
 #include <array>
 #include <cstdint>
+#include <map>
 #include <optional>
 #include <span>
+#include <string>
 #include <vector>
 
 #include "backends/cpu/window.h"
+#include "tensor/matrix.h"
 
 namespace pintpot {
 
@@ -74,6 +77,17 @@ struct Batch {
   PassImage image;
   /// The first rows of `sequences` are tokens that the model chose, and the others were given.
   size_t decoding_rows = 0;
+  /// The graph's inputs, by name.
+  std::map<std::string, Matrix, std::less<>> inputs;
+};
+
+/// The graph's outputs for one pass, in host memory. They are valid until the next pass.
+struct Outputs {
+  std::map<std::string_view, Matrix> by_name;
+
+  const Matrix& operator[](std::string_view name) const { return by_name.at(name); }
+  /// For a graph that has one output.
+  const Matrix& only() const { return by_name.begin()->second; }
 };
 
 }  // namespace pintpot

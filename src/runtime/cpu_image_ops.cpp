@@ -71,10 +71,4 @@ void run(const op::GridSinusoids& op, const Step& step) {
   }
 }
 
-void run(const op::Join& /*op*/, const Step& step) {
-  const auto& in = step.inputs;
-  cpu::convert(in[0], step.result.slice_columns(0, in[0].columns));
-  cpu::convert(in[1], step.result.slice_columns(in[0].columns, in[1].columns));
-}
-
 }  // namespace pintpot

@@ -9,6 +9,5 @@ void run(const op::ScalesAndShifts& op, const Step& step);
 void run(const op::ConvolveGrid& op, const Step& step);
 void run(const op::MaxPool& op, const Step& step);
 void run(const op::GridSinusoids& op, const Step& step);
-void run(const op::Join& op, const Step& step);
 
 }  // namespace pintpot

@@ -43,8 +43,11 @@ void look_up(const Step& step, FunctionRef<size_t(size_t row)> index_of) {
 }
 
 void run(const op::Embed& /*op*/, const Step& step) {
-  look_up(step, [&](size_t row) { return step.rows.tokens[row]; });
+  const Matrix& ids = step.inputs[0];
+  look_up(step, [&](size_t row) { return ids.columns > 0 ? *ids.row<int32_t>(row) : step.rows.tokens[row]; });
 }
+
+void run(const op::Load& /*op*/, const Step& step) { over_rows(step, cpu::convert, step.inputs[0], step.result); }
 
 void run(const op::EmbedPositions& op, const Step& step) {
   look_up(step, [&](size_t row) { return position_of(step, row) + op.offset; });

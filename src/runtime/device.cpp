@@ -24,7 +24,7 @@ class Processor final : public Device {
     run_on_cpu(node.op, step);
   }
 
-  Matrix end_pass(const Matrix& result) override { return result; }
+  void end_pass(Outputs& /*outputs*/) override {}
   void abandon_pass() noexcept override {}
 
  private:

@@ -20,8 +20,8 @@ class Device {
   /// For Step::weights.
   virtual WeightSource& source(Weights weights) = 0;
   virtual void run(const Node& node, const Step& step, Weights weights) = 0;
-  /// Waits for the ops, and returns a value where the host can read it until the next pass.
-  virtual Matrix end_pass(const Matrix& result) = 0;
+  /// Waits for the ops, and moves the outputs to where the host can read them until the next pass.
+  virtual void end_pass(Outputs& outputs) = 0;
   /// Ends a pass that has failed.
   virtual void abandon_pass() noexcept = 0;
 };

@@ -1,5 +1,8 @@
 #include "runtime/engine.h"
 
+#include <format>
+
+#include "graph/images.h"
 #include "graph/multi_adapter.h"
 #include "pintpot/interruption.h"
 #include "runtime/gpu/gpu_device.h"
@@ -7,9 +10,19 @@
 namespace pintpot {
 namespace {
 
-RowCounts row_counts(const Batch& batch) {
-  return {batch.sequences.tokens.size(), batch.output_rows.size(), batch.sources.tokens.size(),
-          count_pixels(batch.image.grid)};
+RowCounts row_counts(const Graph& graph, const Batch& batch) {
+  RowCounts counts{batch.sequences.tokens.size(), batch.output_rows.size(), batch.sources.tokens.size(),
+                   count_pixels(batch.image.grid)};
+  for (const auto& [name, id] : graph.inputs) {
+    const ValueInfo& wanted = graph.values[id];
+    const auto found = batch.inputs.find(name);
+    const Matrix given = found != batch.inputs.end() ? found->second : Matrix{nullptr, wanted.dtype, 0, wanted.width};
+    counts.others.try_emplace(wanted.rows, given.rows);
+    if (given.rows != counts.of(wanted.rows) || given.columns != wanted.width || given.dtype != wanted.dtype) {
+      throw std::logic_error(std::format("the input {} is missing, or has the wrong shape or type", name));
+    }
+  }
+  return counts;
 }
 
 }  // namespace
@@ -25,28 +38,36 @@ Engine::Engine(const Graph& graph, const Plan& plan, std::vector<File> files, st
       pool_(plan.threads),
       sole_adapter_ids_(sole_adapter_ids(graph)) {}
 
-Matrix Engine::forward(const Batch& batch, Weights weights) {
+Outputs Engine::forward(const Batch& batch, Weights weights) {
   try {
     run(batch, 0, graph_.nodes.size(), weights);
-    return device_->end_pass(value(batch, graph_.nodes.size() - 1));
+    Outputs outputs;
+    for (const auto& [name, id] : graph_.outputs) outputs.by_name[name] = value(batch, id);
+    device_->end_pass(outputs);
+    return outputs;
   } catch (...) {
     device_->abandon_pass();
     throw;
   }
 }
 
-Matrix Engine::value(const Batch& batch, ValueId id) const {
-  const Node& node = graph_.nodes[id];
-  return {arena_ + plan_.arena.results[id], node.dtype, row_counts(batch).of(node.rows), node.width,
-          plan_.arena.strides[id]};
+Matrix Engine::value(const Batch& batch, ValueId id) const { return value(batch, row_counts(graph_, batch), id); }
+
+Matrix Engine::value(const Batch& batch, const RowCounts& counts, ValueId id) const {
+  for (const auto& [name, input] : graph_.inputs) {
+    if (input == id) return batch.inputs.at(name);
+  }
+  const ValueInfo& value = graph_.values[id];
+  return {arena_ + plan_.arena.results[id], value.dtype, counts.of(value.rows), value.width, plan_.arena.strides[id]};
 }
 
-void Engine::run(const Batch& batch, ValueId first, ValueId end, Weights weights) {
+void Engine::run(const Batch& batch, size_t first, size_t end, Weights weights) {
+  const RowCounts counts = row_counts(graph_, batch);
   // A model that streams makes all of its draft as the weights first go by, so none may be left out then.
   const bool makes_draft = plan_.streams() && !plan_.draft.copies.empty() && !draft().is_whole();
   const auto is_needed = [&](ValueId id) {
     const uint32_t adapter_id = sole_adapter_ids_[id];
-    return row_counts(batch).of(graph_.nodes[id].rows) > 0 &&
+    return counts.of(graph_.nodes[id].rows) > 0 &&
            (adapter_id == 0 || makes_draft ||
             std::ranges::count(batch.sequences.segments, adapter_id, &Segment::adapter_id) > 0 ||
             std::ranges::count(batch.sources.segments, adapter_id, &Segment::adapter_id) > 0);
@@ -54,10 +75,10 @@ void Engine::run(const Batch& batch, ValueId first, ValueId end, Weights weights
   const auto workspace = [&](ValueId id) {
     const Node& node = graph_.nodes[id];
     const size_t width = workspace_width(node.op);
-    return Matrix{arena_ + plan_.arena.workspaces[id], DType::kF32, row_counts(batch).of(node.workspace_rows()), width,
+    return Matrix{arena_ + plan_.arena.workspaces[node.result()], DType::kF32, counts.of(node.workspace_rows()), width,
                   padded_stride(width, DType::kF32)};
   };
-  const auto value_of = [&](ValueId id) { return value(batch, id); };
+  const auto value_of = [&](ValueId id) { return value(batch, counts, id); };
 
   visits_.clear();
   for (ValueId id = first; id < end; ++id) {
@@ -76,10 +97,14 @@ void Engine::run(const Batch& batch, ValueId first, ValueId end, Weights weights
       const Node& node = graph_.nodes[id];
       if (!is_needed(id)) continue;
       Interruptible::poll();
-      Step step{batch,        node.rows == Rows::kSource ? batch.sources : batch.sequences,
-                workers,      source,
-                pages_,       node.weight.value_or(0),
-                value_of(id), workspace(id)};
+      Step step{batch,
+                node.rows == Rows::kSource ? batch.sources : batch.sequences,
+                workers,
+                source,
+                pages_,
+                node.weight.value_or(0),
+                value_of(node.result()),
+                workspace(id)};
       std::ranges::transform(node.inputs, step.inputs.begin(), value_of);
       device_->run(node, step, weights);
     }

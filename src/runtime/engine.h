@@ -10,10 +10,9 @@ class Engine {
   /// `scratch` is needed if the plan says so.
   Engine(const Graph& graph, const Plan& plan, std::vector<File> files, std::optional<File> scratch);
 
-  /// The graph's result for each of the batch's output rows, valid until the next call.
-  Matrix forward(const Batch& batch, Weights weights = Weights::kExact);
+  Outputs forward(const Batch& batch, Weights weights = Weights::kExact);
   /// Only nodes [first, end), and only on the CPU. The caller puts in place the earlier values that they read.
-  void run(const Batch& batch, ValueId first, ValueId end, Weights weights = Weights::kExact);
+  void run(const Batch& batch, size_t first, size_t end, Weights weights = Weights::kExact);
   /// Where a node's result lies, from that node to its last reader.
   Matrix value(const Batch& batch, ValueId id) const;
 
@@ -24,6 +23,8 @@ class Engine {
   uint64_t bytes_read() const { return weights_.bytes_read() + pages_.bytes_read(); }
 
  private:
+  Matrix value(const Batch& batch, const RowCounts& counts, ValueId id) const;
+
   const Graph& graph_;
   const Plan& plan_;
   const Mapping worker_scratch_;

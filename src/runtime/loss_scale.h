@@ -11,7 +11,8 @@ namespace pintpot {
 /// from the same one, so a checkpoint has nothing to keep of it.
 class LossScale {
  public:
-  explicit LossScale(const Graph& graph) : is_needed_(std::ranges::count(graph.nodes, DType::kF16, &Node::dtype) > 0) {}
+  explicit LossScale(const Graph& graph)
+      : is_needed_(std::ranges::count(graph.values, DType::kF16, &ValueInfo::dtype) > 0) {}
 
   /// For a step in which each term has this weight.
   double choose(double weight) { return factor_ = is_needed_ ? std::exp2(exponent_ - std::ilogb(weight)) : 1; }

@@ -44,7 +44,7 @@ TrainingBatch::TrainingBatch(std::span<const Example> examples) {
     free_pages = free_pages.subspan(segment.pages.size());
     packed.segments.push_back(segment);
     packed.tokens.insert(packed.tokens.end(), tokens.begin(), tokens.end());
-    for (size_t i = 0; i < tokens.size(); ++i) sides_[static_cast<size_t>(rows)].keys.push_back(mix(key, i));
+    for (size_t i = 0; i < tokens.size(); ++i) sides_[rows].keys.push_back(mix(key, i));
     end_example(rows);
     return segment;
   };
@@ -54,7 +54,7 @@ TrainingBatch::TrainingBatch(std::span<const Example> examples) {
       if (example.targets[i] < 0) continue;
       batch_.output_rows.push_back(own.first_row + i);
       batch_.targets.push_back(example.targets[i]);
-      sides_[static_cast<size_t>(Rows::kOutputs)].keys.push_back(side(Rows::kAll).keys[own.first_row + i]);
+      sides_[Rows::kOutputs].keys.push_back(side(Rows::kAll).keys[own.first_row + i]);
     }
     end_example(Rows::kOutputs);
     if (example.source.empty()) continue;
@@ -65,7 +65,7 @@ TrainingBatch::TrainingBatch(std::span<const Example> examples) {
 }
 
 void TrainingBatch::end_example(Rows rows) {
-  Side& side = sides_[static_cast<size_t>(rows)];
+  Side& side = sides_[rows];
   for (size_t row = side.starts.back(); row < side.keys.size(); ++row) side.pairs.push_back(row);
   if (side.pairs.size() % 2 != 0) side.pairs.push_back(cpu::kNoRow);
   side.starts.push_back(side.keys.size());

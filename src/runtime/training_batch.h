@@ -26,7 +26,7 @@ class TrainingBatch {
   TrainingBatch(const TrainingBatch&) = delete;
 
   const Batch& batch() const { return batch_; }
-  const Side& side(Rows rows) const { return sides_[static_cast<size_t>(rows)]; }
+  const Side& side(Rows rows) const { return sides_.at(rows); }
   RowCounts counts() const {
     return {side(Rows::kAll).keys.size(), side(Rows::kOutputs).keys.size(), side(Rows::kSource).keys.size()};
   }
@@ -36,7 +36,7 @@ class TrainingBatch {
   void end_example(Rows rows);
 
   Batch batch_;
-  std::array<Side, 4> sides_;
+  std::map<Rows, Side> sides_ = {{Rows::kAll, {}}, {Rows::kOutputs, {}}, {Rows::kSource, {}}, {Rows::kOne, {}}};
   std::vector<PageId> pages_;
 };
 

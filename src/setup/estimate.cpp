@@ -90,8 +90,8 @@ Rates measure_rates(const Graph& graph, const Plan& plan, std::span<const File> 
 
   const Node& first = *std::ranges::find_if(graph.nodes, &Node::is_matmul);
   const DType stored =
-      graph.weights[*first.weight].encoding ? graph.nodes[first.inputs[0]].dtype : graph.weights[*first.weight].dtype;
-  const DType operand = graph.nodes[first.inputs[0]].dtype;
+      graph.weights[*first.weight].encoding ? graph.values[first.inputs[0]].dtype : graph.weights[*first.weight].dtype;
+  const DType operand = graph.values[first.inputs[0]].dtype;
   const Mapping memory(std::clamp(plan.weights.resident_bytes + plan.weights.ring_bytes(), kMiB, 128 * kMiB));
   const Stopwatch touching;
   std::memset(memory.data(), 0, memory.size());
@@ -130,11 +130,11 @@ double estimate_seconds(const Graph& graph, const Plan& plan, const Workload& wo
   for (const Node& node : graph.nodes) {
     if (const auto* attention = std::get_if<op::Attention>(&node.op)) {
       const bool is_causal = attention->role == op::Attention::Role::kCausal;
-      operations[node.rows] +=
-          4 * node.width * (is_causal ? std::min<double>(mean_position / 2, attention->shape.window) : mean_source);
+      operations[node.rows] += 4 * graph.result(node).width *
+                               (is_causal ? std::min<double>(mean_position / 2, attention->shape.window) : mean_source);
     }
     if (const auto* delta = std::get_if<op::DeltaRule>(&node.op))
-      operations[node.rows] += 8 * node.width * delta->shape.key_dim;
+      operations[node.rows] += 8 * graph.result(node).width * delta->shape.key_dim;
     if (!node.is_matmul()) continue;
     const Weight& weight = graph.weights[*node.weight];
     weight_bytes[node.rows] += weight.bytes();

@@ -65,7 +65,7 @@ class Recurrent : public testing::TestWithParam<double> {
   }
 
   Logits pass() {
-    const Matrix out = engine_->forward(std::exchange(batch_, {}));
+    const Matrix out = engine_->forward(std::exchange(batch_, {}))[kLogits];
     Logits logits;
     for (size_t r = 0; r < out.rows; ++r) logits.emplace_back(out.row<float>(r), out.row<float>(r) + out.columns);
     return logits;

@@ -75,7 +75,7 @@ class Llama {
         if ((first + row) % 50 == 49) batch.output_rows.push_back(row);
       }
       batch.targets.assign(batch.output_rows.size(), 1);
-      const Matrix out = engine.forward(batch);
+      const Matrix out = engine.forward(batch)[kLogProbabilities];
       for (size_t row = 0; row < out.rows; ++row) results.push_back(*out.row<float>(row));
     }
     return results;

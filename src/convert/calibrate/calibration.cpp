@@ -85,6 +85,7 @@ void Calibration::find_stages() {
     node_count = id + 1;
   }
   graph_.nodes.resize(node_count);
+  graph_.outputs.clear();
   std::vector<ValueId> stops(stages_.size());
   std::ranges::transform(stages_, stops.begin(), &Stage::first_node);
   saving_ = StagedRun::needs(graph_, stops);
@@ -144,7 +145,7 @@ double Calibration::estimated_seconds() const {
   const double tokens = text_.token_count;
   double operations = 0;
   for (const Stage& stage : stages_) {
-    const double width = graph_.nodes[stage.input].width;
+    const double width = graph_.values[stage.input].width;
     operations += (tokens + width / 3) * width * width;
     for (const Layer* layer : stage.layers) operations += (2 * tokens + 2 * width) * width * layer->matrix.rows();
   }

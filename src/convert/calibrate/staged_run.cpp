@@ -8,14 +8,14 @@ namespace pintpot {
 namespace {
 
 std::vector<ValueId> last_readers(const Graph& graph) {
-  std::vector<ValueId> last(graph.nodes.size());
+  std::vector<ValueId> last(graph.values.size());
   for (ValueId id = 0; id < graph.nodes.size(); ++id) {
     for (const ValueId input : graph.nodes[id].inputs) last[input] = id;
   }
   return last;
 }
 
-uint64_t row_bytes(const Node& node) { return node.width * dtype_bytes(node.dtype); }
+uint64_t row_bytes(const ValueInfo& value) { return value.width * dtype_bytes(value.dtype); }
 
 }  // namespace
 
@@ -26,9 +26,9 @@ StagedRun::Needs StagedRun::needs(const Graph& graph, std::span<const ValueId> s
   for (const ValueId stop : stops) {
     Needs stretch;
     for (ValueId id = 0; id < stop; ++id) {
-      if (last[id] < (id < start ? start : stop)) continue;
-      stretch.bytes_per_token += row_bytes(graph.nodes[id]);
-      stretch.buffer_bytes += SavedRows::spilled_memory_bytes(row_bytes(graph.nodes[id]));
+      if (last[graph.nodes[id].result()] < (id < start ? start : stop)) continue;
+      stretch.bytes_per_token += row_bytes(graph.result(graph.nodes[id]));
+      stretch.buffer_bytes += SavedRows::spilled_memory_bytes(row_bytes(graph.result(graph.nodes[id])));
     }
     most = {std::max(most.bytes_per_token, stretch.bytes_per_token), std::max(most.buffer_bytes, stretch.buffer_bytes)};
     start = stop;
@@ -46,17 +46,17 @@ StagedRun::StagedRun(const Graph& graph, Engine& engine, const CalibrationText& 
       last_reader_(last_readers(graph)) {}
 
 void StagedRun::keep(ValueId id) {
-  const Node& node = graph_.nodes[id];
-  const size_t count = node.rows == Rows::kOne ? 1 : text_.token_count;
-  uint64_t resident = count * row_bytes(node);
+  const ValueInfo& value = graph_.values[id];
+  const size_t count = value.rows == Rows::kOne ? 1 : text_.token_count;
+  uint64_t resident = count * row_bytes(value);
   for (const auto& [_, rows] : saved_) resident += rows.resident_bytes();
-  saved_.try_emplace(id, node.dtype, count, node.width,
+  saved_.try_emplace(id, value.dtype, count, value.width,
                      resident <= room_ ? std::nullopt : std::optional(resources_.scratch_file()));
 }
 
 void StagedRun::advance(ValueId stop, FunctionRef<void()> after_batch) {
-  for (ValueId id = next_; id < stop; ++id) {
-    if (last_reader_[id] >= stop) keep(id);
+  for (size_t at = next_; at < stop; ++at) {
+    if (const ValueId id = graph_.nodes[at].result(); last_reader_[id] >= stop) keep(id);
   }
   const Plan& plan = engine_.plan();
   std::deque<PageTable> tables;
@@ -90,9 +90,10 @@ void StagedRun::run_batch(const Batch& batch, size_t first_token, ValueId stop) 
     return std::any_of(&graph_.nodes[next_], &graph_.nodes[stop],
                        [&](const Node& node) { return std::ranges::count(node.inputs, id) > 0; });
   };
-  const auto is_constant = [&](ValueId id) { return graph_.nodes[id].rows == Rows::kOne; };
+  const auto is_constant = [&](ValueId id) { return graph_.values[id].rows == Rows::kOne; };
+  const auto is_made = [&](ValueId id) { return graph_.producer(id) >= &graph_.nodes[next_]; };
   for (const auto& [id, saved] : saved_) {
-    if (id >= next_ || !is_read(id)) continue;
+    if (is_made(id) || !is_read(id)) continue;
     const Matrix value = engine_.value(batch, id);
     saved.read(is_constant(id) ? 0 : first_token, value.rows, [&](size_t place, const Matrix& rows) {
       for (size_t r = 0; r < rows.rows; ++r) std::copy_n(rows.row(r), rows.stride, value.row(place + r));
@@ -100,7 +101,7 @@ void StagedRun::run_batch(const Batch& batch, size_t first_token, ValueId stop) 
   }
   engine_.run(batch, next_, stop);
   for (auto& [id, saved] : saved_) {
-    if (id >= next_ && (first_token == 0 || !is_constant(id))) saved.append(engine_.value(batch, id));
+    if (is_made(id) && (first_token == 0 || !is_constant(id))) saved.append(engine_.value(batch, id));
   }
 }
 

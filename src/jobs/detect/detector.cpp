@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "graph/images.h"
 #include "media/resize.h"
 #include "runtime/memory/sequence.h"
 
@@ -22,8 +23,8 @@ DetectedObject::Box box_of(const float* logits, const RgbArray& image) {
 }  // namespace
 
 RowCounts rows_for_image(const ModelFacts& facts, cpu::Grid size) {
-  const PixelCounts pixels = count_pixels(size);
-  return {facts.context, 0, pixels[facts.source_halvings], pixels};
+  const std::map<Rows, size_t> pixels = count_pixels(size);
+  return {facts.context, 0, pixels.at(Rows::pixels(facts.source_halvings)), pixels};
 }
 
 std::vector<DetectedObject> find_objects(Engine& engine, const ModelFacts& facts, const Preprocessor& preprocessor,
@@ -44,8 +45,11 @@ std::vector<DetectedObject> find_objects(Engine& engine, const ModelFacts& facts
   };
   pack(batch.sources, rows.source, source);
   pack(batch.sequences, rows.all, queries);
-  const Matrix result = engine.forward(batch);
-  if (!cpu::all_finite(result)) throw InputError("the model's results are not finite: its weights may be damaged");
+  const Outputs outputs = engine.forward(batch);
+  const Matrix& result = outputs[kLogits];
+  const Matrix& boxes = outputs["boxes"];
+  if (!cpu::all_finite(result) || !cpu::all_finite(boxes))
+    throw InputError("the model's results are not finite: its weights may be damaged");
 
   std::vector<DetectedObject> objects;
   for (size_t query = 0; query < result.rows; ++query) {
@@ -54,8 +58,7 @@ std::vector<DetectedObject> find_objects(Engine& engine, const ModelFacts& facts
     cpu::log_softmax(classes);
     const size_t best = cpu::find_largest(classes.first(facts.labels.size()));
     const float score = std::exp(classes[best]);
-    if (score > threshold)
-      objects.push_back({facts.labels[best], score, box_of(classes.data() + classes.size(), image)});
+    if (score > threshold) objects.push_back({facts.labels[best], score, box_of(boxes.row<float>(query), image)});
   }
   return objects;
 }

@@ -47,11 +47,11 @@ double PlannedDetector::make_room(const ImageHeader& header, bool is_copied, boo
   raise(image_bytes_, (is_copied ? Picture::bytes_for(header.height, header.width) : 0) +
                           std::max({header.working_bytes, seen, is_drawn ? encoding_bytes(upright.width) : 0}));
   const RowCounts rows = rows_for_image(model_.facts, size);
-  for (size_t i = 0; i < pixels_.size(); ++i) raise(pixels_[i], rows.pixels[i]);
+  for (const auto& [space, count] : rows.others) raise(pixels_[space], count);
 
   double operations = 0;
   for (const Node& node : model_.graph.nodes) {
-    const double values = 1.0 * rows.of(node.rows) * node.width;
+    const double values = 1.0 * rows.of(node.rows) * model_.graph.result(node).width;
     if (node.is_matmul()) operations += 2 * values * model_.graph.weights[*node.weight].columns;
     if (std::holds_alternative<op::Attention>(node.op)) operations += 4 * values * rows.source;
   }
@@ -68,7 +68,7 @@ void PlannedDetector::fit() {
   const ModelFacts& facts = model_.facts;
   // There are a few copies of the labels and of the objects.
   const uint64_t lists = list_bytes_ + files_.config().memory_bytes() * 2 + facts.context * kKiB;
-  const size_t source = pixels_[facts.source_halvings];
+  const size_t source = pixels_[Rows::pixels(facts.source_halvings)];
   const Limits limits{.rows = facts.context,
                       .source_rows = source,
                       .longest_sequence = facts.context,
@@ -76,7 +76,7 @@ void PlannedDetector::fit() {
                       .longest_source = source,
                       .typical_source = source,
                       .fewest_rows = facts.context,
-                      .pixels = pixels_,
+                      .other_rows = pixels_,
                       .held_bytes = files_.held_bytes() + kCodecBytes + lists + image_bytes_,
                       .setup_bytes = files_.peak_bytes() + kCodecBytes + lists};
   plan_ = make_plan(model_.graph, limits,

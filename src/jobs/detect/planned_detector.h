@@ -40,7 +40,7 @@ class PlannedDetector {
   const Preprocessor preprocessor_;
 
   /// The most that any image needs, in the pools and outside them.
-  PixelCounts pixels_{};
+  std::map<Rows, size_t> pixels_;
   uint64_t image_bytes_ = 0;
   uint64_t list_bytes_ = 0;
   bool is_fitted_ = false;

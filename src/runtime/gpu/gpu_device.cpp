@@ -58,10 +58,11 @@ class GpuDevice final : public Device {
     run_on_gpu(node.op, step, work_);
   }
 
-  Matrix end_pass(const Matrix& result) override {
-    const Matrix copy = work_.fetch(result);
+  void end_pass(Outputs& outputs) override {
+    // Several outputs need the exchange buffer from its start, or a later one could overwrite an earlier one.
+    if (outputs.by_name.size() > 1) work_.rewind_exchange();
+    for (auto& [name, output] : outputs.by_name) output = work_.fetch(output);
     work_.end_pass();
-    return copy;
   }
   void abandon_pass() noexcept override { work_.gpu.abandon(); }
 

@@ -140,11 +140,6 @@ class OpOnGpu {
 
   void run(const op::MaxPool& op) const { gpu_.launch(cuda::MaxPool{patches(op), x_, y_}); }
 
-  void run(const op::Join& /*op*/) const {
-    copy(x_, y_.slice_columns(0, x_.columns));
-    copy(in_[1], y_.slice_columns(x_.columns, in_[1].columns));
-  }
-
   void run(const op::SelectAdapter& op) const {
     const auto source_of = [&](size_t row) { return &in_[adapter_id_of(step_, row) == op.adapter_id ? 1 : 0]; };
     for (size_t first = 0, end = 0; first < y_.rows; first = end) {

@@ -15,10 +15,7 @@ GpuWork::GpuWork(const GpuPlan& plan, const WeightPlan& weight_plan, WeightStore
 Matrix GpuWork::on_host(Matrix shape) {
   const uint64_t bytes = round_up<uint64_t>(shape.rows * shape.stride, 64);
   if (bytes > exchange_.size()) throw std::logic_error("a value is too large to pass between GPU and host");
-  if (exchanged_ + bytes > exchange_.size()) {
-    gpu.await(cuda::Lane::kCompute);
-    exchanged_ = 0;
-  }
+  if (exchanged_ + bytes > exchange_.size()) rewind_exchange();
   shape.data = exchange_.data() + std::exchange(exchanged_, exchanged_ + bytes);
   return shape;
 }
@@ -30,6 +27,11 @@ Matrix GpuWork::fetch(const Matrix& value) {
   site.copy(copy.data, value.data, span_bytes(value));
   gpu.await(cuda::Lane::kCompute);
   return copy;
+}
+
+void GpuWork::rewind_exchange() {
+  gpu.await(cuda::Lane::kCompute);
+  exchanged_ = 0;
 }
 
 void GpuWork::end_pass() {

@@ -20,6 +20,8 @@ class GpuWork {
   Matrix row_floats(size_t rows, size_t count) const {
     return {row_floats_, DType::kF32, rows, count, count * sizeof(float)};
   }
+  /// Waits for the copies so far, after which on_host() starts again from the first byte.
+  void rewind_exchange();
   void end_pass();
 
   cuda::Gpu gpu;

@@ -25,7 +25,7 @@ Architecture SourceModel::describe() const {
 std::vector<Weight> SourceModel::linear_layers() const {
   const Graph graph = describe().graph;
   std::vector<bool> is_kept(graph.weights.size());
-  is_kept[*std::find_if(graph.nodes.rbegin(), graph.nodes.rend(), std::mem_fn(&Node::is_matmul))->weight] = true;
+  is_kept[*graph.head()->weight] = true;
   for (const Node& node : graph.nodes) {
     // T5's `wo` overflows in f16, so transformers leaves it alone.
     if (node.weight && (!std::holds_alternative<op::Linear>(node.op) || node.module.ends_with(".wo") ||

@@ -1,0 +1,54 @@
+#include "graph/graph.h"
+
+#include <algorithm>
+#include <ranges>
+
+namespace pintpot {
+
+ValueId Graph::add_value(const ValueInfo& value) {
+  values.push_back(value);
+  return values.size() - 1;
+}
+
+ValueId Graph::add(NodeSpec spec, ValueId result) {
+  if (result == kNoValue) result = add_value({spec.rows, spec.width, spec.dtype});
+  nodes.push_back({.op = std::move(spec.op),
+                   .inputs = std::move(spec.inputs),
+                   .outputs = {result},
+                   .rows = spec.rows,
+                   .weight = spec.weight,
+                   .module = std::move(spec.module)});
+  return result;
+}
+
+const Node* Graph::producer(ValueId value) const {
+  for (const Node& node : std::views::reverse(nodes)) {
+    if (std::ranges::count(node.outputs, value) > 0) return &node;
+  }
+  return nullptr;
+}
+
+const Node* Graph::head(std::string_view output) const {
+  const auto found = outputs.find(output);
+  const Node* node = found == outputs.end() ? nullptr : producer(found->second);
+  while (node != nullptr && !node->is_matmul()) {
+    const bool follows_head = traits_of(node->op).in_place || std::holds_alternative<op::PickLogProbability>(node->op);
+    node = follows_head ? producer(node->inputs.front()) : nullptr;
+  }
+  return node;
+}
+
+void Graph::keep_only(std::string_view name, ValueId value) {
+  outputs = {{std::string(name), value}};
+  std::vector<bool> is_read(values.size());
+  is_read[value] = true;
+  // A node with an empty result is there for what it writes to the cache.
+  const auto is_unused = [&](const Node& node) { return !is_read[node.result()] && result(node).width > 0; };
+  for (const Node& node : std::views::reverse(nodes)) {
+    if (is_unused(node)) continue;
+    for (const ValueId input : node.inputs) is_read[input] = true;
+  }
+  std::erase_if(nodes, is_unused);
+}
+
+}  // namespace pintpot
