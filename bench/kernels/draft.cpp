@@ -26,7 +26,7 @@ void time_draft(benchmark::State& state) {
   std::vector<float> results(m * n);
   const Matrix x{reinterpret_cast<std::byte*>(values.data()), DType::kF32, m, k, k * sizeof(float)};
   const Matrix y{reinterpret_cast<std::byte*>(results.data()), DType::kF32, m, n, n * sizeof(float)};
-  const Mapping staging(m * cpu::draft_staging_bytes(k));
+  const Mapping staging(m * draft_staging_bytes(k));
   const uint64_t bytes = cpu::draft_bytes(n, k, bits);
   for (size_t next = 0; state.KeepRunning(); ++next) {
     const cpu::DraftMatrix w{weights.data() + next % (weights.size() / bytes) * bytes, n, k, bits, values.data()};

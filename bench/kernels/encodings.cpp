@@ -20,11 +20,11 @@ constexpr size_t kColumns = 2048;
 void time_encoding(benchmark::State& state, const Encoding& encoding, bool int8) {
   static ThreadPool pool(default_threads());
   const Mapping scratch(pool.size() * cpu::ample_scratch_bytes());
-  const cpu::Workers workers{pool, scratch.data(), cpu::ample_scratch_bytes()};
+  const Workers workers{pool, scratch.data(), cpu::ample_scratch_bytes()};
   const EncodedSample sample(encoding, kRows, kColumns);
-  const auto form = cpu::working_form(sample.matrix, int8);
+  const auto form = working_form(sample.matrix, int8);
   const size_t m = state.range(0);
-  const uint64_t each = sample.matrix.bytes() + (form ? cpu::arranged_bytes(sample.matrix, *form, kRows, kColumns) : 0);
+  const uint64_t each = sample.matrix.bytes() + (form ? arranged_bytes(sample.matrix, *form, kRows, kColumns) : 0);
 
   static const Mapping memory(kGiB / 2);
   std::vector<Panel> panels;
@@ -42,7 +42,7 @@ void time_encoding(benchmark::State& state, const Encoding& encoding, bool int8)
 
   const DType operand = cpu::has_bf16_matmul() ? DType::kBF16 : DType::kF32;
   const Mapping activations(32 * kMiB);
-  const size_t stride = padded_stride(cpu::staging_width(kColumns), DType::kF32);
+  const size_t stride = padded_stride(staging_width(kColumns), DType::kF32);
   std::memset(activations.data(), 0x3c, activations.size());
   const Matrix x{activations.data(), operand, m, kColumns, padded_stride(kColumns, operand)};
   const Matrix staging{x.row(m), DType::kF32, m, kColumns, stride};
@@ -63,10 +63,10 @@ void time_strips(benchmark::State& state, const Encoding& encoding) {
   constexpr size_t kHeight = 16;
   constexpr size_t kWidth = 320;
   ThreadPool pool(1);
-  const Mapping scratch(cpu::kMinScratchBytes);
+  const Mapping scratch(kMinScratchBytes);
   const EncodedSample sample(encoding, kRows, kColumns);
-  const auto form = cpu::working_form(sample.matrix, false);
-  const Mapping memory(form ? cpu::arranged_bytes(sample.matrix, *form, kRows, kColumns) : 0);
+  const auto form = working_form(sample.matrix, false);
+  const Mapping memory(form ? arranged_bytes(sample.matrix, *form, kRows, kColumns) : 0);
   const Panel w =
       form ? cpu::arrange(sample.whole(), *form, memory.data(), false, {pool, scratch.data(), scratch.size()})
            : sample.whole();
@@ -90,7 +90,7 @@ const bool registered = [] {
       if (int8 && encoding.name != "int8" && encoding.name != "nf4") continue;
       auto* timing =
           benchmark::RegisterBenchmark("time_" + encoding.name + (int8 ? "+int8" : ""), time_encoding, encoding, int8);
-      if (cpu::working_form(EncodedSample(encoding, 32, 256).matrix, int8)) timing->Arg(0);
+      if (working_form(EncodedSample(encoding, 32, 256).matrix, int8)) timing->Arg(0);
       timing->Arg(1)->Arg(6)->Arg(32)->Arg(512)->UseRealTime()->Unit(benchmark::kMicrosecond);
     }
   }

@@ -40,7 +40,7 @@ void require_same_vocabulary(ModelFiles& files, const ModelFacts& facts, ModelFi
 }
 
 uint64_t joint_minimum(const Plan& one, const Plan& other) {
-  return one.minimum_bytes + other.minimum_bytes - program_bytes() - (one.gpu ? cuda::GpuSpec::host_bytes() : 0);
+  return one.minimum_bytes + other.minimum_bytes - program_bytes() - (one.gpu ? GpuSpec::host_bytes() : 0);
 }
 
 std::pair<uint64_t, uint64_t> share_gpu(const Plan& first, const Plan& second, uint64_t budget, uint64_t eighths) {
@@ -61,7 +61,7 @@ void add_companion(JobPlan& whole, JobPlan companion, std::string_view label, ui
   uint64_t common_bytes = program_bytes();
   if (const auto context = std::ranges::find(companion.items, kContextItem, &JobPlan::Item::name);
       context != companion.items.end()) {
-    common_bytes += cuda::GpuSpec::host_bytes();
+    common_bytes += GpuSpec::host_bytes();
     whole.gpu_budget_bytes += companion.gpu_budget_bytes - context->bytes;
     whole.minimum_gpu_memory_bytes += companion.minimum_gpu_memory_bytes - context->bytes;
     whole.planned_gpu_memory_bytes += companion.planned_gpu_memory_bytes - context->bytes;

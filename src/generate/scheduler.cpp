@@ -101,7 +101,7 @@ void Scheduler::remember(Sequence sequence) {
   std::erase_if(remembered_, [&](const Sequence& older) {
     const size_t common = std::ranges::mismatch(older.tokens, sequence.tokens).in1 - older.tokens.begin();
     return older.adapter_id == sequence.adapter_id &&
-           std::min(common, sequence.computed) >= round_down(older.computed, cpu::kPageTokens);
+           std::min(common, sequence.computed) >= round_down(older.computed, kPageTokens);
   });
   remembered_.push_back(std::move(sequence));
   if (remembered_.size() > plan().remembered_sequences) remembered_.pop_front();

@@ -138,7 +138,7 @@ Value add_bias(Value x, const Scope& module) {
 
 Value columns(Value x, size_t first, size_t count) { return x.builder->add({op::Columns{first}, {x.id}, count}); }
 
-Value normalize(Value x, const Scope& module, const cpu::Norm& norm) {
+Value normalize(Value x, const Scope& module, const Norm& norm) {
   return add_with_weight(op::Normalize{norm}, {x.id}, x.width, module, module / "weight", {norm.width});
 }
 
@@ -168,7 +168,7 @@ Value scaled(Value x, const Scope& tensor) { return add_with_weight(op::Gain{}, 
 
 Value soft_capped(Value x, float cap) { return cap == 0 ? x : x.builder->add({op::SoftCap{cap}, {x.id}, x.width}); }
 
-Value activate(cpu::Activation activation, Value x, std::optional<Value> times) {
+Value activate(Activation activation, Value x, std::optional<Value> times) {
   return x.builder->add({op::Activate{activation}, times ? std::vector{x.id, times->id} : std::vector{x.id}, x.width});
 }
 
@@ -177,31 +177,31 @@ Value sinusoids(const Scope& model, op::Sinusoids waves, Rows rows) {
   return model.builder->add({.op = std::move(waves), .width = width, .rows = rows});
 }
 
-Value rotate(Value x, Value angles, const cpu::RopeLayout& rotation) {
+Value rotate(Value x, Value angles, const RopeLayout& rotation) {
   return x.builder->add({op::Rope{rotation}, {x.id, angles.id}, x.width});
 }
 
 Value relative_bias(const Scope& table, size_t buckets, size_t heads, size_t reach,
                     FunctionRef<size_t(int64_t)> bucket_of) {
   op::RelativeBias lookup;
-  for (size_t i = 0; i < cpu::bias_columns(reach); ++i) {
-    lookup.buckets.push_back(bucket_of(i - cpu::bias_margin(reach)));
+  for (size_t i = 0; i < bias_columns(reach); ++i) {
+    lookup.buckets.push_back(bucket_of(i - bias_margin(reach)));
   }
-  return add_with_weight(std::move(lookup), {}, heads * cpu::bias_columns(reach), table, table / "weight",
-                         {buckets, heads}, Rows::kOne);
+  return add_with_weight(std::move(lookup), {}, heads * bias_columns(reach), table, table / "weight", {buckets, heads},
+                         Rows::kOne);
 }
 
 Value attend(Value queries, Value keys, Value values, const AttentionSettings& settings) {
   using enum op::Attention::Role;
   GraphBuilder& builder = *queries.builder;
-  const cpu::AttentionShape shape{.heads = queries.width / settings.head_dim,
-                                  .kv_heads = keys.width / settings.head_dim,
-                                  .head_dim = settings.head_dim,
-                                  .window = settings.window,
-                                  .scale = settings.scale.value_or(1 / std::sqrt(settings.head_dim)),
-                                  .dtype = DType::kF32,
-                                  .soft_cap = settings.soft_cap,
-                                  .has_sinks = settings.sinks.has_value()};
+  const AttentionShape shape{.heads = queries.width / settings.head_dim,
+                             .kv_heads = keys.width / settings.head_dim,
+                             .head_dim = settings.head_dim,
+                             .window = settings.window,
+                             .scale = settings.scale.value_or(1 / std::sqrt(settings.head_dim)),
+                             .dtype = DType::kF32,
+                             .soft_cap = settings.soft_cap,
+                             .has_sinks = settings.sinks.has_value()};
   // The encoder's own keys are needed only at once, so they borrow the place that the decoder's first layer gets later.
   const size_t layer = queries.rows == Rows::kSource || settings.is_one_pass ? 0 : builder.cache_layer(keys);
   const auto role = keys.rows == Rows::kSource ? kReadSource : settings.is_one_pass ? kReadOwn : kCausal;

@@ -97,7 +97,7 @@ Value conv1d(Value x, const Scope& module, size_t width);
 Value add_bias(Value x, const Scope& module);
 /// A view, which costs nothing.
 Value columns(Value x, size_t first, size_t count);
-Value normalize(Value x, const Scope& module, const cpu::Norm& norm);
+Value normalize(Value x, const Scope& module, const Norm& norm);
 /// An RMS norm with no weight, over each run of `width` columns.
 Value normalize_to_unit(Value x, size_t width, float epsilon);
 Value rms_norm(Value x, const Scope& module, float epsilon);
@@ -117,9 +117,9 @@ Value scaled(Value x, float factor);
 Value scaled(Value x, const Scope& tensor);
 /// cap * tanh(x / cap), or x if the cap is 0.
 Value soft_capped(Value x, float cap);
-Value activate(cpu::Activation activation, Value x, std::optional<Value> times = std::nullopt);
+Value activate(Activation activation, Value x, std::optional<Value> times = std::nullopt);
 Value sinusoids(const Scope& model, op::Sinusoids waves, Rows rows = Rows::kAll);
-Value rotate(Value x, Value angles, const cpu::RopeLayout& rotation);
+Value rotate(Value x, Value angles, const RopeLayout& rotation);
 /// `bucket_of` takes a key's position minus the query's, and is constant beyond `reach` either way.
 Value relative_bias(const Scope& table, size_t buckets, size_t heads, size_t reach,
                     FunctionRef<size_t(int64_t)> bucket_of);

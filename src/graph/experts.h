@@ -30,20 +30,13 @@ struct ExpertMatmul {
   size_t first_row_of(size_t expert) const { return weights.size() == 1 && !transposed ? expert * outputs : 0; }
 };
 
-/// gpt-oss's gate: with g = min(gate, limit), it gives g * sigmoid(alpha * g) * (clamp(up, -limit, limit) + 1).
-/// Its gates and ups are the even and the odd outputs of one matmul.
-struct ClampedGate {
-  float alpha;
-  float limit;
-};
-
 /// Gated MLPs, of which each row goes through `chosen`.
 struct ExpertSet {
   size_t count;
   size_t chosen;
   /// Of each one's hidden layer.
   size_t width;
-  cpu::Activation activation;
+  Activation activation;
   std::optional<ClampedGate> clamped;
   /// The last one leads down. The results of the others, side by side, are the gates and the ups.
   std::vector<ExpertMatmul> products;

@@ -7,7 +7,6 @@
 #include <memory>
 #include <typeinfo>
 
-#include "backends/cpu/training/int8_matmul_backward.h"
 #include "graph/experts.h"
 #include "graph/lowering.h"
 #include "pintpot/error.h"
@@ -98,7 +97,7 @@ BufferId lower(const op::Vector& /*op*/, Lowering& l) {
   return l.with_gradient(l.forward(), [](BufferId) {});
 }
 
-BufferId lower_norm(const cpu::Norm& norm, Lowering& l) {
+BufferId lower_norm(const Norm& norm, Lowering& l) {
   return l.with_gradient(l.forward(), [=, &l](BufferId dy) {
     const BufferId x = l.input(0);
     if (l.trains_weight()) {
@@ -119,7 +118,7 @@ BufferId lower(const op::Linear& op, Lowering& l) {
     const BufferId x = l.input(0);
     const BufferId dy = l.as(wide, l.shape_of(x).dtype);
     if (l.trains_weight()) l.emit({AddOuterProducts{}, {dy, x}});
-    const BufferId staging = op.int8 ? l.make(cpu::int8_staging_width(l.result().width)) : kNoBuffer;
+    const BufferId staging = op.int8 ? l.make(int8_staging_width(l.result().width)) : kNoBuffer;
     l.add_to_gradient(x,
                       {.op = MatmulBackward{}, .inputs = {dy}, .outputs = {staging}, .weight_use = WeightUse::kPanels});
   });
@@ -147,7 +146,7 @@ BufferId lower(const op::Activate& op, Lowering& l) {
 
 BufferId lower(op::Attention op, Lowering& l) {
   using enum op::Attention::Role;
-  const cpu::AttentionShape shape = op.shape;
+  const AttentionShape shape = op.shape;
   // A pass holds whole sequences, so no layer's keys outlive it and all layers use the same pages.
   op.layer = 0;
   if (op.role == kWriteSource) {

@@ -3,7 +3,7 @@
 namespace pintpot {
 namespace {
 
-Rows rows_after(Value x, const cpu::Window& window) { return Rows::pixels(x.rows.halvings + window.stride - 1); }
+Rows rows_after(Value x, const Window& window) { return Rows::pixels(x.rows.halvings + window.stride - 1); }
 
 }  // namespace
 
@@ -25,17 +25,17 @@ Value bias_alone(const Scope& module, size_t channels) {
 }
 
 Value conv2d(Value x, const Scope& module, Value scales_and_shifts, const ConvolutionSettings& settings) {
-  const cpu::Window& window = settings.window;
+  const Window& window = settings.window;
   const size_t filters = scales_and_shifts.width / 2;
   const WeightId weight = x.builder->filters((module / "weight").name, {filters, x.width, window.size, window.size});
   const op::ConvolveGrid convolution{window, x.rows.halvings, settings.rectifies,
-                                     cpu::packed_filter_floats(filters, window.taps() * x.width)};
+                                     packed_filter_floats(filters, window.taps() * x.width)};
   NodeSpec node{convolution, {x.id, scales_and_shifts.id}, filters, weight, module.name};
   if (settings.residual) node.inputs.push_back(settings.residual->id);
   return x.builder->add(std::move(node), settings.gives_source ? Rows::kSource : rows_after(x, window));
 }
 
-Value max_pool(Value x, const cpu::Window& window) {
+Value max_pool(Value x, const Window& window) {
   return x.builder->add({op::MaxPool{window, x.rows.halvings}, {x.id}, x.width}, rows_after(x, window));
 }
 
@@ -44,7 +44,7 @@ Value grid_sinusoids(Value map, size_t width, float temperature) {
       {.op = op::GridSinusoids{map.rows.halvings, temperature}, .width = width, .rows = Rows::kSource});
 }
 
-std::map<Rows, size_t> count_pixels(cpu::Grid image) {
+std::map<Rows, size_t> count_pixels(Grid image) {
   constexpr size_t kMostHalvings = 6;
   std::map<Rows, size_t> counts;
   for (size_t i = 0; i <= kMostHalvings && image.pixels() > 0; ++i, image = image.strided(2)) {

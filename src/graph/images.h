@@ -14,7 +14,7 @@ Value bias_alone(const Scope& module, size_t channels);
 
 struct ConvolutionSettings {
   /// With a stride of 1 or 2.
-  cpu::Window window;
+  Window window;
   std::optional<Value> residual;
   bool rectifies = false;
   /// The result's pixels are the tokens of the encoder.
@@ -23,12 +23,12 @@ struct ConvolutionSettings {
 
 /// convolution(x) * scales + shifts + residual
 Value conv2d(Value x, const Scope& module, Value scales_and_shifts, const ConvolutionSettings& settings);
-Value max_pool(Value x, const cpu::Window& window);
+Value max_pool(Value x, const Window& window);
 
 /// For an encoder whose tokens are the pixels of `map`.
 Value grid_sinusoids(Value map, size_t width, float temperature);
 
 /// The rows of each feature map of an image.
-std::map<Rows, size_t> count_pixels(cpu::Grid image);
+std::map<Rows, size_t> count_pixels(Grid image);
 
 }  // namespace pintpot

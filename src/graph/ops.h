@@ -6,11 +6,7 @@
 #include <variant>
 #include <vector>
 
-#include "backends/cpu/attention.h"
-#include "backends/cpu/recurrent.h"
-#include "backends/cpu/routing.h"
-#include "backends/cpu/rowwise.h"
-#include "backends/cpu/window.h"
+#include "backends/workspace.h"
 
 namespace pintpot {
 
@@ -88,12 +84,12 @@ struct PickColumns {
 };
 
 /// x / sqrt(mean(x * x) + epsilon) * (offset + weight), after taking the mean from x if it `centers`.
-struct Normalize : cpu::Norm {
+struct Normalize : Norm {
   static constexpr OpTraits kTraits{.weight = WeightUse::kWhole, .row_wise = true, .narrows = true};
 };
 
 /// The same with no weight, so that the offset is the whole gain.
-struct NormalizeToUnit : cpu::Norm {
+struct NormalizeToUnit : Norm {
   static constexpr OpTraits kTraits{.row_wise = true, .in_place = true, .narrows = true};
 };
 
@@ -149,7 +145,7 @@ struct SoftCap {
 /// activation(x), times the second input if there is one.
 struct Activate {
   static constexpr OpTraits kTraits{.row_wise = true, .in_place = true, .narrows = true};
-  cpu::Activation activation;
+  Activation activation;
 };
 
 /// scale * cos(position * frequency) for each frequency, then the sines.
@@ -173,7 +169,7 @@ struct Sinusoids {
 };
 
 /// Turns pairs of elements of each head of x by the angles, which may cover only the head's start.
-struct Rope : cpu::RopeLayout {
+struct Rope : RopeLayout {
   static constexpr OpTraits kTraits{.row_wise = true, .in_place = true};
 };
 
@@ -189,13 +185,13 @@ struct Attention {
   static constexpr OpTraits kTraits{.narrows = true};
   /// kReadOwn sees all of its own sequence, which kWriteSource has stored in the same pass.
   enum class Role { kCausal, kWriteSource, kReadSource, kReadOwn };
-  cpu::AttentionShape shape;
+  AttentionShape shape;
   size_t layer;
   Role role;
 };
 
 /// From a router's logits, each expert's share of the row, which is 0 for those that are not chosen.
-struct Route : cpu::Routing {
+struct Route : Routing {
   static constexpr OpTraits kTraits{.row_wise = true};
 };
 
@@ -217,7 +213,7 @@ struct GateRows {
 /// Each column's latest few rows under its row of the weight. It works on one layer of the recurrent state.
 struct Convolve {
   static constexpr OpTraits kTraits{.weight = WeightUse::kWhole};
-  cpu::ConvolutionShape shape;
+  ConvolutionShape shape;
   size_t layer;
   /// The transpose, for whole sequences.
   bool backwards = false;
@@ -229,10 +225,10 @@ struct LogDecay {
   bool gives_slope = false;
 };
 
-/// The gated delta rule, on one layer of the recurrent state. Its inputs are those of cpu::DeltaInputs.
+/// The gated delta rule, on one layer of the recurrent state. Its inputs are those of DeltaInputs.
 struct DeltaRule {
   static constexpr OpTraits kTraits{};
-  cpu::DeltaShape shape;
+  DeltaShape shape;
   size_t layer;
 };
 
@@ -256,7 +252,7 @@ struct ConvolveGrid {
                                     .overwritten_input = 2,
                                     .rounds_input = true,
                                     .shares_workspace = true};
-  cpu::Window window;
+  Window window;
   /// From the image to x.
   size_t halvings;
   bool rectifies;
@@ -267,7 +263,7 @@ struct ConvolveGrid {
 
 struct MaxPool {
   static constexpr OpTraits kTraits{.narrows = true};
-  cpu::Window window;
+  Window window;
   size_t halvings;
 };
 

@@ -6,7 +6,7 @@
 #include <set>
 #include <utility>
 
-#include "backends/cpu/matmul.h"
+#include "backends/workspace.h"
 #include "graph/experts.h"
 
 namespace pintpot {
@@ -38,7 +38,7 @@ void plan_staging(Graph& graph, bool int8) {
     if (linear == nullptr) continue;
     const Weight& weight = graph.weights[*node.weight];
     linear->int8 = weight.int8_matmuls;
-    if (linear->int8 || has_sorted_columns(weight)) linear->staging_width = cpu::staging_width(weight.columns);
+    if (linear->int8 || has_sorted_columns(weight)) linear->staging_width = staging_width(weight.columns);
   }
 }
 
@@ -47,7 +47,7 @@ void assign_expert_types(const Graph& graph, FunctionRef<DType(DType stored)> op
   for (const ExpertMatmul& product : experts.set->products) {
     for (const WeightId id : product.weights) {
       if (!graph.weights[id].int8_matmuls && !has_sorted_columns(graph.weights[id])) continue;
-      experts.staging_width = std::max(experts.staging_width, cpu::staging_width(product.inputs));
+      experts.staging_width = std::max(experts.staging_width, staging_width(product.inputs));
     }
   }
 }

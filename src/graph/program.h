@@ -96,11 +96,11 @@ struct AddToTableRows {
 struct AddColumnSums {};
 
 /// prior, dy, x -> dx
-struct NormalizeBackward : cpu::Norm {};
+struct NormalizeBackward : Norm {};
 
 /// x, up -> y, dy/dx, dy/dup
 struct ActivateWithSlopes {
-  cpu::Activation activation;
+  Activation activation;
 };
 
 /// prior, dy, y -> dx
@@ -110,22 +110,22 @@ struct SoftCapBackward {
 
 /// attention's workspace -> log2 of each head's denominator
 struct AttentionLogsumexp {
-  cpu::AttentionShape shape;
+  AttentionShape shape;
 };
 
 /// dy, queries, keys, values, bias, y, log totals -> dq, and each head's part of dk and dv
 struct AttentionBackward {
-  cpu::AttentionShape shape;
+  AttentionShape shape;
   bool causal;
 };
 
 /// Each head's part -> the sum for each head of keys
 struct SumGroups {
-  cpu::AttentionShape shape;
+  AttentionShape shape;
 };
 
 /// prior, dy, logits, shares -> dx
-struct RouteBackward : cpu::Routing {};
+struct RouteBackward : Routing {};
 
 /// x, shares -> y, the workspace, and each row's gates and ups for each of its experts
 struct ExpertsWithGates {
@@ -142,7 +142,7 @@ struct GateRowsBackward {};
 
 /// The four inputs, dy -> the gradients by the four, room
 struct DeltaRuleBackward {
-  cpu::DeltaShape shape;
+  DeltaShape shape;
 };
 
 /// op::TargetLogProbability and its gradient by x, in one visit to the weight: the rows of the weight are summed under

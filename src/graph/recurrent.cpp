@@ -19,7 +19,7 @@ Value convolve(Value x, const Scope& module, size_t taps) {
 
 Value normalize_to_length_one(Value x, size_t width, float epsilon) {
   const auto count = static_cast<float>(width);
-  const cpu::Norm norm{.width = width, .epsilon = epsilon / count, .offset = 1 / std::sqrt(count)};
+  const Norm norm{.width = width, .epsilon = epsilon / count, .offset = 1 / std::sqrt(count)};
   return x.builder->add({op::NormalizeToUnit{norm}, {x.id}, x.width});
 }
 
@@ -27,8 +27,7 @@ Value log_decays(Value x, const Scope& bias, const Scope& log_rates) {
   return with_bare_vector(op::LogDecay{}, with_bare_vector(op::AddBias{}, x, bias), log_rates);
 }
 
-Value delta_rule(const cpu::DeltaShape& shape, Value queries_and_keys, Value values, Value strengths,
-                 Value log_decays) {
+Value delta_rule(const DeltaShape& shape, Value queries_and_keys, Value values, Value strengths, Value log_decays) {
   GraphBuilder& builder = *values.builder;
   return builder.add({op::DeltaRule{shape, builder.new_state_layer()},
                       {queries_and_keys.id, values.id, strengths.id, log_decays.id},

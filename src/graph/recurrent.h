@@ -15,7 +15,7 @@ Value normalize_to_length_one(Value x, size_t width, float epsilon);
 Value log_decays(Value x, const Scope& bias, const Scope& log_rates);
 
 /// See cpu::run_delta_rule().
-Value delta_rule(const cpu::DeltaShape& shape, Value queries_and_keys, Value values, Value strengths, Value log_decays);
+Value delta_rule(const DeltaShape& shape, Value queries_and_keys, Value values, Value strengths, Value log_decays);
 
 /// x is `groups` equal groups of columns. Returns the first of `parts` from every group, then the second, and so on.
 Value regroup(Value x, size_t groups, std::initializer_list<op::PickColumns::Run> parts);

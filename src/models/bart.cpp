@@ -29,7 +29,7 @@ struct BartSettings {
   size_t vocab_size, d_model, positions;
   int32_t padding;
   float embedding_scale, dropout, attention_dropout, activation_dropout;
-  cpu::Activation activation;
+  Activation activation;
 };
 
 Value sinusoids(const Scope& scope, const BartSettings& s, Rows rows) {

@@ -39,7 +39,7 @@ Projections split_projections(Value stacked, size_t query_width) {
           columns(stacked, query_width + width, width)};
 }
 
-Value activate_halves(cpu::Activation activation, Value gate_and_up) {
+Value activate_halves(Activation activation, Value gate_and_up) {
   const size_t width = gate_and_up.width / 2;
   const Value gate = columns(gate_and_up, 0, width);
   return activate(activation, gate, columns(gate_and_up, width, width));

@@ -30,7 +30,7 @@ struct Projections {
 Projections split_projections(Value stacked, size_t query_width);
 
 /// activation(gate) * up, from a matmul that stacks the two.
-Value activate_halves(cpu::Activation activation, Value gate_and_up);
+Value activate_halves(Activation activation, Value gate_and_up);
 
 /// The attention of the layers that see everything, or of those that see a window.
 struct AttentionKind {
@@ -87,7 +87,7 @@ struct Decoder {
   size_t layers;
   size_t heads;
   float epsilon;
-  cpu::Activation activation;
+  Activation activation;
   /// Its context narrows to what the ropes serve, as they are read.
   ModelFacts facts;
   std::vector<std::string> layer_types;

@@ -153,7 +153,7 @@ ModelFacts detr(const Config& config, const Scope& root) {
   std::vector<std::string> labels = read_labels(config);
   output(kLogits, linear(x, root / "class_labels_classifier", labels.size() + 1, Bias::kYes));
   const Scope boxes = root / "bbox_predictor.layers";
-  for (size_t i = 0; i < 2; ++i) x = activate(cpu::Activation::kRelu, linear(x, boxes / i, width, Bias::kYes));
+  for (size_t i = 0; i < 2; ++i) x = activate(Activation::kRelu, linear(x, boxes / i, width, Bias::kYes));
   output("boxes", linear(x, boxes / 2, 4, Bias::kYes));
   return {.vocabulary = query_count,
           .context = query_count,

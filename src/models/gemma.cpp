@@ -49,7 +49,7 @@ ModelFacts gemma(const Config& config, const Scope& root) {
       "hidden_act": "gelu_pytorch_tanh", "tie_word_embeddings": true})");
   refuse_bidirectional(d.config);
   // The published configs say gelu, and mean its approximation.
-  if (d.activation == cpu::Activation::kGelu) d.activation = cpu::Activation::kTanhGelu;
+  if (d.activation == Activation::kGelu) d.activation = Activation::kTanhGelu;
   d.norm_offset = 1;
   d.embedding_scale = std::sqrt(d.hidden_size);
   return d.stack();

@@ -53,7 +53,7 @@ ModelFacts chatglm(const Config& config, const Scope& root) {
 
   Value x = vocabulary.embed(width);
   const Value angles = sinusoids(model, plain_rope(10000 * config.positive("rope_ratio", 1), head_dim / 2));
-  const cpu::RopeLayout rotation{.head_dim = head_dim, .adjacent = true};
+  const RopeLayout rotation{.head_dim = head_dim, .adjacent = true};
   for (size_t i = 0; i < config.count("num_layers", 28); ++i) {
     const Scope layer = model / "encoder.layers" / i;
     Value h = rms_norm(x, layer / "input_layernorm", epsilon);
@@ -65,7 +65,7 @@ ModelFacts chatglm(const Config& config, const Scope& root) {
 
     h = rms_norm(x, layer / "post_attention_layernorm", epsilon);
     h = linear(h, layer / "mlp.dense_h_to_4h", 2 * config.count("ffn_hidden_size", 13696), bias);
-    x = x + linear(activate_halves(cpu::Activation::kSilu, h), layer / "mlp.dense_4h_to_h", width, bias);
+    x = x + linear(activate_halves(Activation::kSilu, h), layer / "mlp.dense_4h_to_h", width, bias);
   }
   output(kLogits, vocabulary.logits(rms_norm(x, model / "encoder.final_layernorm", epsilon)));
   const size_t positions = config.count("seq_length", 2048);

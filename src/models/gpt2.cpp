@@ -13,7 +13,7 @@ ModelFacts gpt2(const Config& config, const Scope& root) {
   if (width % heads != 0) throw config.error("n_head", "must divide n_embd");
   const size_t head_dim = check_head_dim(config, "n_head", width / heads);
   const float epsilon = config.get("layer_norm_epsilon", 1e-5);
-  const cpu::Activation activation =
+  const Activation activation =
       read_activation(config, "activation_function", config.get<std::string>("activation_function", "gelu_new"));
   const float scale = config.get("scale_attn_weights", true) ? 1 / std::sqrt(head_dim) : 1;
   const bool scales_by_depth = config.get("scale_attn_by_inverse_layer_idx", false);

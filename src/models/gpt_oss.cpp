@@ -13,7 +13,7 @@ ModelFacts gpt_oss(const Config& config, const Scope& root) {
         "rope_type": "yarn", "factor": 32, "truncate": false, "original_max_position_embeddings": 4096}})");
   d.slides = [](size_t index) { return index % 2 == 0; };
   ExpertSet experts = read_experts(d, "intermediate_size");
-  experts.activation = cpu::Activation::kSilu;
+  experts.activation = Activation::kSilu;
   experts.clamped = {static_cast<float>(d.config.positive("swiglu_alpha", 1.702)),
                      static_cast<float>(d.config.positive("swiglu_limit", 7))};
 

@@ -8,7 +8,7 @@
 namespace pintpot {
 namespace {
 
-using enum cpu::Activation;
+using enum Activation;
 
 struct DeltaProjections {
   /// Queries, keys and values.
@@ -18,16 +18,16 @@ struct DeltaProjections {
   Value steps;
 };
 
-using ProjectForDelta = DeltaProjections (*)(const Scope& module, const cpu::DeltaShape& shape, Value x);
+using ProjectForDelta = DeltaProjections (*)(const Scope& module, const DeltaShape& shape, Value x);
 
-DeltaProjections project_apart(const Scope& module, const cpu::DeltaShape& shape, Value x) {
+DeltaProjections project_apart(const Scope& module, const DeltaShape& shape, Value x) {
   return {linear(x, module / "in_proj_qkv", 2 * shape.key_width() + shape.value_width()),
           linear(x, module / "in_proj_z", shape.value_width()), linear(x, module / "in_proj_b", shape.heads),
           linear(x, module / "in_proj_a", shape.heads)};
 }
 
 /// Qwen3-Next has two matmuls, each with all that belongs to one head of keys together.
-DeltaProjections project_by_heads(const Scope& module, const cpu::DeltaShape& shape, Value x) {
+DeltaProjections project_by_heads(const Scope& module, const DeltaShape& shape, Value x) {
   const size_t groups = shape.key_heads;
   const size_t heads = shape.heads / groups;
   const size_t key = shape.key_dim;
@@ -45,11 +45,11 @@ size_t count_up_to(const Config& config, std::string_view key, size_t fallback, 
   return count;
 }
 
-cpu::DeltaShape read_delta_shape(const Config& config) {
-  const cpu::DeltaShape shape{.heads = config.count("linear_num_value_heads", 32),
-                              .key_heads = config.count("linear_num_key_heads", 16),
-                              .key_dim = count_up_to(config, "linear_key_head_dim", 128, cpu::kMaxDeltaDim),
-                              .value_dim = count_up_to(config, "linear_value_head_dim", 128, cpu::kMaxDeltaDim)};
+DeltaShape read_delta_shape(const Config& config) {
+  const DeltaShape shape{.heads = config.count("linear_num_value_heads", 32),
+                         .key_heads = config.count("linear_num_key_heads", 16),
+                         .key_dim = count_up_to(config, "linear_key_head_dim", 128, kMaxDeltaDim),
+                         .value_dim = count_up_to(config, "linear_value_head_dim", 128, kMaxDeltaDim)};
   if (shape.heads % shape.key_heads != 0) {
     throw config.error("linear_num_key_heads", "must divide linear_num_value_heads");
   }
@@ -57,8 +57,8 @@ cpu::DeltaShape read_delta_shape(const Config& config) {
 }
 
 Value gated_delta_net(const Decoder& decoder, const Scope& module, Value x, ProjectForDelta project) {
-  const cpu::DeltaShape shape = read_delta_shape(decoder.config);
-  const size_t taps = count_up_to(decoder.config, "linear_conv_kernel_dim", 4, cpu::kMaxTaps);
+  const DeltaShape shape = read_delta_shape(decoder.config);
+  const size_t taps = count_up_to(decoder.config, "linear_conv_kernel_dim", 4, kMaxTaps);
   const auto [stacked, gates, strengths, steps] = project(module, shape, x);
   const Value mixed = activate(decoder.activation, convolve(stacked, module / "conv1d", taps));
   const Value queries_and_keys = normalize_to_length_one(columns(mixed, 0, 2 * shape.key_width()), shape.key_dim, 1e-6);

@@ -21,7 +21,7 @@ struct Layer {
 };
 
 /// `entry` is the 3 x 3 window that may halve the map, and `dilation` that of any after it.
-Value block(Value x, const Scope& scope, const ResNetSettings& s, size_t width, cpu::Window entry, size_t dilation,
+Value block(Value x, const Scope& scope, const ResNetSettings& s, size_t width, Window entry, size_t dilation,
             bool projects) {
   const auto layer = [&](size_t i) {
     return s.has_timm_names ? Layer{scope / std::format("conv{}", i + 1), scope / std::format("bn{}", i + 1)}
@@ -34,7 +34,7 @@ Value block(Value x, const Scope& scope, const ResNetSettings& s, size_t width, 
     x = layer(0)(x, width, {.window = entry, .rectifies = true});
     return layer(1)(x, width, {.window = {3, 1, dilation}, .residual = residual, .rectifies = true});
   }
-  cpu::Window first;
+  Window first;
   if (s.halves_in_first_convolution) std::swap(first.stride, entry.stride);
   x = layer(0)(x, width / 4, {.window = first, .rectifies = true});
   x = layer(1)(x, width / 4, {.window = entry, .rectifies = true});
@@ -54,7 +54,7 @@ Value resnet(Value image, const Scope& model, const ResNetSettings& s) {
     const size_t width = s.widths[stage];
     const bool halves = stage > 0 || s.halves_in_first_stage;
     const bool dilates = halves && size_t{1} << x.rows.halvings >= s.output_stride;
-    const cpu::Window entry{3, halves && !dilates ? 2U : 1U, dilation};
+    const Window entry{3, halves && !dilates ? 2U : 1U, dilation};
     if (dilates) dilation *= 2;
     x = block(x, blocks / size_t{0}, s, width, entry, dilation, halves || x.width != width);
     for (int64_t i = 1; i < s.depths[stage]; ++i) x = block(x, blocks / i, s, width, {3, 1, dilation}, dilation, false);

@@ -35,8 +35,8 @@ Config generation_keys(const Config& config) {
   return {std::move(values), config.source()};
 }
 
-cpu::Activation read_activation(const Config& config, std::string_view key, const std::string& name) {
-  using enum cpu::Activation;
+Activation read_activation(const Config& config, std::string_view key, const std::string& name) {
+  using enum Activation;
   if (name == "silu" || name == "swish") return kSilu;
   if (name == "relu") return kRelu;
   if (name == "gelu" || name == "gelu_python") return kGelu;
@@ -57,9 +57,9 @@ int32_t read_token(const Config& config, std::string_view key, int64_t fallback,
 }
 
 size_t check_head_dim(const Config& config, std::string_view key, size_t head_dim) {
-  if (head_dim > 0 && head_dim % 2 == 0 && head_dim <= cpu::kMaxHeadDim) return head_dim;
-  throw config.error(
-      key, std::format("gives heads {} wide, but they must be even and at most {}", head_dim, cpu::kMaxHeadDim));
+  if (head_dim > 0 && head_dim % 2 == 0 && head_dim <= kMaxHeadDim) return head_dim;
+  throw config.error(key,
+                     std::format("gives heads {} wide, but they must be even and at most {}", head_dim, kMaxHeadDim));
 }
 
 SharedTables::SharedTables(const Config& config, const Scope& root, const Scope& model)

@@ -16,7 +16,7 @@ Config text_config(const Config& config);
 Config generation_keys(const Config& config);
 
 /// `name` is transformers' name for it.
-cpu::Activation read_activation(const Config& config, std::string_view key, const std::string& name);
+Activation read_activation(const Config& config, std::string_view key, const std::string& name);
 
 float read_dropout(const Config& config, std::string_view key, double fallback);
 

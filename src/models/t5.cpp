@@ -39,7 +39,7 @@ struct T5Settings {
   size_t vocab_size, d_model, d_kv, d_ff, encoder_layers, decoder_layers, heads, buckets, max_distance;
   float epsilon, dropout;
   bool is_gated;
-  cpu::Activation activation;
+  Activation activation;
 };
 
 /// Near keys have a bucket each, and farther ones share buckets that widen logarithmically.

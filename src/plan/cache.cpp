@@ -18,12 +18,10 @@ struct Needs {
 
 /// Two windows, each from the start of a block to the end of a page.
 size_t kept_pages(size_t window) {
-  return 2 * (ceil_div(window + CachePlan::kSparePositions, cpu::kPageTokens) + cpu::kBlockPages + 1);
+  return 2 * (ceil_div(window + CachePlan::kSparePositions, kPageTokens) + kBlockPages + 1);
 }
 
-bool saves_pages(size_t window, size_t tokens) {
-  return window < tokens && kept_pages(window) < tokens / cpu::kPageTokens;
-}
+bool saves_pages(size_t window, size_t tokens) { return window < tokens && kept_pages(window) < tokens / kPageTokens; }
 
 }  // namespace
 
@@ -43,14 +41,14 @@ uint64_t CachePlan::overflow_extent() const {
 }
 
 size_t CachePlan::first_needed(size_t band, size_t position) const {
-  return cpu::AttentionShape{.window = windows[band]}.first_visible(position) / cpu::kBlockTokens * cpu::kBlockPages;
+  return AttentionShape{.window = windows[band]}.first_visible(position) / kBlockTokens * kBlockPages;
 }
 
 size_t CachePlan::pages_for(size_t tokens, size_t rows) const {
-  const size_t all = ceil_div(tokens, cpu::kPageTokens);
+  const size_t all = ceil_div(tokens, kPageTokens);
   size_t total = 0;
   for (const size_t window : windows) {
-    total += window < tokens ? std::min(all, kept_pages(window) + ceil_div(rows, cpu::kPageTokens)) : all;
+    total += window < tokens ? std::min(all, kept_pages(window) + ceil_div(rows, kPageTokens)) : all;
   }
   return total;
 }

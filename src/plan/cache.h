@@ -8,7 +8,7 @@
 
 namespace pintpot {
 
-/// A page holds cpu::kPageTokens positions of one band of layers. Usually that is all of them. In a long context,
+/// A page holds kPageTokens positions of one band of layers. Usually that is all of them. In a long context,
 /// layers that see only a window get bands of their own, whose old pages can be used again.
 /// The lowest pages are resident; the rest lie in the scratch file and come in through the frames, a layer at a time.
 struct CachePlan {

@@ -4,8 +4,8 @@
 #include <cmath>
 #include <numeric>
 
-#include "backends/cpu/draft.h"
-#include "backends/cuda/sizes.h"
+#include "backends/workspace.h"
+#include "tensor/encoding.h"
 
 namespace pintpot {
 namespace {
@@ -54,14 +54,14 @@ DraftPlan lay_out(const Graph& graph, const std::vector<WeightId>& ids, double b
     DraftPlan::Copy& copy = plan.copies[id];
     copy.bits = static_cast<size_t>(bits) + (wider >= 0 ? 1 : 0);
     copy.offset = plan.bytes;
-    copy.bytes = work.is_on_gpu ? cuda::DraftLayout{weight.rows, weight.columns, copy.bits}.bytes()
-                                : cpu::draft_bytes(weight.rows, weight.columns, copy.bits);
+    copy.bytes =
+        draft_bytes(work.is_on_gpu ? BackendKind::kGpu : BackendKind::kCpu, weight.rows, weight.columns, copy.bits);
     plan.bytes = copy.offset + copy.bytes;
     plan.mean_bits += copy.bits * size_of(id) / total;
     widest = std::max(widest, weight.columns);
   }
   plan.staging_offset = plan.bytes;
-  plan.bytes = round_up<uint64_t>(plan.bytes + work.rows * cpu::draft_staging_bytes(widest), 4 * kKiB);
+  plan.bytes = round_up<uint64_t>(plan.bytes + work.rows * draft_staging_bytes(widest), 4 * kKiB);
   // A rule of thumb: a quarter of the choices differ at 3 bits, and about half as many with each further bit.
   plan.agreement = 1 - 0.25 * std::pow(0.5, plan.mean_bits - 3);
   return plan;
@@ -103,7 +103,7 @@ DraftPlan choose_draft(const Graph& graph, uint64_t room, const Decoding& work) 
   // The first token comes from the pass over the prompt.
   const double passes = 1.0 * new_tokens / sequences - 1;
   DraftPlan best;
-  for (size_t quarters = 4 * cpu::kFewestDraftBits; quarters <= 4 * cpu::kMostDraftBits; ++quarters) {
+  for (size_t quarters = 4 * kFewestDraftBits; quarters <= 4 * kMostDraftBits; ++quarters) {
     DraftPlan plan = lay_out(graph, ids, quarters / 4.0, work);
     if (plan.bytes > room) break;
     const PassCost check(graph, room - plan.bytes);

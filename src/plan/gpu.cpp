@@ -1,6 +1,6 @@
 #include "plan/gpu.h"
 
-#include "backends/cuda/sizes.h"
+#include "backends/workspace.h"
 #include "graph/experts.h"
 #include "os/file.h"
 #include "plan/weights.h"
@@ -30,7 +30,7 @@ uint64_t room_for_expert(const ExpertSet& set, const ExpertPlan& plan) {
     uint64_t most = 0;
     for (const WeightId id : product.weights) {
       const WeightHome& cut = plan.cuts[*plan.cut_of[id]];
-      most = std::max(most, cut.panels * (std::max(cut.panel_bytes, cut.resident_panel_bytes) + cuda::kPanelSlack));
+      most = std::max(most, cut.panels * (std::max(cut.panel_bytes, cut.resident_panel_bytes) + kGpuPanelSlack));
     }
     room += most;
   }
@@ -42,7 +42,7 @@ uint64_t room_for_expert(const ExpertSet& set, const ExpertPlan& plan) {
 GpuPlan outline_gpu(const Graph& graph, const Graph& stored, const GpuBudget& budget, const GpuNeeds& needs,
                     WeightPlan& weights) {
   GpuPlan gpu{.budget = budget, .slots = needs.slots};
-  gpu.slot_bytes = std::max(weights.experts.frame_bytes, needs.block_bytes) + cuda::kPanelSlack;
+  gpu.slot_bytes = std::max(weights.experts.frame_bytes, needs.block_bytes) + kGpuPanelSlack;
   size_t panels = weights.experts.panels;
   for (WeightHome& home : weights.homes) {
     home.gpu_panels = std::exchange(home.resident_panels, 0);
@@ -56,7 +56,7 @@ GpuPlan outline_gpu(const Graph& graph, const Graph& stored, const GpuBudget& bu
   total_weights(stored, weights, gpu);
 
   size_t widest = 0;
-  size_t row_floats = cuda::kRowFloats;
+  size_t row_floats = kGpuRowFloats;
   uint64_t largest_table = 0;
   for (const Node& node : graph.nodes) {
     if (node.is_matmul()) widest = std::max(widest, graph.weights[*node.weight].columns);
@@ -84,7 +84,7 @@ GpuPlan outline_gpu(const Graph& graph, const Graph& stored, const GpuBudget& bu
   const size_t rows = std::max(needs.rows.all, needs.rows.source);
   const auto pages = [](uint64_t bytes) { return round_up(bytes, kIoAlignment); };
   gpu.staging_bytes = pages(std::max(
-      {2 * budget.spec.panel_bytes(), needs.block_bytes, cuda::kStagedRows * padded_stride(widest, DType::kF32)}));
+      {2 * budget.spec.panel_bytes(), needs.block_bytes, kGpuStagedRows * padded_stride(widest, DType::kF32)}));
   gpu.row_bytes = pages(rows * row_floats * sizeof(float));
   // Twice what an op takes, in tables whose room is doubled; or all the tables of a pass of decoding.
   gpu.table_bytes = pages(std::max(4 * (2 * needs.pages * sizeof(void*) + rows * 192 + largest_table), kMiB));

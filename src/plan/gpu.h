@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backends/cuda/gpus.h"
+#include "backends/gpu_spec.h"
 #include "graph/graph.h"
 
 namespace pintpot {
@@ -8,7 +8,7 @@ namespace pintpot {
 struct WeightPlan;
 
 struct GpuBudget {
-  cuda::GpuSpec spec;
+  GpuSpec spec;
   uint64_t bytes;
 };
 

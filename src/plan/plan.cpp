@@ -20,8 +20,8 @@ struct Choices {
   size_t draft_rows = 1;
   uint64_t panel_bytes = 512 * kKiB;
   size_t ring_slots = 2;
-  size_t frames = cpu::kBlockPages;
-  size_t scratch_bytes = cpu::kMinScratchBytes;
+  size_t frames = kBlockPages;
+  size_t scratch_bytes = kMinScratchBytes;
   size_t gpu_slots = 2;
 };
 
@@ -67,7 +67,7 @@ class Planner {
  private:
   /// For each sequence. Those that run together share their source.
   size_t pages_for(size_t tokens, size_t source, size_t rows) const {
-    return pages_.pages_for(tokens, rows) + ceil_div(source, cpu::kPageTokens * limits_.fewest_sequences);
+    return pages_.pages_for(tokens, rows) + ceil_div(source, kPageTokens * limits_.fewest_sequences);
   }
   size_t longest_pages(size_t rows) const { return pages_for(limits_.longest_sequence, limits_.longest_source, rows); }
   size_t typical_pages() const { return pages_for(limits_.typical_sequence, limits_.typical_source, kAmpleRows); }

@@ -2,9 +2,7 @@
 
 #include <set>
 
-#include "backends/cpu/training/attention_gradient.h"
-#include "backends/cpu/training/int8_matmul_backward.h"
-#include "backends/cpu/training/matmul_backward.h"
+#include "backends/workspace.h"
 #include "graph/experts.h"
 #include "os/file.h"
 #include "plan/budget.h"
@@ -25,7 +23,7 @@ struct TrainingChoices {
   uint64_t window = 256 * kKiB;
   uint64_t panel_bytes = 512 * kKiB;
   size_t ring_slots = 2;
-  size_t scratch_bytes = cpu::kMinTrainingScratchBytes;
+  size_t scratch_bytes = kMinTrainingScratchBytes;
   size_t gpu_slots = 2;
 };
 
@@ -80,7 +78,7 @@ class TrainingPlanner {
       if (attention == nullptr) continue;
       page_bytes_ = std::max(page_bytes_, attention->shape.page_bytes());
       smallest_.scratch_bytes =
-          std::max(smallest_.scratch_bytes, round_up(cpu::attention_gradient_scratch(attention->shape), kIoAlignment));
+          std::max(smallest_.scratch_bytes, round_up(attention_gradient_scratch(attention->shape), kIoAlignment));
     }
   }
 
@@ -173,11 +171,11 @@ class TrainingPlanner {
 
   /// A plan in which everything streams or spills that can.
   Draft essentials(const TrainingChoices& choices) const {
-    Draft draft{{.threads = machine_.threads,
-                 .scratch_bytes_each = choices.scratch_bytes,
-                 .weights = cut_into_panels(frozen_, gpu_ ? gpu_->spec.panel_bytes() : choices.panel_bytes,
-                                            cpu::kInt8BlockRows)},
-                place_parameters(graph_.parameters, limits_.ranks)};
+    Draft draft{
+        {.threads = machine_.threads,
+         .scratch_bytes_each = choices.scratch_bytes,
+         .weights = cut_into_panels(frozen_, gpu_ ? gpu_->spec.panel_bytes() : choices.panel_bytes, kInt8BlockRows)},
+        place_parameters(graph_.parameters, limits_.ranks)};
     auto& [plan, layout] = draft;
     size_pass(choices.rows, plan);
     plan.weights.ring_slots = choices.ring_slots;
@@ -199,7 +197,7 @@ class TrainingPlanner {
     const size_t sides = plan.rows.source > 0 ? 2 : 1;
     layout.cache.layer_offsets.push_back(page_bytes_);
     layout.cache.pages = layout.cache.resident_pages =
-        (plan.rows.all + plan.rows.source) / cpu::kPageTokens + sides * plan.examples;
+        (plan.rows.all + plan.rows.source) / kPageTokens + sides * plan.examples;
     layout.host_arena_bytes = gpu_ ? optimizer_bytes() : layout.arena_bytes;
     plan.arena_bytes = layout.host_arena_bytes + 2 * layout.block_bytes + layout.exchange_bytes() +
                        (gpu_ ? 0 : layout.cache.memory_bytes());

@@ -3,8 +3,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "backends/cpu/arrange.h"
-#include "backends/cuda/sizes.h"
+#include "backends/workspace.h"
 #include "os/file.h"
 #include "plan/experts.h"
 
@@ -47,10 +46,10 @@ WeightHome cut_weight(const Weight& weight, const OpTraits& traits, uint64_t pan
   }
   home.panels = ceil_div(weight.rows, home.panel_rows) * ceil_div(weight.columns, home.panel_columns);
   home.panel_bytes = home.resident_panel_bytes = room_for(weight, home.panel_rows, home.panel_columns);
-  home.form = cpu::working_form(weight, weight.int8_matmuls);
+  home.form = working_form(weight, weight.int8_matmuls);
   if (!home.form) return home;
 
-  const auto arranged = [&](size_t rows) { return cpu::arranged_bytes(weight, *home.form, rows, home.panel_columns); };
+  const auto arranged = [&](size_t rows) { return arranged_bytes(weight, *home.form, rows, home.panel_columns); };
   home.resident_panel_bytes = round_up(arranged(home.panel_rows), kIoAlignment);
   home.arranged_rows = rows_within(panel_bytes, arranged(home.panel_rows), home.panel_rows, traits.panel_grain);
   home.arranged_bytes = round_up(arranged(home.arranged_rows), kIoAlignment);
@@ -123,7 +122,7 @@ void keep_resident(const Graph& graph, uint64_t room, WeightPlan& plan) {
   settle(graph, plan);
 }
 
-uint64_t room_on_gpu(const WeightHome& home) { return home.resident_panel_bytes + cuda::kPanelSlack; }
+uint64_t room_on_gpu(const WeightHome& home) { return home.resident_panel_bytes + kGpuPanelSlack; }
 
 void keep_on_gpu(const Graph& graph, uint64_t room, WeightPlan& plan) {
   spread(room, &WeightHome::gpu_panels, room_on_gpu, plan);

@@ -8,7 +8,7 @@
 #include <string>
 #include <vector>
 
-#include "backends/cpu/window.h"
+#include "backends/shapes.h"
 #include "tensor/matrix.h"
 
 namespace pintpot {
@@ -35,7 +35,7 @@ struct Segment {
   size_t first_row;
   size_t rows;
   size_t first_position;
-  /// For each run of cpu::kPageTokens positions, a page of each of the cache's bands.
+  /// For each run of kPageTokens positions, a page of each of the cache's bands.
   std::span<const PageId> pages;
   /// If not 0, the pages already hold a source of this length, and every row sees all of it. Otherwise the rows are
   /// tokens of one sequence, which add themselves to its pages.
@@ -62,7 +62,7 @@ struct PassImage {
   using Levels = std::array<std::array<float, 256>, 3>;
 
   const uint8_t* rgb = nullptr;
-  cpu::Grid grid;
+  Grid grid;
   const Levels* levels = nullptr;
 };
 

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backends/cpu/workers.h"
+#include "backends/workspace.h"
 #include "graph/ops.h"
 #include "tensor/matrix.h"
 
@@ -12,7 +12,7 @@ class ExpertStore;
 struct ExpertStep {
   const op::Experts& op;
   ExpertStore& store;
-  const cpu::Workers& workers;
+  const Workers& workers;
   Matrix shares;
   Matrix workspace;
   /// In training, each row's gates and ups for its experts in turn. Else empty.

@@ -9,7 +9,7 @@
 namespace pintpot {
 namespace {
 
-cpu::Grid grid_of(const Step& step, size_t halvings) { return step.batch.image.grid.strided(size_t{1} << halvings); }
+Grid grid_of(const Step& step, size_t halvings) { return step.batch.image.grid.strided(size_t{1} << halvings); }
 
 }  // namespace
 
@@ -51,7 +51,7 @@ void run(const op::MaxPool& op, const Step& step) {
 }
 
 void run(const op::GridSinusoids& op, const Step& step) {
-  const cpu::Grid grid = grid_of(step, op.halvings);
+  const Grid grid = grid_of(step, op.halvings);
   const size_t half = step.result.columns / 2;
   const auto write_waves = [&](size_t index, size_t count, float* to) {
     const float turn = (index + 1.0F) / (count + 1e-6F) * 2 * std::numbers::pi_v<float>;

@@ -38,7 +38,7 @@ size_t position_of(const Step& step, size_t row) {
 void look_up(const Step& step, FunctionRef<size_t(size_t row)> index_of) {
   step.workers.pool.run(step.result.rows, [&](size_t row, size_t worker) {
     step.weights.copy_row(step.weight, index_of(row), step.result.slice_rows(row, 1),
-                          {step.workers.scratch_of(worker), cpu::kMinScratchBytes});
+                          {step.workers.scratch_of(worker), kMinScratchBytes});
   });
 }
 
@@ -205,7 +205,7 @@ void run(const op::Rope& op, const Step& step) {
 void run(const op::Attention& op, const Step& step) {
   using enum op::Attention::Role;
   const auto& in = step.inputs;
-  visit_pages(op, step, [&](std::span<const cpu::AttentionSpan> spans) {
+  visit_pages(op, step, [&](std::span<const AttentionSpan> spans) {
     if (op.role == kWriteSource) {
       return cpu::store_keys_and_values(op.shape, in[0], in[1], spans, step.workers);
     }
@@ -250,8 +250,7 @@ void run_on_cpu(const Op& op, const Step& step) {
   std::visit([&](const auto& particular) { run(particular, step); }, op);
 }
 
-void visit_pages(const op::Attention& op, const Step& step,
-                 FunctionRef<void(std::span<const cpu::AttentionSpan>)> use) {
+void visit_pages(const op::Attention& op, const Step& step, FunctionRef<void(std::span<const AttentionSpan>)> use) {
   using enum op::Attention::Role;
   if (op.role != kReadOwn) {
     return step.pages.visit(op.layer, op.shape, op.role == kReadSource ? step.rows.source_views : step.rows.segments,

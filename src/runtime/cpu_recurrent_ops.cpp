@@ -8,7 +8,7 @@ namespace pintpot {
 
 void run(const op::Convolve& op, const Step& step) {
   step.weights.visit(step.weight, step.workers, [&](std::span<const Panel> panels) {
-    step.pages.states().visit(op.layer, step.rows.segments, [&](size_t first, size_t rows, const cpu::Carry& carry) {
+    step.pages.states().visit(op.layer, step.rows.segments, [&](size_t first, size_t rows, const Carry& carry) {
       cpu::convolve(panels.front().plain(), step.inputs[0].slice_rows(first, rows), step.result.slice_rows(first, rows),
                     carry, op.backwards, step.workers);
     });
@@ -33,8 +33,8 @@ void run(const op::LogDecay& op, const Step& step) {
 }
 
 void run(const op::DeltaRule& op, const Step& step) {
-  const cpu::DeltaInputs inputs{step.inputs[0], step.inputs[1], step.inputs[2], step.inputs[3]};
-  step.pages.states().visit(op.layer, step.rows.segments, [&](size_t first, size_t rows, const cpu::Carry& carry) {
+  const DeltaInputs inputs{step.inputs[0], step.inputs[1], step.inputs[2], step.inputs[3]};
+  step.pages.states().visit(op.layer, step.rows.segments, [&](size_t first, size_t rows, const Carry& carry) {
     cpu::run_delta_rule(op.shape, inputs.slice_rows(first, rows), step.result.slice_rows(first, rows), carry,
                         step.workers);
   });

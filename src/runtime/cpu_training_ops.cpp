@@ -161,8 +161,7 @@ void run(const AttentionLogsumexp& op, const TrainingStep& step) {
 }
 
 void run(const AttentionBackward& op, const TrainingStep& step) {
-  step.with_attention_gradient(
-      op, [&](const cpu::AttentionGradient& task) { cpu::attention_backward(task, step.workers); });
+  step.with_attention_gradient(op, [&](const AttentionGradient& task) { cpu::attention_backward(task, step.workers); });
 }
 
 void run(const SumGroups& op, const TrainingStep& step) {
@@ -190,8 +189,8 @@ void run(const GateRowsBackward& /*op*/, const TrainingStep& step) {
 }
 
 void run(const DeltaRuleBackward& op, const TrainingStep& step) {
-  const cpu::DeltaInputs inputs{step.in[0], step.in[1], step.in[2], step.in[3]};
-  const cpu::DeltaInputs gradients{step.out[0], step.out[1], step.out[2], step.out[3]};
+  const DeltaInputs inputs{step.in[0], step.in[1], step.in[2], step.in[3]};
+  const DeltaInputs gradients{step.out[0], step.out[1], step.out[2], step.out[3]};
   for (const Segment& segment : step.tokens().segments) {
     const auto own = [&](const auto& all) { return all.slice_rows(segment.first_row, segment.rows); };
     cpu::delta_rule_backward(op.shape, own(inputs), own(step.in[4]), own(gradients), own(step.out[4]), step.workers);

@@ -11,7 +11,7 @@ namespace pintpot {
 struct TrainingStep {
   const Instruction& instruction;
   const TrainingBatch& batch;
-  const cpu::Workers& workers;
+  const Workers& workers;
   /// The checkpoint and the weight's index there, or the parameters and that of the one that stands in for it.
   WeightSource& weights;
   WeightId weight;
@@ -27,9 +27,9 @@ struct TrainingStep {
   const PackedTokens& tokens() const {
     return instruction.rows == Rows::kSource ? batch.batch().sources : batch.batch().sequences;
   }
-  cpu::Dropout dropout(size_t first_row = 0) const {
+  Dropout dropout(size_t first_row = 0) const {
     const auto [rate, site] = instruction.dropout;
-    return rate > 0 ? cpu::Dropout{rate, site, std::span(side().keys).subspan(first_row)} : cpu::Dropout{};
+    return rate > 0 ? Dropout{rate, site, std::span(side().keys).subspan(first_row)} : Dropout{};
   }
   /// As an op of the graph takes it.
   Step forward() const {
@@ -37,7 +37,7 @@ struct TrainingStep {
             dropout()};
   }
   void with_attention_gradient(const training_op::AttentionBackward& op,
-                               FunctionRef<void(const cpu::AttentionGradient&)> use) const {
+                               FunctionRef<void(const AttentionGradient&)> use) const {
     const auto pairs = batch.attention_pairs(instruction.rows, op.causal ? instruction.rows : Rows::kSource);
     const auto& [dy, queries, keys, values, bias, y, totals] = in;
     use({op.shape, op.causal, pairs, dropout(), queries, keys, values, dy, bias, y, totals, out[0], out[1], out[2]});

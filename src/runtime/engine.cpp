@@ -91,7 +91,7 @@ void Engine::run(const Batch& batch, size_t first, size_t end, Weights weights) 
   if (weights == Weights::kExact) weights_.begin_pass(visits_);
   WeightSource& source = device_->source(weights);
 
-  const cpu::Workers workers{pool_, worker_scratch_.data(), plan_.scratch_bytes_each};
+  const Workers workers{pool_, worker_scratch_.data(), plan_.scratch_bytes_each};
   weights_.while_in_use([&] {
     for (ValueId id = first; id < end; ++id) {
       const Node& node = graph_.nodes[id];

@@ -45,11 +45,11 @@ void SelfDraft::observe(WeightId id, const Matrix& x) {
   cpu::add_magnitudes(x.slice_rows(x.rows - rows, rows), emphasis_of(id).data());
 }
 
-void SelfDraft::multiply(WeightId id, const Matrix& x, const Matrix& y, const cpu::Workers& workers) const {
+void SelfDraft::multiply(WeightId id, const Matrix& x, const Matrix& y, const Workers& workers) const {
   cpu::multiply_by_draft(x, matrix_of(id), y, memory_.data() + plan_.staging_offset, workers);
 }
 
-void SelfDraft::visit(WeightId id, const cpu::Workers& workers, Use use) {
+void SelfDraft::visit(WeightId id, const Workers& workers, Use use) {
   if (!is_due(id)) return exact_.visit(id, workers, use);
   turn_into_emphasis(emphasis_of(id));
   const Stopwatch touching;

@@ -14,9 +14,9 @@ class SelfDraft final : public Draft, public WeightSource {
 
   /// Hears the inputs of an exact matmul, since the columns that get large ones deserve finer steps.
   void observe(WeightId id, const Matrix& x);
-  void multiply(WeightId id, const Matrix& x, const Matrix& y, const cpu::Workers& workers) const;
+  void multiply(WeightId id, const Matrix& x, const Matrix& y, const Workers& workers) const;
 
-  void visit(WeightId id, const cpu::Workers& workers, Use use) override;
+  void visit(WeightId id, const Workers& workers, Use use) override;
   void copy_row(WeightId id, size_t row, const Matrix& out, std::span<std::byte> buffer) const override {
     exact_.copy_row(id, row, out, buffer);
   }

@@ -190,7 +190,7 @@ class Trainer::Machinery {
   const Mapping arena_;
   const Mapping worker_scratch_;
   ThreadPool pool_;
-  const cpu::Workers workers_;
+  const Workers workers_;
   WeightStore weights_;
   Regions regions_;
   const std::unique_ptr<TrainingDevice> device_;

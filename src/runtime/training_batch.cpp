@@ -32,7 +32,7 @@ size_t TrainingBatch::count_fitting(std::span<const Example> examples, size_t gr
 }
 
 TrainingBatch::TrainingBatch(std::span<const Example> examples) {
-  const auto pages_for = [](const std::vector<int32_t>& tokens) { return ceil_div(tokens.size(), cpu::kPageTokens); };
+  const auto pages_for = [](const std::vector<int32_t>& tokens) { return ceil_div(tokens.size(), kPageTokens); };
   for (const Example& example : examples) {
     pages_.resize(pages_.size() + pages_for(example.tokens) + pages_for(example.source));
   }
@@ -71,10 +71,10 @@ void TrainingBatch::end_example(Rows rows) {
   side.starts.push_back(side.keys.size());
 }
 
-std::vector<cpu::AttentionPair> TrainingBatch::attention_pairs(Rows queries, Rows keys) const {
+std::vector<AttentionPair> TrainingBatch::attention_pairs(Rows queries, Rows keys) const {
   const std::vector<size_t>& query_starts = side(queries).starts;
   const std::vector<size_t>& key_starts = side(keys).starts;
-  std::vector<cpu::AttentionPair> pairs;
+  std::vector<AttentionPair> pairs;
   for (size_t i = 0; i + 1 < query_starts.size(); ++i) {
     pairs.push_back(
         {query_starts[i], query_starts[i + 1] - query_starts[i], key_starts[i], key_starts[i + 1] - key_starts[i]});

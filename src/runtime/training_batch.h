@@ -30,7 +30,7 @@ class TrainingBatch {
   RowCounts counts() const {
     return {side(Rows::kAll).keys.size(), side(Rows::kOutputs).keys.size(), side(Rows::kSource).keys.size()};
   }
-  std::vector<cpu::AttentionPair> attention_pairs(Rows queries, Rows keys) const;
+  std::vector<AttentionPair> attention_pairs(Rows queries, Rows keys) const;
 
  private:
   void end_example(Rows rows);

@@ -65,7 +65,7 @@ Rates measure_gpu(const GpuPlan& plan, DType operand, const Mapping& host, Rates
   const cuda::Gpu::Pinned pinned(gpu, {host.data(), sent});
   rates.operations = rate_of(2.0 * side * side * side, [&] { products.multiply(w, 0, {&panel, 1}, y); });
   rates.memory = rate_of(side * w.stride, [&] { products.multiply(w.slice_rows(0, 1), 1, {&panel, 1}, y); });
-  rates.link = rate_of(sent, [&] { gpu.copy(cuda::Lane::kCompute, y.data, host.data(), sent); });
+  rates.link = rate_of(sent, [&] { gpu.copy(cuda::Stream::kCompute, y.data, host.data(), sent); });
   return rates;
 }
 

@@ -17,7 +17,7 @@ uint64_t size_option(std::string_view option, const std::string& text) {
 uint64_t default_budget() { return round_down(available_memory() / 16 * 15, kMiB); }
 
 GpuBudget find_gpu(int number, const ResourceOptions& options, std::string_view precision) {
-  const auto spec = naming("--device " + *options.device, [&] { return cuda::GpuSpec(number); });
+  const auto spec = naming("--device " + *options.device, [&] { return GpuSpec(number); });
   if (precision == "int8") throw InputError("--precision int8 is for the CPU: leave it out, or use --device cpu");
   if (precision == "bf16" && !spec.has_bf16()) throw InputError("--precision bf16: {} has none, so use f16", spec.name);
   return {spec, options.gpu_memory ? size_option("--gpu-memory", *options.gpu_memory) : spec.available_bytes()};

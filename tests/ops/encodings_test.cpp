@@ -54,10 +54,10 @@ class Encodings : public testing::TestWithParam<const char*> {
   template <class Use>
   void show(const EncodedSample& sample, bool int8, size_t step, const Use& use) {
     const StoredMatrix& matrix = sample.matrix;
-    const auto form = cpu::working_form(matrix, int8);
+    const auto form = working_form(matrix, int8);
     const bool is_cut = is_input_major(matrix.encoding->layout) && !matrix.encoding->column_groups;
     const size_t width = is_cut ? std::min(kColumnRun, matrix.columns) : matrix.columns;
-    std::vector<std::byte> memory(form ? cpu::arranged_bytes(matrix, *form, step, width) : 0);
+    std::vector<std::byte> memory(form ? arranged_bytes(matrix, *form, step, width) : 0);
     for (size_t column = 0; column < matrix.columns; column += width) {
       for (size_t row = 0; row < kRows; row += step) {
         const Panel part =
@@ -69,10 +69,9 @@ class Encodings : public testing::TestWithParam<const char*> {
 
   std::vector<float> product(const Matrix& x, const EncodedSample& sample, bool int8, size_t step) {
     std::vector<float> y(x.rows * kRows, NAN);
-    std::vector<float> staging(x.rows * cpu::staging_width(x.columns));
+    std::vector<float> staging(x.rows * staging_width(x.columns));
     show(sample, int8, step, [&](const Panel& panel) {
-      const Matrix staged =
-          cpu::stage_inputs(x, panel, int8, view_of(staging, cpu::staging_width(x.columns)), workers_);
+      const Matrix staged = cpu::stage_inputs(x, panel, int8, view_of(staging, staging_width(x.columns)), workers_);
       cpu::multiply(staged, panel, view_of(y, kRows).slice_columns(panel.first_row, panel.rows), workers_);
     });
     return y;
@@ -89,8 +88,8 @@ class Encodings : public testing::TestWithParam<const char*> {
   }
 
   ThreadPool pool_{1};
-  std::vector<std::byte> scratch_ = std::vector<std::byte>(cpu::kMinScratchBytes);
-  cpu::Workers workers_{pool_, scratch_.data(), cpu::kMinScratchBytes};
+  std::vector<std::byte> scratch_ = std::vector<std::byte>(kMinScratchBytes);
+  Workers workers_{pool_, scratch_.data(), kMinScratchBytes};
 };
 
 TEST_P(Encodings, AnyPartDecodesAsTheWholeDoesOnAnyCpu) {

@@ -17,7 +17,7 @@
 namespace pintpot {
 namespace {
 
-using cuda::Lane;
+using cuda::Stream;
 
 /// The same matrix on both sides.
 struct Pair {
@@ -36,7 +36,7 @@ class OnGpu : public testing::Test {
       cpu::convert(Matrix::of(values), host.slice_rows(r, 1));
     }
     const Pair pair{host, {gpu_.allocate(rows * stride), dtype, rows, columns, stride}};
-    gpu_.copy(Lane::kCompute, pair.gpu.data, host.data, rows * stride);
+    gpu_.copy(Stream::kCompute, pair.gpu.data, host.data, rows * stride);
     gpu_.end_pass();
     return pair;
   }
@@ -50,7 +50,7 @@ class OnGpu : public testing::Test {
 
   std::vector<float> fetch(Matrix value) {
     std::vector<std::byte> bytes(value.rows * value.stride);
-    gpu_.copy(Lane::kCompute, bytes.data(), value.data, bytes.size());
+    gpu_.copy(Stream::kCompute, bytes.data(), value.data, bytes.size());
     gpu_.end_pass();
     value.data = bytes.data();
     return floats(value);
@@ -67,17 +67,17 @@ class OnGpu : public testing::Test {
   /// Shows a matrix as the weight store would, in panels of `step` rows.
   void show(const EncodedSample& sample, size_t step, const auto& use) {
     const StoredMatrix& matrix = sample.matrix;
-    const auto form = cpu::working_form(matrix, false);
+    const auto form = working_form(matrix, false);
     const bool is_cut = is_input_major(matrix.encoding->layout) && !matrix.encoding->column_groups;
     const size_t width = is_cut ? std::min(kColumnRun, matrix.columns) : matrix.columns;
-    std::vector<std::byte> memory(form ? cpu::arranged_bytes(matrix, *form, step, width) : 0);
+    std::vector<std::byte> memory(form ? arranged_bytes(matrix, *form, step, width) : 0);
     for (size_t column = 0; column < matrix.columns; column += width) {
       for (size_t row = 0; row < matrix.rows; row += step) {
         Panel panel =
             sample.part({row, std::min(step, matrix.rows - row), column, std::min(width, matrix.columns - column)});
         if (form) panel = cpu::arrange(panel, *form, memory.data(), row > 0, workers_);
         std::span room = slot_;
-        use(panel, cuda::send(gpu_, Lane::kCompute, panel, room));
+        use(panel, cuda::send(gpu_, Stream::kCompute, panel, room));
         gpu_.end_pass();
       }
     }
@@ -100,12 +100,12 @@ class OnGpu : public testing::Test {
 
   std::mt19937 chance_{1};
   std::vector<Mapping> mappings_;
-  cuda::Gpu gpu_{cuda::GpuSpec(0), kMiB};
+  cuda::Gpu gpu_{GpuSpec(0), kMiB};
   const std::span<std::byte> slot_{gpu_.allocate(kMiB), kMiB};
   const cuda::Matmuls products_{gpu_, {gpu_.allocate(4 * kMiB), 4 * kMiB}};
   ThreadPool pool_{1};
   const Mapping scratch_{kMiB};
-  const cpu::Workers workers_{pool_, scratch_.data(), kMiB};
+  const Workers workers_{pool_, scratch_.data(), kMiB};
 };
 
 TEST_F(OnGpu, EveryEncodingDecodesToTheCpusBits) {
@@ -128,8 +128,7 @@ TEST_F(OnGpu, ProductsWithEveryEncodingInBothRolesAndBackwards) {
   for_each_sample([&](const EncodedSample& sample) {
     const size_t columns = sample.matrix.columns;
     const DType dtype = gpu_.spec().has_bf16() && columns > 100 ? DType::kBF16 : DType::kF32;
-    const Pair x = random(13, columns, dtype), dy = random(5, 40, dtype),
-               staging = random(13, cpu::staging_width(columns));
+    const Pair x = random(13, columns, dtype), dy = random(5, 40, dtype), staging = random(13, staging_width(columns));
     const Pair y = random(13, 40), dx = random(5, columns);
     show(sample, 16, [&](const Panel& panel, const cuda::GpuPanel& sent) {
       const auto own = [&](const Matrix& all) { return all.slice_columns(panel.first_row, panel.rows); };
@@ -185,8 +184,8 @@ TEST_F(OnGpu, AttentionAndItsGradientsWithHeadsOfRealSizes) {
     for (const size_t dim : {64, 80, 128, 256}) {
       if (dtype == DType::kF32 && dim > 128) continue;  // Beyond a T4's shared memory.
       SCOPED_TRACE(std::format("{} {}", dtype_name(dtype), dim));
-      const cpu::AttentionShape shape{2, 1, dim, dim == 80 ? 37 : SIZE_MAX, 1 / std::sqrt(1.0F * dim), dtype};
-      cpu::AttentionShape exact = shape;
+      const AttentionShape shape{2, 1, dim, dim == 80 ? 37 : SIZE_MAX, 1 / std::sqrt(1.0F * dim), dtype};
+      AttentionShape exact = shape;
       exact.dtype = DType::kF32;
       // The CPU gets the same rounded numbers, in f32.
       const auto operand = [&](size_t width) {
@@ -202,14 +201,14 @@ TEST_F(OnGpu, AttentionAndItsGradientsWithHeadsOfRealSizes) {
       const Pair state = random(kTokens, 2 * shape.state_floats()), y = random(kTokens, 2 * dim),
                  totals = random(kTokens, 2);
       std::vector<std::byte*> host_pages, gpu_pages;
-      for (size_t page = 0; page * cpu::kPageTokens < kTokens; ++page) {
+      for (size_t page = 0; page * kPageTokens < kTokens; ++page) {
         host_pages.push_back(mappings_.emplace_back(exact.page_bytes()).data());
         gpu_pages.push_back(gpu_.allocate(shape.page_bytes()));
       }
       std::vector<uint64_t> keys(kTokens);
       std::iota(keys.begin(), keys.end(), 1);
-      const cpu::Dropout dropout{dim == 64 ? 0.3F : 0, 5, keys};
-      const cpu::AttentionSpan on_host{0, kTokens, 0, 0, host_pages, 0}, on_gpu{0, kTokens, 0, 0, gpu_pages, 0};
+      const Dropout dropout{dim == 64 ? 0.3F : 0, 5, keys};
+      const AttentionSpan on_host{0, kTokens, 0, 0, host_pages, 0}, on_gpu{0, kTokens, 0, 0, gpu_pages, 0};
       cpu::store_keys_and_values(exact, k.host, v.host, {&on_host, 1}, workers_);
       cpu::attend(exact, q.host, {}, {&on_host, 1}, state.host, y.host, workers_, dropout);
       cuda::store_keys_and_values(gpu_, shape, k.gpu, v.gpu, {&on_gpu, 1});
@@ -218,7 +217,7 @@ TEST_F(OnGpu, AttentionAndItsGradientsWithHeadsOfRealSizes) {
       expect_close(y, tolerance);
 
       const Pair dq = random(kTokens, 2 * dim), dk = random(kTokens, 2 * dim), dv = random(kTokens, 2 * dim);
-      const cpu::AttentionPair pair{0, kTokens, 0, kTokens};
+      const AttentionPair pair{0, kTokens, 0, kTokens};
       cpu::attention_logsumexp(exact, state.host, totals.host);
       cpu::attention_backward({exact,
                                true,
@@ -256,7 +255,7 @@ TEST_F(OnGpu, AttentionAndItsGradientsWithHeadsOfRealSizes) {
 
       // The last row again, as decoding would take it, in a smaller tile.
       const std::vector<float> in_prompt = fetch(y.gpu.slice_rows(kTokens - 1, 1));
-      const cpu::AttentionSpan last{kTokens - 1, 1, kTokens - 1, 0, gpu_pages, 0};
+      const AttentionSpan last{kTokens - 1, 1, kTokens - 1, 0, gpu_pages, 0};
       cuda::attend(gpu_, shape, q.gpu, {}, {&last, 1}, state.gpu, dq.gpu, dropout);
       EXPECT_TRUE(fetch(dq.gpu.slice_rows(kTokens - 1, 1)) == in_prompt);
     }

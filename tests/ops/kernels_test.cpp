@@ -42,13 +42,13 @@ class Kernels : public testing::TestWithParam<const char*> {
 
   static std::vector<float> product(const Matrix& x, const Matrix& w, size_t panel_rows, size_t threads) {
     ThreadPool pool(threads);
-    std::vector<std::byte> scratch(threads * cpu::kMinScratchBytes);
+    std::vector<std::byte> scratch(threads * kMinScratchBytes);
     std::vector<Panel> panels;
     for (size_t row = 0; row < w.rows; row += panel_rows) {
       panels.emplace_back(w.slice_rows(row, std::min(panel_rows, w.rows - row)));
     }
     std::vector<float> y(x.rows * w.rows, NAN);
-    cpu::multiply(x, panels, f32_view(y, w.rows), {pool, scratch.data(), cpu::kMinScratchBytes});
+    cpu::multiply(x, panels, f32_view(y, w.rows), {pool, scratch.data(), kMinScratchBytes});
     return y;
   }
 
@@ -90,8 +90,8 @@ TEST_P(Kernels, NarrowingRoundsTiesToEven) {
 }
 
 TEST_P(Kernels, ActivationsAreAccurateAndFiniteAtTheExtremes) {
-  using enum cpu::Activation;
-  const std::pair<cpu::Activation, double (*)(double)> formulas[] = {
+  using enum Activation;
+  const std::pair<Activation, double (*)(double)> formulas[] = {
       {kSilu, [](double x) { return x / (1 + std::exp(-x)); }},
       {kRelu, [](double x) { return std::max(x, 0.0); }},
       {kGelu, [](double x) { return x * std::erfc(-x / std::sqrt(2)) / 2; }},

@@ -154,7 +154,7 @@ TEST(Engine, GivesTheSameBitsStreamedSpilledResidentAndMapped) {
   Plan smallest = model.plan(model.minimum(2, kTokens), 2, kTokens);
   ASSERT_GT(smallest.weights.streamed_bytes, 0U);
   smallest.cache.resident_pages = 1;
-  smallest.cache.frames = cpu::kBlockPages;
+  smallest.cache.frames = kBlockPages;
   EXPECT_EQ(model.score(smallest, kTokens), expected);
 
   Plan copied = ample;

@@ -280,38 +280,6 @@ bool sort_columns(const Panel& stored, uint32_t* positions, uint32_t* order) {
 
 }  // namespace
 
-std::shared_ptr<const Encoding> working_form(const StoredMatrix& matrix, bool int8_matmuls) {
-  const Encoding stored = matrix.encoding ? *matrix.encoding : Encoding();
-  if (int8_matmuls) {
-    if (has_row_scales(stored, matrix.columns)) return nullptr;
-    return std::make_shared<Encoding>(
-        Encoding{.layout = Layout::kGrouped, .codes = DType::kI8, .group_columns = kWholeRow, .scales = {DType::kF32}});
-  }
-  if (stored.layout == Layout::kTransposed) {
-    return std::make_shared<Encoding>(!stored.scales ? Encoding()
-                                                     : Encoding{.layout = Layout::kGrouped,
-                                                                .codes = stored.codes,
-                                                                .group_columns = stored.group_columns,
-                                                                .scales = {stored.scales.dtype}});
-  }
-  const bool can_sort = stored.column_groups && (stored.bits == 4 || stored.bits == 8) && stored.codebook.empty() &&
-                        is_plain_float(stored.scales.dtype) && stored.scale_factor == 1;
-  if (!is_input_major(stored.layout) && !can_sort) return nullptr;
-  return std::make_shared<Encoding>(Encoding{.layout = Layout::kGrouped,
-                                             .codes = stored.codes,
-                                             .bits = stored.bits <= 4 ? 4U : 8U,
-                                             .group_columns = stored.group_columns,
-                                             .scales = {stored.scales.dtype},
-                                             .zeros = {stored.codes == DType::kU8 ? DType::kU8 : DType::kI8},
-                                             .column_groups = stored.column_groups});
-}
-
-uint64_t arranged_bytes(const StoredMatrix& matrix, const Encoding& form, size_t rows, size_t columns) {
-  const size_t size = form.group_columns;
-  const bool may_straddle = size > 0 && columns < matrix.columns && kColumnRun % size != 0;
-  return Parts(form, matrix.dtype, rows, columns, size == 0 ? 0 : ceil_div(columns, size) + (may_straddle ? 1 : 0)).end;
-}
-
 Panel arrange(const Panel& stored, const Encoding& form, std::byte* memory, bool continues, const Workers& workers) {
   const size_t size = form.group_columns;
   const size_t first_group = size == 0 ? 0 : stored.first_column / size;
@@ -354,4 +322,42 @@ Panel arrange(const Panel& stored, const Encoding& form, std::byte* memory, bool
 }
 
 }  // namespace pintpot::cpu
+
+namespace pintpot {
+
+using namespace cpu;
+
+std::shared_ptr<const Encoding> working_form(const StoredMatrix& matrix, bool int8_matmuls) {
+  const Encoding stored = matrix.encoding ? *matrix.encoding : Encoding();
+  if (int8_matmuls) {
+    if (has_row_scales(stored, matrix.columns)) return nullptr;
+    return std::make_shared<Encoding>(
+        Encoding{.layout = Layout::kGrouped, .codes = DType::kI8, .group_columns = kWholeRow, .scales = {DType::kF32}});
+  }
+  if (stored.layout == Layout::kTransposed) {
+    return std::make_shared<Encoding>(!stored.scales ? Encoding()
+                                                     : Encoding{.layout = Layout::kGrouped,
+                                                                .codes = stored.codes,
+                                                                .group_columns = stored.group_columns,
+                                                                .scales = {stored.scales.dtype}});
+  }
+  const bool can_sort = stored.column_groups && (stored.bits == 4 || stored.bits == 8) && stored.codebook.empty() &&
+                        is_plain_float(stored.scales.dtype) && stored.scale_factor == 1;
+  if (!is_input_major(stored.layout) && !can_sort) return nullptr;
+  return std::make_shared<Encoding>(Encoding{.layout = Layout::kGrouped,
+                                             .codes = stored.codes,
+                                             .bits = stored.bits <= 4 ? 4U : 8U,
+                                             .group_columns = stored.group_columns,
+                                             .scales = {stored.scales.dtype},
+                                             .zeros = {stored.codes == DType::kU8 ? DType::kU8 : DType::kI8},
+                                             .column_groups = stored.column_groups});
+}
+
+uint64_t arranged_bytes(const StoredMatrix& matrix, const Encoding& form, size_t rows, size_t columns) {
+  const size_t size = form.group_columns;
+  const bool may_straddle = size > 0 && columns < matrix.columns && kColumnRun % size != 0;
+  return Parts(form, matrix.dtype, rows, columns, size == 0 ? 0 : ceil_div(columns, size) + (may_straddle ? 1 : 0)).end;
+}
+
+}  // namespace pintpot
 #endif

@@ -2,8 +2,8 @@
 
 #include <span>
 
-#include "backends/cpu/window.h"
-#include "backends/cpu/workers.h"
+#include "backends/shapes.h"
+#include "backends/workspace.h"
 #include "tensor/panel.h"
 
 // Kernels over feature maps.

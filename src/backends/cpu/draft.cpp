@@ -292,8 +292,6 @@ uint64_t draft_bytes(size_t rows, size_t columns, size_t bits) {
   return round_up<uint64_t>(rows * HWY_DYNAMIC_DISPATCH(draft_row_bytes)(columns, bits), 64);
 }
 
-size_t draft_staging_bytes(size_t columns) { return HWY_DYNAMIC_DISPATCH(staged_row_bytes)(columns); }
-
 void round_to_draft(const Panel& panel, const DraftMatrix& draft, const Workers& workers) {
   const size_t rows = ceil_div(panel.rows, workers.pool.size());
   workers.pool.run(ceil_div(panel.rows, rows), [&](size_t share, size_t worker) {
@@ -316,4 +314,12 @@ void multiply_by_draft(const Matrix& x, const DraftMatrix& w, const Matrix& y, s
 void add_magnitudes(const Matrix& x, float* totals) { HWY_DYNAMIC_DISPATCH(add_magnitudes)(x, totals); }
 
 }  // namespace pintpot::cpu
+
+namespace pintpot {
+
+using namespace cpu;
+
+size_t draft_staging_bytes(size_t columns) { return HWY_DYNAMIC_DISPATCH(staged_row_bytes)(columns); }
+
+}  // namespace pintpot
 #endif

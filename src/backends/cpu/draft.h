@@ -1,14 +1,11 @@
 #pragma once
 
-#include "backends/cpu/workers.h"
+#include "backends/workspace.h"
 #include "tensor/panel.h"
 
 // Low-bit copies of weights that only guess tokens. Nothing that they compute reaches an answer, so their layout
 // follows the CPU, and their arithmetic is whatever is fastest.
 namespace pintpot::cpu {
-
-constexpr size_t kFewestDraftBits = 3;
-constexpr size_t kMostDraftBits = 6;
 
 struct DraftMatrix {
   std::byte* data;
@@ -23,9 +20,6 @@ uint64_t draft_bytes(size_t rows, size_t columns, size_t bits);
 
 /// Fills in the part of `draft` that the panel covers.
 void round_to_draft(const Panel& panel, const DraftMatrix& draft, const Workers& workers);
-
-/// The bytes that multiply_by_draft() needs for each row of x.
-size_t draft_staging_bytes(size_t columns);
 
 /// y is about x * transpose(W). x is any plain float.
 void multiply_by_draft(const Matrix& x, const DraftMatrix& w, const Matrix& y, std::byte* staging,

@@ -5,8 +5,8 @@
 #define PINTPOT_CPU_DROPOUT_INL_H
 #endif
 
-#include "backends/cpu/dropout.h"
 #include "backends/cpu/random-inl.h"
+#include "backends/shapes.h"
 
 HWY_BEFORE_NAMESPACE();
 namespace pintpot::cpu::HWY_NAMESPACE {

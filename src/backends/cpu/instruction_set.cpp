@@ -3,7 +3,7 @@
 #include <algorithm>
 
 #include "backends/cpu/targets.h"
-#include "backends/cpu/workers.h"
+#include "backends/workspace.h"
 #include "os/machine.h"
 #include "pintpot/error.h"
 

@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "backends/cpu/workers.h"
+#include "backends/workspace.h"
 #include "tensor/panel.h"
 
 namespace pintpot::cpu {
@@ -21,9 +21,6 @@ void multiply(const Matrix& x, std::span<const Panel> panels, const Matrix& y, c
 inline void multiply(const Matrix& x, const Panel& w, const Matrix& y, const Workers& workers) {
   multiply(x, {&w, 1}, y, workers);
 }
-
-/// The floats that stage_inputs() needs for each row.
-constexpr size_t staging_width(size_t columns) { return columns + 96; }
 
 /// x as the panels of a weight want it: itself, or a copy in `staging` with the columns in the panel's order, or one
 /// rounded to `int8`, with a scale for each lane's share of a block, so that a large value coarsens few others.

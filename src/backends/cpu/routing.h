@@ -1,16 +1,10 @@
 #pragma once
 
-#include "tensor/matrix.h"
+#include "backends/shapes.h"
 
 // The small kernels around a mixture's experts, on the calling thread. Matrices are f32. A `prior` may be empty, which
 // counts as zeros, or the result itself.
 namespace pintpot::cpu {
-
-struct Routing {
-  size_t chosen;
-  /// Whether the softmax is over the chosen alone.
-  bool normalizes;
-};
 
 /// shares = softmax(logits) at each row's largest logits, the first of equal ones, and 0 elsewhere.
 void route(const Routing& routing, const Matrix& logits, const Matrix& shares);

@@ -3,7 +3,7 @@
 #include <cstdint>
 #include <span>
 
-#include "tensor/matrix.h"
+#include "backends/shapes.h"
 
 // Kernels that treat each row by itself, on the calling thread. Inputs are f32 unless said; outputs of f32 may be
 // the first input.
@@ -11,15 +11,6 @@ namespace pintpot::cpu {
 
 /// Between any two plain floats, rounding to nearest even.
 void convert(const Matrix& x, const Matrix& y);
-
-struct Norm {
-  /// Each run of this many columns, a whole row or a head, is taken by itself.
-  size_t width;
-  float epsilon;
-  /// Whether the mean is first taken from x.
-  bool centers = false;
-  float offset = 0;
-};
 
 /// y = x / sqrt(mean(x * x) + epsilon) * (offset + gain). The gain is one run wide, or has no columns and counts as 0;
 /// it and y are any plain float.
@@ -33,18 +24,8 @@ void scale(const Matrix& x, float factor, const Matrix& y);
 /// y = cap * tanh(x / cap)
 void soft_cap(float cap, const Matrix& x, const Matrix& y);
 
-enum class Activation { kSilu, kRelu, kGelu, kTanhGelu, kSigmoid };
-
 /// y = activation(x), times `up` unless that has no columns. y is any plain float.
 void activate(Activation activation, const Matrix& x, const Matrix& up, const Matrix& y);
-
-struct RopeLayout {
-  size_t head_dim;
-  /// Whether angle i turns elements 2i and 2i + 1, rather than i and i + the number of angles.
-  bool adjacent = false;
-  /// The other way, which undoes it.
-  bool backwards = false;
-};
 
 /// A row of `angles` holds cosines, then sines. A head's elements beyond that width stay as they are.
 void rotate(const RopeLayout& rotation, const Matrix& x, const Matrix& angles, const Matrix& y);

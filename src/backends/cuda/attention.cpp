@@ -11,13 +11,13 @@ void choose_tile(const Gpu& gpu, size_t useful, Kernel& kernel) {
   }
 }
 
-Runs<Span> list_spans(Gpu& gpu, std::span<const cpu::AttentionSpan> spans, const auto& items_of) {
+Runs<Span> list_spans(Gpu& gpu, std::span<const AttentionSpan> spans, const auto& items_of) {
   std::vector<std::byte*> pages;
-  for (const cpu::AttentionSpan& span : spans) pages.insert(pages.end(), span.pages.begin(), span.pages.end());
+  for (const AttentionSpan& span : spans) pages.insert(pages.end(), span.pages.begin(), span.pages.end());
   std::byte* const* next_page = gpu.table(pages);
   std::vector<Span> records;
   uint32_t items = 0;
-  for (const cpu::AttentionSpan& span : spans) {
+  for (const AttentionSpan& span : spans) {
     const auto small = [](size_t number) { return static_cast<uint32_t>(number); };
     records.push_back({next_page, items, small(span.first_row), small(span.rows), small(span.first_position),
                        small(span.begin()), small(span.end()), small(span.source_length)});
@@ -29,46 +29,34 @@ Runs<Span> list_spans(Gpu& gpu, std::span<const cpu::AttentionSpan> spans, const
 
 }  // namespace
 
-Dropout dropout_on(Gpu& gpu, const cpu::Dropout& dropout) {
-  return dropout.rate == 0 ? Dropout{} : Dropout{dropout.rate, dropout.site, gpu.table(dropout.row_keys)};
+DropoutMask dropout_on(Gpu& gpu, const Dropout& dropout) {
+  return dropout.rate == 0 ? DropoutMask{} : DropoutMask{dropout.rate, dropout.id, gpu.table(dropout.row_keys)};
 }
 
-void store_keys_and_values(Gpu& gpu, const cpu::AttentionShape& shape, const Matrix& keys, const Matrix& values,
-                           std::span<const cpu::AttentionSpan> spans) {
+void store_keys_and_values(Gpu& gpu, const AttentionShape& shape, const Matrix& keys, const Matrix& values,
+                           std::span<const AttentionSpan> spans) {
   gpu.launch(
       StoreKeysAndValues{shape, list_spans(gpu, spans, [](const auto& span) { return span.rows; }), keys, values});
 }
 
-void attend(Gpu& gpu, const cpu::AttentionShape& shape, const Matrix& queries, const Matrix& bias,
-            std::span<const cpu::AttentionSpan> spans, const Matrix& state, const Matrix& y,
-            const cpu::Dropout& dropout) {
+void attend(Gpu& gpu, const AttentionShape& shape, const Matrix& queries, const Matrix& bias,
+            std::span<const AttentionSpan> spans, const Matrix& state, const Matrix& y, const Dropout& dropout) {
   if (spans.empty()) return;
   Attend kernel{shape, 0, {}, queries, bias, state, y, dropout_on(gpu, dropout)};
   const size_t group = kernel.heads.group();
-  choose_tile(gpu, std::ranges::max(spans, {}, &cpu::AttentionSpan::rows).rows * group, kernel);
+  choose_tile(gpu, std::ranges::max(spans, {}, &AttentionSpan::rows).rows * group, kernel);
   kernel.spans = list_spans(gpu, spans, [&](const auto& span) { return ceil_div(span.rows * group, kernel.tile); });
   gpu.launch(kernel);
 }
 
-void attention_backward(Gpu& gpu, const cpu::AttentionGradient& task, const Matrix& room) {
+void attention_backward(Gpu& gpu, const AttentionGradient& task, const Matrix& room) {
   using enum AttentionBackward::By;
   gpu.launch(Dots{{}, task.dy, task.y, room});
   for (const auto& [by, result] :
        {std::pair(kQueries, task.dq), std::pair(kKeys, task.dk), std::pair(kValues, task.dv)}) {
-    AttentionBackward kernel{task.shape,
-                             0,
-                             by,
-                             task.causal,
-                             {},
-                             task.queries,
-                             task.keys,
-                             task.values,
-                             task.dy,
-                             task.bias,
-                             task.attention_logsumexp,
-                             room,
-                             result,
-                             dropout_on(gpu, task.dropout)};
+    AttentionBackward kernel{
+        task.shape,  0,       by,        task.causal,    {},   task.queries, task.keys,
+        task.values, task.dy, task.bias, task.logsumexp, room, result,       dropout_on(gpu, task.dropout)};
     choose_tile(gpu, result.rows, kernel);
     std::vector<Pair> pairs;
     uint32_t items = 0;

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <span>
 
+#include "backends/gpu_spec.h"
 #include "tensor/matrix.h"
 
 // What the engine asks of the CUDA module. The two have a C++ library each, so nothing is thrown or freed across.
@@ -12,18 +13,9 @@ namespace pintpot::cuda {
 /// Null, or what went wrong. It lasts until the thread's next call.
 using Failure = const char*;
 
-struct GpuFacts {
-  char name[256];
-  /// Such as 75 for compute capability 7.5.
-  int capability;
-  uint32_t shared_bytes;
-  uint32_t resident_threads;
-  uint64_t cache_bytes;
-};
-
-/// Work in a lane runs in order, and beside that of the others.
-enum class Lane : uint8_t { kCompute, kWeights, kLoads, kStores };
-constexpr size_t kLaneCount = 4;
+/// Work in a stream runs in order, and beside that of the others.
+enum class Stream : uint8_t { kCompute, kWeights, kLoads, kStores };
+constexpr size_t kStreamCount = 4;
 
 struct Launch {
   uint32_t kernel;
@@ -49,7 +41,7 @@ struct CublasMatmul {
   bool adds;
 };
 
-/// One user's lanes on one GPU. Threads may share it, but only one may use the compute lane.
+/// One user's streams on one GPU. Threads may share it, but only one may use the compute stream.
 class Driver {
  public:
   virtual ~Driver() = default;
@@ -59,7 +51,7 @@ class Driver {
   virtual Failure pin(std::span<std::byte> host) = 0;
   virtual Failure unpin(std::byte* host) = 0;
   /// Either way, or within the GPU. Memory on the host must stay as it is until the copy has run.
-  virtual Failure copy(Lane lane, std::byte* to, const std::byte* from, uint64_t bytes) = 0;
+  virtual Failure copy(Stream stream, std::byte* to, const std::byte* from, uint64_t bytes) = 0;
 
   virtual Failure launch(const Launches& launches) = 0;
   /// Makes a graph of them, in the place of the one that had this number.
@@ -70,11 +62,11 @@ class Driver {
 
   virtual Failure make_event(void*& event) = 0;
   virtual void free_event(void* event) = 0;
-  /// The event comes when the lane has done what it has been given so far. One that was never marked has come.
-  virtual Failure mark(Lane lane, void* event) = 0;
-  virtual Failure follow(Lane lane, void* event) = 0;
+  /// The event comes when the stream has done what it has been given so far. One that was never marked has come.
+  virtual Failure mark(Stream stream, void* event) = 0;
+  virtual Failure follow(Stream stream, void* event) = 0;
   virtual Failure await(void* event) = 0;
-  virtual Failure await(Lane lane) = 0;
+  virtual Failure await(Stream stream) = 0;
 };
 
 /// The module's one symbol, `pintpot_cuda`.

@@ -29,7 +29,7 @@ Gpu::Pinned::~Pinned() {
 
 Gpu::Gpu(const GpuSpec& spec, uint64_t table_bytes)
     : spec_(spec),
-      driver_(spec.open()),
+      driver_(open_driver(spec)),
       host_tables_(table_bytes),
       tables_(allocate(table_bytes)),
       pinned_tables_(*this, {host_tables_.data(), host_tables_.size()}) {}
@@ -72,10 +72,10 @@ const std::byte* Gpu::add_table(std::span<const std::byte> bytes) {
   return tables_ + std::exchange(tables_end_, tables_end_ + room);
 }
 
-void Gpu::submit(Lane lane) {
-  if (lane != Lane::kCompute) return;
+void Gpu::submit(Stream stream) {
+  if (stream != Stream::kCompute) return;
   if (const uint64_t first = std::exchange(tables_sent_, tables_end_); first < tables_end_) {
-    check(driver_->copy(lane, tables_ + first, host_tables_.data() + first, tables_end_ - first));
+    check(driver_->copy(stream, tables_ + first, host_tables_.data() + first, tables_end_ - first));
   }
   if (gathered_.launches.empty()) return;
   if (!replay()) check(driver_->launch({gathered_.launches, gathered_.arguments.data()}));
@@ -106,30 +106,30 @@ bool Gpu::multiply(const CublasMatmul& product) {
   return takes;
 }
 
-void Gpu::copy(Lane lane, std::byte* to, const std::byte* from, uint64_t bytes) {
-  submit(lane);
-  if (bytes > 0) check(driver_->copy(lane, to, from, bytes));
+void Gpu::copy(Stream stream, std::byte* to, const std::byte* from, uint64_t bytes) {
+  submit(stream);
+  if (bytes > 0) check(driver_->copy(stream, to, from, bytes));
 }
 
-void Gpu::mark(Lane lane, const Fence& fence) {
-  submit(lane);
-  check(driver_->mark(lane, fence.event_.get()));
+void Gpu::mark(Stream stream, const Fence& fence) {
+  submit(stream);
+  check(driver_->mark(stream, fence.event_.get()));
 }
 
-void Gpu::follow(Lane lane, const Fence& fence) {
-  submit(lane);
-  check(driver_->follow(lane, fence.event_.get()));
+void Gpu::follow(Stream stream, const Fence& fence) {
+  submit(stream);
+  check(driver_->follow(stream, fence.event_.get()));
 }
 
 void Gpu::await(const Fence& fence) { check(driver_->await(fence.event_.get())); }
 
-void Gpu::await(Lane lane) {
-  submit(lane);
-  check(driver_->await(lane));
+void Gpu::await(Stream stream) {
+  submit(stream);
+  check(driver_->await(stream));
 }
 
 void Gpu::end_pass() {
-  await(Lane::kCompute);
+  await(Stream::kCompute);
   tables_sent_ = tables_end_ = 0;
 }
 
@@ -137,7 +137,7 @@ void Gpu::abandon() noexcept {
   gathered_.launches.clear();
   gathered_.arguments.clear();
   tables_sent_ = tables_end_ = 0;
-  for (size_t lane = 0; lane < kLaneCount; ++lane) driver_->await(static_cast<Lane>(lane));
+  for (size_t stream = 0; stream < kStreamCount; ++stream) driver_->await(static_cast<Stream>(stream));
 }
 
 }  // namespace pintpot::cuda

@@ -4,18 +4,22 @@
 #include <memory>
 #include <vector>
 
-#include "backends/cuda/gpus.h"
+#include "backends/cuda/driver.h"
 #include "backends/cuda/kernels/all.h"
+#include "backends/workspace.h"
 #include "os/memory.h"
 
 namespace pintpot::cuda {
 
-/// One engine's use of a GPU. Kernels are gathered until something else needs the compute lane. A run of them that
+/// Throws Error if the GPU cannot be used.
+std::unique_ptr<Driver> open_driver(const GpuSpec& gpu);
+
+/// One engine's use of a GPU. Kernels are gathered until something else needs the compute stream. A run of them that
 /// comes again unchanged, as a pass of decoding does, is from then on launched as a CUDA graph.
-/// Other threads may use the other lanes. Every failure throws Error.
+/// Other threads may use the other streams. Every failure throws Error.
 class Gpu {
  public:
-  /// A point in a lane's work.
+  /// A point in a stream's work.
   class Fence {
    public:
     explicit Fence(Gpu& gpu);
@@ -63,12 +67,12 @@ class Gpu {
     return reinterpret_cast<const decltype(all)::value_type*>(add_table(std::as_bytes(all)));
   }
 
-  void copy(Lane lane, std::byte* to, const std::byte* from, uint64_t bytes);
-  void mark(Lane lane, const Fence& fence);
-  void follow(Lane lane, const Fence& fence);
+  void copy(Stream stream, std::byte* to, const std::byte* from, uint64_t bytes);
+  void mark(Stream stream, const Fence& fence);
+  void follow(Stream stream, const Fence& fence);
   void await(const Fence& fence);
-  void await(Lane lane);
-  /// Waits for the compute lane, and starts the tables afresh.
+  void await(Stream stream);
+  /// Waits for the compute stream, and starts the tables afresh.
   void end_pass();
   /// After a failure: drops what is gathered, and waits for what is not.
   void abandon() noexcept;
@@ -89,8 +93,8 @@ class Gpu {
   void check(Failure failure) const;
   void gather(uint32_t kernel, Extent extent, BlockShape block, uint32_t shared, std::span<const std::byte> arguments);
   const std::byte* add_table(std::span<const std::byte> bytes);
-  /// Hands on what is gathered, if the lane is the one for that.
-  void submit(Lane lane = Lane::kCompute);
+  /// Hands on what is gathered, if the stream is the one for that.
+  void submit(Stream stream = Stream::kCompute);
   bool replay();
 
   const GpuSpec spec_;

@@ -1,6 +1,6 @@
 #include "backends/cuda/matmul.h"
 
-#include "backends/cuda/sizes.h"
+#include "backends/workspace.h"
 
 namespace pintpot::cuda {
 namespace {
@@ -21,7 +21,7 @@ template <class Use>
 void Matmuls::decoded(const GpuPanel& panel, DType dtype, bool as_stored, const Use& use) const {
   const bool is_ready = panel.is_plain() && panel.dtype == dtype;
   const size_t stride = round_up<size_t>(panel.columns * dtype_bytes(dtype), 16);
-  const size_t most = is_ready ? panel.rows : round_down<size_t>(staging_.size() / stride, kStagedRows);
+  const size_t most = is_ready ? panel.rows : round_down<size_t>(staging_.size() / stride, kGpuStagedRows);
   for (size_t first = 0, count = 0; first < panel.rows; first += count) {
     count = std::min(most, panel.rows - first);
     // A few odd rows at the end should not keep all the others from the library.

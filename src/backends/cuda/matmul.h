@@ -9,7 +9,7 @@ namespace pintpot::cuda {
 /// the type of the other operand.
 class Matmuls {
  public:
-  /// `staging` takes decoded weights, and holds at least kStagedRows of any weight's rows in f32.
+  /// `staging` takes decoded weights, and holds at least kGpuStagedRows of any weight's rows in f32.
   Matmuls(Gpu& gpu, std::span<std::byte> staging) : gpu_(gpu), staging_(staging) {}
 
   /// As cpu::multiply(), for x's columns in the stored order. Its first `decoding_rows` are being decoded.

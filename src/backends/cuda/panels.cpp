@@ -64,13 +64,13 @@ GpuPanel describe(const Panel& panel) {
 
 }  // namespace
 
-GpuPanel send(Gpu& gpu, Lane lane, const Panel& panel, std::span<std::byte>& room) {
+GpuPanel send(Gpu& gpu, Stream stream, const Panel& panel, std::span<std::byte>& room) {
   const auto place = [&]<class T>(const T* from, uint64_t count) -> const T* {
     if (from == nullptr || count == 0) return nullptr;
     const uint64_t bytes = count * sizeof(T);
     if (round_up(bytes, kPlaneAlignment) > room.size()) throw std::logic_error("a panel is larger than was planned");
     std::byte* to = room.data();
-    gpu.copy(lane, to, reinterpret_cast<const std::byte*>(from), bytes);
+    gpu.copy(stream, to, reinterpret_cast<const std::byte*>(from), bytes);
     room = room.subspan(round_up(bytes, kPlaneAlignment));
     return reinterpret_cast<const T*>(to);
   };

@@ -3,13 +3,13 @@
 namespace pintpot::cuda {
 namespace {
 
-DeltaColumns columns_of(const cpu::DeltaShape& shape) {
+DeltaColumns columns_of(const DeltaShape& shape) {
   return {static_cast<uint32_t>(shape.heads), static_cast<uint32_t>(shape.heads / shape.key_heads),
           static_cast<uint32_t>(shape.key_dim), static_cast<uint32_t>(shape.value_dim),
           1 / std::sqrt(static_cast<float>(shape.key_dim))};
 }
 
-DeltaViews views_of(const cpu::DeltaShape& shape, const cpu::DeltaInputs& in) {
+DeltaViews views_of(const DeltaShape& shape, const DeltaInputs& in) {
   return {in.queries_and_keys.slice_columns(0, shape.key_width()),
           in.queries_and_keys.slice_columns(shape.key_width(), shape.key_width()), in.values, in.strengths,
           in.log_decays};
@@ -24,16 +24,14 @@ void write_ring(Gpu& gpu, View x, size_t first_position, size_t count, const Vie
 
 }  // namespace
 
-void convolve(Gpu& gpu, const Matrix& weights, const Matrix& x, const Matrix& y, const cpu::Carry& carry,
-              bool backwards) {
+void convolve(Gpu& gpu, const Matrix& weights, const Matrix& x, const Matrix& y, const Carry& carry, bool backwards) {
   const Matrix ring{carry.state, DType::kF32, carry.state == nullptr ? 0 : weights.columns - 1 + carry.most_uncommitted,
                     x.columns, padded_stride(x.columns, DType::kF32)};
   gpu.launch(Convolve{weights, x, ring, y, static_cast<uint32_t>(carry.first_position), backwards});
   write_ring(gpu, x, carry.first_position, std::min(x.rows, ring.rows), ring);
 }
 
-void run_delta_rule(Gpu& gpu, const cpu::DeltaShape& shape, const cpu::DeltaInputs& inputs, const Matrix& y,
-                    const cpu::Carry& carry) {
+void run_delta_rule(Gpu& gpu, const DeltaShape& shape, const DeltaInputs& inputs, const Matrix& y, const Carry& carry) {
   DeltaRule kernel{columns_of(shape),
                    views_of(shape, inputs),
                    {},
@@ -60,8 +58,8 @@ void run_delta_rule(Gpu& gpu, const cpu::DeltaShape& shape, const cpu::DeltaInpu
     write_ring(gpu, kernel.inputs.*part, carry.first_position, uncommitted, kernel.log.*part);
 }
 
-void delta_rule_backward(Gpu& gpu, const cpu::DeltaShape& shape, const cpu::DeltaInputs& inputs, const Matrix& dy,
-                         const cpu::DeltaInputs& gradients, const Matrix& room) {
+void delta_rule_backward(Gpu& gpu, const DeltaShape& shape, const DeltaInputs& inputs, const Matrix& dy,
+                         const DeltaInputs& gradients, const Matrix& room) {
   const DeltaSweep sweep{columns_of(shape),
                          views_of(shape, inputs),
                          views_of(shape, gradients),

@@ -110,13 +110,13 @@ uint64_t Calibration::held_bytes() const {
 uint64_t Calibration::fixed_bytes() const {
   return Feedback::matrix_bytes(widest_) + Feedback::heap_bytes(widest_) + work_bytes_ + saving_.buffer_bytes +
          std::max(PipelineShape::smallest(editing_).memory_bytes(), derived_file_.working_bytes()) +
-         resources_.threads * (kThreadBytes + cpu::kMinScratchBytes);
+         resources_.threads * (kThreadBytes + kMinScratchBytes);
 }
 
 uint64_t Calibration::fit(uint64_t room) {
   uint64_t spare = room - least_bytes();
-  const uint64_t more_scratch = std::min(cpu::ample_scratch_bytes() - cpu::kMinScratchBytes,
-                                         round_down(spare / 4 / resources_.threads, kIoAlignment));
+  const uint64_t more_scratch =
+      std::min(cpu::ample_scratch_bytes() - kMinScratchBytes, round_down(spare / 4 / resources_.threads, kIoAlignment));
   kernel_scratch_bytes_ += more_scratch;
   spare -= more_scratch * resources_.threads;
 
@@ -167,7 +167,7 @@ uint64_t Calibration::run(std::vector<File>& files) const {
   Pipeline pipeline(files, shape_);
   ThreadPool pool(resources_.threads);
   const Mapping kernel_scratch(pool.size() * kernel_scratch_bytes_);
-  const cpu::Workers workers{pool, kernel_scratch.data(), kernel_scratch_bytes_};
+  const Workers workers{pool, kernel_scratch.data(), kernel_scratch_bytes_};
   const Mapping shares(Feedback::matrix_bytes(widest_));
   const Mapping work(work_bytes_);
 

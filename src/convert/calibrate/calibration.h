@@ -70,7 +70,7 @@ class Calibration {
 
   Plan plan_{};
   PipelineShape shape_{};
-  uint64_t kernel_scratch_bytes_ = cpu::kMinScratchBytes;
+  uint64_t kernel_scratch_bytes_ = kMinScratchBytes;
   uint64_t saved_room_ = 0;
 };
 

@@ -33,7 +33,7 @@ uint64_t cholesky_work_bytes(size_t width) {
   return stack.bytes();
 }
 
-bool cholesky(const Matrix& matrix, std::byte* work, const cpu::Workers& workers) {
+bool cholesky(const Matrix& matrix, std::byte* work, const Workers& workers) {
   MatrixStack stack(work);
   const Factoring room(stack, matrix.rows);
   for (size_t first = 0; first < matrix.rows; first += kBlock) {

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backends/cpu/workers.h"
+#include "backends/workspace.h"
 #include "tensor/matrix.h"
 
 namespace pintpot {
@@ -11,6 +11,6 @@ constexpr uint64_t kCholeskyHeapBytes = kMiB;
 
 /// Replaces the lower triangle of a symmetric f32 matrix by C, where C * transpose(C) is the matrix. False if it is
 /// not positive definite.
-bool cholesky(const Matrix& matrix, std::byte* work, const cpu::Workers& workers);
+bool cholesky(const Matrix& matrix, std::byte* work, const Workers& workers);
 
 }  // namespace pintpot

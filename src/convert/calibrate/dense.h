@@ -29,7 +29,7 @@ inline Matrix block_of(const Matrix& matrix, size_t row, size_t rows, size_t col
 }
 
 /// a * transpose(b), in the corner of `room`.
-inline Matrix product_in(const Matrix& room, const Matrix& a, const Matrix& b, const cpu::Workers& workers) {
+inline Matrix product_in(const Matrix& room, const Matrix& a, const Matrix& b, const Workers& workers) {
   const Matrix result = block_of(room, 0, a.rows, 0, b.rows);
   const Panel panel(b);
   cpu::multiply(a, {&panel, 1}, result, workers);

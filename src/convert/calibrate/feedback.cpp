@@ -54,7 +54,7 @@ void transpose(const Matrix& rows, std::span<const uint32_t> places, const Matri
 
 /// The lower triangle of the sum of x * transpose(x), with columns moved to their `places`.
 void sum_products(const SavedRows& inputs, std::span<const uint32_t> places, const Matrix& sums, std::byte* work,
-                  const cpu::Workers& workers) {
+                  const Workers& workers) {
   const Matrix& shape = inputs.shape();
   MatrixStack stack(work);
   const Work room(stack, shape.dtype, shape.columns);
@@ -101,7 +101,7 @@ uint64_t Feedback::work_bytes(size_t width) {
 uint64_t Feedback::heap_bytes(size_t width) { return 32 * width + kCholeskyHeapBytes; }
 
 Feedback Feedback::measure(const SavedRows& inputs, double damping, std::byte* matrix, std::byte* work,
-                           const cpu::Workers& workers) {
+                           const Workers& workers) {
   const std::vector<double> energies = energies_of(inputs);
   const size_t width = energies.size();
   const double mean = std::accumulate(energies.begin(), energies.end(), 0.0) / width;

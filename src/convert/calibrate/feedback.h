@@ -2,7 +2,7 @@
 
 #include <vector>
 
-#include "backends/cpu/workers.h"
+#include "backends/workspace.h"
 #include "convert/calibrate/saved_rows.h"
 
 namespace pintpot {
@@ -20,7 +20,7 @@ struct Feedback {
 
   /// `damping` is a share of the mean of the diagonal. Throws InputError.
   static Feedback measure(const SavedRows& inputs, double damping, std::byte* matrix, std::byte* work,
-                          const cpu::Workers& workers);
+                          const Workers& workers);
 
   /// The columns by rising energy, so that the most important are rounded first; and each column's place there.
   std::vector<uint32_t> order;

@@ -13,7 +13,7 @@ namespace {
 
 constexpr size_t kTileRows = cpu::FeedbackColumn::kRows;
 /// Errors pass within a block of columns one at a time, and from earlier blocks by a product.
-constexpr size_t kBlockColumns = cpu::kMinScratchBytes / sizeof(cpu::FeedbackColumn);
+constexpr size_t kBlockColumns = kMinScratchBytes / sizeof(cpu::FeedbackColumn);
 constexpr size_t kBandRows = 512;
 
 /// A band of rows, which are independent, with columns in the feedback's order.
@@ -56,7 +56,7 @@ class Solver {
     });
   }
 
-  void round(const cpu::Workers& workers) const {
+  void round(const Workers& workers) const {
     const size_t columns = matrix_.columns();
     std::memset(band_.carried.data, 0, band_.carried.rows * band_.carried.stride);
     for (size_t end = columns; end > 0;) {
@@ -136,7 +136,7 @@ uint64_t gptq_work_bytes(const GptqMatrix& matrix) {
 
 std::span<const std::byte> round_by_gptq(const GptqMatrix& matrix, std::string_view name, const Recipe& weights,
                                          const Feedback& feedback, Pipeline& pipeline, std::byte* work,
-                                         const cpu::Workers& workers) {
+                                         const Workers& workers) {
   MatrixStack stack(work + matrix.bytes());
   const Band band(stack, matrix);
   matrix.put_constants(work);

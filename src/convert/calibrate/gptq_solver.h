@@ -13,6 +13,6 @@ uint64_t gptq_work_bytes(const GptqMatrix& matrix);
 /// Scales are chosen before any rounding, so columns can be taken by importance while groups stay in order.
 std::span<const std::byte> round_by_gptq(const GptqMatrix& matrix, std::string_view name, const Recipe& weights,
                                          const Feedback& feedback, Pipeline& pipeline, std::byte* work,
-                                         const cpu::Workers& workers);
+                                         const Workers& workers);
 
 }  // namespace pintpot

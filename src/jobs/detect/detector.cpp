@@ -22,14 +22,14 @@ DetectedObject::Box box_of(const float* logits, const RgbArray& image) {
 
 }  // namespace
 
-RowCounts rows_for_image(const ModelFacts& facts, cpu::Grid size) {
+RowCounts rows_for_image(const ModelFacts& facts, Grid size) {
   const std::map<Rows, size_t> pixels = count_pixels(size);
   return {facts.context, 0, pixels.at(Rows::pixels(facts.source_halvings)), pixels};
 }
 
 std::vector<DetectedObject> find_objects(Engine& engine, const ModelFacts& facts, const Preprocessor& preprocessor,
                                          const RgbArray& image, double threshold) {
-  const cpu::Grid size = preprocessor.size_for({image.height, image.width});
+  const Grid size = preprocessor.size_for({image.height, image.width});
   const Picture seen = resized(image, size.height, size.width);
   const RowCounts rows = rows_for_image(facts, size);
   PageTable source, queries;

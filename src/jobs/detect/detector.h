@@ -8,7 +8,7 @@
 namespace pintpot {
 
 /// The rows of the one pass that an image of that size takes.
-RowCounts rows_for_image(const ModelFacts& facts, cpu::Grid size);
+RowCounts rows_for_image(const ModelFacts& facts, Grid size);
 
 /// Runs that pass, and gives the objects whose score is above `threshold`, in the order of the queries.
 std::vector<DetectedObject> find_objects(Engine& engine, const ModelFacts& facts, const Preprocessor& preprocessor,

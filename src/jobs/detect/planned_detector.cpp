@@ -38,9 +38,9 @@ void PlannedDetector::raise(uint64_t& limit, uint64_t needed) {
 }
 
 double PlannedDetector::make_room(const ImageHeader& header, bool is_copied, bool is_drawn) {
-  cpu::Grid upright{header.height, header.width};
+  Grid upright{header.height, header.width};
   if (is_sideways(header.orientation)) std::swap(upright.height, upright.width);
-  const cpu::Grid size = preprocessor_.size_for(upright);
+  const Grid size = preprocessor_.size_for(upright);
   check_image_size(size.height, size.width);
   const uint64_t seen = Picture::bytes_for(size.height, size.width) +
                         resizing_bytes(upright.height, upright.width, size.height, size.width);

@@ -69,7 +69,7 @@ void Preprocessor::read_size(const Config& config) {
 }
 
 // Each rounding is transformers', since one pixel more or less moves every box.
-cpu::Grid Preprocessor::size_for(cpu::Grid image) const {
+Grid Preprocessor::size_for(Grid image) const {
   const auto whole = [](double pixels) { return std::max<size_t>(static_cast<size_t>(pixels), 1); };
   if (rule_ == Rule::kNone) return image;
   if (rule_ == Rule::kExact) return {first_, second_};
@@ -83,7 +83,7 @@ cpu::Grid Preprocessor::size_for(cpu::Grid image) const {
   if (std::nearbyint(exact) == shorter) return image;
   const size_t new_shorter = whole(std::nearbyint(exact));
   const size_t new_longer = whole(exact * longer / shorter);
-  return image.width < image.height ? cpu::Grid{new_longer, new_shorter} : cpu::Grid{new_shorter, new_longer};
+  return image.width < image.height ? Grid{new_longer, new_shorter} : Grid{new_shorter, new_longer};
 }
 
 }  // namespace pintpot

@@ -2,7 +2,7 @@
 
 #include <optional>
 
-#include "backends/cpu/window.h"
+#include "backends/shapes.h"
 #include "checkpoint/config.h"
 #include "runtime/batch.h"
 
@@ -15,7 +15,7 @@ class Preprocessor {
   explicit Preprocessor(const Config& config);
 
   /// The size at which the model sees an image.
-  cpu::Grid size_for(cpu::Grid image) const;
+  Grid size_for(Grid image) const;
   const PassImage::Levels& levels() const { return levels_; }
 
  private:

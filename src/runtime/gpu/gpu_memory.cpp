@@ -18,7 +18,7 @@ GpuMemory::GpuMemory(cuda::Gpu& gpu, uint64_t overflow_bytes, std::optional<File
       stretches_(ceil_div(overflow_bytes, kStretchBytes)) {}
 
 void GpuMemory::copy(std::byte* to, const std::byte* from, uint64_t bytes) {
-  gpu_.copy(cuda::Lane::kCompute, to, from, bytes);
+  gpu_.copy(cuda::Stream::kCompute, to, from, bytes);
 }
 
 void GpuMemory::read(uint64_t offset, std::span<std::byte> memory) { transfer(offset, memory, false); }
@@ -43,7 +43,7 @@ void GpuMemory::transfer(uint64_t offset, std::span<std::byte> memory, bool writ
     count = std::min<uint64_t>(memory.size(), bounce_.size());
     if (!writes) scratch_->read(offset - overflow_.size(), {bounce_.data(), count});
     move(bounce_.data());
-    gpu_.await(cuda::Lane::kCompute);
+    gpu_.await(cuda::Stream::kCompute);
     if (writes) scratch_->write(offset - overflow_.size(), {bounce_.data(), count});
   }
 }

@@ -2,7 +2,7 @@
 
 #include "backends/cuda/attention.h"
 #include "backends/cuda/recurrent.h"
-#include "backends/cuda/sizes.h"
+#include "backends/workspace.h"
 #include "runtime/gpu/gpu_experts.h"
 
 namespace pintpot {
@@ -85,7 +85,7 @@ class OpOnGpu {
 
   void run(const op::Attention& op) const {
     using enum op::Attention::Role;
-    visit_pages(op, step_, [&](std::span<const cpu::AttentionSpan> spans) {
+    visit_pages(op, step_, [&](std::span<const AttentionSpan> spans) {
       if (op.role == kWriteSource) return cuda::store_keys_and_values(gpu_, op.shape, in_[0], in_[1], spans);
       if (op.role == kCausal) cuda::store_keys_and_values(gpu_, op.shape, in_[1], in_[2], spans);
       cuda::attend(gpu_, op.shape, x_, in_[op.role == kCausal ? 3 : 1], spans, step_.workspace, y_, step_.dropout);
@@ -99,14 +99,13 @@ class OpOnGpu {
                 y_);
   }
 
-  void run(const op::GateRows& /*op*/) const { gpu_.launch(cuda::Activate{cpu::Activation::kSigmoid, in_[1], x_, y_}); }
+  void run(const op::GateRows& /*op*/) const { gpu_.launch(cuda::Activate{Activation::kSigmoid, in_[1], x_, y_}); }
 
   void run(const op::Convolve& op) const {
     with_vector([&](const Matrix& weights) {
-      step_.pages.states().visit(
-          op.layer, step_.rows.segments, [&](size_t first, size_t rows, const cpu::Carry& carry) {
-            cuda::convolve(gpu_, weights, x_.slice_rows(first, rows), y_.slice_rows(first, rows), carry, op.backwards);
-          });
+      step_.pages.states().visit(op.layer, step_.rows.segments, [&](size_t first, size_t rows, const Carry& carry) {
+        cuda::convolve(gpu_, weights, x_.slice_rows(first, rows), y_.slice_rows(first, rows), carry, op.backwards);
+      });
     });
   }
 
@@ -115,8 +114,8 @@ class OpOnGpu {
   }
 
   void run(const op::DeltaRule& op) const {
-    const cpu::DeltaInputs inputs{in_[0], in_[1], in_[2], in_[3]};
-    step_.pages.states().visit(op.layer, step_.rows.segments, [&](size_t first, size_t rows, const cpu::Carry& carry) {
+    const DeltaInputs inputs{in_[0], in_[1], in_[2], in_[3]};
+    step_.pages.states().visit(op.layer, step_.rows.segments, [&](size_t first, size_t rows, const Carry& carry) {
       cuda::run_delta_rule(gpu_, op.shape, inputs.slice_rows(first, rows), y_.slice_rows(first, rows), carry);
     });
   }
@@ -164,7 +163,7 @@ class OpOnGpu {
   }
 
   Matrix softmaxes() const {
-    static_assert(cuda::kSoftmaxFloats <= cuda::kRowFloats);
+    static_assert(cuda::kSoftmaxFloats <= kGpuRowFloats);
     return work_.row_floats(y_.rows, cuda::kSoftmaxFloats);
   }
 

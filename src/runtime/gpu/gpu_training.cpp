@@ -32,7 +32,7 @@ class TrainingGpu final : public TrainingDevice {
     Regions::Copy copy = given;
     if (copy.place.region == kSavedRegion) copy.place.offset -= saved_bytes_;
     const cuda::Gpu::Fence& fence = fences_.try_emplace(copy.buffer, gpu_).first->second;
-    gpu_.mark(cuda::Lane::kCompute, fence);
+    gpu_.mark(cuda::Stream::kCompute, fence);
     if (std::byte* host = regions_.resident(copy.place, copy.bytes)) {
       gpu_.follow(lane_of(copy), fence);
       return move(copy, 0, copy.bytes, host, fence);
@@ -42,7 +42,7 @@ class TrainingGpu final : public TrainingDevice {
 
   void await(const std::byte* buffer) override {
     regions_.await(buffer);
-    gpu_.follow(cuda::Lane::kCompute, fences_.at(buffer));
+    gpu_.follow(cuda::Stream::kCompute, fences_.at(buffer));
   }
 
   bool is_in_step() const override { return false; }
@@ -54,7 +54,9 @@ class TrainingGpu final : public TrainingDevice {
   }
 
  private:
-  static cuda::Lane lane_of(const Regions::Copy& copy) { return copy.saves ? cuda::Lane::kStores : cuda::Lane::kLoads; }
+  static cuda::Stream lane_of(const Regions::Copy& copy) {
+    return copy.saves ? cuda::Stream::kStores : cuda::Stream::kLoads;
+  }
 
   void move(const Regions::Copy& copy, uint64_t first, uint64_t bytes, std::byte* host, const cuda::Gpu::Fence& done) {
     std::byte* buffer = copy.buffer + first;

@@ -119,7 +119,7 @@ class InstructionOnGpu {
   }
 
   void run(const training_op::AttentionBackward& op) const {
-    step_.with_attention_gradient(op, [&](const cpu::AttentionGradient& task) {
+    step_.with_attention_gradient(op, [&](const AttentionGradient& task) {
       cuda::attention_backward(gpu_, task, work_.row_floats(task.dy.rows, op.shape.heads));
     });
   }
@@ -146,8 +146,8 @@ class InstructionOnGpu {
   }
 
   void run(const training_op::DeltaRuleBackward& op) const {
-    const cpu::DeltaInputs inputs{in_[0], in_[1], in_[2], in_[3]};
-    const cpu::DeltaInputs gradients{out_[0], out_[1], out_[2], out_[3]};
+    const DeltaInputs inputs{in_[0], in_[1], in_[2], in_[3]};
+    const DeltaInputs gradients{out_[0], out_[1], out_[2], out_[3]};
     for (const Segment& segment : step_.tokens().segments) {
       const auto own = [&](const auto& all) { return all.slice_rows(segment.first_row, segment.rows); };
       cuda::delta_rule_backward(gpu_, op.shape, own(inputs), own(in_[4]), own(gradients), own(out_[4]));
@@ -239,7 +239,7 @@ class InstructionOnGpu {
     work_.send(host, copy);
     change(copy);
     work_.site.copy(host.data, copy.data, span_bytes(host));
-    gpu_.await(cuda::Lane::kCompute);
+    gpu_.await(cuda::Stream::kCompute);
   }
 
   const TrainingStep& step_;

@@ -5,7 +5,7 @@
 namespace pintpot {
 
 using cuda::GpuPanel;
-using cuda::Lane;
+using cuda::Stream;
 
 GpuRing::GpuRing(cuda::Gpu& gpu, const GpuPlan& plan) : gpu_(gpu), arrival_(gpu) {
   std::byte* memory = gpu.allocate(plan.slots * plan.slot_bytes);
@@ -17,18 +17,18 @@ GpuRing::GpuRing(cuda::Gpu& gpu, const GpuPlan& plan) : gpu_(gpu), arrival_(gpu)
 void GpuRing::pass(const Panel& panel, bool lasts, FunctionRef<void(const GpuPanel&)> use) {
   const Slot& slot = slots_[next_++ % slots_.size()];
   std::span room = slot.room;
-  gpu_.follow(Lane::kWeights, slot.is_free);
-  const GpuPanel sent = cuda::send(gpu_, Lane::kWeights, panel, room);
-  gpu_.mark(Lane::kWeights, arrival_);
-  gpu_.follow(Lane::kCompute, arrival_);
+  gpu_.follow(Stream::kWeights, slot.is_free);
+  const GpuPanel sent = cuda::send(gpu_, Stream::kWeights, panel, room);
+  gpu_.mark(Stream::kWeights, arrival_);
+  gpu_.follow(Stream::kCompute, arrival_);
   use(sent);
-  gpu_.mark(Lane::kCompute, slot.is_free);
+  gpu_.mark(Stream::kCompute, slot.is_free);
   if (!lasts) gpu_.await(arrival_);
 }
 
 GpuPanel GpuRing::keep(const Panel& panel, std::span<std::byte>& room) {
-  const GpuPanel sent = cuda::send(gpu_, Lane::kWeights, panel, room);
-  gpu_.await(Lane::kWeights);
+  const GpuPanel sent = cuda::send(gpu_, Stream::kWeights, panel, room);
+  gpu_.await(Stream::kWeights);
   return sent;
 }
 
@@ -42,7 +42,7 @@ GpuWeights::GpuWeights(cuda::Gpu& gpu, const GpuPlan& plan, const WeightPlan& we
   for (const std::span<std::byte> pool : store.pools()) pinned_.emplace_back(gpu, pool);
 }
 
-void GpuWeights::visit(WeightSource& source, WeightId id, const cpu::Workers& workers, Use use) {
+void GpuWeights::visit(WeightSource& source, WeightId id, const Workers& workers, Use use) {
   const auto use_one = [&](const GpuPanel& panel) { use({&panel, 1}); };
   if (&source != &store_) {
     return source.visit(id, workers, [&](std::span<const Panel> panels) {
@@ -109,7 +109,7 @@ void GpuExperts::begin(const ExpertSet& set, std::span<const float> loads, Exper
   store_.begin(set, missing, direction);
 }
 
-void GpuExperts::visit(size_t expert, size_t product, const cpu::Workers& workers, Use use) {
+void GpuExperts::visit(size_t expert, size_t product, const Workers& workers, Use use) {
   Slot* slot = current_[expert].slot;
   if (slot == nullptr || slot->missing_matmuls > 0) {
     store_.visit(workers, [&](std::span<const Panel> panels, size_t first, size_t /*count*/) {

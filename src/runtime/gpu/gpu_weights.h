@@ -39,7 +39,7 @@ class GpuWeights {
   GpuWeights(cuda::Gpu& gpu, const GpuPlan& plan, const WeightPlan& weights, WeightStore& store);
 
   /// As WeightSource::visit(). Nothing of any source but the store stays on the GPU.
-  void visit(WeightSource& source, WeightId id, const cpu::Workers& workers, Use use);
+  void visit(WeightSource& source, WeightId id, const Workers& workers, Use use);
   GpuRing& ring() { return ring_; }
 
  private:
@@ -66,7 +66,7 @@ class GpuExperts {
 
   /// As ExpertStore's. No kernel may be running.
   void begin(const ExpertSet& set, std::span<const float> loads, ExpertStore::Direction direction);
-  void visit(size_t expert, size_t product, const cpu::Workers& workers, Use use);
+  void visit(size_t expert, size_t product, const Workers& workers, Use use);
 
  private:
   /// A run of columns, with all its rows.

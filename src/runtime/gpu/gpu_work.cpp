@@ -25,12 +25,12 @@ void GpuWork::send(const Matrix& host, const Matrix& to) { site.copy(to.data, ho
 Matrix GpuWork::fetch(const Matrix& value) {
   const Matrix copy = on_host(value);
   site.copy(copy.data, value.data, span_bytes(value));
-  gpu.await(cuda::Lane::kCompute);
+  gpu.await(cuda::Stream::kCompute);
   return copy;
 }
 
 void GpuWork::rewind_exchange() {
-  gpu.await(cuda::Lane::kCompute);
+  gpu.await(cuda::Stream::kCompute);
   exchanged_ = 0;
 }
 

@@ -94,8 +94,7 @@ void ExpertStore::score_prefetches(const ExpertSet& set, std::span<const float> 
 }
 
 /// The upper half of those that the router would choose, the best first. None unless it is resident.
-std::vector<uint32_t> ExpertStore::favourites(const ExpertSet& set, const Matrix& x,
-                                              const cpu::Workers& workers) const {
+std::vector<uint32_t> ExpertStore::favourites(const ExpertSet& set, const Matrix& x, const Workers& workers) const {
   const std::vector<Panel>& router = resident_[*set.router];
   if (router.empty() || router.back().first_row + router.back().rows < set.count ||
       router.back().encoding->layout != Layout::kPlain) {
@@ -112,7 +111,7 @@ std::vector<uint32_t> ExpertStore::favourites(const ExpertSet& set, const Matrix
   return experts;
 }
 
-void ExpertStore::prefetch_next_layer(const Matrix& x, const cpu::Workers& workers) {
+void ExpertStore::prefetch_next_layer(const Matrix& x, const Workers& workers) {
   const ExpertSet* next = histories_[current_].next;
   if (next == nullptr || plan_.frames == plan_.panels) return;
   const std::vector<uint32_t> experts = favourites(*next, x, workers);
@@ -242,7 +241,7 @@ void ExpertStore::release(size_t count) {
   }
 }
 
-void ExpertStore::visit(const cpu::Workers& workers, Use use) {
+void ExpertStore::visit(const Workers& workers, Use use) {
   const Request& start = requests_[next_use_];
   const WeightHome& home = home_of(start);
   for (size_t panel = 0; panel < home.panels; panel += arrivals_.size()) {

@@ -10,7 +10,7 @@
 #include <tuple>
 #include <vector>
 
-#include "backends/cpu/workers.h"
+#include "backends/workspace.h"
 #include "graph/experts.h"
 #include "os/memory.h"
 #include "plan/plan.h"
@@ -38,9 +38,9 @@ class ExpertStore {
   void begin(const ExpertSet& set, std::span<const float> loads, Direction direction);
   /// Lets the next layer's router see this layer's input, one row, and reads its favourites while the disk would idle.
   /// It reads nothing while such guesses often turn out wrong.
-  void prefetch_next_layer(const Matrix& x, const cpu::Workers& workers);
+  void prefetch_next_layer(const Matrix& x, const Workers& workers);
   /// Shows the next matrix, as WeightSource::visit() does.
-  void visit(const cpu::Workers& workers, Use use);
+  void visit(const Workers& workers, Use use);
 
   /// One row, or empty if the matmul has none.
   Matrix bias(const ExpertMatmul& product, size_t expert);
@@ -89,7 +89,7 @@ class ExpertStore {
   };
 
   const WeightHome& home_of(const Request& request) const;
-  std::vector<uint32_t> favourites(const ExpertSet& set, const Matrix& x, const cpu::Workers& workers) const;
+  std::vector<uint32_t> favourites(const ExpertSet& set, const Matrix& x, const Workers& workers) const;
   void score_prefetches(const ExpertSet& set, std::span<const float> loads);
   void abandon_requests(std::unique_lock<std::mutex>& lock);
   void leave_frames_for_misses();

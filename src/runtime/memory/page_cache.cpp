@@ -51,8 +51,8 @@ std::byte* PageCache::resident_address(const Layer& layer, PageId page) const {
   return resident_ + page * plan_.page_bytes() + layer.offset;
 }
 
-void PageCache::visit(size_t layer_index, const cpu::AttentionShape& shape, std::span<const Segment> segments,
-                      FunctionRef<void(std::span<const cpu::AttentionSpan>)> use) {
+void PageCache::visit(size_t layer_index, const AttentionShape& shape, std::span<const Segment> segments,
+                      FunctionRef<void(std::span<const AttentionSpan>)> use) {
   const Layer layer = plan_.layer(layer_index);
   const auto finish_wave = [&] {
     transfer(layer, &Frame::needs_reading);
@@ -64,9 +64,9 @@ void PageCache::visit(size_t layer_index, const cpu::AttentionShape& shape, std:
   };
   for (const Segment& segment : segments) {
     const size_t end = segment.pages.size() / plan_.windows.size();
-    size_t first = shape.first_visible(segment.first_position) / cpu::kBlockTokens * cpu::kBlockPages;
-    for (; first < end; first += cpu::kBlockPages) {
-      const auto block = std::views::iota(first, std::min(first + cpu::kBlockPages, end));
+    size_t first = shape.first_visible(segment.first_position) / kBlockTokens * kBlockPages;
+    for (; first < end; first += kBlockPages) {
+      const auto block = std::views::iota(first, std::min(first + kBlockPages, end));
       const size_t spilled =
           std::ranges::count_if(block, [&](size_t i) { return is_spilled(page_of(layer, segment, i)); });
       if (frames_.size() + spilled > plan_.frames) finish_wave();
@@ -88,8 +88,8 @@ std::byte* PageCache::bring_in(const Layer& layer, const Segment& segment, size_
   const size_t frame = std::ranges::find(frames_, page, &Frame::page) - frames_.begin();
   if (frame == frames_.size()) {
     const size_t stored = segment.source_length > 0 ? SIZE_MAX : segment.first_position;
-    const bool has_content = index * cpu::kPageTokens < stored;
-    const bool gains_content = index >= stored / cpu::kPageTokens;
+    const bool has_content = index * kPageTokens < stored;
+    const bool gains_content = index >= stored / kPageTokens;
     frames_.push_back({page, has_content, gains_content});
   }
   return frame_memory_ + frame * plan_.frame_bytes;

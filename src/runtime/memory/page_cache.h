@@ -4,7 +4,7 @@
 #include <queue>
 #include <vector>
 
-#include "backends/cpu/attention.h"
+#include "backends/shapes.h"
 #include "plan/cache.h"
 #include "runtime/batch.h"
 #include "runtime/memory/state_cache.h"
@@ -29,8 +29,8 @@ class PageCache {
 
   /// Shows the pages of one layer that the segments can see, in as many waves as the frames require, and saves those
   /// that the segments add to afterwards. A segment has at most one span in a wave.
-  void visit(size_t layer_index, const cpu::AttentionShape& shape, std::span<const Segment> segments,
-             FunctionRef<void(std::span<const cpu::AttentionSpan>)> use);
+  void visit(size_t layer_index, const AttentionShape& shape, std::span<const Segment> segments,
+             FunctionRef<void(std::span<const AttentionSpan>)> use);
 
   uint64_t bytes_read() const { return bytes_read_ + states_.bytes_read(); }
 
@@ -64,7 +64,7 @@ class PageCache {
   // The wave being gathered.
   std::vector<Frame> frames_;
   std::vector<std::byte*> addresses_;
-  std::vector<cpu::AttentionSpan> spans_;
+  std::vector<AttentionSpan> spans_;
 };
 
 }  // namespace pintpot

@@ -26,8 +26,7 @@ float first_value(const Parameter& parameter, uint64_t bits) {
 }  // namespace
 
 ParameterStore::ParameterStore(const std::vector<Parameter>& parameters, const TrainingLayout& layout, Regions& regions,
-                               ParameterExchange& exchange, Ranks& ranks, const Mapping& arena,
-                               const cpu::Workers& workers)
+                               ParameterExchange& exchange, Ranks& ranks, const Mapping& arena, const Workers& workers)
     : parameters_(parameters),
       layout_(layout),
       regions_(regions),
@@ -51,7 +50,7 @@ void ParameterStore::over_blocks(size_t index, Part part, size_t first_row, size
   }
 }
 
-void ParameterStore::visit(WeightId index, const cpu::Workers& /*workers*/, Use use) {
+void ParameterStore::visit(WeightId index, const Workers& /*workers*/, Use use) {
   over_blocks(index, Part::kValues, 0, rows_of(index), false, [&](size_t first, const Matrix& rows) {
     const Panel panel(rows, first);
     use({&panel, 1});

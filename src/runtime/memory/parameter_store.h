@@ -1,6 +1,6 @@
 #pragma once
 
-#include "backends/cpu/workers.h"
+#include "backends/workspace.h"
 #include "runtime/distributed/parameter_exchange.h"
 #include "runtime/memory/regions.h"
 #include "runtime/memory/weight_source.h"
@@ -13,9 +13,9 @@ class ParameterStore final : public WeightSource {
  public:
   /// It uses the arena and the workers only between passes.
   ParameterStore(const std::vector<Parameter>& parameters, const TrainingLayout& layout, Regions& regions,
-                 ParameterExchange& exchange, Ranks& ranks, const Mapping& arena, const cpu::Workers& workers);
+                 ParameterExchange& exchange, Ranks& ranks, const Mapping& arena, const Workers& workers);
 
-  void visit(WeightId index, const cpu::Workers& workers, Use use) override;
+  void visit(WeightId index, const Workers& workers, Use use) override;
   void copy_row(WeightId index, size_t row, const Matrix& out, std::span<std::byte> buffer) const override;
 
   using RowsUser = FunctionRef<void(size_t first_row, const Matrix& rows)>;
@@ -50,7 +50,7 @@ class ParameterStore final : public WeightSource {
   ParameterExchange& exchange_;
   Ranks& ranks_;
   const Mapping& arena_;
-  const cpu::Workers workers_;
+  const Workers workers_;
   /// One for values, and one for the other parts.
   const Mapping blocks_;
 };

@@ -31,25 +31,25 @@ void PageTable::prepare(PageCache& cache, size_t first, size_t end, size_t prefi
     };
     const size_t landmark_begin = first_kept(prefix_checkpoint);
     for (size_t i = 0, old = first_kept(first); i < old; ++i) {
-      if (i < landmark_begin || i * cpu::kPageTokens >= prefix_checkpoint) release(pages_[i * bands() + band]);
+      if (i < landmark_begin || i * kPageTokens >= prefix_checkpoint) release(pages_[i * bands() + band]);
     }
   }
-  for (size_t band = 0; band < bands() && first % cpu::kPageTokens != 0; ++band) {
+  for (size_t band = 0; band < bands() && first % kPageTokens != 0; ++band) {
     PageId& last = pages_[pages_.size() - bands() + band];
     last = cache.unshare(last, band);
   }
-  while (pages_.size() < ceil_div(end, cpu::kPageTokens) * bands()) pages_.push_back(cache.allocate());
+  while (pages_.size() < ceil_div(end, kPageTokens) * bands()) pages_.push_back(cache.allocate());
 }
 
 size_t PageTable::last_resumable(size_t position) const {
-  size_t next = states_.last_resumable(position) / cpu::kPageTokens;
+  size_t next = states_.last_resumable(position) / kPageTokens;
   for (size_t i = next; i-- > 0; i = std::min(i, next)) {
     for (size_t band = 0; band < bands(); ++band) {
-      if (pages_[i * bands() + band] == kGone && i >= cache_->plan().first_needed(band, next * cpu::kPageTokens))
-        next = states_.last_resumable(i * cpu::kPageTokens) / cpu::kPageTokens;
+      if (pages_[i * bands() + band] == kGone && i >= cache_->plan().first_needed(band, next * kPageTokens))
+        next = states_.last_resumable(i * kPageTokens) / kPageTokens;
     }
   }
-  return next * cpu::kPageTokens;
+  return next * kPageTokens;
 }
 
 PageTable PageTable::resumed_at(size_t position) const {
@@ -60,7 +60,7 @@ PageTable PageTable::resumed_at(size_t position) const {
 }
 
 void PageTable::truncate(size_t positions) {
-  while (!pages_.empty() && pages_.size() > ceil_div(positions, cpu::kPageTokens) * bands()) {
+  while (!pages_.empty() && pages_.size() > ceil_div(positions, kPageTokens) * bands()) {
     release(pages_.back());
     pages_.pop_back();
   }

@@ -13,7 +13,7 @@ constexpr size_t kFewestSparedPositions = 32;
 /// A chat template may change its last few tokens once the answer has come, by dropping a "<think>" for one.
 size_t snapshot_before(size_t prefix_checkpoint) {
   constexpr size_t kChangingTokens = 8;
-  return round_down(prefix_checkpoint - std::min(prefix_checkpoint, kChangingTokens), cpu::kPageTokens);
+  return round_down(prefix_checkpoint - std::min(prefix_checkpoint, kChangingTokens), kPageTokens);
 }
 
 }  // namespace
@@ -60,7 +60,7 @@ void StateCache::save(const Layer& layer, const std::byte* from, SlotId slot) co
 }
 
 void StateCache::visit(size_t layer_index, std::span<const Segment> segments,
-                       FunctionRef<void(size_t, size_t, const cpu::Carry&)> advance) {
+                       FunctionRef<void(size_t, size_t, const Carry&)> advance) {
   for (const Segment& segment : segments) {
     const StateMoves& moves = segment.states;
     if (segment.first_position > 0 && !moves.from)
@@ -118,7 +118,7 @@ void StateTable::prepare(StateCache& cache, size_t first, size_t end, size_t pre
 }
 
 void StateTable::expect_fork(size_t position, size_t prefix_checkpoint) {
-  position = round_down(position, cpu::kPageTokens);
+  position = round_down(position, kPageTokens);
   if (position < snapshot_before(prefix_checkpoint)) fork_ = std::max(fork_, position);
 }
 

@@ -4,7 +4,7 @@
 #include <optional>
 #include <vector>
 
-#include "backends/cpu/recurrent.h"
+#include "backends/shapes.h"
 #include "plan/states.h"
 #include "runtime/batch.h"
 #include "runtime/memory/memory_space.h"
@@ -29,7 +29,7 @@ class StateCache {
   /// Takes one layer through the segments in order, so that each finds what earlier ones left. `advance` gets runs of
   /// rows, which end where a snapshot is due.
   void visit(size_t layer_index, std::span<const Segment> segments,
-             FunctionRef<void(size_t first_row, size_t rows, const cpu::Carry&)> advance);
+             FunctionRef<void(size_t first_row, size_t rows, const Carry&)> advance);
 
   uint64_t bytes_read() const { return bytes_read_; }
 

@@ -2,7 +2,7 @@
 
 #include <span>
 
-#include "backends/cpu/workers.h"
+#include "backends/workspace.h"
 #include "graph/graph.h"
 #include "tensor/panel.h"
 #include "util/function_ref.h"
@@ -18,7 +18,7 @@ class WeightSource {
 
   /// Shows all of a weight in its working form, as many panels at a time as have arrived: runs of whole rows in order,
   /// or for an input-major weight, that for each run of columns in order. Panels shown together share their columns.
-  virtual void visit(WeightId id, const cpu::Workers& workers, Use use) = 0;
+  virtual void visit(WeightId id, const Workers& workers, Use use) = 0;
 
   /// Decodes one row into `out`, from memory if it is there and else through `buffer`, which is page-aligned.
   /// Several threads may call it at once.

@@ -165,7 +165,7 @@ void WeightStore::release(size_t transfers) {
   }
 }
 
-void WeightStore::show_arranged(WeightId id, size_t panel, const cpu::Workers& workers, Use use) {
+void WeightStore::show_arranged(WeightId id, size_t panel, const Workers& workers, Use use) {
   const WeightHome& home = plan_.homes[id];
   const Panel& stored = arrivals_.front();
   if (!is_streamed(id, panel)) {
@@ -182,7 +182,7 @@ void WeightStore::show_arranged(WeightId id, size_t panel, const cpu::Workers& w
   }
 }
 
-void WeightStore::visit(WeightId id, const cpu::Workers& workers, Use use) {
+void WeightStore::visit(WeightId id, const Workers& workers, Use use) {
   const WeightHome& home = plan_.homes[id];
   const std::vector<Panel>& loaded = loaded_[id];
   const size_t together = home.panel_columns < weights_[id].columns ? 1 : loaded.size();

@@ -9,7 +9,7 @@
 #include <thread>
 #include <vector>
 
-#include "backends/cpu/workers.h"
+#include "backends/workspace.h"
 #include "os/mapped_files.h"
 #include "plan/plan.h"
 #include "runtime/distributed/weight_shards.h"
@@ -36,7 +36,7 @@ class WeightStore final : public WeightSource {
   /// Names the weights that visit() will be given next, in order. Reading runs on into a guessed repeat of them.
   void begin_pass(std::span<const WeightId> visits);
 
-  void visit(WeightId id, const cpu::Workers& workers, Use use) override;
+  void visit(WeightId id, const Workers& workers, Use use) override;
   void copy_row(WeightId id, size_t row, const Matrix& out, std::span<std::byte> buffer) const override;
   ExpertStore* experts() override { return &experts_; }
   const ExpertStore* experts() const { return &experts_; }
@@ -75,7 +75,7 @@ class WeightStore final : public WeightSource {
   void read(Transfer& transfer);
   size_t await_arrivals(WeightId id);
   void release(size_t transfers);
-  void show_arranged(WeightId id, size_t panel, const cpu::Workers& workers, Use use);
+  void show_arranged(WeightId id, size_t panel, const Workers& workers, Use use);
 
   const std::vector<Weight>& weights_;
   const WeightPlan& plan_;

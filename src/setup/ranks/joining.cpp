@@ -18,7 +18,7 @@ void require_launched_count(const ResourceOptions& resources, size_t launched) {
 /// A machine's ranks take its GPUs in turn, unless one is named. Those on the same GPU share what is free of it.
 void take_a_gpu(Ranks& ranks, std::optional<int> named, ResourceOptions& resources) {
   const std::vector<size_t>& neighbours = ranks.neighbours();
-  const size_t gpus = named ? 1 : naming("--device cuda", cuda::count_gpus);
+  const size_t gpus = named ? 1 : naming("--device cuda", count_gpus);
   const size_t place = std::ranges::find(neighbours, ranks.rank()) - neighbours.begin();
   resources.device = std::format("cuda:{}", named.value_or(place % gpus));
   const Resources whole(resources, Resources::Work::kOnDevice);

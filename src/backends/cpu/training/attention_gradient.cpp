@@ -122,8 +122,7 @@ class Head {
           sum = hn::MulAdd(load<Y>(y.row(first + r), i, n), load<T>(dy_.row(first + r), i, n), sum);
         });
         const size_t row = pair_.first_query + first + r;
-        rows_[r] = {task_.attention_logsumexp.row<float>(row)[head_], hn::ReduceSum(kFloats, sum),
-                    task_.dropout.key(row, head_)};
+        rows_[r] = {task_.logsumexp.row<float>(row)[head_], hn::ReduceSum(kFloats, sum), task_.dropout.key(row, head_)};
       }
     });
   }
@@ -293,13 +292,19 @@ void attention_backward(const AttentionGradient& task, const Workers& workers) {
   });
 }
 
-size_t attention_gradient_scratch(const AttentionShape& shape) {
-  return HWY_DYNAMIC_DISPATCH(attention_gradient_scratch)(shape);
-}
-
 void sum_groups(const AttentionShape& shape, const Matrix& x, const Matrix& y) {
   HWY_DYNAMIC_DISPATCH(sum_groups)(shape, x, y);
 }
 
 }  // namespace pintpot::cpu
+
+namespace pintpot {
+
+using namespace cpu;
+
+size_t attention_gradient_scratch(const AttentionShape& shape) {
+  return HWY_DYNAMIC_DISPATCH(attention_gradient_scratch)(shape);
+}
+
+}  // namespace pintpot
 #endif

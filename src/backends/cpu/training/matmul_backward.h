@@ -2,15 +2,12 @@
 
 #include <span>
 
-#include "backends/cpu/workers.h"
+#include "backends/workspace.h"
 #include "tensor/panel.h"
 
 // The matmuls of training besides multiply(). Each works in the type of its first argument, f32 or bf16, and sums
 // every element strictly in order, in f32. So no result depends on the threads, the scratch or the other rows.
 namespace pintpot::cpu {
-
-/// The kernels of training need this much scratch for each worker.
-constexpr size_t kMinTrainingScratchBytes = 192 * kKiB;
 
 /// dx = prior + dy * W, for the part of W that `panels` are: they lie one below the other.
 ///

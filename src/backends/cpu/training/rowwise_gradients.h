@@ -2,8 +2,8 @@
 
 #include <span>
 
-#include "backends/cpu/dropout.h"
 #include "backends/cpu/rowwise.h"
+#include "backends/shapes.h"
 
 // The kernels of training that treat each row by itself, on the calling thread. Matrices are f32 unless said; "either"
 // means f32 or bf16. A `prior` may be empty, which counts as zeros, or the result itself.

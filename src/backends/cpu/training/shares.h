@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <span>
 
-#include "backends/cpu/workers.h"
+#include "backends/workspace.h"
 #include "tensor/panel.h"
 
 // How the backward matmuls are divided among threads.

@@ -1,18 +1,18 @@
 #pragma once
 
-#include "backends/cpu/attention.h"
 #include "backends/cuda/kernels/portable.h"
+#include "backends/shapes.h"
 
 // Attention in tiles on tensor cores, with the blocks, the state and the biases of cpu::attend(). A head's part of a
 // page holds its keys [position][dimension], then its values, so tensor cores read both where they lie.
 namespace pintpot::cuda {
 
-constexpr uint32_t kPageTokens = cpu::kPageTokens;
-constexpr uint32_t kBlockTokens = cpu::kBlockTokens;
+constexpr uint32_t kPageTokens = pintpot::kPageTokens;
+constexpr uint32_t kBlockTokens = pintpot::kBlockTokens;
 static_assert(kPageTokens == kTile);
 
 struct Heads {
-  Heads(const cpu::AttentionShape& shape)
+  Heads(const AttentionShape& shape)
       : count(shape.heads),
         kv_count(shape.kv_heads),
         dim(shape.head_dim),
@@ -47,7 +47,7 @@ struct Heads {
   bool has_sinks;
 };
 
-/// A cpu::AttentionSpan.
+/// A AttentionSpan.
 struct Span {
   constexpr uint32_t last_key(uint32_t position) const { return source_length > 0 ? source_length - 1 : position; }
   PINTPOT_DEVICE std::byte* page_of(uint32_t position) const {
@@ -219,7 +219,7 @@ struct Attend {
   uint32_t tile;
   Runs<Span> spans;
   View queries, bias, state, y;
-  Dropout dropout;
+  DropoutMask dropout;
 };
 
 /// y's row of each head's biases, from a table [buckets, heads].

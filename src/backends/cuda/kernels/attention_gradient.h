@@ -17,7 +17,7 @@ struct AttentionLogsumexp {
   View state, out;
 };
 
-/// A cpu::AttentionPair.
+/// A AttentionPair.
 struct Pair {
   uint32_t first_item, first_query, queries, first_key, keys;
 };
@@ -116,7 +116,7 @@ struct AttentionBackward {
   Runs<Pair> pairs;
   /// `means` are each head's dy . y
   View queries, keys, values, dy, bias, attention_logsumexp, means, result;
-  Dropout dropout;
+  DropoutMask dropout;
 };
 
 struct SumGroups {

@@ -1,7 +1,7 @@
 #pragma once
 
-#include "backends/cpu/window.h"
 #include "backends/cuda/kernels/portable.h"
+#include "backends/shapes.h"
 
 // Kernels over feature maps. See backends/cpu/convolution.h.
 namespace pintpot::cuda {
@@ -10,7 +10,7 @@ namespace pintpot::cuda {
 struct Patches {
   static constexpr uint32_t kOutside = UINT32_MAX;
 
-  Patches(const cpu::Grid& grid, const cpu::Window& window)
+  Patches(const Grid& grid, const Window& window)
       : height(grid.height),
         width(grid.width),
         strided_width(grid.strided(window.stride).width),

@@ -176,11 +176,11 @@ class SharedRoom {
   uint32_t bytes_ = 0;
 };
 
-/// cpu::Dropout, with the same choices.
-struct Dropout {
+/// Dropout, with the same choices.
+struct DropoutMask {
   PINTPOT_DEVICE float factor(uint32_t row, uint32_t part, uint32_t column) const {
     if (rate == 0) return 1;
-    const uint64_t key = mix(mix(element<uint64_t>(row_keys, row), site), part);
+    const uint64_t key = mix(mix(element<uint64_t>(row_keys, row), id), part);
     auto bits = static_cast<uint32_t>(key + column);
     bits = (bits ^ bits >> 16) * 0x85EBCA6B ^ static_cast<uint32_t>(key >> 32);
     bits = (bits ^ bits >> 13) * 0xC2B2AE35;
@@ -188,7 +188,7 @@ struct Dropout {
   }
 
   float rate = 0;
-  uint64_t site = 0;
+  uint64_t id = 0;
   const uint64_t* row_keys = nullptr;
 };
 

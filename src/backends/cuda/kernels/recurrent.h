@@ -1,7 +1,7 @@
 #pragma once
 
-#include "backends/cpu/recurrent.h"
 #include "backends/cuda/kernels/portable.h"
+#include "backends/shapes.h"
 
 // Kernels that go through one sequence's rows in order. See their namesakes on the CPU, whose sizes of state they
 // keep to.
@@ -49,7 +49,7 @@ struct LogDecay {
   bool gives_slope;
 };
 
-/// cpu::DeltaInputs, or their gradients, or the log of them.
+/// DeltaInputs, or their gradients, or the log of them.
 struct DeltaViews {
   View queries, keys, values, strengths, log_decays;
 };

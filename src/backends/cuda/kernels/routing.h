@@ -1,7 +1,7 @@
 #pragma once
 
-#include "backends/cpu/routing.h"
 #include "backends/cuda/kernels/portable.h"
+#include "backends/shapes.h"
 
 // The small kernels around a mixture's experts. See their namesakes on the CPU.
 namespace pintpot::cuda {
@@ -26,7 +26,7 @@ struct Route {
     team.each(count, [&](uint32_t i) { shares.set(r, i, shares.get(r, i) / total); });
   }
 
-  cpu::Routing routing;
+  Routing routing;
   View logits, shares;
 };
 
@@ -48,7 +48,7 @@ struct RouteBackward {
     });
   }
 
-  cpu::Routing routing;
+  Routing routing;
   View prior, dy, logits, shares, dx;
 };
 

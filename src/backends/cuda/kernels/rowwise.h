@@ -1,7 +1,7 @@
 #pragma once
 
-#include "backends/cpu/rowwise.h"
 #include "backends/cuda/kernels/portable.h"
+#include "backends/shapes.h"
 
 // Kernels that treat each row by itself, and their gradients. Each does what its namesake on the CPU does. A
 // result may be one of the inputs, and a `prior` may be absent.
@@ -17,7 +17,7 @@ struct Combine {
 
   View prior, x, times;
   float factor = 1;
-  Dropout dropout;
+  DropoutMask dropout;
   View y;
 };
 
@@ -37,7 +37,7 @@ struct Activate {
   }
 
   PINTPOT_DEVICE Tangent activated(float v) const {
-    using enum cpu::Activation;
+    using enum Activation;
     if (activation == kRelu) return {v < 0 ? 0 : v, v > 0 ? 1.0F : 0.0F};
     if (activation == kGelu) {
       const float probability = erfcf(-v * 0.707106781F) / 2;
@@ -51,7 +51,7 @@ struct Activate {
     return {v * gate, gate + gate * (1 - gate) * (linear + 3 * cubic)};
   }
 
-  cpu::Activation activation;
+  Activation activation;
   View x, up, y, by_x, by_up;
 };
 
@@ -91,7 +91,7 @@ struct Rope {
     y.set(r, other, fmaf(second, cosine, first * sine));
   }
 
-  cpu::RopeLayout rotation;
+  RopeLayout rotation;
   View x, angles, y;
 };
 
@@ -120,7 +120,7 @@ struct Normalize {
     });
   }
 
-  cpu::Norm norm;
+  Norm norm;
   View x, gain, y, prior, dy;
 };
 

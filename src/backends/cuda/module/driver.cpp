@@ -68,7 +68,7 @@ class OnGpu {
 class CudaDriver final : public Driver {
  public:
   explicit CudaDriver(int gpu) : gpu_(gpu), allowed_(kernel_functions().size()) {
-    for (Stream& stream : streams_) stream = create<Stream>(cudaStreamCreateWithFlags, cudaStreamNonBlocking);
+    for (OwnedStream& stream : streams_) stream = create<OwnedStream>(cudaStreamCreateWithFlags, cudaStreamNonBlocking);
   }
 
   ~CudaDriver() override {
@@ -80,8 +80,8 @@ class CudaDriver final : public Driver {
       void* start = nullptr;
       check(cudaMalloc(&start, bytes));
       allocations_.emplace_back(start);
-      check(cudaMemsetAsync(start, 0, bytes, stream(Lane::kCompute)));
-      check(cudaStreamSynchronize(stream(Lane::kCompute)));
+      check(cudaMemsetAsync(start, 0, bytes, handle(Stream::kCompute)));
+      check(cudaStreamSynchronize(handle(Stream::kCompute)));
       memory = static_cast<std::byte*>(start);
     });
   }
@@ -91,15 +91,15 @@ class CudaDriver final : public Driver {
   Failure unpin(std::byte* host) override {
     return on_gpu([&] { check(cudaHostUnregister(host)); });
   }
-  Failure copy(Lane lane, std::byte* to, const std::byte* from, uint64_t bytes) override {
-    return on_gpu([&] { check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, stream(lane))); });
+  Failure copy(Stream stream, std::byte* to, const std::byte* from, uint64_t bytes) override {
+    return on_gpu([&] { check(cudaMemcpyAsync(to, from, bytes, cudaMemcpyDefault, handle(stream))); });
   }
 
   Failure launch(const Launches& launches) override {
     return on_gpu([&] {
       for_each_call(launches, [&](const cudaKernelNodeParams& call) {
         check(cudaLaunchKernel(call.func, call.gridDim, call.blockDim, call.kernelParams, call.sharedMemBytes,
-                               stream(Lane::kCompute)));
+                               handle(Stream::kCompute)));
       });
     });
   }
@@ -117,10 +117,10 @@ class CudaDriver final : public Driver {
     });
   }
   Failure replay(size_t number) override {
-    return on_gpu([&] { check(cudaGraphLaunch(graphs_.at(number).get(), stream(Lane::kCompute))); });
+    return on_gpu([&] { check(cudaGraphLaunch(graphs_.at(number).get(), handle(Stream::kCompute))); });
   }
   Failure multiply(const CublasMatmul& product, bool& takes) override {
-    return on_gpu([&] { takes = products_.multiply(product, stream(Lane::kCompute)); });
+    return on_gpu([&] { takes = products_.multiply(product, handle(Stream::kCompute)); });
   }
 
   Failure make_event(void*& event) override {
@@ -133,24 +133,24 @@ class CudaDriver final : public Driver {
   void free_event(void* event) override {
     on_gpu([&] { check(cudaEventDestroy(static_cast<cudaEvent_t>(event))); });
   }
-  Failure mark(Lane lane, void* event) override {
-    return on_gpu([&] { check(cudaEventRecord(static_cast<cudaEvent_t>(event), stream(lane))); });
+  Failure mark(Stream stream, void* event) override {
+    return on_gpu([&] { check(cudaEventRecord(static_cast<cudaEvent_t>(event), handle(stream))); });
   }
-  Failure follow(Lane lane, void* event) override {
-    return on_gpu([&] { check(cudaStreamWaitEvent(stream(lane), static_cast<cudaEvent_t>(event), 0)); });
+  Failure follow(Stream stream, void* event) override {
+    return on_gpu([&] { check(cudaStreamWaitEvent(handle(stream), static_cast<cudaEvent_t>(event), 0)); });
   }
   Failure await(void* event) override {
     return on_gpu([&] { check(cudaEventSynchronize(static_cast<cudaEvent_t>(event))); });
   }
-  Failure await(Lane lane) override {
-    return on_gpu([&] { check(cudaStreamSynchronize(stream(lane))); });
+  Failure await(Stream stream) override {
+    return on_gpu([&] { check(cudaStreamSynchronize(handle(stream))); });
   }
 
  private:
-  using Stream = Owned<cudaStream_t, cudaStreamDestroy>;
+  using OwnedStream = Owned<cudaStream_t, cudaStreamDestroy>;
   using Graph = Owned<cudaGraphExec_t, cudaGraphExecDestroy>;
 
-  cudaStream_t stream(Lane lane) const { return streams_[static_cast<size_t>(lane)].get(); }
+  cudaStream_t handle(Stream stream) const { return streams_[static_cast<size_t>(stream)].get(); }
 
   Failure on_gpu(const auto& body) const {
     return attempt([&] {
@@ -182,7 +182,7 @@ class CudaDriver final : public Driver {
   const int gpu_;
   std::optional<OnGpu> while_ending_;
   std::vector<Owned<void*, cudaFree>> allocations_;
-  std::array<Stream, kLaneCount> streams_;
+  std::array<OwnedStream, kStreamCount> streams_;
   CublasMatmuls products_;
   std::map<size_t, Graph> graphs_;
   /// The kernels that may have more shared memory than the usual 48 KiB.

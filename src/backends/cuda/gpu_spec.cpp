@@ -1,13 +1,17 @@
-#include "backends/cuda/gpus.h"
+#include "backends/gpu_spec.h"
 
 #include <algorithm>
 
+#include "backends/cuda/gpu.h"
 #include "os/environment.h"
 #include "os/shared_library.h"
 #include "pintpot/error.h"
 
-namespace pintpot::cuda {
+namespace pintpot {
 namespace {
+
+using cuda::Failure;
+using cuda::Module;
 
 const Module* load_module() {
   try {
@@ -66,10 +70,10 @@ uint64_t GpuSpec::available_bytes() const {
   return round_down(bytes + context_bytes() - kLoadedLater, kMiB);
 }
 
-std::unique_ptr<Driver> GpuSpec::open() const {
+std::unique_ptr<cuda::Driver> cuda::open_driver(const GpuSpec& gpu) {
   Driver* driver = nullptr;
-  require_context(module().open(index, driver), *this);
+  require_context(module().open(gpu.index, driver), gpu);
   return std::unique_ptr<Driver>(driver);
 }
 
-}  // namespace pintpot::cuda
+}  // namespace pintpot
