@@ -18,7 +18,11 @@ from stand_in_hub import TOKEN, StandInHub
 from support import BIN, CPU_CEILING, pintpot
 from test_push import WritableHub
 
-PAGES = ["README.md", *sorted(f"docs/{path.name}" for path in (ROOT / "docs").glob("*.md"))]
+from bench.__main__ import select
+
+USER_PAGES = ["README.md", *sorted(f"docs/{path.name}" for path in ROOT.glob("docs/*.md"))]
+PAGES = [*USER_PAGES, *sorted(f"docs/dev/{path.name}" for path in ROOT.glob("docs/dev/*.md"))]
+MOST_WORDS = 18_000
 USUAL_SERVER = "http://127.0.0.1:8000"
 FUNCTIONS = "".join(f"{name}() {{ {body}; }}\nexport -f {name}\n" for name, body in PROGRAMS.items() if body)
 
@@ -166,7 +170,7 @@ def anchors_of(path):
     return {re.sub(r"\]\(.*?\)|[^\w -]", "", heading.lower()).replace(" ", "-") for heading in headings}
 
 
-@pytest.mark.parametrize("page", PAGES)
+@pytest.mark.parametrize("page", [*PAGES, "CHANGELOG.md"])
 def test_links_and_source_files_exist(page):
     path = ROOT / page
     prose = prose_of(path.read_text())
@@ -174,5 +178,31 @@ def test_links_and_source_files_exist(page):
         linked = path.parent / (target or path.name)
         assert linked.exists() and (not anchor or anchor in anchors_of(linked)), f"{target}#{anchor}"
     for span in SPAN.findall(prose):
-        if re.fullmatch(r"(src|tests|tools|cli|examples)/[\w./-]+", span):
+        if re.fullmatch(r"(src|include|tests|tools|cli|server|bench|cmake|examples)/[\w./-]+", span):
             assert (ROOT / span).exists(), span
+
+
+def test_the_user_manual_is_short():
+    words = {page: len((ROOT / page).read_text().split()) for page in USER_PAGES}
+    assert sum(words.values()) < MOST_WORDS, words
+
+
+@pytest.mark.parametrize("index", ["README.md", "docs/dev/README.md"])
+def test_each_index_lists_all_its_pages(index):
+    pages = set(USER_PAGES) if index == "README.md" else set(PAGES) - set(USER_PAGES)
+    links = re.findall(r"\]\(([\w/-]+\.md)\)", (ROOT / index).read_text())
+    assert pages - {index} <= {str(Path(index).parent / link) for link in links}
+
+
+def test_pages_that_the_code_names_exist():
+    sources = [
+        path for top in ("src", "include", "cli", "server", "python", "tools") for path in ROOT.glob(f"{top}/**/*")
+    ]
+    text = "".join(path.read_text() for path in sources if path.suffix in (".h", ".cpp", ".py", ".sh"))
+    named = set(re.findall(r"docs/[\w/-]+\.md", text))
+    assert named and named <= set(PAGES)
+
+
+def test_each_performance_figure_names_a_benchmark():
+    titles = re.findall(r"^\| `(.+?)` \|", (ROOT / "docs/performance.md").read_text(), re.M)
+    assert titles and set(titles) <= select([]).keys()

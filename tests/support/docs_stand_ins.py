@@ -32,7 +32,7 @@ PROGRAMS = {
     "srun": TWO_LOCAL_RANKS,
     "source": 'test -n "$(cat "${1:--}")"',
     "make": f'command make --dry-run -C "{ROOT}" "$@"',
-    "python": f'PYTHONPATH="{ROOT}" command python "$@" --help',
+    "python": f'(cd "{ROOT}" && command python "$@" --help)',
     "ffmpeg": "cat frame.ppm frame.ppm",
     "ollama": 'test -f "$(dirname "$4")/$(sed -n "s/^FROM //p" "$4")"',
 }
@@ -97,6 +97,7 @@ def save_files(folder):
     (folder / "comparisons.json").write_text(json.dumps(PAIRS))
     (folder / "texts.json").write_text(json.dumps([{"text": line} for line in LINES.splitlines()]))
     (folder / "faq.csv").write_text("question,answer\n" + "".join(f"Open at {n}?,Yes.\n" for n in range(4)))
+    (folder / "reviews.csv").write_text("text,label\n" + "".join(f"Broke in {n} days,fault\n" for n in range(4)))
     for name in ("story.txt", "text.txt", "prompts.txt"):
         (folder / name).write_text(LINES)
     (folder / "tune.py").write_text("import pintpot\npintpot.load('MODEL').train('chats.jsonl', 'tuned')\n")
