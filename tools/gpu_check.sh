@@ -20,7 +20,7 @@ sanitizer() {
 }
 jobs() { python3 -m pytest -q tests/jobs/test_gpu.py -m "not full"; }
 families() { python3 -m pytest -q tests/jobs/test_gpu.py -m full; }
-bench() { python3 -m bench --rounds 1 "GPU: "; }
+bench() { python3 -m bench --rounds 1 "gpu: "; }
 
 (($# > 0)) || set -- kernels sanitizer jobs families bench
 failed=()

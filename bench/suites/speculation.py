@@ -30,7 +30,7 @@ NOTICE = (
     "during that time may be kept until Saturday 22 March without a fine. The return box by the side door will stay "
     "open, and the mobile library will stop in the market square every Tuesday and Thursday from ten until two. "
     "Children's story hour moves to the community hall on Mill Lane, at the usual time. Members who need a computer "
-    "or a printer may use those at the town hall free of charge by showing their GPU. We are sorry for the trouble, "
+    "or a printer may use those at the town hall free of charge by showing their card. We are sorry for the trouble, "
     "and look forward to welcoming you back to a drier and warmer building."
 )
 EDITS = [

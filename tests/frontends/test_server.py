@@ -228,11 +228,11 @@ def test_conversations_that_fork_and_are_dropped_keep_their_tokens(kind, tiny, t
 
 
 def test_speculation_is_on_unless_turned_off(tiny):
-    for options, guesses in ([], True), (["--speculate", "off"], False):
+    for options, drafts in ([], True), (["--speculate", "off"], False):
         with serving(tiny, *options) as server:
-            # Only the same token again and again, which is worth guessing however the clock runs.
+            # Only the same token again and again, which is worth drafting however the clock runs.
             server.complete([7] * 50, max_tokens=400, logit_bias={"7": 100})
-            assert (server.metrics()["accepted_draft_tokens_total"] > 0) == guesses
+            assert (server.metrics()["accepted_draft_tokens_total"] > 0) == drafts
 
 
 def test_an_adapter_that_cannot_share_a_batch_is_refused(tiny, tmp_path):
@@ -467,7 +467,7 @@ def test_the_smallest_budget_holds_under_load(talker):
 def test_ten_thousand_mixed_requests_leave_memory_flat(talker):
     with serving(talker, budget=smallest_budget(talker) + 30 * MIB) as server:
         mixed_requests(server, 2000, seed=1)
-        settled = server.memory_bytes("VmRSS")
+        baseline = server.memory_bytes("VmRSS")
         mixed_requests(server, 10_000, seed=2)
-        assert server.memory_bytes("VmRSS") < settled + 3 * MIB
+        assert server.memory_bytes("VmRSS") < baseline + 3 * MIB
         server.wait_for(pages_running=0)

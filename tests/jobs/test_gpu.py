@@ -98,8 +98,8 @@ def test_a_family(name, tmp_path):
     torch.testing.assert_close(
         flat(scores(model, rows, *F32, *CUDA)), flat(scores(model, rows, *F32)), atol=5e-4, rtol=0
     )
-    guessing = ["--num-assistant-tokens", 4]
-    assert answers(model, ROWS, *F32, *SAMPLING, *CUDA, *guessing) == answers(model, ROWS, *F32, *SAMPLING)
+    drafting = ["--num-assistant-tokens", 4]
+    assert answers(model, ROWS, *F32, *SAMPLING, *CUDA, *drafting) == answers(model, ROWS, *F32, *SAMPLING)
     save_adapter(tmp_path / "start", model, loader=family.load, target_modules=family.targets)
     assert_same_step(model, rows, tmp_path)
 
@@ -222,7 +222,7 @@ def test_four_nf4_layers_through_two_buffers_give_the_resident_gradients(gpu, tm
     assert amount(plans[4], "disk", "weights read") == amount(plans[4], "disk", "saved") == 0
 
 
-def test_guesses_and_shared_prefixes_change_no_bit(wide, tmp_path):
+def test_draft_tokens_and_shared_prefixes_change_no_bit(wide, tmp_path):
     first = random_ids([20])[0]
     [answer] = answers(wide, [first], *CUDA, "--max-new-tokens", 15, "--min-new-tokens", 15)
     # The second row has the first one's answer in its prompt, where other kernels made the pages.

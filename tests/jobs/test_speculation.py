@@ -7,7 +7,7 @@ import torch
 from support import MIB, answers, flags, on_rows, pintpot, plan, within
 from tiny_models import add_smol_tokenizer, edit_json, make_seq2seq, random_ids, save_decoder
 
-# Every pass then has guesses, whatever the machine's timings say.
+# Every pass then has draft tokens, whatever the machine's timings say.
 INSIST = ["--num-assistant-tokens", 7]
 ROWS = [*random_ids([1, 13, 40], seed=3), [5, 6, 7, 8] * 9]
 QUESTION = {"prompt": "Give three tips for sleeping better."}
@@ -22,14 +22,14 @@ def measured(tmp_path, model, rows, *args):
     return outcome, json.loads((tmp_path / "stats.json").read_text())
 
 
-def assert_same_with_guesses(tmp_path, model, rows, *args, guessing=INSIST, some_right=True):
+def assert_same_with_drafts(tmp_path, model, rows, *args, drafting=INSIST, some_accepted=True):
     expected = on_rows("run", model, rows, *args, "--speculate", "off").stdout
-    minimum = plan("run", model, rows, *args, *guessing)["minimum_memory_bytes"]
+    minimum = plan("run", model, rows, *args, *drafting)["minimum_memory_bytes"]
     for more in (0, 4 * MIB):
-        assert within(minimum + more, "run", model, rows, *args, *guessing) == expected
-    outcome, stats = measured(tmp_path, model, rows, *args, *guessing)
+        assert within(minimum + more, "run", model, rows, *args, *drafting) == expected
+    outcome, stats = measured(tmp_path, model, rows, *args, *drafting)
     assert outcome.stdout == expected
-    assert stats["draft_tokens"] > stats["accepted_draft_tokens"] >= some_right
+    assert stats["draft_tokens"] > stats["accepted_draft_tokens"] >= some_accepted
     return outcome.rows
 
 
@@ -45,40 +45,38 @@ def assert_same_with_guesses(tmp_path, model, rows, *args, guessing=INSIST, some
     ids=str,
 )
 def test_the_same_tokens_up_to_the_length_limit(options, tiny, tmp_path):
-    assert_same_with_guesses(tmp_path, tiny, ROWS, "--max-new-tokens", 53, "--min-new-tokens", 53, *flags(**options))
+    assert_same_with_drafts(tmp_path, tiny, ROWS, "--max-new-tokens", 53, "--min-new-tokens", 53, *flags(**options))
 
 
 def test_an_end_of_text_within_a_draft(tmp_path):
     model = save_decoder(tmp_path / "model")
     edit_json(model / "generation_config.json", eos_token_id=list(range(10, 290, 20)))
-    rows = assert_same_with_guesses(
-        tmp_path, model, random_ids([9] * 12), "--max-new-tokens", 60, "--min-new-tokens", 4
-    )
+    rows = assert_same_with_drafts(tmp_path, model, random_ids([9] * 12), "--max-new-tokens", 60, "--min-new-tokens", 4)
     assert len({len(row["token_ids"]) for row in rows if row["finish_reason"] == "stop"}) > 3
 
 
 def test_the_end_of_the_context(tiny, tmp_path):
-    assert_same_with_guesses(tmp_path, tiny, ROWS, "--max-context", 64, "--min-new-tokens", 20)
+    assert_same_with_drafts(tmp_path, tiny, ROWS, "--max-context", 64, "--min-new-tokens", 20)
 
 
 def test_a_sliding_window_that_lets_pages_go(tmp_path):
     model = save_decoder(tmp_path / "model", "mistral", sliding_window=24, max_position_embeddings=4096)
-    assert_same_with_guesses(tmp_path, model, ROWS[:2], "--max-new-tokens", 900, "--min-new-tokens", 900)
+    assert_same_with_drafts(tmp_path, model, ROWS[:2], "--max-new-tokens", 900, "--min-new-tokens", 900)
 
 
 @pytest.mark.parametrize("family", ["t5", "bart"])
 def test_encoder_decoders(family, tmp_path):
     make_seq2seq(family).save_pretrained(tmp_path / "model")
     sampling = flags(temperature=1, seed=5, max_new_tokens=40, min_new_tokens=30)
-    assert_same_with_guesses(tmp_path, tmp_path / "model", ROWS, *sampling)
+    assert_same_with_drafts(tmp_path, tmp_path / "model", ROWS, *sampling)
 
 
 @pytest.mark.parametrize("dtype", [torch.bfloat16, None], ids=["nearly the same", "unrelated"])
 def test_a_draft_model(dtype, tiny, tmp_path):
     settings = dict(dtype=dtype) if dtype else dict(family="gpt2", n_positions=48, n_embd=32, n_layer=1, n_head=2)
-    guessing = [*INSIST, "--draft-model", save_decoder(tmp_path / "draft", **settings)]
+    drafting = [*INSIST, "--draft-model", save_decoder(tmp_path / "draft", **settings)]
     options = flags(temperature=1, seed=1, max_new_tokens=50, min_new_tokens=50, max_concurrency=3)
-    assert_same_with_guesses(tmp_path, tiny, ROWS, *options, guessing=guessing, some_right=100 if dtype else 0)
+    assert_same_with_drafts(tmp_path, tiny, ROWS, *options, drafting=drafting, some_accepted=100 if dtype else 0)
 
 
 def test_a_draft_model_with_another_vocabulary_is_refused(smol, tiny, tmp_path):

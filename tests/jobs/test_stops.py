@@ -45,7 +45,7 @@ def test_a_stop_may_be_or_hold_a_special_token(search, model):
     assert answer(model, "turn", "--stop", "<|im_end|>!", *search)["text"] == "One\nTwo"
 
 
-def test_a_guessed_special_token_stops_too(model):
+def test_a_drafted_special_token_stops_too(model):
     row = answer(model, "turn", "--stop", "<|im_end|>", "--draft-model", model, "--num-assistant-tokens", 6)
     assert (row["text"], row["token_ids"][3:]) == ("One", [257])
 

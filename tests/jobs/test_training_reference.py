@@ -130,17 +130,19 @@ def test_the_first_weights_are_pefts(tiny, tmp_path):
         assert tensor.abs().max() == (pytest.approx(0.123, abs=0.002) if "lora_A" in name else 0)
 
 
-def load_as_the_gpu_says(folder):
+def load_as_the_model_card_says(folder):
     names = {"ADAPTER": str(folder)}
     exec(re.search(r"```python\n(.*?)```", (folder / "README.md").read_text(), re.S)[1], names)
     return names["model"].eval()
 
 
-def test_the_gpu_of_a_tune_over_qlora_keeps_both(tiny, tmp_path):
+def test_the_model_card_of_a_tune_over_qlora_keeps_both(tiny, tmp_path):
     train(tiny, ROWS, tmp_path / "first", "--quantize", "nf4", "--max-steps", 3, "--learning-rate", 1e-3)
     train(tmp_path / "first", ROWS, tmp_path / "out", *BRIEFLY)
     ours = torch.tensor(scores(tmp_path / "out", IDS[1:2], "--precision", "f32")[0])
-    torch.testing.assert_close(logprobs_of(load_as_the_gpu_says(tmp_path / "out"), IDS[1]), ours, rtol=0, atol=2e-3)
+    torch.testing.assert_close(
+        logprobs_of(load_as_the_model_card_says(tmp_path / "out"), IDS[1]), ours, rtol=0, atol=2e-3
+    )
 
 
 def test_a_frozen_adapter_comes_along(tiny, tmp_path):
@@ -155,7 +157,7 @@ def test_a_frozen_adapter_comes_along(tiny, tmp_path):
     assert_scores_as(model, tmp_path / "out")
     assert_scores_as(model, tmp_path / "out/checkpoint-3")
     assert_scores_as(model, tiny, "--adapter", tmp_path / "moved", "--adapter", tmp_path / "out")
-    assert_scores_as(load_as_the_gpu_says(tmp_path / "out"), tmp_path / "out")
+    assert_scores_as(load_as_the_model_card_says(tmp_path / "out"), tmp_path / "out")
 
     again = [tiny, ROWS, tmp_path / "again", "--init-adapter", tmp_path / "out", *BRIEFLY]
     assert "add --adapter" in train(*again, status=2).stderr
@@ -166,7 +168,7 @@ def test_score_gives_a_reward_models_score(tiny, tmp_path):
     random_adapter(load_decoder(tiny), tmp_path / "sft")
     pairs = random_pairs(4)
     train(tiny, pairs, tmp_path / "out", "--task", "reward", "--adapter", tmp_path / "sft", *BRIEFLY)
-    model = load_as_the_gpu_says(tmp_path / "out")
+    model = load_as_the_model_card_says(tmp_path / "out")
     sides = [ids for pair in pairs for ids in pair.values()]
     expected = [model(input_ids=torch.tensor([ids])).logits.item() for ids in sides]
 

@@ -70,8 +70,8 @@ def test_more_memory_misses_fewer_experts(wide, tmp_path):
 
 
 @pytest.mark.full
-def test_reading_ahead_on_a_guess_changes_no_token(tmp_path):
-    """With embeddings this large each layer's input is nearly the next one's, so guesses are right."""
+def test_prefetching_predicted_experts_changes_no_token(tmp_path):
+    """With embeddings this large each layer's input is nearly the next one's, so the predictions are right."""
     sizes = dict(moe_intermediate_size=1024, num_experts=16, num_experts_per_tok=4, num_hidden_layers=4)
     save_decoder(tmp_path, "qwen3_moe", **sizes)
     tensors = load_file(tmp_path / "model.safetensors")

@@ -42,7 +42,7 @@ def test_same_answers_at_every_budget(folder, options):
     assert_same_at_every_budget("run", folder, ROWS, "--max-new-tokens", 9, *options, extra=(0, MIB, 99 * MIB))
 
 
-def test_a_row_that_is_left_alone_may_guess_into_the_others_rows(folder):
+def test_the_last_sequence_may_draft_into_the_rows_of_finished_ones(folder):
     rows = [[5, 6, 7, 8] * 6, *random_ids([500] * 7)]
     job = ["--max-context", 502, "--max-new-tokens", 60, "--min-new-tokens", 60]
     expected = answers(folder, rows, *job, "--speculate", "off")

@@ -96,7 +96,7 @@ def as_first_qwen_vl_moe(folder):
 
 
 def as_published_qwen3_5(folder):
-    """With heads that remember for long, and with the layers that guess further tokens."""
+    """With heads that remember for long, and with multi-token prediction layers."""
     tensors = load_file(folder / "model.safetensors")
     for name, tensor in tensors.items():
         if name.endswith("A_log"):
