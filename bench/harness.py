@@ -16,7 +16,7 @@ GIB = 1 << 30
 
 
 class Unavailable(Exception):
-    """A case cannot be measured on this machine. It is skipped aloud."""
+    """A case cannot be measured on this machine. It is reported as skipped."""
 
 
 class Failure(Exception):
@@ -74,12 +74,12 @@ def delete_temporary_models(settings: Settings) -> None:
 
 
 def random_model(settings: Settings, name: str) -> Path:
-    """Written once for all the rows of a run, unless the disk is too small to hold every shape at once."""
+    """Writes the model once per run, unless the disk is too small to hold every shape at once."""
     kept, temporary = settings.scratch / name, settings.temporary_models / name
     for folder in (kept, temporary):
         if (folder / "config.json").exists():
             return folder
-    if shutil.disk_usage(settings.scratch).free < 2 * SHAPES[name].weight_bytes:  # A row may write a copy.
+    if shutil.disk_usage(settings.scratch).free < 2 * SHAPES[name].weight_bytes:  # A case may write a copy.
         delete_temporary_models(settings)
     folder = kept if settings.keep else temporary
     write_model(SHAPES[name], folder)

@@ -47,15 +47,15 @@ def available_bytes() -> int:
 
 
 def usable_cores() -> int:
-    """Physical ones: a second thread on a core slows the peers down."""
+    """Counts physical cores, because a second thread on a core slows the peers down."""
     siblings = "/sys/devices/system/cpu/cpu{}/topology/thread_siblings_list"
     return len({Path(siblings.format(cpu)).read_text() for cpu in os.sched_getaffinity(0)})
 
 
 def describe() -> str:
-    processor = fields("/proc/cpuinfo", ":").get("model name", platform.machine())
+    cpu = fields("/proc/cpuinfo", ":").get("model name", platform.machine())
     memory = meminfo_bytes("MemTotal") / GIB
-    return f"{processor}, {usable_cores()} cores, {memory:.1f} GiB of RAM, Linux {platform.release()}"
+    return f"{cpu}, {usable_cores()} cores, {memory:.1f} GiB of RAM, Linux {platform.release()}"
 
 
 def weight_files(model: Path) -> list[Path]:
@@ -78,8 +78,8 @@ def preload(files: list[Path]) -> None:
 
 
 def warm_memory(size: int) -> None:
-    """A virtual machine may give free memory back to its host within seconds, and then takes seconds a GiB to get it
-    again. Whoever runs right after another program is spared that, so this spares every side alike."""
+    """Touches memory just before a run. A virtual machine soon returns free memory to its host, and then takes seconds
+    per GiB to get it back. That would penalize whichever side does not run right after another program."""
     with mmap.mmap(-1, size, flags=mmap.MAP_PRIVATE) as memory:
         memory.madvise(mmap.MADV_HUGEPAGE)
         for offset in range(0, size, mmap.PAGESIZE):
@@ -88,7 +88,7 @@ def warm_memory(size: int) -> None:
 
 @contextmanager
 def only_ram_left(left_bytes: int) -> Iterator[None]:
-    """Another process holds the rest, so that the page cache cannot stand in for the disk."""
+    """Another process holds the rest of the RAM, so that the page cache cannot stand in for the disk."""
     size = max(available_bytes() - left_bytes, mmap.PAGESIZE)
     locking = "lock" if meminfo_bytes("SwapTotal") else "no swap"
     command = [sys.executable, "-c", HOLDER, str(size), locking]

@@ -9,7 +9,7 @@ Point = tuple[int, float]
 
 
 def plot_speed_against_budget(ours: list[Point], peers: dict[str, Point], path: Path) -> None:
-    from matplotlib import pyplot, ticker  # Listing the benchmarks must work without it.
+    from matplotlib import pyplot, ticker  # Listing the benchmarks must work without matplotlib.
 
     pyplot.rcParams["svg.fonttype"] = "none"
     figure, axes = pyplot.subplots(figsize=(7, 3.8), layout="constrained")

@@ -37,7 +37,7 @@ class Server:
         return self.fetch("/v1/chat/completions", {"messages": messages, "temperature": 0, **options})
 
     def tokens_per_second(self, prompts: list[str], new_tokens: int, **options: object) -> float:
-        """With a client for each prompt, all at once. `options` must make each answer run to its full length."""
+        """Starts one client per prompt, all at once. `options` must make each answer run to its full length."""
 
         def ask(prompt: str) -> int:
             response = self.chat([{"role": "user", "content": prompt}], max_tokens=new_tokens, **options)
@@ -56,7 +56,7 @@ class Server:
 
 @contextmanager
 def serving(program: Path, *arguments: object) -> Iterator[Server]:
-    """For any program that takes --port and answers /health once it is ready."""
+    """Starts any server that takes --port and answers /health once it is ready."""
     with socket.create_server(("127.0.0.1", 0)) as finder:
         port = finder.getsockname()[1]
     command = [str(word) for word in (program, *arguments, "--port", port)]

@@ -66,7 +66,7 @@ class Training:
     def in_peft(self) -> process.Finished:
         with self._folder() as folder:
             job = [self.model, folder / "rows.jsonl", self.settings.threads, json.dumps(asdict(self.recipe))]
-            # Isolated, or else the modules beside it would shadow packages.
+            # Python runs isolated, or else the modules beside it would shadow packages.
             return process.run(sys.executable, "-I", PEFT_PROGRAM, *job)
 
     def step_seconds(self, finished: process.Finished) -> float:

@@ -1,4 +1,4 @@
-# Teaches flan-t5-base to summarize dialogues. Any rows with the columns `dialogue` and `summary` will do.
+# Teaches flan-t5-base to summarize dialogues. Any dataset with the columns `dialogue` and `summary` will do.
 #
 #   pintpot train --config examples/flan-t5-summarization.yaml --memory 512MiB
 #   pintpot run flan-t5-summaries --input talks.jsonl

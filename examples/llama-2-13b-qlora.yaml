@@ -1,5 +1,5 @@
-# QLoRA: the base is quantized to NF4 on its way in, and the adapter is trained over that. The model is gated, so set
-# HF_TOKEN. The rows are a JSON file of objects with a `text` field.
+# QLoRA: the base is quantized to NF4 at the start, and the adapter is trained on top. The model is gated, so set
+# HF_TOKEN. The data is a JSON file of objects with a `text` field.
 #
 #   pintpot train --config examples/llama-2-13b-qlora.yaml --data texts.json --memory 1GiB
 #   pintpot run llama-2-13b-lora "Hello"

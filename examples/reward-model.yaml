@@ -1,4 +1,4 @@
-# A reward model over a frozen SFT adapter. The rows are Alpaca's, with a pair as the output, the better one first:
+# A reward model over a frozen SFT adapter. The data is in Alpaca's format, with two outputs, the better one first:
 #
 #   {"instruction": "Name a colour.", "input": "", "output": ["Blue.", "Seven."]}
 #

@@ -1,11 +1,11 @@
 #!/usr/bin/env bash
-# Checks the CUDA back end on this machine's GPU. `make gpu-check` puts it, as `run`, in a folder with all that it needs
+# Checks the CUDA backend on this machine's GPU. `make gpu-check` puts it, as `run`, in a folder with all that it needs
 # but Python's torch, transformers, peft and pytest, and CUDA's libraries.
 #   run [kernels] [sanitizer] [jobs] [families] [bench]     with none, all of them
 set -uo pipefail
 cd "$(dirname "$0")"
 bin=$PWD/build/release/bin
-# NVIDIA's wheels, which torch brings, have cuBLASLt if the system has not.
+# NVIDIA's wheels, which torch brings, provide cuBLASLt if the system lacks it.
 wheels=$(python3 -c 'import glob, site; print(*(p for s in site.getsitepackages() for p in glob.glob(s + "/nvidia/*/lib")), sep=":")')
 export LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}$bin/../lib/pintpot:$wheels
 export REAL_GPU=1

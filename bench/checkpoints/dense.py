@@ -6,7 +6,7 @@ from pathlib import Path
 from bench.checkpoints.shapes import Config
 from bench.checkpoints.weights import RandomValues, Tensor, write_json, write_safetensors
 
-# Of these only a row is read for each token, unless the head is tied to one.
+# Only one row of these embeddings is read per token, unless the head is tied to one of them.
 LOOKUP_TABLES = ("embed_tokens", "embed_tokens_per_layer", "word_embeddings", "wte", "wpe")
 
 
@@ -67,10 +67,10 @@ def chatglm_tensors(layers: int) -> Iterator[Tensor]:
 
 
 def tensors_of(config: Config) -> list[Tensor]:
-    """Those of transformers' own class, where it has one."""
+    """Lists the tensors of transformers' own class for the family, where it has one."""
     if config["model_type"] == "chatglm":
         return list(chatglm_tensors(config["num_layers"]))
-    import torch  # Only these rows need them.
+    import torch  # Only this suite needs them.
     import transformers
 
     with torch.device("meta"):

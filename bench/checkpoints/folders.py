@@ -37,7 +37,7 @@ def write_model(shape: Shape, folder: Path, seed: int = 0) -> None:
 
 
 def write_adapter(shape: Shape, folder: Path, rank: int, base: str | None = None, seed: int = 0) -> None:
-    """LoRA on every linear layer but the head."""
+    """Writes a LoRA adapter for every linear layer but the head."""
     folder.mkdir(parents=True, exist_ok=True)
     modules = {tensor.name.removesuffix(".weight"): tensor.shape for tensor in shape.tensors(shape) if tensor.adaptable}
     factors = []

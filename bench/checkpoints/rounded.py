@@ -16,7 +16,7 @@ AWQ_ORDER = [0, 2, 4, 6, 1, 3, 5, 7]
 
 
 def pack(codes: torch.Tensor) -> torch.Tensor:
-    """Eight to a word along the last axis, lowest bits first."""
+    """Packs eight codes into each word along the last axis, lowest bits first."""
     return (codes[:, 0::2] | codes[:, 1::2] << 4).contiguous().view(torch.int32)
 
 
@@ -32,7 +32,7 @@ def round_in_groups(weight: torch.Tensor, group_size: int) -> tuple[torch.Tensor
 
 
 def gptq(weight: torch.Tensor, group_size: int) -> Parts:
-    """With act-order. As in a real one, the order follows from the input, which q, k and v share."""
+    """Quantizes with act-order. As in real GPTQ, q, k and v share an order, because they share their input."""
     order = torch.randperm(weight.shape[1], generator=torch.Generator().manual_seed(0))
     codes, scales, zeros = round_in_groups(weight[:, order], group_size)
     places = order.argsort()

@@ -36,7 +36,7 @@ class Shape:
 
 
 def llama_tensors(shape: Shape) -> Iterator[Tensor]:
-    """In the order of transformers' modules, which decides where shards end."""
+    """Lists the tensors in the order of transformers' modules, which decides where shards end."""
     config = shape.config
     hidden, inner, vocabulary = config["hidden_size"], config["intermediate_size"], config["vocab_size"]
     keys = hidden // config["num_attention_heads"] * config["num_key_value_heads"]

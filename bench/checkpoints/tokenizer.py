@@ -58,7 +58,7 @@ def is_english(token: str) -> bool:
 
 
 def substrings(tokens: list[str]) -> Iterator[str]:
-    """Each is one character longer than an earlier one, so a merge can make it."""
+    """Each substring is one character longer than an earlier one, so a merge can make it."""
     for start in range(max(map(len, tokens))):
         for token in tokens:
             yield from (token[start:end] for end in range(start + 2, len(token) + 1))
@@ -116,7 +116,7 @@ def byte_level(vocabulary: Vocabulary) -> tuple[Tokenizer, Settings]:
 
 
 def sentencepiece_pieces(size: int, merge_count: int, scripts: list[dict[int, int]]) -> tuple[list[str], list[Merge]]:
-    """English, spelt again in each further script."""
+    """Makes pieces from English, transliterated into each further script."""
     alphabet = [BYTE_LEVEL_SPACE, *map(chr, range(ord("!"), ord("~") + 1))]
     english = [merge for merge in english_merges() if is_english("".join(merge))]
     seeds = english + [(left.translate(to), right.translate(to)) for to in scripts for left, right in english]
@@ -144,7 +144,7 @@ def sentencepiece(vocabulary: Vocabulary) -> tuple[Tokenizer, Settings]:
 
 
 def language_tagged(vocabulary: Vocabulary) -> tuple[Tokenizer, Settings]:
-    # Here, because importing transformers takes seconds.
+    # Imported late, because it takes seconds.
     from transformers.models.nllb.tokenization_nllb import FAIRSEQ_LANGUAGE_CODES
 
     first, last = vocabulary.specials, [*FAIRSEQ_LANGUAGE_CODES, "<mask>"]

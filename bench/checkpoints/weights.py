@@ -25,7 +25,7 @@ class Tensor:
     zero_rows: range = range(0)
     adaptable: bool = False
     is_constant: bool = False
-    # In place of the model's. Random int32 are words of eight codes, each from 1 to 15.
+    # Overrides the model's type. Random int32 values are words of eight codes, each from 1 to 15.
     dtype: str | None = None
 
     def bytes_as(self, dtype: str) -> int:
@@ -101,7 +101,7 @@ def write_safetensors(path: Path, tensors: list[Tensor], values: RandomValues, m
 
 
 def split_into_shards(tensors: Iterable[Tensor], dtype: str, max_shard_bytes: int) -> dict[str, list[Tensor]]:
-    """By file name."""
+    """Returns each shard's tensors, by file name."""
     shards: list[list[Tensor]] = []
     room = 0
     for tensor in tensors:

@@ -17,7 +17,7 @@ PROGRAM = Path(__file__).with_name("ctranslate2_program.py")
 
 
 def converted(settings: Settings, model: str, precision: str) -> Path:
-    """Converted once, and kept in the scratch folder."""
+    """Converts the model once, and keeps it in the scratch folder."""
     if not find_spec("ctranslate2"):
         raise Unavailable("needs ctranslate2, which `make bench` installs")
     path = settings.scratch / f"{Path(model).name}-ctranslate2-{precision}"
@@ -79,7 +79,7 @@ class Translator:
             },
             "calls": [[tokenizer.encode(text).tokens for text in call] for call in self.calls],
         }
-        # Isolated, or else this module would shadow the package.
+        # Python runs isolated, or else this module would shadow the package.
         result = json.loads(process.run(sys.executable, "-I", PROGRAM, json.dumps(job)).stdout)
         return Answers([list(map(tokenizer.token_to_id, answer)) for answer in result["answers"]], result["seconds"])
 

@@ -46,7 +46,7 @@ class Reader:
             return sum(pool.map(read_until_deadline, buffers)) / (time.perf_counter() - start)
 
     def _buffers(self) -> list[memoryview]:
-        """Touched beforehand, and in huge pages where there are any: those make fewer, larger requests."""
+        """The buffers are touched beforehand. They use huge pages if possible, which make fewer, larger requests."""
         memory = mmap.mmap(-1, max(self.depth * self.block_bytes, 2 * HUGE_PAGE_BYTES), flags=mmap.MAP_PRIVATE)
         with suppress(OSError):
             memory.madvise(mmap.MADV_HUGEPAGE)

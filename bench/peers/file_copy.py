@@ -1,4 +1,4 @@
-"""Plain copies of files, synced to the disk. No rewrite of the same bytes can be sooner."""
+"""Plain copies of files, synced to the disk. No rewrite of the same bytes can be faster."""
 
 import mmap
 import os

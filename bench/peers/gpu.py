@@ -22,12 +22,12 @@ def require() -> None:
 
 @cache
 def rates() -> dict[str, float]:
-    """Bytes a second, of `memory` and of the `link`."""
+    """The bandwidth of the GPU's `memory` and of its `link` to the host, in bytes a second."""
     return dict(json.loads(process.run(sys.executable, "-I", PROGRAM).stdout))
 
 
 def peak_bytes_during(work: Callable[[], object]) -> int:
-    """The growth of all that is in use, so nothing else may start on the GPU meanwhile."""
+    """Measures the growth of all GPU memory in use, so nothing else may start on the GPU meanwhile."""
     before = int(subprocess.check_output(USED))
     with subprocess.Popen([*USED, "--loop-ms=50"], stdout=subprocess.PIPE) as watcher:
         try:

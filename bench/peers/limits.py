@@ -9,6 +9,6 @@ def ram_bytes_per_second(settings: Settings) -> float:
 
 
 def operations_per_second(settings: Settings, dtype: str) -> float:
-    """Of products in the precision that weights of `dtype` get."""
+    """The peak rate of matmuls, in the precision that weights of `dtype` get."""
     precision = "bf16" if dtype == "bfloat16" else "f32"
     return float(process.run(process.BIN / "machine_limits", precision, settings.threads).stdout)

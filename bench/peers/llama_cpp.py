@@ -11,7 +11,7 @@ from bench.hub import download
 
 
 def gguf(settings: Settings, model: str) -> Path:
-    """Converted once, and kept in the scratch folder."""
+    """Converts the model once, and keeps it in the scratch folder."""
     path = settings.scratch / f"{Path(model).name}-bf16.gguf"
     if not path.exists():
         if not settings.llama_cpp_source:
@@ -23,7 +23,7 @@ def gguf(settings: Settings, model: str) -> Path:
 
 
 def quantized_gguf(settings: Settings, model: str, weight_type: str) -> Path:
-    """In a type of llama-quantize's, such as Q4_0."""
+    """The model in one of llama-quantize's types, such as Q4_0."""
     path = settings.scratch / f"{Path(model).name}-{weight_type}.gguf"
     if not path.exists():
         program = settings.llama_bench and settings.llama_bench.with_name("llama-quantize")
@@ -59,7 +59,7 @@ class LlamaBench:
             self._weights = gguf(self.settings, self.model)
 
     def tokens_per_second(self) -> float:
-        """With flash attention on and off, whichever is faster."""
+        """Runs with flash attention on and off, and returns the faster rate."""
         work = ["--model", self._weights, "--n-prompt", self.prompt_tokens, "--n-gen", self.new_tokens]
         work += ["--n-depth", self.depth]
         method = ["--threads", self.settings.threads, "--n-gpu-layers", 0, "--flash-attn", "on,off"]

@@ -11,7 +11,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForSeq2SeqLM
 
 
 def load(model: str, nf4: bool, lora: LoraConfig) -> torch.nn.Module:
-    """In bf16 with no gradient checkpointing, which is peft's fastest."""
+    """Loads in bf16 with no gradient checkpointing, which is peft's fastest setting."""
     loader = AutoModelForSeq2SeqLM if AutoConfig.from_pretrained(model).is_encoder_decoder else AutoModelForCausalLM
     quantization = BitsAndBytesConfig(
         load_in_4bit=True, bnb_4bit_quant_type="nf4", bnb_4bit_use_double_quant=True, bnb_4bit_compute_dtype="bfloat16"

@@ -15,7 +15,7 @@ def generate(
 ) -> process.Finished:
     """With a source and a target language it translates, and with none it chats."""
     job = [model, prompt, new_tokens, settings.threads, json.dumps(loading), *languages]
-    # Isolated, or else this module would shadow the package.
+    # Python runs isolated, or else this module would shadow the package.
     return process.run(sys.executable, "-I", PROGRAM, *job)
 
 

@@ -1,4 +1,4 @@
-"""One job at ten budgets from its floor to ample, with the defaults and from a cold page cache."""
+"""One job at ten budgets from the smallest to an ample one, with the defaults and from a cold page cache."""
 
 import itertools
 from dataclasses import dataclass
@@ -33,9 +33,9 @@ def sweep(name: str, settings: Settings) -> list[Point]:
     model_id, rows, new_tokens = JOBS[name]
     files = machine.weight_files(model := download(model_id))
     job = ours.Generation(settings, model, rows, new_tokens, options=("--speculate", "auto"))
-    floor, ample = job.minimum_memory_bytes(), 2 * sum(file.stat().st_size for file in files)
-    # Closer together near the floor, where a few MiB change the plan most.
-    budgets = [int(floor + (ample - floor) * (step / (STEPS - 1)) ** 3) for step in range(STEPS)]
+    smallest, ample = job.minimum_memory_bytes(), 2 * sum(file.stat().st_size for file in files)
+    # Closer together near the smallest budget, where a few MiB change the plan most.
+    budgets = [int(smallest + (ample - smallest) * (step / (STEPS - 1)) ** 3) for step in range(STEPS)]
 
     def seconds(budget_bytes: int) -> float:
         machine.evict(files)
@@ -46,7 +46,7 @@ def sweep(name: str, settings: Settings) -> list[Point]:
 
 
 def more_is_no_slower(name: str, settings: Settings) -> Figures:
-    """The two budgets of which the larger does worst against the smaller."""
+    """Finds the pair of budgets in which the larger is slowest relative to the smaller."""
     points = sweep(name, settings)
     less, more = max(itertools.combinations(points, 2), key=lambda pair: pair[1].seconds / pair[0].seconds)
     note = ", ".join(f"{point.budget_bytes >> 20} MiB {point.seconds:.1f} s" for point in points)
@@ -87,5 +87,5 @@ CASES = [
             Case(f"{name}, error of --plan", "allowed", "times", 1, partial(worst_estimate, name), True),
         )
     ),
-    Case("one answer, 1.7B, at the floor", "accelerate", "tokens/s", 2, plot),
+    Case("one answer, 1.7B, at the smallest budget", "accelerate", "tokens/s", 2, plot),
 ]

@@ -36,7 +36,7 @@ def decode(settings: Settings, model: Path) -> ours.Run:
 
 
 def against_misses(settings: Settings) -> Figures:
-    """All that is read counts, the weights outside the experts too."""
+    """Counts every byte read, including the weights outside the experts."""
     stats = decode(settings, model_in(settings)).stats
     note = f"{stats['expert_misses'] / stats['expert_uses']:.0%} of the chosen experts were missed"
     return Figures(stats["read_bytes"] / 1e9, stats["expert_misses"] * mixture.EXPERT_BYTES / 1e9, note)

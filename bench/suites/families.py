@@ -16,7 +16,7 @@ from bench.peers import limits
 
 DECODED_TOKENS = 32
 PREFILLED_TOKENS = 512
-# In the last layer, only these work on all of a prompt.
+# In the last layer, only these matrices process every token of a prompt.
 BEFORE_ATTENTION = ("q_proj", "k_proj", "v_proj", "qkv_proj", "query_key_value", "c_attn")
 
 
@@ -32,7 +32,7 @@ class Model:
 
 
 def resident_model(name: str, settings: Settings) -> Model:
-    """Unless it is kept, it takes the place of the one before it on the disk."""
+    """Without --keep, each model replaces the previous one on the disk."""
     config, folder = CONFIGS[name], (settings.scratch if settings.keep else settings.temporary_models) / name
     tensors = tensors_of(config)
     if not (folder / "config.json").exists():
@@ -77,6 +77,6 @@ CASES = [
     for name in CONFIGS
     for case in (
         Case(f"{name}, decode", "RAM", "GB/s", 0.85, partial(decode, name)),
-        Case(f"{name}, prefill of {PREFILLED_TOKENS}", "the product limit", "GFLOP/s", 0.7, partial(prefill, name)),
+        Case(f"{name}, prefill of {PREFILLED_TOKENS}", "the matmul limit", "GFLOP/s", 0.7, partial(prefill, name)),
     )
 ]

@@ -24,7 +24,7 @@ def model(settings: Settings) -> Path:
 
 
 def pass_bytes() -> int:
-    """All but the embedding."""
+    """The bytes that a pass reads: every weight but the embedding."""
     config = SHAPES[SHAPE].config
     return int(SHAPES[SHAPE].weight_bytes - 2 * config["vocab_size"] * config["hidden_size"])
 

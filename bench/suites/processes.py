@@ -13,7 +13,7 @@ from bench.training import Recipe, Training
 
 
 def on_ranks(settings: Settings, model: Path, ranks: int, tokens: int, steps: int) -> Training:
-    """One thread and one row a step for each rank. A step is counted in the rows of all."""
+    """Each rank has one thread and one example a step. A step counts the examples of all ranks."""
     recipe = Recipe(processes=ranks)
     return Training(replace(settings, threads=1), model, recipe, [ours.token_row(tokens)] * steps * ranks)
 
@@ -34,7 +34,7 @@ def two_ranks(name: str, steps: int, settings: Settings) -> Figures:
 
 
 def four_sharded_ranks(name: str, settings: Settings) -> Figures:
-    """The share of what unsharded ranks read of the weights after the first step that sharded ones do not."""
+    """The fraction of weight reads that sharding saves after the first step."""
     model = download(name)
     budget = sum(file.stat().st_size for file in machine.weight_files(model)) // 3
 

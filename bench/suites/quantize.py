@@ -25,7 +25,7 @@ def quantize(settings: Settings, model: Path, output: Path, budget_bytes: int, *
 
 
 def run_peer(settings: Settings, *paths: Path) -> tuple[process.Finished, float]:
-    """Also the seconds that it took after its imports."""
+    """Also returns the seconds that the peer took after its imports."""
     finished = process.run(sys.executable, "-I", PEER, settings.threads, *paths)
     return finished, float(finished.stdout.split()[-1])
 
@@ -53,7 +53,7 @@ def to_nf4(settings: Settings) -> Figures:
 
 
 def write_text(model: Path, folder: Path) -> tuple[Path, Path]:
-    """Rows to calibrate on and others to score, from the language reference that every Python carries."""
+    """Writes calibration and scoring examples, from the language reference that every Python carries."""
     texts = folder / "topics.jsonl"
     texts.write_text("".join(json.dumps({"text": text}) + "\n" for text in sorted(set(topics.values()))))
     lines = process.run(ours.PINTPOT, "tokenize", model, "--input", texts, "--json").stdout.splitlines()

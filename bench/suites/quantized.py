@@ -11,13 +11,13 @@ from bench.suites.resident import DECODED_TOKENS
 from bench.suites.streamed import reads_against_disk
 
 PREFILLED_TOKENS = 512
-# Each of ours, and the type of llama.cpp's that it is timed against.
+# Each of our encodings, and the llama.cpp type that it is timed against.
 PEER_TYPES = {"nf4": "Q4_0", "gptq": "Q4_0", "awq": "Q4_0", "Q4_0": "Q4_0", "int8": "Q8_0"}
 LABELS = {"nf4": "NF4", "gptq": "GPTQ with act-order", "awq": "AWQ"}
 
 
 def quantized_copy(settings: Settings, name: str, encoding: str) -> Path:
-    """Written once, and kept in the scratch folder."""
+    """Writes the copy once, and keeps it in the scratch folder."""
     if encoding == PEER_TYPES[encoding]:
         return quantized_gguf(settings, name, encoding)
     folder = settings.scratch / f"{Path(name).name}-{encoding}"
@@ -26,7 +26,7 @@ def quantized_copy(settings: Settings, name: str, encoding: str) -> Path:
     if encoding in ("nf4", "int8"):
         process.run(ours.PINTPOT, "quantize", download(name), "--to", encoding, "-o", folder, "--overwrite")
     else:
-        from bench.checkpoints.rounded import write_rounded  # Only these rows need torch.
+        from bench.checkpoints.rounded import write_rounded  # Only these cases need torch.
 
         write_rounded(download(name), folder, encoding)
     return folder

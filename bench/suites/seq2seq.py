@@ -62,7 +62,7 @@ def translation(settings: Settings, model: Path, texts: list[str], new_tokens: i
 
 
 def smallest_budget(limit_mib: int, settings: Settings) -> Figures:
-    """Enough for an answer of the model's max_length. A source that long fills as much cache, in far fewer passes."""
+    """The budget for an answer of max_length. A source that long fills as much cache, in far fewer passes."""
     model, length = random_model(settings, NLLB), SHAPES[NLLB].config["max_length"]
     long_answer = translation(settings, model, SENTENCES[:1], length - 1)
     long_source = translation(settings, model, [memory.text_of_length(model, length)], memory.NEW_TOKENS)

@@ -84,7 +84,7 @@ def streamed(temperature: float, settings: Settings) -> Figures:
 
 
 def resident(temperature: float, settings: Settings) -> Figures:
-    """One process answers them in turn. The first request, in which it makes the draft, does not count."""
+    """One process answers them in turn. The first request, which builds the self-draft, goes in the note."""
     peer = LlamaBench(settings, SMOL_1_7B, new_tokens=NEW_TOKENS // 2)
     before = peer.tokens_per_second()
     run = answer(settings, [WARM_UP, *REQUESTS], None, temperature)

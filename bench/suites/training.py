@@ -1,6 +1,6 @@
 """LoRA beside peft and bitsandbytes, and under small budgets beside the CPU's limit.
 
-Unless a row says otherwise: rank 16 on every linear layer, and one row of 512 tokens a step.
+Unless a row says otherwise: rank 16 on every linear layer, and one example of 512 tokens a step.
 """
 
 import json
@@ -22,7 +22,7 @@ TOKENS = 512
 USUAL = Recipe()
 INT8 = ("--quantize", "int8", "--precision", "int8")
 SUMMARIZATION = Recipe(rank=32, alpha=32, dropout=0.05, targets="q,v", batch=8, accumulation=4, rate=1e-3)
-# The example's step is 16 such rows, and takes minutes. One row a step is harder: it has less to hide the disk behind.
+# The QLoRA config's step has 16 examples and takes minutes. One a step is harder: less compute hides the disk reads.
 QLORA = Recipe(rank=64, alpha=16, dropout=0.1, quantize="nf4")
 
 
@@ -31,7 +31,7 @@ def causal(settings: Settings, model: Path, recipe: Recipe, steps: int) -> Train
 
 
 def beside_peft(training: Training, units: int, options: tuple[str, ...], budget_bytes: int | None = None) -> Figures:
-    """`units` is what a step holds of what is counted."""
+    """`units` is the number of tokens or examples in a step."""
     machine.preload(machine.weight_files(training.model))
     peaks = {}
 
@@ -49,7 +49,7 @@ def resident(name: str, recipe: Recipe, options: tuple[str, ...], settings: Sett
 
 
 def summarization(settings: Settings) -> Figures:
-    """Rows of one length, so that peft pads nothing."""
+    """All examples have one length, so that peft pads nothing."""
     row = ours.token_row(200) | {"labels": ours.token_row(36)["input_ids"]}
     training = Training(settings, download(FLAN_T5_BASE), SUMMARIZATION, [row] * 2 * SUMMARIZATION.rows_per_step)
     return beside_peft(training, SUMMARIZATION.rows_per_step, ("--precision", "bf16"), 512 * MIB)
@@ -67,7 +67,7 @@ def streamed(name: str, budget_bytes: int, settings: Settings) -> Figures:
 
 
 def held_out_loss(name: str, settings: Settings) -> Figures:
-    """After learning to write sentences backwards, which the base cannot do."""
+    """The validation loss after learning to write sentences backwards, which the base cannot do."""
     rows = [{"prompt": sentence, "completion": " ".join(reversed(sentence.split()))} for sentence in SENTENCES]
     training = Training(settings, download(name), replace(USUAL, batch=2, rate=3e-4), rows[:24])
     with tempfile.TemporaryDirectory(dir=settings.scratch) as folder:
@@ -85,7 +85,7 @@ def json_lines(finished: process.Finished) -> list[dict[str, float]]:
 
 
 def against_limit(shape: str, recipe: Recipe, budget_bytes: int, settings: Settings) -> Figures:
-    """The limit counts two products with each weight and three with each factor, and nothing else."""
+    """The limit counts two matmuls with each weight and three with each LoRA factor, and nothing else."""
     operations = 0
     for tensor in SHAPES[shape].tensors(SHAPES[shape]):
         if tensor.adaptable or tensor.name == "lm_head.weight":
@@ -94,7 +94,7 @@ def against_limit(shape: str, recipe: Recipe, budget_bytes: int, settings: Setti
     machine.evict(machine.weight_files(training.model))
     finished = training.in_pintpot(budget_bytes=budget_bytes)
     peak = limits.operations_per_second(settings, "bfloat16")
-    note = f"in {finished.peak_bytes / MIB:.0f} MiB; products peak at {peak / 1e9:.0f} GFLOP/s"
+    note = f"in {finished.peak_bytes / MIB:.0f} MiB; matmuls peak at {peak / 1e9:.0f} GFLOP/s"
     return Figures(TOKENS / training.step_seconds(finished), peak / operations, note)
 
 

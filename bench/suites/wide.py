@@ -50,7 +50,7 @@ class Variant:
 
 
 def beside_llama_cpp(variant: Variant, prompt_tokens: int, new_tokens: int, settings: Settings) -> Figures:
-    """The decode after the prompt if there are new tokens, and else the prompt."""
+    """Times the decode after the prompt if there are new tokens, and otherwise the prefill."""
     settings = replace(settings, threads=variant.threads or settings.threads)
     if variant.avx2:
         if not settings.llama_bench_avx2:
@@ -72,7 +72,7 @@ def beside_llama_cpp(variant: Variant, prompt_tokens: int, new_tokens: int, sett
 
 
 def write_texts(path: Path, rows: int, words: int) -> Path:
-    """Words of the Python licence, which every machine with Python has, in a seeded order."""
+    """Writes words of the Python licence, which every machine with Python has, in a seeded order."""
     vocabulary = Path(os.__file__).with_name("LICENSE.txt").read_text().split()
     choose = random.Random(rows).choices
     path.write_text("".join(json.dumps({"text": " ".join(choose(vocabulary, k=words))}) + "\n" for _ in range(rows)))
