@@ -19,7 +19,7 @@ bool has_nodes(const Edit& any) {
 
 bool is_transposed(const Weight& weight) { return weight.encoding && weight.encoding->layout == Layout::kTransposed; }
 
-/// The source's own type where that loses nothing that a merge would keep in f32.
+/// The source's own type if the edits lose nothing in it, and otherwise f32.
 DType derived_type(const Recipe& recipe) {
   const auto keeps_type = [&](const Edit& any) {
     const auto* tokens = std::get_if<edit::SetRows>(&any);
@@ -56,7 +56,7 @@ class AdapterPass {
   }
 
  private:
-  /// An edit that is computed after its layer: a low-rank matmul, or with no `down` a gain.
+  /// An edit that is computed after its layer: LoRA's two matmuls, or DoRA's gain if there is no `down`.
   struct Follower {
     std::optional<WeightId> down;
     WeightId last;
@@ -86,15 +86,15 @@ class AdapterPass {
     if (step > 0) derive(id, first_edits(recipe, step));
 
     for (; step < recipe.edits.size(); ++step) {
-      if (const auto* product = std::get_if<edit::LowRank>(&recipe.edits[step])) {
+      if (const auto* lora = std::get_if<edit::LowRank>(&recipe.edits[step])) {
         // The factors of a transposed matrix are transposed too, and so they change sides.
-        const bool turned = is_transposed(weight);
-        const WeightId down = add_weight(weight.name + " (lora_A)", turned ? product->left : product->right,
-                                         product->rank, weight.columns);
+        const bool transposed = is_transposed(weight);
+        const WeightId down =
+            add_weight(weight.name + " (lora_A)", transposed ? lora->left : lora->right, lora->rank, weight.columns);
         const WeightId up =
-            add_weight(weight.name + " (lora_B)", turned ? product->right : product->left, weight.rows, product->rank);
-        if (turned) graph_.weights[down].encoding = graph_.weights[up].encoding = weight.encoding;
-        followers_[id].push_back({down, up, product->scale});
+            add_weight(weight.name + " (lora_B)", transposed ? lora->right : lora->left, weight.rows, lora->rank);
+        if (transposed) graph_.weights[down].encoding = graph_.weights[up].encoding = weight.encoding;
+        followers_[id].push_back({down, up, lora->scale});
         continue;
       }
       Recipe gains = first_edits(recipe, step + 1);

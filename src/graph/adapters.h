@@ -12,7 +12,7 @@ struct DerivedWeight {
   uint64_t offset;
 };
 
-/// Makes a graph that was built over the recipes' sources compute with their results. It comes before other passes.
+/// Applies the adapters' edits to a graph that was built over the unedited tensors. This pass comes first.
 ///
 /// LoRA on a linear layer becomes two thin matmuls and a sum, and DoRA a gain after them. Any other edit is made
 /// ahead of time: those weights move to `derived_file`, at the offsets returned, as do DoRA's gains.

@@ -62,8 +62,8 @@ class AdapterCopier {
   std::map<WeightId, WeightId> weights_;
 };
 
-[[noreturn]] void refuse_variant(const Variant& variant, std::string_view change) {
-  throw InputError("{} changes {}, so it cannot share a batch with its base: give it as MODEL instead", variant.name,
+[[noreturn]] void refuse_adapter(const AdapterGraph& adapter, std::string_view change) {
+  throw InputError("{} changes {}, so it cannot share a batch with its base: give it as MODEL instead", adapter.name,
                    change);
 }
 
@@ -74,14 +74,15 @@ bool can_run_twice(const Node& node) {
 
 }  // namespace
 
-Graph join_adapters(const Graph& base, std::span<const Variant> variants) {
+Graph join_adapters(const Graph& base, std::span<const AdapterGraph> adapters) {
   Graph joint{.weights = base.weights};
   AdapterCopier original(base, joint, true);
   std::vector<AdapterCopier> copiers;
-  for (const Variant& variant : variants) {
-    copiers.emplace_back(variant.graph, joint, false);
-    for (const WeightId id : expert_weights(variant.graph, true)) {
-      if (variant.graph.weights[id].file != Variant::kUnchanged) refuse_variant(variant, "experts or their router");
+  for (const AdapterGraph& adapter : adapters) {
+    copiers.emplace_back(adapter.graph, joint, false);
+    for (const WeightId id : expert_weights(adapter.graph, true)) {
+      if (adapter.graph.weights[id].file != AdapterGraph::kUnchanged)
+        refuse_adapter(adapter, "experts or their router");
     }
   }
 
@@ -90,16 +91,16 @@ Graph join_adapters(const Graph& base, std::span<const Variant> variants) {
     const size_t width = original.next_width();
     const ValueId shared = original.copy_next();
     ValueId result = original.copy_followers();
-    for (uint32_t i = 0; i < variants.size(); ++i) {
+    for (uint32_t i = 0; i < adapters.size(); ++i) {
       AdapterCopier& copier = copiers[i];
       if (copier.is_done() || copier.next().op.index() != layer.op.index() || copier.next_width() != width) {
-        refuse_variant(variants[i], "the vocabulary or the head");
+        refuse_adapter(adapters[i], "the vocabulary or the head");
       }
       const std::optional<WeightId> weight = copier.next().weight;
-      if (!weight || variants[i].graph.weights[*weight].file == Variant::kUnchanged) {
+      if (!weight || adapters[i].graph.weights[*weight].file == AdapterGraph::kUnchanged) {
         copier.share_next(shared);
       } else {
-        if (!can_run_twice(layer)) refuse_variant(variants[i], base.weights[*layer.weight].name);
+        if (!can_run_twice(layer)) refuse_adapter(adapters[i], base.weights[*layer.weight].name);
         copier.copy_next();
       }
       if (const ValueId own = copier.copy_followers(); own != shared) {

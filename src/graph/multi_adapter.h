@@ -7,20 +7,20 @@
 namespace pintpot {
 
 /// The same family's graph under a further adapter.
-struct Variant {
-  /// As a weight's file: the adapter leaves that weight as it is.
+struct AdapterGraph {
+  /// The Weight::file of a weight that the adapter does not change.
   static constexpr uint32_t kUnchanged = UINT32_MAX;
 
   std::string name;
   Graph graph;
 };
 
-/// One graph that gives rows of variant 0 the results of `base`, and those of variant n the results of the nth of
-/// `variants`. What they have in common is computed once, for all rows. It comes straight after add_adapters().
-/// Throws InputError for a difference that cannot be kept to some rows.
-Graph join_adapters(const Graph& base, std::span<const Variant> variants);
+/// Multi-LoRA batching: one graph that gives tokens with adapter id 0 the results of `base`, and those with id n the
+/// results of the nth adapter. Shared nodes run once, for all tokens. This pass comes straight after add_adapters().
+/// Throws InputError for a difference that cannot be confined to some tokens.
+Graph join_adapters(const Graph& base, std::span<const AdapterGraph> adapters);
 
-/// For each node, the only variant whose rows need it, or 0.
+/// For each node, the id of the only adapter whose tokens need it, or 0.
 std::vector<uint32_t> sole_adapter_ids(const Graph& graph);
 
 }  // namespace pintpot

@@ -28,7 +28,7 @@ void plan_staging(Graph& graph, bool int8) {
   for (const Node& node : graph.nodes) {
     if (!node.weight) continue;
     Weight& weight = graph.weights[*node.weight];
-    // A bare tensor is a router, whose choices should not be coarsened.
+    // A bare tensor is a router, whose choice of experts int8 would disturb.
     if (heads.contains(node.module) || !std::holds_alternative<op::Linear>(node.op) || weight.name == node.module) {
       weight.int8_matmuls = false;
     }
@@ -44,10 +44,10 @@ void plan_staging(Graph& graph, bool int8) {
 
 void assign_expert_types(const Graph& graph, FunctionRef<DType(DType stored)> operand_type, op::Experts& experts) {
   experts.dtype = operand_type(type_of(graph.weights[experts.set->products.front().weights.front()]));
-  for (const ExpertMatmul& product : experts.set->products) {
-    for (const WeightId id : product.weights) {
+  for (const ExpertMatmul& matmul : experts.set->products) {
+    for (const WeightId id : matmul.weights) {
       if (!graph.weights[id].int8_matmuls && !has_sorted_columns(graph.weights[id])) continue;
-      experts.staging_width = std::max(experts.staging_width, staging_width(product.inputs));
+      experts.staging_width = std::max(experts.staging_width, staging_width(matmul.inputs));
     }
   }
 }
@@ -62,8 +62,9 @@ DType commonest_type(const Graph& graph) {
 
 void fit_to_context(Graph& graph, size_t context) {
   for (Node& node : graph.nodes) {
-    auto* waves = std::get_if<op::Sinusoids>(&node.op);
-    if (waves != nullptr && context > waves->short_context) waves->frequencies = waves->long_frequencies;
+    auto* sinusoids = std::get_if<op::Sinusoids>(&node.op);
+    if (sinusoids != nullptr && context > sinusoids->short_context)
+      sinusoids->frequencies = sinusoids->long_frequencies;
   }
 }
 

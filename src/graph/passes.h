@@ -13,7 +13,8 @@ void fit_to_context(Graph& graph, size_t context);
 /// head allows it, no whole row of logits is held.
 void score_targets(Graph& graph, bool fuses = true);
 
-/// Computes only the wanted rows from the last op that mixes rows on: the head, and most of the last layer.
+/// After the last op that mixes tokens, computes only the tokens whose result is wanted. That covers the head and most
+/// of the last layer.
 void keep_only_outputs(Graph& graph);
 
 /// Gives each matmul inputs of `operand_type(its weight's type)`, and attention those of most of the weights.

@@ -14,7 +14,7 @@ namespace {
 constexpr int kMostSilentBeats = 20;
 constexpr std::chrono::seconds kBeat(1);
 
-/// Each rank tells the next that it lives, and at last that it leaves.
+/// Each rank sends the next one a beat every second. Its last beat says that it is leaving.
 void beat(const std::stop_token& stop, Links& links) {
   const size_t next = (links.rank() + 1) % links.size();
   const size_t previous = (links.rank() + links.size() - 1) % links.size();

@@ -6,8 +6,8 @@
 
 namespace pintpot {
 
-/// While every rank has one, a rank that falls silent ends the job. Launchers notice a process that dies, but not all
-/// of them then end the rest, and few notice a machine that does.
+/// Aborts the job if a rank stops responding. Launchers notice a process that dies, but not all of them then end the
+/// other ranks, and few notice a machine that dies.
 class Heartbeat {
  public:
   explicit Heartbeat(Links& links);

@@ -7,7 +7,7 @@
 #include <string_view>
 #include <type_traits>
 
-// Values as bytes, for ranks that run the same build.
+// Serialization for messages between ranks, which all run the same build.
 namespace pintpot {
 
 /// Appends plain values, lists of them, and optional lists.
@@ -27,7 +27,7 @@ void pack(std::string& message, const Values&... values) {
   (one(values), ...);
 }
 
-/// Takes them off the front again.
+/// Reads values from the front of a message, and removes them from it.
 template <class... Values>
 void unpack(std::string_view& message, Values&... values) {
   const auto take = [&](void* to, size_t bytes) { message.remove_prefix(message.copy(static_cast<char*>(to), bytes)); };

@@ -62,7 +62,7 @@ std::vector<ParameterExchange::Stripe> ParameterExchange::stripes_in_order(const
     const uint64_t begin = layout.parameter_offsets[index], end = *std::ranges::upper_bound(edges, begin);
     for (size_t i = begin / stripe_bytes; i < ceil_div(end, stripe_bytes); ++i) stripes[i].first.extend(uses[index]);
   }
-  // When a copy ends depends on the plan, so it has no say in the order.
+  // When a copy ends depends on the plan, so it must not affect the order, which all ranks share.
   std::ranges::stable_sort(stripes, {}, [](const auto& stripe) { return stripe.first.added; });
   std::vector<Stripe> ordered;
   ordered.reserve(stripes.size());
@@ -76,7 +76,7 @@ ParameterExchange::ParameterExchange(const Program& training, const TrainingLayo
       regions_(regions),
       ranks_(ranks),
       stripes_(stripes_in_order(training, layout)),
-      rooms_(layout.exchange_bytes()) {}
+      buffers_(layout.exchange_bytes()) {}
 
 void ParameterExchange::deferring_failure(FunctionRef<void()> body) {
   try {
@@ -90,36 +90,36 @@ void ParameterExchange::throw_failure() {
   if (failure_) std::rethrow_exception(std::exchange(failure_, nullptr));
 }
 
-std::span<std::byte> ParameterExchange::load(Part part, const Stripe& stripe, size_t owner, std::byte* room) {
+std::span<std::byte> ParameterExchange::load(Part part, const Stripe& stripe, size_t owner, std::byte* buffer) {
   const uint64_t offset = stripe.offset + owner * kChunkBytes, bytes = layout_.chunk_bytes_at(offset);
-  if (bytes > 0) deferring_failure([&] { room = regions_.view({static_cast<size_t>(part), offset}, bytes, room); });
-  return {room, bytes};
+  if (bytes > 0) deferring_failure([&] { buffer = regions_.view({static_cast<size_t>(part), offset}, bytes, buffer); });
+  return {buffer, bytes};
 }
 
-void ParameterExchange::keep(Part part, const Stripe& stripe, size_t owner, std::byte* room) {
+void ParameterExchange::keep(Part part, const Stripe& stripe, size_t owner, std::byte* buffer) {
   const uint64_t offset = stripe.offset + owner * kChunkBytes, bytes = layout_.chunk_bytes_at(offset);
-  if (bytes > 0) deferring_failure([&] { regions_.save({static_cast<size_t>(part), offset}, bytes, room); });
+  if (bytes > 0) deferring_failure([&] { regions_.save({static_cast<size_t>(part), offset}, bytes, buffer); });
 }
 
-/// The owner adds the rank before it first, then the one before that, and so on round. So in each turn every rank sends
-/// one chunk and gets one.
+/// Reduce-scatter. The owner adds the previous rank's gradients first, then those of the rank before that, and so on.
+/// So in each round every rank sends one chunk and receives one.
 void ParameterExchange::sum(const Stripe& stripe) {
   const size_t size = ranks_.size(), own = ranks_.rank();
-  const std::span<std::byte> total = load(Part::kGradients, stripe, own, room(0));
-  for (size_t turn = 1; turn < size; ++turn) {
-    const size_t to = (own + turn) % size, from = (own + size - turn) % size;
-    const std::span<std::byte> theirs = load(Part::kGradients, stripe, to, room(1));
+  const std::span<std::byte> total = load(Part::kGradients, stripe, own, buffer_at(0));
+  for (size_t round = 1; round < size; ++round) {
+    const size_t to = (own + round) % size, from = (own + size - round) % size;
+    const std::span<std::byte> theirs = load(Part::kGradients, stripe, to, buffer_at(1));
     Transfers(ranks_.links())
-        .receive(from, kParameterChannel, {room(2), total.size()})
+        .receive(from, kParameterChannel, {buffer_at(2), total.size()})
         .send(to, kParameterChannel, theirs)
         .wait();
     auto* sums = reinterpret_cast<float*>(total.data());
-    const auto* terms = reinterpret_cast<const float*>(room(2));
+    const auto* terms = reinterpret_cast<const float*>(buffer_at(2));
     for (size_t i = 0; i < total.size() / sizeof(float); ++i) sums[i] += terms[i];
     std::memset(theirs.data(), 0, theirs.size());
-    keep(Part::kGradients, stripe, to, room(1));
+    keep(Part::kGradients, stripe, to, buffer_at(1));
   }
-  keep(Part::kGradients, stripe, own, room(0));
+  keep(Part::kGradients, stripe, own, buffer_at(0));
 }
 
 void ParameterExchange::sum_gradients_during(FunctionRef<void()> passes) {
@@ -149,21 +149,21 @@ void ParameterExchange::reach(size_t position) {
   if (final_stripes_.exchange(count) != count) final_stripes_.notify_one();
 }
 
-void ParameterExchange::spread_values() {
+void ParameterExchange::broadcast_values() {
   ranks_.barrier();
   const size_t size = ranks_.size(), own = ranks_.rank();
   for (const Stripe& stripe : stripes_) {
-    const std::span<std::byte> ours = load(Part::kValues, stripe, own, room(0));
-    for (size_t turn = 1; turn < size; ++turn) {
-      const size_t to = (own + turn) % size, from = (own + size - turn) % size;
+    const std::span<std::byte> ours = load(Part::kValues, stripe, own, buffer_at(0));
+    for (size_t round = 1; round < size; ++round) {
+      const size_t to = (own + round) % size, from = (own + size - round) % size;
       const RegionPlace place{static_cast<size_t>(Part::kValues), stripe.offset + from * kChunkBytes};
       const uint64_t bytes = layout_.chunk_bytes_at(place.offset);
       std::byte* home = regions_.resident(place, bytes);
       Transfers(ranks_.links())
-          .receive(from, kParameterChannel, {home != nullptr ? home : room(1), bytes})
+          .receive(from, kParameterChannel, {home != nullptr ? home : buffer_at(1), bytes})
           .send(to, kParameterChannel, ours)
           .wait();
-      keep(Part::kValues, stripe, from, room(1));
+      keep(Part::kValues, stripe, from, buffer_at(1));
     }
   }
   throw_failure();
@@ -172,43 +172,43 @@ void ParameterExchange::spread_values() {
 void ParameterExchange::lead(FunctionRef<void()> body) {
   ranks_.barrier();
   ranks_.together([&] {
-    if (!ranks_.is_first()) return obey();
+    if (!ranks_.is_first()) return follow_leader();
     leads_ = true;
     deferring_failure(body);
     leads_ = false;
-    for (size_t rank = 1; rank < ranks_.size(); ++rank) order(rank, {}, nullptr);
+    for (size_t rank = 1; rank < ranks_.size(); ++rank) command(rank, {}, nullptr);
     throw_failure();
   });
 }
 
-void ParameterExchange::order(size_t rank, Order order, std::byte* data) {
+void ParameterExchange::command(size_t rank, Command command, std::byte* data) {
   if (rank == ranks_.rank()) {
-    const RegionPlace place = layout_.at_owner(order.place);
-    std::byte* kept = regions_.view(place, order.bytes, room(0));
-    std::memcpy(order.saves ? kept : data, order.saves ? data : kept, order.bytes);
-    if (order.saves) regions_.save(place, order.bytes, room(0));
+    const RegionPlace place = layout_.at_owner(command.place);
+    std::byte* kept = regions_.view(place, command.bytes, buffer_at(0));
+    std::memcpy(command.saves ? kept : data, command.saves ? data : kept, command.bytes);
+    if (command.saves) regions_.save(place, command.bytes, buffer_at(0));
     return;
   }
   Transfers transfers(ranks_.links());
-  transfers.send(rank, kParameterChannel, bytes_of(order));
-  if (order.saves) {
-    transfers.send(rank, kParameterChannel, {data, order.bytes});
-  } else if (order.bytes > 0) {
-    transfers.receive(rank, kParameterChannel, {data, order.bytes});
+  transfers.send(rank, kParameterChannel, bytes_of(command));
+  if (command.saves) {
+    transfers.send(rank, kParameterChannel, {data, command.bytes});
+  } else if (command.bytes > 0) {
+    transfers.receive(rank, kParameterChannel, {data, command.bytes});
   }
 }
 
-void ParameterExchange::obey() {
+void ParameterExchange::follow_leader() {
   while (true) {
-    Order order{};
-    Transfers(ranks_.links()).receive(0, kParameterChannel, bytes_of(order)).wait();
-    if (order.bytes == 0) return throw_failure();
-    const RegionPlace place = layout_.at_owner(order.place);
-    std::span data(room(0), order.bytes);
-    deferring_failure([&] { data = {regions_.view(place, order.bytes, room(0)), order.bytes}; });
-    if (order.saves) {
+    Command command{};
+    Transfers(ranks_.links()).receive(0, kParameterChannel, bytes_of(command)).wait();
+    if (command.bytes == 0) return throw_failure();
+    const RegionPlace place = layout_.at_owner(command.place);
+    std::span data(buffer_at(0), command.bytes);
+    deferring_failure([&] { data = {regions_.view(place, command.bytes, buffer_at(0)), command.bytes}; });
+    if (command.saves) {
       Transfers(ranks_.links()).receive(0, kParameterChannel, data).wait();
-      deferring_failure([&] { regions_.save(place, order.bytes, room(0)); });
+      deferring_failure([&] { regions_.save(place, command.bytes, buffer_at(0)); });
     } else {
       Transfers(ranks_.links()).send(0, kParameterChannel, data).wait();
     }
@@ -219,7 +219,7 @@ std::byte* ParameterExchange::view(RegionPlace place, uint64_t bytes, std::byte*
   if (!layout_.is_sharded(place.region)) return regions_.view(place, bytes, buffer);
   std::byte* data = buffer + place.offset % kIoAlignment;
   over_chunk_parts(place, bytes, [&](RegionPlace part, uint64_t count, uint64_t before) {
-    order(layout_.owner_of(part.offset), {part, count, false}, data + before);
+    command(layout_.owner_of(part.offset), {part, count, false}, data + before);
   });
   return data;
 }
@@ -233,7 +233,7 @@ void ParameterExchange::save(RegionPlace place, uint64_t bytes, std::byte* buffe
   over_chunk_parts(place, bytes, [&](RegionPlace part, uint64_t count, uint64_t before) {
     for (size_t rank = 0; rank < ranks_.size(); ++rank) {
       const bool keeps = is_sharded ? rank == layout_.owner_of(part.offset) : rank != ranks_.rank();
-      if (keeps) order(rank, {part, count, true}, data + before);
+      if (keeps) command(rank, {part, count, true}, data + before);
     }
   });
 }

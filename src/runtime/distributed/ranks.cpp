@@ -11,11 +11,11 @@
 namespace pintpot {
 namespace {
 
-/// The first byte of what a rank brings to a meeting. After a failure's come a budget and a text.
-enum class Standing : char { kSound, kEnding, kBudgetTooSmall, kFailed, kBadInput };
+/// The first byte of a rank's message at a barrier. A failure is followed by the smallest budget and the error's text.
+enum class RankStatus : char { kOk, kEnding, kBudgetTooSmall, kFailed, kBadInput };
 
 struct RankFailure {
-  Standing standing = Standing::kSound;
+  RankStatus status = RankStatus::kOk;
   uint64_t minimum_bytes = 0;
   std::string text;
 
@@ -26,20 +26,20 @@ RankFailure failure_of(const std::exception_ptr& failure) {
   try {
     std::rethrow_exception(failure);
   } catch (const BudgetError& error) {
-    return {Standing::kBudgetTooSmall, error.minimum_memory_bytes, error.what()};
+    return {RankStatus::kBudgetTooSmall, error.minimum_memory_bytes, error.what()};
   } catch (const InputError& error) {
-    return {Standing::kBadInput, 0, error.what()};
+    return {RankStatus::kBadInput, 0, error.what()};
   } catch (const std::exception& error) {
-    return {Standing::kFailed, 0, error.what()};
+    return {RankStatus::kFailed, 0, error.what()};
   } catch (...) {
-    return {Standing::kFailed, 0, "it was stopped"};
+    return {RankStatus::kFailed, 0, "it was stopped"};
   }
 }
 
 RankFailure failure_in(std::string_view message) {
   RankFailure failure;
-  unpack(message, failure.standing);
-  if (failure.standing != Standing::kSound) unpack(message, failure.minimum_bytes, failure.text);
+  unpack(message, failure.status);
+  if (failure.status != RankStatus::kOk) unpack(message, failure.minimum_bytes, failure.text);
   return failure;
 }
 
@@ -62,8 +62,9 @@ Ranks::Ranks(std::unique_ptr<Links> links)
 
 Ranks::~Ranks() {
   if (!links_ || !links_->is_ours()) return;
-  // Ranks that go on to another job are told at each of its meetings.
-  const std::string ending = packed(Standing::kEnding, uint64_t{0}, std::string("it has ended, but the others go on"));
+  // Ranks that go on to another job get this error at each of that job's barriers.
+  const std::string ending =
+      packed(RankStatus::kEnding, uint64_t{0}, std::string("it has ended, but the others go on"));
   for (size_t ended = 0; ended < size_;) {
     ended = std::ranges::count(gather_from_all(*links_, kBarrierChannel, ending), ending);
   }
@@ -74,26 +75,26 @@ uint64_t Ranks::memory_bytes() const { return links_ ? links_->memory_bytes(neig
 std::vector<std::string> Ranks::barrier_with(std::string message, const std::exception_ptr& failure) {
   if (size_ == 1) return {std::move(message)};
   const RankFailure own = failure ? failure_of(failure) : RankFailure();
-  message.insert(0, failure ? packed(own.standing, own.minimum_bytes, own.text) : packed(own.standing));
+  message.insert(0, failure ? packed(own.status, own.minimum_bytes, own.text) : packed(own.status));
   std::vector<std::string> messages = gather_from_all(*links_, kBarrierChannel, message);
 
   std::vector<RankFailure> failures;
   failures.reserve(size_);
-  for (std::string& brought : messages) {
-    failures.push_back(failure_in(brought));
-    brought.erase(0, 1);
+  for (std::string& received : messages) {
+    failures.push_back(failure_in(received));
+    received.erase(0, 1);
   }
-  // Of budgets the largest, so that the one that is named does work.
+  // Of several budget errors the largest wins, so that the budget it names works for every rank.
   const auto worst = std::ranges::max_element(
-      failures, {}, [](const RankFailure& one) { return std::pair(one.standing, one.minimum_bytes); });
-  has_failed_ = worst->standing != Standing::kSound;
+      failures, {}, [](const RankFailure& one) { return std::pair(one.status, one.minimum_bytes); });
+  has_failed_ = worst->status != RankStatus::kOk;
   if (!has_failed_) return messages;
 
   if (*worst == own) std::rethrow_exception(failure);
   const size_t source = worst - failures.begin();
   const std::string text = source == 0 ? worst->text : std::format("rank {}: {}", source, worst->text);
-  if (worst->standing == Standing::kBudgetTooSmall) throw BudgetError(worst->minimum_bytes, "{}", text);
-  if (worst->standing == Standing::kBadInput) throw InputError("{}", text);
+  if (worst->status == RankStatus::kBudgetTooSmall) throw BudgetError(worst->minimum_bytes, "{}", text);
+  if (worst->status == RankStatus::kBadInput) throw InputError("{}", text);
   throw Error("{}", text);
 }
 
@@ -109,10 +110,10 @@ void Ranks::run_with_barrier(FunctionRef<void()> body) {
 
 void Ranks::together(FunctionRef<void()> body) {
   if (size_ == 1) return body();
-  const std::scoped_lock lock(turn_);
+  const std::scoped_lock lock(job_mutex_);
   if (is_together_) return run_with_barrier(body);
   has_failed_ = false;
-  // A rank may have other work between jobs, so silence counts only once all have come.
+  // A rank may have other work between jobs, so the heartbeat starts only once all ranks are here.
   barrier();
   const Heartbeat heartbeat(*links_);
   is_together_ = true;

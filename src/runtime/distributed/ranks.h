@@ -13,9 +13,9 @@ namespace pintpot {
 
 /// The processes of a job, as one of them sees them.
 ///
-/// They fail together. A rank that fails brings its error to the others' next *meeting*, whichever that is, and all
-/// throw it there. So whatever else they exchange must follow a meeting with nothing between that can fail, and must be
-/// seen through even by a rank that fails meanwhile.
+/// Ranks fail together: one that fails sends its error at the others' next barrier, and all of them throw it there.
+/// So any other exchange must follow a barrier with nothing in between that can fail, and a rank that fails during
+/// such an exchange must still complete it.
 class Ranks {
  public:
   /// This process by itself.
@@ -31,15 +31,16 @@ class Ranks {
   /// The ranks on this machine, in order, this one included; and how many of them have the same cores.
   const std::vector<size_t>& neighbours() const { return neighbours_; }
   size_t on_same_cores() const { return on_same_cores_; }
-  /// What it takes to be one of them.
+  /// The memory that the transport and the heartbeat take in each rank.
   uint64_t memory_bytes() const;
-  /// Only if there are several.
+  /// Requires size() > 1.
   Links& links() const { return *links_; }
 
-  /// Runs `body` on every rank. If it throws on any, it throws on all. Meetings happen only inside it. It may nest.
+  /// Runs `body` on every rank. If it throws on any, it throws on all. Barriers may be used only inside it. It may
+  /// nest.
   void together(FunctionRef<void()> body);
 
-  /// A meeting, which tells each rank what all have brought.
+  /// All-gather: returns every rank's value. It is a barrier.
   template <class Value>
   std::vector<Value> gather(const Value& own) {
     std::vector<Value> all;
@@ -47,7 +48,7 @@ class Ranks {
     for (const std::string& message : barrier_with(packed(own))) all.push_back(unpacked<Value>(message));
     return all;
   }
-  /// One that tells what the first has brought.
+  /// Broadcast: returns the first rank's value. It is a barrier.
   template <class Value>
   Value from_first(const Value& own) {
     return unpacked<Value>(barrier_with(is_first() ? packed(own) : "").front());
@@ -66,10 +67,10 @@ class Ranks {
   std::vector<size_t> neighbours_ = {0};
   size_t on_same_cores_ = 1;
 
-  /// Jobs take turns, since their messages would mingle.
-  std::recursive_mutex turn_;
+  /// Lets one job communicate at a time, since the messages of two would mix.
+  std::recursive_mutex job_mutex_;
   bool is_together_ = false;
-  /// Whether all ranks are on their way out of together() with one error.
+  /// Whether a barrier has reported an error, which all ranks are now throwing out of together().
   bool has_failed_ = false;
 };
 

@@ -9,10 +9,10 @@
 namespace pintpot {
 
 void poll_until(FunctionRef<bool()> is_done) {
-  // A long message moves only a piece for each time that it is asked about.
-  constexpr int kAsksInARow = 8;
+  // MPI moves only a piece of a long message each time it is polled.
+  constexpr int kPollsInARow = 8;
   for (const Stopwatch waited;;) {
-    for (int asks = 0; asks < kAsksInARow; ++asks) {
+    for (int polls = 0; polls < kPollsInARow; ++polls) {
       if (is_done()) return;
     }
     std::this_thread::sleep_for(std::chrono::duration<double>(std::clamp(waited.seconds() / 8, 20e-6, 2e-3)));
@@ -27,10 +27,10 @@ bool Transfers::have_ended() {
 std::vector<std::string> gather_from_all(Links& links, Channel channel, std::string_view own) {
   std::vector<std::string> all(links.size());
   std::vector<uint64_t> sizes(links.size(), own.size());
-  const auto exchange = [&](std::span<const std::byte> out, const auto& room_for) {
+  const auto exchange = [&](std::span<const std::byte> out, const auto& buffer_for) {
     Transfers transfers(links);
     for (size_t other = 0; other < links.size(); ++other) {
-      if (other != links.rank()) transfers.receive(other, channel, room_for(other)).send(other, channel, out);
+      if (other != links.rank()) transfers.receive(other, channel, buffer_for(other)).send(other, channel, out);
     }
   };
   exchange(bytes_of(sizes[links.rank()]), [&](size_t other) { return bytes_of(sizes[other]); });

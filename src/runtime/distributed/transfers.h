@@ -9,18 +9,18 @@
 
 namespace pintpot {
 
-/// Each conversation that can go on beside another has its own.
+/// Message tags. Exchanges that can overlap in time use different ones.
 enum Channel : int {
   kBarrierChannel,
   kHeartbeatChannel,
   kParameterChannel,
   kResultChannel,
-  kAskingChannel,
-  /// This and all above it carry weights that were asked for.
-  kFirstAnswerChannel,
+  kRequestChannel,
+  /// This channel and all above it carry requested weights.
+  kFirstReplyChannel,
 };
 
-/// Asks until `is_done` says yes, and sleeps in between: MPI's own waits spin, which takes the core from the very
+/// Polls `is_done`, and sleeps in between: MPI's own waits spin, which takes the core from the very
 /// thread or rank that is waited for.
 void poll_until(FunctionRef<bool()> is_done);
 
@@ -29,7 +29,7 @@ std::span<std::byte> bytes_of(Value& value) {
   return std::as_writable_bytes(std::span(&value, 1));
 }
 
-/// Transfers that are under way. It waits for them at its end, so their bytes must outlive it.
+/// Transfers that are under way. The destructor waits for them, so their buffers must outlive it.
 class Transfers {
  public:
   explicit Transfers(Links& links) : links_(links) {}
@@ -40,8 +40,8 @@ class Transfers {
     open_.push_back(links_.begin_send(to, channel, bytes));
     return *this;
   }
-  Transfers& receive(size_t from, int channel, std::span<std::byte> room) {
-    open_.push_back(links_.begin_receive(from, channel, room));
+  Transfers& receive(size_t from, int channel, std::span<std::byte> buffer) {
+    open_.push_back(links_.begin_receive(from, channel, buffer));
     return *this;
   }
 

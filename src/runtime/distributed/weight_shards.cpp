@@ -13,18 +13,18 @@ WeightShards::WeightShards(const ShardPlan& plan, std::span<const File> files, R
     : plan_(plan), files_(files), ranks_(ranks), pool_(plan.pool_bytes) {
   fill();
   ranks.barrier();
-  server_ = std::jthread([this] { answer_requests(); });
+  server_ = std::jthread([this] { serve_requests(); });
 }
 
 WeightShards::~WeightShards() {
   Request nothing_more{};
   Transfers transfers(ranks_.links());
   for (size_t other = 0; other < ranks_.size(); ++other) {
-    if (other != ranks_.rank()) transfers.send(other, kAskingChannel, bytes_of(nothing_more));
+    if (other != ranks_.rank()) transfers.send(other, kRequestChannel, bytes_of(nothing_more));
   }
 }
 
-WeightShards::Stretch WeightShards::stretch_at(uint32_t file, uint64_t offset, uint64_t end) const {
+WeightShards::Piece WeightShards::piece_at(uint32_t file, uint64_t offset, uint64_t end) const {
   const auto extent = std::ranges::upper_bound(plan_.extents, std::pair(file, offset), {}, [](const auto& one) {
     return std::pair(one.file, one.offset + one.bytes);
   });
@@ -51,7 +51,7 @@ void WeightShards::fill() {
       const uint64_t least = extent.offset + extent.bytes - kIoAlignment + 1;
       const uint64_t end = std::clamp(files_[extent.file].size(), least, extent.offset + extent.bytes);
       for (uint64_t offset = extent.offset; offset < end;) {
-        const auto [bytes, owner, place] = stretch_at(extent.file, offset, end);
+        const auto [bytes, owner, place] = piece_at(extent.file, offset, end);
         if (owner == ranks_.rank() && place / plan_.block_bytes % kShardReaders == reader) {
           read_from_disk(extent.file, offset, offset + bytes, pool_.data() + place);
         }
@@ -63,63 +63,64 @@ void WeightShards::fill() {
 
 const std::byte* WeightShards::read_covering(uint32_t file, uint64_t offset, uint64_t size, std::byte* buffer) const {
   const uint64_t first_page = round_down(offset, kIoAlignment);
-  const auto channel = static_cast<int32_t>(kFirstAnswerChannel + reads_++ % (Links::kChannels - kFirstAnswerChannel));
-  const auto over_stretches = [&](const auto& use) {
+  const auto channel = static_cast<int32_t>(kFirstReplyChannel + reads_++ % (Links::kChannels - kFirstReplyChannel));
+  const auto over_pieces = [&](const auto& use) {
     for (uint64_t at = offset; at < offset + size;) {
-      const Stretch stretch = stretch_at(file, at, offset + size);
-      use(stretch, at, buffer + (at - first_page));
-      at += stretch.bytes;
+      const Piece piece = piece_at(file, at, offset + size);
+      use(piece, at, buffer + (at - first_page));
+      at += piece.bytes;
     }
   };
   std::deque<Request> requests;
   Transfers transfers(ranks_.links());
-  over_stretches([&](const Stretch& stretch, uint64_t /*at*/, std::byte* to) {
-    if (!stretch.owner || stretch.owner == ranks_.rank()) return;
-    requests.push_back({stretch.place, stretch.bytes, channel});
-    transfers.receive(*stretch.owner, channel, {to, stretch.bytes});
-    transfers.send(*stretch.owner, kAskingChannel, bytes_of(requests.back()));
-    bytes_gathered_ += stretch.bytes;
+  over_pieces([&](const Piece& piece, uint64_t /*at*/, std::byte* to) {
+    if (!piece.owner || piece.owner == ranks_.rank()) return;
+    requests.push_back({piece.place, piece.bytes, channel});
+    transfers.receive(*piece.owner, channel, {to, piece.bytes});
+    transfers.send(*piece.owner, kRequestChannel, bytes_of(requests.back()));
+    bytes_gathered_ += piece.bytes;
   });
-  // Stretches meet at the edges of pages, so reading whole pages for one leaves the others alone.
-  over_stretches([&](const Stretch& stretch, uint64_t at, std::byte* to) {
-    if (stretch.owner == ranks_.rank()) std::memcpy(to, pool_.data() + stretch.place, stretch.bytes);
-    if (!stretch.owner) read_from_disk(file, at, at + stretch.bytes, to - at % kIoAlignment);
+  // Pieces meet at the edges of pages, so reading whole pages for one leaves the others alone.
+  over_pieces([&](const Piece& piece, uint64_t at, std::byte* to) {
+    if (piece.owner == ranks_.rank()) std::memcpy(to, pool_.data() + piece.place, piece.bytes);
+    if (!piece.owner) read_from_disk(file, at, at + piece.bytes, to - at % kIoAlignment);
   });
   return buffer + (offset - first_page);
 }
 
-/// It listens to each rank by name: across machines, MPICH 5.0 hung on receives from any rank.
-void WeightShards::answer_requests() const {
-  struct Asker {
-    explicit Asker(Links& links, size_t number) : rank(number), question(links), answers(links) { listen(); }
-    void listen() { question.receive(rank, kAskingChannel, bytes_of(request)); }
+/// Posts a receive for each rank separately: across machines, MPICH 5.0 hung on receives from any rank.
+void WeightShards::serve_requests() const {
+  struct Client {
+    explicit Client(Links& links, size_t number) : rank(number), receiving(links), replies(links) { listen(); }
+    void listen() { receiving.receive(rank, kRequestChannel, bytes_of(request)); }
 
     size_t rank;
     Request request{};
-    Transfers question;
-    Transfers answers;
+    Transfers receiving;
+    Transfers replies;
   };
-  std::list<Asker> askers;
+  std::list<Client> clients;
   for (size_t other = 0; other < ranks_.size(); ++other) {
-    if (other != ranks_.rank()) askers.emplace_back(ranks_.links(), other);
+    if (other != ranks_.rank()) clients.emplace_back(ranks_.links(), other);
   }
-  while (!askers.empty()) {
-    // They take turns at the front, a few for each look, so that waiting costs little more with many.
+  while (!clients.empty()) {
+    // Each round polls only a few clients, in rotation, so that waiting costs little more with many ranks.
     poll_until([&] {
-      for (size_t looks = std::min<size_t>(askers.size(), 8); looks > 0; --looks) {
-        askers.splice(askers.end(), askers, askers.begin());
-        askers.front().answers.have_ended();
-        if (askers.front().question.have_ended()) return true;
+      for (size_t polls = std::min<size_t>(clients.size(), 8); polls > 0; --polls) {
+        clients.splice(clients.end(), clients, clients.begin());
+        clients.front().replies.have_ended();
+        if (clients.front().receiving.have_ended()) return true;
       }
       return false;
     });
-    Asker& asker = askers.front();
-    if (asker.request.bytes == 0) {
-      askers.pop_front();
+    Client& client = clients.front();
+    if (client.request.bytes == 0) {
+      clients.pop_front();
       continue;
     }
-    asker.answers.send(asker.rank, asker.request.channel, {pool_.data() + asker.request.place, asker.request.bytes});
-    asker.listen();
+    client.replies.send(client.rank, client.request.channel,
+                        {pool_.data() + client.request.place, client.request.bytes});
+    client.listen();
   }
 }
 

@@ -9,14 +9,14 @@
 
 namespace pintpot {
 
-/// This rank's share of the weights, a thread that hands it out, and the way to the others' shares. It stands in for
-/// the files, byte for byte, so every encoding and every way of reading a weight works through it. Ranks need not keep
-/// in step: one with no rows only answers.
+/// Sharded weights, as in ZeRO-3: holds this rank's shard, serves it on a thread, and fetches from the other ranks'.
+/// It replaces the files byte for byte, so every encoding and every way of reading a weight works through it. Ranks
+/// need not run in lockstep, and one with no examples only serves.
 class WeightShards {
  public:
-  /// Reads the share, and meets. Every rank has the same plan.
+  /// Reads this rank's shard, and then waits at a barrier. Every rank has the same plan.
   WeightShards(const ShardPlan& plan, std::span<const File> files, Ranks& ranks);
-  /// Goes on answering until every rank has come this far.
+  /// Goes on serving until every rank has reached this destructor.
   ~WeightShards();
 
   /// As File::read_covering(). Several threads may call it at once.
@@ -27,25 +27,25 @@ class WeightShards {
 
  private:
   /// Bytes of a file that lie in one place.
-  struct Stretch {
+  struct Piece {
     uint64_t bytes;
-    /// Nothing for the disk.
+    /// The rank that holds them, or nothing if they stay on the disk.
     std::optional<size_t> owner;
-    /// In the owner's pool.
+    /// Their offset in the owner's pool.
     uint64_t place;
   };
-  /// No bytes: the rank will ask for nothing more.
+  /// A request for no bytes is the rank's last.
   struct Request {
     uint64_t place;
     uint64_t bytes;
     int32_t channel;
   };
 
-  /// The stretch from `offset`, which ends by `end`.
-  Stretch stretch_at(uint32_t file, uint64_t offset, uint64_t end) const;
+  /// The piece that starts at `offset`, cut off at `end`.
+  Piece piece_at(uint32_t file, uint64_t offset, uint64_t end) const;
   void read_from_disk(uint32_t file, uint64_t offset, uint64_t end, std::byte* buffer) const;
   void fill();
-  void answer_requests() const;
+  void serve_requests() const;
 
   const ShardPlan& plan_;
   const std::span<const File> files_;

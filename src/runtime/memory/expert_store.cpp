@@ -13,9 +13,9 @@ namespace {
 
 /// Reading further ahead would only push out more of the cache.
 constexpr size_t kMostAhead = 32;
-/// The passes that an expert's load is averaged over, about.
+/// An expert's load is averaged over about this many passes.
 constexpr size_t kRememberedPasses = 16;
-constexpr float kRememberedGuesses = 32;
+constexpr float kRememberedPredictions = 32;
 constexpr float kLeastAccuracy = 0.85F;
 
 }  // namespace
@@ -81,45 +81,47 @@ void ExpertStore::begin(const ExpertSet& set, std::span<const float> loads, Dire
   if (last_missed != nullptr) readable_.notify_all();
 }
 
-/// Also learns the order of the sets, in which their routers' numbers rise.
+/// Also learns which expert set follows which: within a pass, the ids of their routers rise.
 void ExpertStore::score_prefetches(const ExpertSet& set, std::span<const float> loads) {
   if (current_ != nullptr && current_->router < set.router && histories_[current_].next == nullptr) {
     histories_[current_].next = &set;
   }
   if (current_ != nullptr && histories_[current_].next == &set) {
-    for (const uint32_t expert : guesses_) accuracy_ += ((loads[expert] > 0 ? 1 : 0) - accuracy_) / kRememberedGuesses;
+    for (const uint32_t expert : predictions_)
+      accuracy_ += ((loads[expert] > 0 ? 1 : 0) - accuracy_) / kRememberedPredictions;
   }
-  guesses_.clear();
+  predictions_.clear();
   current_ = &set;
 }
 
-/// The upper half of those that the router would choose, the best first. None unless it is resident.
-std::vector<uint32_t> ExpertStore::favourites(const ExpertSet& set, const Matrix& x, const Workers& workers) const {
+/// The better half of the experts that the router would choose, best first. Empty unless the router is resident.
+std::vector<uint32_t> ExpertStore::predict_experts(const ExpertSet& set, const Matrix& x,
+                                                   const Workers& workers) const {
   const std::vector<Panel>& router = resident_[*set.router];
   if (router.empty() || router.back().first_row + router.back().rows < set.count ||
       router.back().encoding->layout != Layout::kPlain) {
     return {};
   }
   std::vector<float> logits(set.count);
-  std::vector<float> shares(set.count);
+  std::vector<float> gates(set.count);
   cpu::multiply(x, router, Matrix::of(logits), workers);
-  cpu::route({ceil_div<size_t>(set.chosen, 2), true}, Matrix::of(logits), Matrix::of(shares));
+  cpu::route({ceil_div<size_t>(set.chosen, 2), true}, Matrix::of(logits), Matrix::of(gates));
   std::vector<uint32_t> experts(set.count);
   std::iota(experts.begin(), experts.end(), 0);
-  std::erase_if(experts, [&](uint32_t expert) { return !(shares[expert] > 0); });
-  std::ranges::sort(experts, std::greater(), [&](uint32_t expert) { return shares[expert]; });
+  std::erase_if(experts, [&](uint32_t expert) { return !(gates[expert] > 0); });
+  std::ranges::sort(experts, std::greater(), [&](uint32_t expert) { return gates[expert]; });
   return experts;
 }
 
 void ExpertStore::prefetch_next_layer(const Matrix& x, const Workers& workers) {
   const ExpertSet* next = histories_[current_].next;
   if (next == nullptr || plan_.frames == plan_.panels) return;
-  const std::vector<uint32_t> experts = favourites(*next, x, workers);
+  const std::vector<uint32_t> experts = predict_experts(*next, x, workers);
   const std::scoped_lock lock(mutex_);
   for (const uint32_t expert : experts) {
-    if (guesses_.size() == ceil_div<size_t>(next->chosen, 4)) break;
+    if (predictions_.size() == ceil_div<size_t>(next->chosen, 4)) break;
     if (held_.contains({&next->products.back(), expert, 0})) continue;
-    guesses_.push_back(expert);
+    predictions_.push_back(expert);
     if (accuracy_ < kLeastAccuracy) continue;
     for (const ExpertMatmul& product : next->products) {
       Request request{&product, expert, 0, &histories_[next].loads[expert], nullptr, true, true};
@@ -132,7 +134,7 @@ void ExpertStore::prefetch_next_layer(const Matrix& x, const Workers& workers) {
   if (!requests_.empty() && requests_.back().is_prefetch) readable_.notify_all();
 }
 
-/// Guesses that were read stay in the cache. Other requests are left only if an error ended the last pass.
+/// Prefetched panels stay in the cache. Other requests are left only if an error ended the last pass.
 void ExpertStore::abandon_requests(std::unique_lock<std::mutex>& lock) {
   next_read_ = requests_.size();
   arrived_.wait(lock, [&] { return reading_ == 0; });
@@ -150,7 +152,7 @@ void ExpertStore::abandon_requests(std::unique_lock<std::mutex>& lock) {
   failure_ = nullptr;
 }
 
-/// Panels that are held for later must not keep out those that come first.
+/// Evicts panels that are needed late in the layer, if they leave no frames for those that are needed earlier.
 void ExpertStore::leave_frames_for_misses() {
   const size_t wanted = std::min({requests_.size() - pinned_, ExpertPlan::kReaders, frames_.size()});
   for (auto request = requests_.rbegin(); frames_.size() - pinned_ < wanted; ++request) {
@@ -159,7 +161,7 @@ void ExpertStore::leave_frames_for_misses() {
   }
 }
 
-/// For a pinned frame.
+/// The frame must be pinned.
 void ExpertStore::vacate(Frame& frame) {
   held_.erase(frame.key);
   frame = {frame.memory};
@@ -167,7 +169,7 @@ void ExpertStore::vacate(Frame& frame) {
   --pinned_;
 }
 
-/// Of equal loads the latest use goes, since a pass comes back to that last.
+/// Among equal loads it evicts the most recently used, because a cyclic pass returns to that one last.
 ExpertStore::Frame& ExpertStore::take_frame() {
   ++pinned_;
   if (!empty_.empty()) {

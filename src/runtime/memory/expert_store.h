@@ -18,8 +18,8 @@
 
 namespace pintpot {
 
-/// The frames that hold panels of experts, and the threads that fill them once a router has chosen. A frame is taken
-/// from the expert that has lately had the fewest rows, so with few frames this is a ring and with more a cache.
+/// The expert cache: frames that hold panels of experts, and threads that fill them once a router has chosen. It evicts
+/// the expert that has lately had the fewest tokens, so with only a few frames it behaves as a ring buffer.
 class ExpertStore {
  public:
   /// Reads part of a matrix of that weight into the buffer, or finds it in a mapped file.
@@ -33,11 +33,11 @@ class ExpertStore {
   ExpertStore(const std::vector<Weight>& weights, const ExpertPlan& plan, Fetch fetch,
               const std::vector<std::vector<Panel>>& resident);
 
-  /// Starts to read the experts whose share of the pass's rows is above 0. They must then be visited in order, and
+  /// Starts to read the experts whose fraction of the pass's tokens is above 0. They must then be visited in order, and
   /// each one's matmuls in order, or backward from the last.
   void begin(const ExpertSet& set, std::span<const float> loads, Direction direction);
-  /// Lets the next layer's router see this layer's input, one row, and reads its favourites while the disk would idle.
-  /// It reads nothing while such guesses often turn out wrong.
+  /// Predicts the next layer's experts by giving its router this layer's input, one row, and reads them while the disk
+  /// would be idle. It reads nothing while the predictions are often wrong.
   void prefetch_next_layer(const Matrix& x, const Workers& workers);
   /// Shows the next matrix, as WeightSource::visit() does.
   void visit(const Workers& workers, Use use);
@@ -61,12 +61,12 @@ class ExpertStore {
     std::byte* memory = nullptr;
     Key key;
     Panel panel;
-    /// Its expert's, or null while it is empty.
+    /// The load of its expert, or null while the frame is empty.
     const float* load = nullptr;
     uint64_t last_use = 0;
     bool pinned = false;
     bool arrived = false;
-    /// It has not been shown yet, and so is still as it is stored.
+    /// The panel has not been visited yet, and so is still in its stored layout.
     bool is_new = true;
   };
   struct Request {
@@ -80,7 +80,7 @@ class ExpertStore {
 
     Key key() const { return {product, expert, panel}; }
   };
-  /// A moving average of each expert's share of a pass's rows.
+  /// A moving average of each expert's fraction of a pass's tokens.
   struct History {
     std::vector<float> loads;
     size_t passes = 0;
@@ -89,7 +89,7 @@ class ExpertStore {
   };
 
   const WeightHome& home_of(const Request& request) const;
-  std::vector<uint32_t> favourites(const ExpertSet& set, const Matrix& x, const Workers& workers) const;
+  std::vector<uint32_t> predict_experts(const ExpertSet& set, const Matrix& x, const Workers& workers) const;
   void score_prefetches(const ExpertSet& set, std::span<const float> loads);
   void abandon_requests(std::unique_lock<std::mutex>& lock);
   void leave_frames_for_misses();
@@ -110,8 +110,8 @@ class ExpertStore {
   std::map<WeightId, Panel> biases_;
   std::vector<Panel> arrivals_;
   const ExpertSet* current_ = nullptr;
-  std::vector<uint32_t> guesses_;
-  /// A moving average of the share of guesses that were right.
+  std::vector<uint32_t> predictions_;
+  /// A moving average of the fraction of predictions that were right.
   float accuracy_ = 0;
   uint64_t uses_ = 0;
   uint64_t misses_ = 0;

@@ -6,11 +6,11 @@
 
 namespace pintpot {
 
-PageCache::PageCache(const CachePlan& plan, MemorySpace& site)
+PageCache::PageCache(const CachePlan& plan, MemorySpace& memory)
     : plan_(plan),
-      site_(site),
-      resident_(site.allocate(plan.resident_pages * plan.page_bytes())),
-      frame_memory_(site.allocate(plan.frames * plan.frame_bytes)) {
+      memory_(memory),
+      resident_(memory.allocate(plan.resident_pages * plan.page_bytes())),
+      frame_memory_(memory.allocate(plan.frames * plan.frame_bytes)) {
   addresses_.reserve(plan.pages);  // Spans point into it.
 }
 
@@ -37,11 +37,11 @@ PageId PageCache::unshare(PageId page, size_t band) {
   for (size_t i = 0; i < plan_.layers(); ++i) {
     const Layer layer = plan_.layer(i);
     if (layer.band != band) continue;
-    if (is_spilled(page)) site_.read(file_offset(layer, page), frame);
+    if (is_spilled(page)) memory_.read(file_offset(layer, page), frame);
     const std::byte* from = is_spilled(page) ? frame.data() : resident_address(layer, page);
     std::byte* to = is_spilled(copy) ? frame.data() : resident_address(layer, copy);
-    if (to != from) site_.copy(to, from, layer.bytes);
-    if (is_spilled(copy)) site_.write(file_offset(layer, copy), frame);
+    if (to != from) memory_.copy(to, from, layer.bytes);
+    if (is_spilled(copy)) memory_.write(file_offset(layer, copy), frame);
   }
   release(page);
   return copy;
@@ -54,7 +54,7 @@ std::byte* PageCache::resident_address(const Layer& layer, PageId page) const {
 void PageCache::visit(size_t layer_index, const AttentionShape& shape, std::span<const Segment> segments,
                       FunctionRef<void(std::span<const AttentionSpan>)> use) {
   const Layer layer = plan_.layer(layer_index);
-  const auto finish_wave = [&] {
+  const auto finish_group = [&] {
     transfer(layer, &Frame::needs_reading);
     use(spans_);
     transfer(layer, &Frame::needs_writing);
@@ -69,7 +69,7 @@ void PageCache::visit(size_t layer_index, const AttentionShape& shape, std::span
       const auto block = std::views::iota(first, std::min(first + kBlockPages, end));
       const size_t spilled =
           std::ranges::count_if(block, [&](size_t i) { return is_spilled(page_of(layer, segment, i)); });
-      if (frames_.size() + spilled > plan_.frames) finish_wave();
+      if (frames_.size() + spilled > plan_.frames) finish_group();
       if (spans_.empty() || spans_.back().first_row != segment.first_row) {
         spans_.push_back({segment.first_row, segment.rows, segment.first_position, first, std::span(addresses_).last(0),
                           segment.source_length});
@@ -78,13 +78,13 @@ void PageCache::visit(size_t layer_index, const AttentionShape& shape, std::span
       spans_.back().pages = std::span(addresses_).last(spans_.back().pages.size() + block.size());
     }
   }
-  finish_wave();
+  finish_group();
 }
 
 std::byte* PageCache::bring_in(const Layer& layer, const Segment& segment, size_t index) {
   const PageId page = page_of(layer, segment, index);
   if (!is_spilled(page)) return resident_address(layer, page);
-  // A shared page takes one frame, so that all its readers see what its owner writes in this wave.
+  // A shared page takes one frame, so that all its readers see what its owner writes in this group.
   const size_t frame = std::ranges::find(frames_, page, &Frame::page) - frames_.begin();
   if (frame == frames_.size()) {
     const size_t stored = segment.source_length > 0 ? SIZE_MAX : segment.first_position;
@@ -106,9 +106,9 @@ void PageCache::transfer(const Layer& layer, bool Frame::* needed) {
     }
     const std::span bytes(frame_memory_ + first * plan_.frame_bytes, (end - first) * plan_.frame_bytes);
     if (needed == &Frame::needs_writing) {
-      site_.write(offset, bytes);
+      memory_.write(offset, bytes);
     } else {
-      site_.read(offset, bytes);
+      memory_.read(offset, bytes);
       bytes_read_ += bytes.size();
     }
   }

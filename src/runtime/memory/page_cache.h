@@ -11,10 +11,10 @@
 
 namespace pintpot {
 
-/// The KV cache: reference-counted pages, the lowest in a site's memory and the rest in its overflow.
+/// The KV cache for paged attention. Pages are reference-counted. The lowest are resident, and the rest overflow.
 class PageCache {
  public:
-  PageCache(const CachePlan& plan, MemorySpace& site);
+  PageCache(const CachePlan& plan, MemorySpace& memory);
 
   const CachePlan& plan() const { return plan_; }
   StateCache& states() { return states_; }
@@ -24,11 +24,11 @@ class PageCache {
   void retain(PageId page) { ++references_[page]; }
   void release(PageId page);
   size_t in_use() const { return references_.size() - freed_.size(); }
-  /// Trades a reference for a page of the same contents that no one else holds.
+  /// Copy on write: gives up a reference, and returns a page with the same contents that no one else holds.
   PageId unshare(PageId page, size_t band);
 
-  /// Shows the pages of one layer that the segments can see, in as many waves as the frames require, and saves those
-  /// that the segments add to afterwards. A segment has at most one span in a wave.
+  /// Shows the pages of one layer that the segments can see, in as many groups as the frames require, and saves those
+  /// that the segments add to afterwards. A segment has at most one span in a group.
   void visit(size_t layer_index, const AttentionShape& shape, std::span<const Segment> segments,
              FunctionRef<void(std::span<const AttentionSpan>)> use);
 
@@ -53,15 +53,15 @@ class PageCache {
   void transfer(const Layer& layer, bool Frame::* needed);
 
   const CachePlan& plan_;
-  MemorySpace& site_;
+  MemorySpace& memory_;
   std::byte* const resident_;
   std::byte* const frame_memory_;
-  StateCache states_{plan_.states, site_};
+  StateCache states_{plan_.states, memory_};
   std::vector<uint32_t> references_;
   std::priority_queue<PageId, std::vector<PageId>, std::greater<>> freed_;
   uint64_t bytes_read_ = 0;
 
-  // The wave being gathered.
+  // The group of pages that visit() is gathering.
   std::vector<Frame> frames_;
   std::vector<std::byte*> addresses_;
   std::vector<AttentionSpan> spans_;

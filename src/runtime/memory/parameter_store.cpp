@@ -129,7 +129,7 @@ void ParameterStore::access(size_t index, Part part, bool changes, FunctionRef<v
       use(first * rows.columns, {rows.row<float>(0), rows.rows * rows.columns});
     });
   }
-  // The arena has room for any factor, since passes bring them there.
+  // The arena has buffer for any factor, since passes bring them there.
   const RegionPlace place = place_of(index, part, 0);
   const size_t count = parameter.elements();
   auto* values = reinterpret_cast<float*>(exchange_.view(place, count * sizeof(float), arena_.data()));
@@ -154,20 +154,20 @@ void ParameterStore::over_chunks(size_t parts, FunctionRef<void(uint64_t, uint64
   const size_t most_chunks = ranks_.size() == 1 ? 8 : 1;
   const uint64_t total = layout_.part_bytes();
   const size_t fitting = arena_.size() / (parts * kChunkBytes);
-  const size_t lanes = std::min(fitting, workers_.pool.size());
-  const uint64_t run = std::min(fitting / lanes, most_chunks) * kChunkBytes;
+  const size_t threads = std::min(fitting, workers_.pool.size());
+  const uint64_t run = std::min(fitting / threads, most_chunks) * kChunkBytes;
   std::atomic<uint64_t> next = ranks_.rank() * kChunkBytes;
-  workers_.pool.run(lanes, [&](size_t lane, size_t) {
+  workers_.pool.run(threads, [&](size_t thread, size_t) {
     for (uint64_t offset = 0; (offset = next.fetch_add(run * ranks_.size())) < total;) {
-      use(offset, std::min(run, total - offset), arena_.data() + lane * parts * run);
+      use(offset, std::min(run, total - offset), arena_.data() + thread * parts * run);
     }
   });
 }
 
 double ParameterStore::gradient_norm() {
   std::vector<double> chunks(ceil_div(layout_.part_bytes(), kChunkBytes));
-  over_chunks(1, [&](uint64_t offset, uint64_t bytes, std::byte* room) {
-    const std::byte* gradients = regions_.view({static_cast<size_t>(Part::kGradients), offset}, bytes, room);
+  over_chunks(1, [&](uint64_t offset, uint64_t bytes, std::byte* buffer) {
+    const std::byte* gradients = regions_.view({static_cast<size_t>(Part::kGradients), offset}, bytes, buffer);
     for (uint64_t at = 0; at < bytes; at += kIoAlignment) {
       chunks[(offset + at) / kChunkBytes] +=
           cpu::sum_of_squares({reinterpret_cast<const float*>(gradients + at), kIoAlignment / sizeof(float)});
@@ -178,10 +178,10 @@ double ParameterStore::gradient_norm() {
 }
 
 void ParameterStore::clear_gradients() {
-  over_chunks(1, [&](uint64_t offset, uint64_t bytes, std::byte* room) {
+  over_chunks(1, [&](uint64_t offset, uint64_t bytes, std::byte* buffer) {
     const RegionPlace place{static_cast<size_t>(Part::kGradients), offset};
-    std::fill_n(regions_.view(place, bytes, room), bytes, std::byte{0});
-    regions_.save(place, bytes, room);
+    std::fill_n(regions_.view(place, bytes, buffer), bytes, std::byte{0});
+    regions_.save(place, bytes, buffer);
   });
 }
 
@@ -194,10 +194,10 @@ void ParameterStore::update(const AdamW& settings) {
                                .step_size = static_cast<float>(settings.rate / correction(settings.beta1)),
                                .root_scale = static_cast<float>(1 / std::sqrt(correction(settings.beta2))),
                                .epsilon = static_cast<float>(settings.epsilon)};
-  over_chunks(kPartCount, [&](uint64_t offset, uint64_t bytes, std::byte* room) {
+  over_chunks(kPartCount, [&](uint64_t offset, uint64_t bytes, std::byte* buffer) {
     std::array<std::byte*, kPartCount> parts{};
     for (size_t part = 0; part < kPartCount; ++part) {
-      parts[part] = regions_.view(layout_.at_owner({part, offset}), bytes, room + part * bytes);
+      parts[part] = regions_.view(layout_.at_owner({part, offset}), bytes, buffer + part * bytes);
     }
     for (uint64_t at = 0; at < bytes; at += kChunkBytes) {
       cpu::AdamStep step = decaying;
@@ -206,10 +206,10 @@ void ParameterStore::update(const AdamW& settings) {
       cpu::adamw(step, std::min(kChunkBytes, bytes - at) / sizeof(float), floats(0), floats(1), floats(2), floats(3));
     }
     for (size_t part = 0; part < kPartCount; ++part) {
-      regions_.save(layout_.at_owner({part, offset}), bytes, room + part * bytes);
+      regions_.save(layout_.at_owner({part, offset}), bytes, buffer + part * bytes);
     }
   });
-  exchange_.spread_values();
+  exchange_.broadcast_values();
 }
 
 }  // namespace pintpot

@@ -24,12 +24,12 @@ class Regions {
 
   std::span<std::byte> resident_part(size_t region) const { return {memory_[region].data(), memory_[region].size()}; }
 
-  /// The range where it lies, or read into `buffer`.
+  /// The range itself if it is resident, and otherwise a copy read into `buffer`.
   std::byte* view(RegionPlace place, uint64_t bytes, std::byte* buffer) const;
-  /// Keeps the changes made to such a view.
+  /// Writes back the changes made to such a view.
   void save(RegionPlace place, uint64_t bytes, std::byte* buffer) const;
 
-  /// The same two on other threads, for ranges that are not resident. Copies start in the order given.
+  /// Asynchronous view() and save(), for ranges that are not resident. Copies start in the order given.
   struct Copy {
     RegionPlace place;
     uint64_t bytes;
@@ -41,7 +41,7 @@ class Regions {
   void begin(const std::byte* buffer, std::function<void(size_t thread)> copy);
   /// Waits for any copy with this buffer. Throws Error if one has failed.
   void await(const std::byte* buffer);
-  /// Waits for all, and forgets their failures.
+  /// Waits for all copies, and forgets their failures.
   void drain();
 
   uint64_t bytes_read() const { return bytes_read_; }

@@ -7,7 +7,7 @@ namespace pintpot {
 
 PageTable::PageTable(const PageTable& other) : cache_(other.cache_), pages_(other.pages_), states_(other.states_) {
   for (const PageId page : pages_) {
-    if (page != kGone) cache_->retain(page);
+    if (page != kReleased) cache_->retain(page);
   }
 }
 
@@ -19,7 +19,7 @@ PageTable& PageTable::operator=(PageTable other) noexcept {
 }
 
 void PageTable::release(PageId& page) {
-  if (page != kGone) cache_->release(std::exchange(page, kGone));
+  if (page != kReleased) cache_->release(std::exchange(page, kReleased));
 }
 
 void PageTable::prepare(PageCache& cache, size_t first, size_t end, size_t prefix_checkpoint) {
@@ -29,9 +29,9 @@ void PageTable::prepare(PageCache& cache, size_t first, size_t end, size_t prefi
     const auto first_kept = [&](size_t position) {
       return cache.plan().first_needed(band, position - std::min(position, CachePlan::kSparePositions));
     };
-    const size_t landmark_begin = first_kept(prefix_checkpoint);
+    const size_t checkpoint_begin = first_kept(prefix_checkpoint);
     for (size_t i = 0, old = first_kept(first); i < old; ++i) {
-      if (i < landmark_begin || i * kPageTokens >= prefix_checkpoint) release(pages_[i * bands() + band]);
+      if (i < checkpoint_begin || i * kPageTokens >= prefix_checkpoint) release(pages_[i * bands() + band]);
     }
   }
   for (size_t band = 0; band < bands() && first % kPageTokens != 0; ++band) {
@@ -45,7 +45,7 @@ size_t PageTable::last_resumable(size_t position) const {
   size_t next = states_.last_resumable(position) / kPageTokens;
   for (size_t i = next; i-- > 0; i = std::min(i, next)) {
     for (size_t band = 0; band < bands(); ++band) {
-      if (pages_[i * bands() + band] == kGone && i >= cache_->plan().first_needed(band, next * kPageTokens))
+      if (pages_[i * bands() + band] == kReleased && i >= cache_->plan().first_needed(band, next * kPageTokens))
         next = states_.last_resumable(i * kPageTokens) / kPageTokens;
     }
   }

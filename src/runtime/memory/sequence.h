@@ -17,24 +17,24 @@ class PageTable {
   PageTable& operator=(PageTable other) noexcept;
   ~PageTable() { truncate(0); }
 
-  /// Makes positions [first, end) this table's own to write, and lets go of the pages that have left their window.
-  /// The window before `landmark` stays, since the next row or turn may well go on from there.
+  /// Makes positions [first, end) this table's own to write, and releases the pages that have left their window.
+  /// The window before `prefix_checkpoint` stays, since the next prompt or turn is likely to resume there.
   void prepare(PageCache& cache, size_t first, size_t end, size_t prefix_checkpoint = 0);
   /// The last start of a page, up to `position`, from which a copy can go on.
   size_t last_resumable(size_t position) const;
   PageTable resumed_at(size_t position) const;
   /// Says that another sequence has the same tokens up to `position`, so that it is worth making resumable.
   void expect_fork(size_t position, size_t prefix_checkpoint) { states_.expect_fork(position, prefix_checkpoint); }
-  /// A table with recurrent states can only go on afterwards if the positions were not settled.
+  /// A table with recurrent states can go on afterwards only if the removed positions were not committed.
   void truncate(size_t positions);
   std::span<const PageId> pages() const { return pages_; }
-  /// For the positions that were last prepared.
+  /// The segment for the positions that were last prepared.
   Segment segment(size_t first_row, size_t first, size_t end) const {
     return {first_row, end - first, first, pages_, 0, SIZE_MAX, states_.moves()};
   }
 
  private:
-  static constexpr PageId kGone = UINT32_MAX;
+  static constexpr PageId kReleased = UINT32_MAX;
 
   size_t bands() const { return cache_->plan().windows.size(); }
   void release(PageId& page);
@@ -44,7 +44,8 @@ class PageTable {
   StateTable states_;
 };
 
-/// What an encoder reads. Once it has, the pages hold the keys and values that each layer of the decoder attends to.
+/// An encoder's input. Once the encoder has run, the pages hold the keys and values that each layer of the decoder
+/// attends to.
 struct Source {
   std::vector<int32_t> tokens;
   PageTable cache;
@@ -60,15 +61,15 @@ struct Sequence {
   }
 
   std::vector<int32_t> tokens;
-  /// How many of them have been through the model.
+  /// How many of the tokens have been through the model.
   size_t computed = 0;
-  /// How many it had when it began.
+  /// How many tokens the sequence began with.
   size_t given = 0;
   /// What is computed from this position on may yet be taken back.
   size_t committed = SIZE_MAX;
   PageTable cache;
   std::shared_ptr<Source> source;
-  /// See Segment::variant.
+  /// See Segment::adapter_id.
   uint32_t adapter_id = 0;
 };
 

@@ -7,10 +7,10 @@
 namespace pintpot {
 namespace {
 
-/// Saving a state costs as much as several rows do.
+/// Saving a state costs as much as computing several tokens, so a snapshot must spare at least this many.
 constexpr size_t kFewestSparedPositions = 32;
 
-/// A chat template may change its last few tokens once the answer has come, by dropping a "<think>" for one.
+/// A chat template may change its last few tokens once the answer has come, for example by dropping a "<think>".
 size_t snapshot_before(size_t prefix_checkpoint) {
   constexpr size_t kChangingTokens = 8;
   return round_down(prefix_checkpoint - std::min(prefix_checkpoint, kChangingTokens), kPageTokens);
@@ -18,11 +18,11 @@ size_t snapshot_before(size_t prefix_checkpoint) {
 
 }  // namespace
 
-StateCache::StateCache(const StatePlan& plan, MemorySpace& site)
+StateCache::StateCache(const StatePlan& plan, MemorySpace& memory)
     : plan_(plan),
-      site_(site),
-      resident_(site.allocate(plan.resident_bytes)),
-      frame_(site.allocate(plan.frame_bytes)),
+      memory_(memory),
+      resident_(memory.allocate(plan.resident_bytes)),
+      frame_(memory.allocate(plan.frame_bytes)),
       slots_(plan.slots),
       committed_(plan.slots * plan.layers.size()) {}
 
@@ -44,19 +44,19 @@ std::byte* StateCache::resident_address(const Layer& layer, SlotId slot) const {
 
 void StateCache::load(const Layer& layer, SlotId slot, std::byte* to) {
   if (const std::byte* from = resident_address(layer, slot)) {
-    if (from != to) site_.copy(to, from, layer.bytes);
+    if (from != to) memory_.copy(to, from, layer.bytes);
     return;
   }
-  site_.read(offset_of(layer, slot) - plan_.skipped_bytes(), {to, layer.bytes});
+  memory_.read(offset_of(layer, slot) - plan_.skipped_bytes(), {to, layer.bytes});
   bytes_read_ += layer.bytes;
 }
 
 void StateCache::save(const Layer& layer, const std::byte* from, SlotId slot) const {
   if (std::byte* to = resident_address(layer, slot)) {
-    if (from != to) site_.copy(to, from, layer.bytes);
+    if (from != to) memory_.copy(to, from, layer.bytes);
     return;
   }
-  site_.write(offset_of(layer, slot) - plan_.skipped_bytes(), {from, layer.bytes});
+  memory_.write(offset_of(layer, slot) - plan_.skipped_bytes(), {from, layer.bytes});
 }
 
 void StateCache::visit(size_t layer_index, std::span<const Segment> segments,
@@ -77,7 +77,7 @@ void StateCache::visit(size_t layer_index, std::span<const Segment> segments,
       load(layer, *moves.from, place);
       committed = committed_[*moves.from * plan_.layers.size() + layer_index];
     }
-    if (committed > segment.first_position) throw std::logic_error("a segment starts among its settled positions");
+    if (committed > segment.first_position) throw std::logic_error("a segment starts among its committed positions");
 
     size_t position = segment.first_position;
     const auto advance_and_save = [&](size_t end, SlotId slot) {
@@ -102,7 +102,7 @@ void StateTable::prepare(StateCache& cache, size_t first, size_t end, size_t pre
   std::erase_if(snapshots_, [&](const Snapshot& snapshot) { return snapshot.position > first; });
   moves_ = {};
   if (latest_) moves_.from = *latest_;
-  // A slot that is let go here keeps its contents until this segment's turn, since only later ones can take it.
+  // A slot released here keeps its contents until this segment has run, since only later segments can take it.
   if (latest_.use_count() != 1) {
     latest_.reset();
     latest_ = cache.allocate(StateCache::Use::kEveryPass);

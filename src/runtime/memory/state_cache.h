@@ -12,22 +12,22 @@
 
 namespace pintpot {
 
-/// The states of the recurrent layers, in a site's memory and at the start of its overflow.
+/// The states of the recurrent layers, resident or at the start of the overflow.
 class StateCache {
  public:
-  /// It is free again when its last holder lets go.
+  /// A slot is free again when its last reference goes.
   using Slot = std::shared_ptr<const SlotId>;
   enum class Use { kEveryPass, kSeldom };
 
-  StateCache(const StatePlan& plan, MemorySpace& site);
+  StateCache(const StatePlan& plan, MemorySpace& memory);
 
   const StatePlan& plan() const { return plan_; }
 
   /// The lowest free slot, which is the likeliest to be resident, or for a seldom use the highest.
   Slot allocate(Use use);
 
-  /// Takes one layer through the segments in order, so that each finds what earlier ones left. `advance` gets runs of
-  /// rows, which end where a snapshot is due.
+  /// Advances one layer's states segment by segment, so that each segment finds what earlier ones wrote. `advance` gets
+  /// runs of rows, which end where a snapshot is due.
   void visit(size_t layer_index, std::span<const Segment> segments,
              FunctionRef<void(size_t first_row, size_t rows, const Carry&)> advance);
 
@@ -37,17 +37,17 @@ class StateCache {
   using Layer = StatePlan::Layer;
 
   uint64_t offset_of(const Layer& layer, SlotId slot) const { return slot * plan_.slot_bytes + layer.offset; }
-  /// Null if it is in the file.
+  /// Null if the layer is not resident.
   std::byte* resident_address(const Layer& layer, SlotId slot) const;
   void load(const Layer& layer, SlotId slot, std::byte* to);
   void save(const Layer& layer, const std::byte* from, SlotId slot) const;
 
   const StatePlan& plan_;
-  MemorySpace& site_;
+  MemorySpace& memory_;
   std::byte* const resident_;
   std::byte* const frame_;
   std::vector<std::weak_ptr<const SlotId>> slots_;
-  /// For each layer of each slot, its number of settled positions.
+  /// For each layer of each slot, its number of committed positions.
   std::vector<size_t> committed_;
   uint64_t bytes_read_ = 0;
 };
@@ -56,7 +56,7 @@ class StateCache {
 /// taken where another sequence will probably want to go on.
 class StateTable {
  public:
-  /// Gets ready for positions [first, end). A snapshot is taken shortly before `landmark`.
+  /// Gets ready for positions [first, end). A snapshot is taken shortly before `prefix_checkpoint`.
   void prepare(StateCache& cache, size_t first, size_t end, size_t prefix_checkpoint);
   /// For the segment that was last prepared.
   const StateMoves& moves() const { return moves_; }

@@ -56,7 +56,7 @@ void WeightStore::begin_pass(std::span<const WeightId> visits) {
   }
 
   std::unique_lock lock(mutex_);
-  // Keep what the guess got right.
+  // Keep the reads ahead that match this pass.
   size_t right = 0;
   for (; right < transfers_.size() && !runs.empty(); ++right, take_panel(runs)) {
     if (transfers_[right].weight != runs.front().weight || transfers_[right].panel != runs.front().first) break;
@@ -107,8 +107,8 @@ Panel WeightStore::read(const StoredMatrix& matrix, const Rectangle& part, std::
       data[plane] = mapped_files_.find(file, offset, bytes);
       continue;
     }
-    if (shares_) {
-      data[plane] = shares_->read_covering(file, offset, bytes, buffer);
+    if (shards_) {
+      data[plane] = shards_->read_covering(file, offset, bytes, buffer);
     } else {
       data[plane] = files_[file].read_covering(offset, bytes, buffer);
       bytes_read_ += bytes;
@@ -118,7 +118,7 @@ Panel WeightStore::read(const StoredMatrix& matrix, const Rectangle& part, std::
   return {matrix, part, data};
 }
 
-/// read(), after which the bytes are in memory even if they are mapped.
+/// Like read(), but also faults in the pages of a mapped file.
 Panel WeightStore::fetch(WeightId id, const StoredMatrix& matrix, const Rectangle& part, std::byte* buffer) const {
   const Panel panel = read(matrix, part, buffer);
   if (!plan_.mapped) return panel;
@@ -139,7 +139,7 @@ void WeightStore::read(Transfer& transfer) {
                           stays ? resident_buffer(id, transfer.panel) : transfer.slot);
 }
 
-/// Waits for the weight's next panel, lists it and those that are in behind it, and returns their number.
+/// Waits for the weight's next panel, lists it and the later ones that have arrived, and returns their number.
 size_t WeightStore::await_arrivals(WeightId id) {
   std::unique_lock lock(mutex_);
   arrived_.wait(lock, [&] { return !transfers_.empty() && transfers_.front().done; });
@@ -165,7 +165,7 @@ void WeightStore::release(size_t transfers) {
   }
 }
 
-void WeightStore::show_arranged(WeightId id, size_t panel, const Workers& workers, Use use) {
+void WeightStore::visit_arranged(WeightId id, size_t panel, const Workers& workers, Use use) {
   const WeightHome& home = plan_.homes[id];
   const Panel& stored = arrivals_.front();
   if (!is_streamed(id, panel)) {
@@ -190,7 +190,7 @@ void WeightStore::visit(WeightId id, const Workers& workers, Use use) {
   for (size_t panel = loaded.size(); panel < ends_[id]; panel += arrivals_.size()) {
     const size_t transfers = await_arrivals(id);
     if (home.form) {
-      show_arranged(id, panel, workers, use);
+      visit_arranged(id, panel, workers, use);
     } else {
       use(arrivals_);
       release(transfers);

@@ -21,7 +21,7 @@
 namespace pintpot {
 
 /// The resident pool and the ring, and the threads that fill them ahead of use. There is no load phase: a resident
-/// panel arrives when the first pass needs it, and stays. One that is to stay on a GPU is shown only once.
+/// panel arrives when the first pass needs it, and stays. A panel that stays on a GPU is visited only once.
 class WeightStore final : public WeightSource {
  public:
   WeightStore(const std::vector<Weight>& weights, const WeightPlan& plan, std::vector<File> files);
@@ -29,11 +29,11 @@ class WeightStore final : public WeightSource {
   /// Weights may be used only during `body`. Throws InputError if a mapped file has changed by its end.
   void while_in_use(FunctionRef<void()> body) const { mapped_files_.while_reading(body); }
 
-  /// For a plan with shares, before the first pass: reads this rank's share, and from then on gets weights from the
-  /// shares rather than the files. It is a meeting.
-  void shard_among(Ranks& ranks) { shares_.emplace(plan_.shares, files_, ranks); }
+  /// Call it before the first pass of a plan with shards. It reads this rank's shard, and from then on weights come
+  /// from the shards rather than the files. It is a barrier.
+  void shard_among(Ranks& ranks) { shards_.emplace(plan_.shares, files_, ranks); }
 
-  /// Names the weights that visit() will be given next, in order. Reading runs on into a guessed repeat of them.
+  /// Names the weights that visit() will be given next, in order. Readers then go on as if the pass repeated.
   void begin_pass(std::span<const WeightId> visits);
 
   void visit(WeightId id, const Workers& workers, Use use) override;
@@ -41,13 +41,13 @@ class WeightStore final : public WeightSource {
   ExpertStore* experts() override { return &experts_; }
   const ExpertStore* experts() const { return &experts_; }
 
-  /// Where all the panels that it shows lie, unless the files are mapped.
+  /// The memory that holds all panels, unless the files are mapped.
   std::array<std::span<std::byte>, 3> pools() const {
     return {{{resident_.data(), resident_.size()}, {ring_.data(), ring_.size()}, experts_.pool()}};
   }
 
-  uint64_t bytes_read() const { return bytes_read_ + (shares_ ? shares_->bytes_read() : 0); }
-  uint64_t bytes_gathered() const { return shares_ ? shares_->bytes_gathered() : 0; }
+  uint64_t bytes_read() const { return bytes_read_ + (shards_ ? shards_->bytes_read() : 0); }
+  uint64_t bytes_gathered() const { return shards_ ? shards_->bytes_gathered() : 0; }
 
  private:
   /// Panels [first, end) of a weight.
@@ -75,18 +75,18 @@ class WeightStore final : public WeightSource {
   void read(Transfer& transfer);
   size_t await_arrivals(WeightId id);
   void release(size_t transfers);
-  void show_arranged(WeightId id, size_t panel, const Workers& workers, Use use);
+  void visit_arranged(WeightId id, size_t panel, const Workers& workers, Use use);
 
   const std::vector<Weight>& weights_;
   const WeightPlan& plan_;
   const std::vector<File> files_;
   const MappedFiles mapped_files_;
-  std::optional<WeightShards> shares_;
+  std::optional<WeightShards> shards_;
   const Mapping resident_;
   const Mapping ring_;
   /// For each weight, the resident panels that have arrived.
   std::vector<std::vector<Panel>> loaded_;
-  /// For each weight, the end of the panels that its next visit shows.
+  /// For each weight, the end of the panels that its next visit covers.
   std::vector<size_t> ends_;
   std::vector<Panel> arrivals_;
   mutable std::atomic<uint64_t> bytes_read_ = 0;
@@ -95,7 +95,7 @@ class WeightStore final : public WeightSource {
   std::condition_variable_any readable_;
   std::condition_variable arrived_;
   std::deque<Run> upcoming_;
-  /// Begun or done, in the order of use.
+  /// The reads that have begun or finished, in the order of use.
   std::deque<Transfer> transfers_;
   std::vector<std::byte*> free_slots_;
   std::exception_ptr failure_;

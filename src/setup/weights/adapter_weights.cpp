@@ -15,7 +15,7 @@ AdapterWeights::AdapterWeights(ModelFiles& files, std::span<const ModelOptions> 
 Architecture AdapterWeights::describe() {
   Architecture architecture = common_.describe();
   if (extras_.empty()) return architecture;
-  std::vector<Variant> variants;
+  std::vector<AdapterGraph> variants;
   const uint32_t base_files = common_files_ = files_.checkpoint().files().size();
   for (const Weight& weight : architecture.graph.weights) common_files_ = std::max(common_files_, weight.file + 1);
   uint32_t first_file = common_files_;
@@ -30,7 +30,7 @@ Architecture AdapterWeights::describe() {
       // What an adapter brings or derives is never quantized, so such a weight is in the base's rounded copy.
       const bool is_rounded = weight.encoding && weight.encoding->layout != Layout::kTransposed;
       if (weight.file < base_files || (is_rounded && shares_rounding)) {
-        weight.file = Variant::kUnchanged;
+        weight.file = AdapterGraph::kUnchanged;
         continue;
       }
       renumber(weight.file);
