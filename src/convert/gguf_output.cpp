@@ -45,7 +45,7 @@ class GgufEncoder final : public Encoder {
   bool adds_one_;
 };
 
-/// Without whatever a multimodal or headless checkpoint has in place of "model.".
+/// Strips the prefix that a multimodal or headless checkpoint has in place of "model.".
 std::string usual_name(const std::string& name) {
   if (name.ends_with("lm_head.weight")) return "lm_head.weight";
   for (const char* start : {"layers.", "embed_tokens.", "norm."}) {
@@ -54,7 +54,7 @@ std::string usual_name(const std::string& name) {
   return name;
 }
 
-/// Those that the text model uses, under GGUF's names.
+/// The tensors that the text model uses, under GGUF's names.
 RecipeMap rename(const RecipeMap& recipes, const Graph& graph, const gguf::Architecture& architecture) {
   RecipeMap renamed;
   for (const Weight& weight : graph.weights) {
@@ -198,7 +198,7 @@ GgufOutput::GgufOutput(ModelFiles& files, const gguf::Architecture& architecture
   } else {
     notes_.emplace_back("there is no Modelfile, since Ollama cannot load a split file: drop --max-shard-size for one");
   }
-  // The header doubled as it grew, each token had a type and a score, and each tensor was in the graph.
+  // The header's string may have doubled, each token had a type and a score, and each tensor was in the graph.
   making_bytes_ = 2 * shards_.front().header.size() + 8 * model.facts.vocabulary + templates.reading_bytes +
                   entries.size() * 2 * kKiB + modelfile_making_bytes(chat, tune);
 }

@@ -23,9 +23,9 @@ class GgufOutput {
              const std::string& stem = "model");
   GgufOutput(const GgufOutput&) = delete;
 
-  /// They borrow from this object. Ask held_bytes() first, which counts them.
+  /// The layouts borrow from this object, and it counts their memory only until this call.
   std::vector<FileLayout> take_shards() { return std::move(shards_); }
-  /// Empty for a split file.
+  /// The Modelfile's text, which is empty for a split file.
   const std::string& modelfile() const { return modelfile_; }
   const std::vector<std::string>& notes() const { return notes_; }
 
@@ -34,7 +34,7 @@ class GgufOutput {
   uint64_t making_bytes() const { return making_bytes_; }
 
  private:
-  /// Under GGUF's names.
+  /// The recipes, under GGUF's names.
   RecipeMap tensors_;
   std::vector<FileLayout> shards_;
   std::string modelfile_;

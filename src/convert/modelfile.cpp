@@ -65,7 +65,7 @@ std::string modelfile_text(const std::string& weights_file, const std::optional<
 }
 
 uint64_t modelfile_making_bytes(const std::optional<ChatTemplate>& chat, const TuneRecord& tune) {
-  // An escape makes four bytes of one.
+  // Escaping turns one byte into up to four.
   const uint64_t tuned = 4 * tune.memory_bytes();
   return chat ? tuned + chat->memory_bytes() + ChatTemplate::rendering_bytes(8 * kKiB) + ollama::kTranslatingBytes
               : tuned;

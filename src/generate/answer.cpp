@@ -12,7 +12,7 @@ Answer::Answer(const GenerationSettings& settings, const Tokenizer* tokenizer, s
   result_.text.emplace();
 }
 
-/// None lies wholly before `searched`.
+/// The text before `searched` is known to hold no whole stop string.
 size_t Answer::find_stop(std::string_view stop, TextRange range, size_t searched) const {
   const size_t from = std::max(range.begin, searched - std::min(searched, stop.size()));
   return std::string_view(text_).substr(0, range.end).find(stop, from);
@@ -80,7 +80,7 @@ std::string Answer::seen_text(TextRange range) const {
 }
 
 void Answer::publish(GenerationListener& listener) {
-  // What the parser has yet to sort may still turn out to be content with a stop string in it.
+  // Text that the parser has not classified yet may still turn out to be content with a stop string in it.
   const std::string_view sorted =
       std::string_view(text_).substr(0, parser_ && !is_finished() ? parser_->sorted_bytes() : text_.size());
   const auto may_start_stop = [&](std::string_view rest) {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "generate/generation_settings.h"
-#include "generate/session/answer_parser.h"
+#include "generate/parsing/answer_parser.h"
 #include "pintpot/model.h"
 
 namespace pintpot {
@@ -20,7 +20,7 @@ class Answer {
   bool is_finished() const { return !result_.finish_reason.empty(); }
   size_t size() const { return result_.token_ids.size(); }
 
-  /// Gives the text that can no longer turn out to be a stop string, and the whole answer once it has ended.
+  /// Passes on the text that can no longer turn out to be a stop string, and the whole answer once it has ended.
   void publish(GenerationListener& listener);
 
  private:
@@ -31,7 +31,7 @@ class Answer {
   const GenerationSettings* settings_;
   std::optional<TextStream> stream_;
   std::optional<AnswerParser> parser_;
-  /// With the settings' unseen tokens, which lie at `unseen_`.
+  /// Includes the settings' unseen tokens, which lie at `unseen_`.
   std::string text_;
   std::vector<TextRange> unseen_;
   Generation result_;

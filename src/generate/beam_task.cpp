@@ -51,7 +51,7 @@ class BeamTask final : public Task {
 
   void publish() override {
     if (!finished) return;
-    // Forced tokens can leave fewer answers than were asked for; the best then stands in.
+    // Forced tokens can leave fewer answers than were asked for; the best one is then repeated.
     for (size_t i = 0; i < settings_.num_return_sequences; ++i) {
       Answer(hypotheses_[i < hypotheses_.size() ? i : 0].answer).publish(listener_);
     }
@@ -68,7 +68,7 @@ class BeamTask final : public Task {
     Answer answer;
   };
 
-  /// Best first, and enough that a full set of beams goes on even if every end of text is among them.
+  /// The best continuations, sorted. There are enough to fill all beams even if every EOS token is among them.
   std::vector<Step> best_steps(const Matrix& outputs) const {
     const size_t wanted = std::max<size_t>(2, 1 + settings_.eos.size()) * width();
     std::vector<Step> steps;
@@ -111,7 +111,7 @@ class BeamTask final : public Task {
   GenerationListener& listener_;
   const GenerationSettings& settings_;
   Prompt prompt_;
-  /// One for each sequence, with its summed log-probability.
+  /// The hypothesis of each running sequence, with its summed log-probability.
   std::vector<Hypothesis> running_;
   /// Finished answers, best first.
   std::vector<Hypothesis> hypotheses_;

@@ -43,10 +43,10 @@ void DraftModel::add_to(JobPlan& plan, uint64_t budget) const {
   add_companion(plan, std::move(own), "draft model", budget, minimum_bytes_);
 }
 
-void DraftModel::while_running(FunctionRef<void(std::optional<Speculator::Sibling>)> body) {
+void DraftModel::while_running(FunctionRef<void(std::optional<Speculator::DraftRunner>)> body) {
   JobSummary unused;
   model_->run(unused, [&](Engine& engine) {
-    body(Speculator::Sibling{engine, model_->facts().vocabulary, model_->facts().context});
+    body(Speculator::DraftRunner{engine, model_->facts().vocabulary, model_->facts().context});
   });
 }
 

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "generate/companion.h"
-#include "generate/speculation/speculator.h"
+#include "generate/speculator.h"
 
 namespace pintpot {
 
@@ -16,7 +16,7 @@ class DraftModel {
   Budgets take_share(Workload work, const Budgets& budgets, const Plan& target);
   void add_to(JobPlan& plan, uint64_t budget) const;
   void start() { model_->start(); }
-  void while_running(FunctionRef<void(std::optional<Speculator::Sibling>)> body);
+  void while_running(FunctionRef<void(std::optional<Speculator::DraftRunner>)> body);
 
  private:
   std::unique_ptr<ModelFiles> files_;

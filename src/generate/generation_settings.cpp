@@ -9,7 +9,7 @@ namespace {
 
 constexpr int64_t kMostTokens = INT32_MAX;
 
-/// Keys that change what transformers generates and that are not implemented, with the value at which each does not.
+/// Refuses the keys that would change what transformers generates and that are not implemented.
 void refuse_unsupported(const Config& config) {
   for (const char* key :
        {"sequence_bias", "epsilon_cutoff", "eta_cutoff", "top_h", "exponential_decay_length_penalty",
@@ -97,7 +97,7 @@ GenerationSettings::GenerationSettings(const GenerationOptions& options, const C
   suppress_tokens = read.tokens("suppress_tokens");
   begin_suppress_tokens = read.tokens("begin_suppress_tokens");
 
-  // Asking to sample sets the model's own beams aside.
+  // Asking to sample overrides the model's own num_beams.
   num_beams = temperature > 0 && asks_to_sample && !options.num_beams
                   ? 1
                   : read.find("num_beams", options.num_beams, 1, 64).value_or(1);

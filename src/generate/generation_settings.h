@@ -18,9 +18,9 @@ struct GenerationSettings {
                      std::span<const TokenId> stop_tokens);
 
   bool is_eos(TokenId token) const;
-  /// The most tokens that a prompt and its answer come to.
+  /// The most tokens that a prompt and its answer may have together.
   size_t length_limit(size_t prompt_tokens, size_t context) const;
-  /// A search gives all of a prompt's answers, and a sample one.
+  /// One beam search gives all of a prompt's answers, and one sampling task gives one.
   size_t answers_per_task() const { return num_beams > 1 ? num_return_sequences : 1; }
   size_t tasks_per_prompt() const { return num_return_sequences / answers_per_task(); }
 
@@ -33,7 +33,7 @@ struct GenerationSettings {
   std::vector<TokenId> eos;
   struct Stop {
     std::string text;
-    /// Whether it also ends reasoning and calls of tools, and not only an answer's content.
+    /// Whether the stop also ends reasoning and tool calls, and not only an answer's content.
     bool applies_everywhere = false;
   };
   std::vector<Stop> stops;

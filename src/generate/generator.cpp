@@ -1,6 +1,6 @@
 #include "generate/generator.h"
 
-#include "generate/speculation/speculator.h"
+#include "generate/speculator.h"
 #include "generate/stop_tokens.h"
 #include "jobs/option_checks.h"
 #include "text/sentences.h"
@@ -121,7 +121,7 @@ void Generator::run(JobSummary& summary, FunctionRef<void(Scheduler&)> body) {
   model.run(summary, [&](Engine& engine) {
     Scheduler scheduler(engine, summary);
     if (scheduler.plan().draft_tokens == 0) return body(scheduler);
-    const auto speculate = [&](std::optional<Speculator::Sibling> sibling) {
+    const auto speculate = [&](std::optional<Speculator::DraftRunner> sibling) {
       Speculator speculator(engine, speculation_, model.facts().vocabulary, sibling, summary);
       scheduler.speculate_with(&speculator);
       body(scheduler);

@@ -2,8 +2,8 @@
 
 #include "generate/answer.h"
 #include "generate/draft_model.h"
-#include "generate/passage.h"
 #include "generate/sampler.h"
+#include "generate/sentence_joiner.h"
 #include "setup/planned_model.h"
 
 namespace pintpot {

@@ -46,7 +46,7 @@ std::span<const float> Sampler::log_probabilities(std::span<const float> scores)
   return logprobs_;
 }
 
-void Sampler::constrain(std::span<float> scores, const Progression& sequence) {
+void Sampler::constrain(std::span<float> scores, const SequenceState& sequence) {
   const auto tokens = sequence.tokens;
   if (const float penalty = settings_.repetition_penalty; penalty != 1) {
     for (const TokenId token : tokens) {
@@ -158,15 +158,15 @@ TokenId Sampler::choose(std::span<const float> scores, uint64_t key, size_t posi
     second = std::max(second, std::min(winner.first, candidate.score + gumbel));
     winner = std::max(winner, {candidate.score + gumbel, candidate.token});
   }
-  last_lead_ = (winner.first - second) * settings_.temperature;
+  last_margin_ = (winner.first - second) * settings_.temperature;
   return winner.second;
 }
 
-std::optional<std::pair<TokenId, float>> Sampler::choose_with_lead(std::span<float> scores, uint64_t key,
-                                                                   size_t position) {
+std::optional<std::pair<TokenId, float>> Sampler::choose_with_margin(std::span<float> scores, uint64_t key,
+                                                                     size_t position) {
   if (cpu::find_largest(scores) == scores.size()) return std::nullopt;
   const TokenId token = choose(scores, key, position);
-  if (settings_.temperature > 0) return std::pair(token, last_lead_);
+  if (settings_.temperature > 0) return std::pair(token, last_margin_);
   const float best = std::exchange(scores[token], -INFINITY);
   const size_t second = cpu::find_largest(scores);
   return std::pair(token, second == scores.size() ? HUGE_VALF : best - scores[second]);

@@ -1,7 +1,7 @@
 #include <random>
 
 #include "generate/generator.h"
-#include "generate/speculation/verify.h"
+#include "generate/scheduler.h"
 
 namespace pintpot {
 namespace {
@@ -32,7 +32,7 @@ class SamplingTask final : public Task {
   size_t first_output() const override { return prompt_tokens_ - 1; }
 
   void accept(const Matrix& outputs) override {
-    choose_along(sequences.front(), outputs, [&](std::span<float> scores, std::span<const TokenId> tokens) {
+    verify_draft(sequences.front(), outputs, [&](std::span<float> scores, std::span<const TokenId> tokens) {
       const auto logprobs =
           context_.hear_logprobs ? context_.sampler.log_probabilities(scores) : std::span<const float>();
       context_.sampler.constrain(scores, {tokens, prompt_tokens_, length_limit_});
@@ -41,17 +41,18 @@ class SamplingTask final : public Task {
       answer_.add(token, tokens.size() + 1 == length_limit_);
       context_.count_token();
       finished = answer_.is_finished();
-      return Verdict{token, finished};
+      return Chosen{token, finished};
     });
   }
 
   size_t room_for_draft_tokens() const override { return length_limit_ - sequences.front().tokens.size() - 1; }
 
-  std::optional<Guess> guess(std::span<float> scores, std::span<const TokenId> tokens) const override {
+  std::optional<DraftToken> choose_draft_token(std::span<float> scores,
+                                               std::span<const TokenId> tokens) const override {
     context_.sampler.constrain(scores, {tokens, prompt_tokens_, length_limit_});
-    const auto choice = context_.sampler.choose_with_lead(scores, key_, tokens.size());
+    const auto choice = context_.sampler.choose_with_margin(scores, key_, tokens.size());
     if (!choice) return std::nullopt;
-    return Guess{choice->first, choice->second, context_.settings.is_eos(choice->first)};
+    return DraftToken{choice->first, choice->second, context_.settings.is_eos(choice->first)};
   }
 
   void publish() override { answer_.publish(listener_); }

@@ -1,6 +1,6 @@
 #include "generate/scheduler.h"
 
-#include "generate/speculation/speculator.h"
+#include "generate/speculator.h"
 #include "setup/estimate.h"
 #include "util/stopwatch.h"
 
@@ -23,41 +23,41 @@ bool Scheduler::step(FunctionRef<std::unique_ptr<Task>()> next) {
   return true;
 }
 
-/// The plan has pages for every seat's longest sequence, in memory or on disk. A job's were chosen for its rows, but a
-/// session's tasks also wait until the pages that they will probably take are free.
+/// The plan has pages for every occupy's longest sequence, in memory or on disk. A job's were chosen for its rows, but
+/// a session's tasks also wait until the pages that they will probably take are free.
 void Scheduler::admit(FunctionRef<std::unique_ptr<Task>()> next) {
-  size_t seats = 0;
+  size_t slots = 0;
   size_t pages = 0;
-  const auto seat = [&](const Task& task) {
+  const auto occupy = [&](const Task& task) {
     if (task.finished) return;
-    seats += std::max(task.width(), plan().fewest_sequences);
+    slots += std::max(task.width(), plan().fewest_sequences);
     if (!task.client) return;
     const size_t tokens = std::max(task.likely_tokens, task.sequences.front().tokens.size());
     pages += task.width() * plan().cache.pages_for(tokens, plan().rows.all);
   };
-  for (const auto& task : tasks_) seat(*task);
-  // A pass that encodes reads many more weights, so wait until it is worth a fair share of the batch.
-  if (plan().rows.source > 0 && seats > plan().sequences * 3 / 4) return;
+  for (const auto& task : tasks_) occupy(*task);
+  // A pass that runs the encoder reads many more weights, so wait until a quarter of the slots are free.
+  if (plan().rows.source > 0 && slots > plan().sequences * 3 / 4) return;
   while (waiting_ && tasks_.size() < kTasksPerSequence * plan().sequences) {
     if (waiting_->is_abandoned()) waiting_->finished = true;
-    const bool is_alone = seats == 0;
-    seat(*waiting_);
-    if (!waiting_->finished && (seats > plan().sequences || (pages > plan().working_pages && !is_alone))) return;
+    const bool is_alone = slots == 0;
+    occupy(*waiting_);
+    if (!waiting_->finished && (slots > plan().sequences || (pages > plan().working_pages && !is_alone))) return;
     tasks_.push_back(std::move(waiting_));
     waiting_ = next();
   }
 }
 
 void Scheduler::publish() {
-  std::vector<const Client*> held_up;
+  std::vector<const Client*> blocked;
   for (auto& task : tasks_) {
-    if (std::ranges::find(held_up, task->client.get()) != held_up.end()) continue;
+    if (std::ranges::find(blocked, task->client.get()) != blocked.end()) continue;
     if (!task->is_abandoned()) task->publish();
     if (task->finished) {
       published_tokens_ += task->likely_tokens;
       task.reset();
     } else {
-      held_up.push_back(task->client.get());
+      blocked.push_back(task->client.get());
     }
   }
   std::erase(tasks_, nullptr);
@@ -97,32 +97,32 @@ size_t Scheduler::progress() const {
 
 void Scheduler::remember(Sequence sequence) {
   if (sequence.computed == 0 || sequence.source) return;
-  // A conversation's latest turn stands in for its earlier ones.
-  std::erase_if(remembered_, [&](const Sequence& older) {
+  // A conversation's latest turn replaces its earlier ones.
+  std::erase_if(prefix_cache_, [&](const Sequence& older) {
     const size_t common = std::ranges::mismatch(older.tokens, sequence.tokens).in1 - older.tokens.begin();
     return older.adapter_id == sequence.adapter_id &&
            std::min(common, sequence.computed) >= round_down(older.computed, kPageTokens);
   });
-  remembered_.push_back(std::move(sequence));
-  if (remembered_.size() > plan().remembered_sequences) remembered_.pop_front();
+  prefix_cache_.push_back(std::move(sequence));
+  if (prefix_cache_.size() > plan().remembered_sequences) prefix_cache_.pop_front();
 }
 
-/// Lets remembered sequences go, rather than have new positions lie on disk.
-void Scheduler::make_room(size_t positions, size_t fewest_remembered) {
+/// Evicts cached prefixes, so that new positions need not spill to disk.
+void Scheduler::make_room(size_t positions, size_t fewest_cached) {
   const size_t needed = plan().cache.pages_for(positions, positions);
-  while (remembered_.size() > fewest_remembered && engine_.pages().in_use() + needed > plan().cache.resident_pages) {
-    remembered_.pop_front();
+  while (prefix_cache_.size() > fewest_cached && engine_.pages().in_use() + needed > plan().cache.resident_pages) {
+    prefix_cache_.pop_front();
   }
 }
 
-/// Takes over the whole pages of the longest start that another sequence has in common, even within this pass.
+/// Shares the whole pages of the longest prefix that another sequence has in common, even one in this same pass.
 void Scheduler::share_prefix(const Task& task, Sequence& sequence) {
   std::vector<size_t> forks;
   const auto is_better = [&](const Sequence& other) {
     if (other.source != sequence.source || other.adapter_id != sequence.adapter_id) return false;
     const auto usable = std::span(other.tokens).first(std::min(other.tokens.size(), task.first_output()));
     forks.push_back(std::ranges::mismatch(usable, sequence.tokens).in1 - usable.begin());
-    // A GPU decodes with other kernels than it reads prompts with, so only a prompt's pages have a prompt's bits.
+    // A GPU uses other kernels for decoding than for prefill, so only pages from a prefill have a prompt's exact bits.
     const size_t usable_end = plan().gpu ? std::min(other.computed, other.given) : other.computed;
     const size_t resumable = other.cache.last_resumable(std::min(forks.back(), usable_end));
     if (resumable <= sequence.computed) return false;
@@ -133,17 +133,17 @@ void Scheduler::share_prefix(const Task& task, Sequence& sequence) {
   for (const auto& other : tasks_) {
     if (!other->sequences.empty()) is_better(other->sequences.front());
   }
-  auto best = remembered_.end();
-  for (auto other = remembered_.begin(); other != remembered_.end(); ++other) {
+  auto best = prefix_cache_.end();
+  for (auto other = prefix_cache_.begin(); other != prefix_cache_.end(); ++other) {
     if (is_better(*other)) best = other;
   }
   for (const size_t fork : forks) sequence.cache.expect_fork(fork, task.first_output());
   summary_.reused_tokens += sequence.computed;
   if (task.client) task.client->count_reused(sequence.computed);
 
-  if (best != remembered_.end()) remembered_.splice(remembered_.end(), remembered_, best);
-  // The last of the remembered sequences was in the seat that this one now takes.
-  if (remembered_.size() == plan().remembered_sequences) remembered_.pop_front();
+  if (best != prefix_cache_.end()) prefix_cache_.splice(prefix_cache_.end(), prefix_cache_, best);
+  // The plan counts one cached prefix in the slot that this sequence now takes.
+  if (prefix_cache_.size() == plan().remembered_sequences) prefix_cache_.pop_front();
   make_room(sequence.tokens.size() - sequence.computed, 0);
 }
 
@@ -159,7 +159,7 @@ bool Scheduler::add_source(Source& source, uint32_t adapter_id) {
   return true;
 }
 
-/// False if the pass is full.
+/// Returns false if the pass is full.
 bool Scheduler::add_to_batch(const Task& task, Sequence& sequence) {
   PackedTokens& rows = batch_.sequences;
   const size_t room = engine_.plan().rows.all - rows.tokens.size();
@@ -179,7 +179,7 @@ bool Scheduler::add_to_batch(const Task& task, Sequence& sequence) {
   rows.segments.back().adapter_id = sequence.adapter_id;
   rows.segments.back().committed = sequence.committed;
   if (const auto& source = sequence.source) {
-    // Beams look at their source together, so that it is read once.
+    // Beams attend to their source together, so that it is read once.
     if (&sequence == &task.sequences.front()) {
       rows.source_views.push_back({rows.tokens.size(), 0, 0, source->cache.pages(), source->tokens.size()});
     }
@@ -207,7 +207,7 @@ void Scheduler::run_pass() {
     const Sequence& lead = task->sequences.front();
     return lead.computed <= task->first_output() || lead.computed + 1 < lead.tokens.size();
   });
-  // A prompt uses the spare rows better than guesses would.
+  // A prompt makes better use of the spare rows than draft tokens would.
   const bool has_beams = std::ranges::any_of(running, [](const Task* task) { return task->width() > 1; });
   if (speculator_ != nullptr && !has_prompt && !has_beams) speculator_->propose(running);
 

@@ -15,10 +15,10 @@ namespace pintpot {
 
 class Speculator;
 
-struct Guess {
+struct DraftToken {
   int32_t token;
-  /// Over the runner-up.
-  float lead;
+  /// How far its score is above the runner-up's.
+  float margin;
   bool ends;
 };
 
@@ -34,28 +34,30 @@ class Client {
   virtual void count_reused(size_t tokens) = 0;
 };
 
-/// One row's work: sequences to put through the model, and what to do with the results.
+/// The work for one prompt or example: sequences to put through the model, and what to do with the results.
 class Task {
  public:
   virtual ~Task() = default;
 
-  /// The most sequences that it has at once.
+  /// The most sequences that the task has at once.
   virtual size_t width() const { return 1; }
-  /// The first position whose result it wants.
+  /// The first position whose result the task needs.
   virtual size_t first_output() const = 0;
-  /// Where the next row or turn is likeliest to part from it.
+  /// The position at which a later prompt is likeliest to diverge from this one.
   virtual size_t prefix_checkpoint() const { return first_output(); }
-  /// Whether it wants the result at a later position too, and if it scores, of which token.
+  /// Nothing if the task needs no result at this position; else the token to score there, or any token if it reads
+  /// logits.
   virtual std::optional<int32_t> output_at(size_t /*position*/) const { return 0; }
-  /// Takes the results of one pass, in order. It goes on by adding tokens, and ends by setting `finished`.
+  /// Takes the results of one pass, in order. A task continues by adding tokens, and ends by setting `finished`.
   virtual void accept(const Matrix& outputs) = 0;
-  /// Hands on what is ready. Called only once every earlier task of its client has been published whole.
+  /// Passes on the results that are ready. Called only once every earlier task of the same client has finished.
   virtual void publish() = 0;
 
-  /// How many guesses may be added to its sequence, for accept() to keep or take back.
+  /// How many draft tokens may be added to the sequence, for accept() to verify.
   virtual size_t room_for_draft_tokens() const { return 0; }
-  /// What it would choose after `tokens`, if a draft's scores were the model's.
-  virtual std::optional<Guess> guess(std::span<float> /*scores*/, std::span<const int32_t> /*tokens*/) const {
+  /// The token that the task would choose after `tokens`, if a draft's scores were the model's.
+  virtual std::optional<DraftToken> choose_draft_token(std::span<float> /*scores*/,
+                                                       std::span<const int32_t> /*tokens*/) const {
     return std::nullopt;
   }
 
@@ -65,9 +67,31 @@ class Task {
   std::shared_ptr<Client> client;
   std::vector<Sequence> sequences;
   bool finished = false;
-  /// Its share of the job's progress.
+  /// The task's part of the job's progress.
   size_t likely_tokens = 0;
 };
+
+struct Chosen {
+  /// Nothing to end the sequence before this position.
+  std::optional<int32_t> token;
+  bool is_last = false;
+};
+
+/// Calls `choose(scores, tokens so far)` on the logits of each of a sequence's last computed positions. A draft token
+/// stays only if it is the token chosen; otherwise it is dropped with all that follow it.
+template <class Choose>
+void verify_draft(Sequence& sequence, const Matrix& logits, const Choose& choose) {
+  size_t length = sequence.computed - logits.rows + 1;
+  for (size_t r = 0; r < logits.rows; ++r, ++length) {
+    const Chosen chosen = choose(std::span(logits.row<float>(r), logits.columns),
+                                 std::span<const int32_t>(sequence.tokens).first(length));
+    if (!chosen.is_last && length < sequence.tokens.size() && sequence.tokens[length] == chosen.token) continue;
+    sequence.tokens.resize(length);
+    sequence.forget_from(length);
+    if (chosen.token) sequence.tokens.push_back(*chosen.token);
+    return;
+  }
+}
 
 /// Runs tasks as one continuous batch: each pass takes the next token of every running sequence and as much of the
 /// waiting prompts as fits, and a task that ends makes room for the next.
@@ -79,28 +103,28 @@ class Scheduler {
   Engine& engine() const { return engine_; }
   const Plan& plan() const { return engine_.plan(); }
   void speculate_with(Speculator* speculator) { speculator_ = speculator; }
-  /// As if it had been the last to finish.
+  /// Adds a sequence to the prefix cache, as its newest entry.
   void remember(Sequence sequence);
 
-  /// Until `next` gives null and all is published. `after_pass` may throw to stop it.
+  /// Runs passes until `next` returns null and every task is published. `after_pass` may throw to stop it.
   void run(FunctionRef<std::unique_ptr<Task>()> next, FunctionRef<void()> after_pass);
   /// The same, telling `progress` how many of the tasks' `likely_tokens` are done.
   void run(FunctionRef<std::unique_ptr<Task>()> next, Progress& progress, size_t likely_tokens);
-  /// One pass of that, for a caller with a loop of its own. False if there was nothing left to do.
+  /// Runs one pass, for a caller with a loop of its own. Returns false if there was nothing left to do.
   bool step(FunctionRef<std::unique_ptr<Task>()> next);
 
-  /// How many of the tasks' likely tokens are done with.
+  /// How many of the tasks' likely tokens are done.
   size_t progress() const;
   /// The pages that tasks hold. Any others that are in use are the prefix cache.
   size_t running_pages() const;
   bool is_idle() const { return tasks_.empty(); }
-  /// Whether the last task that it was given still waits for room.
+  /// Whether the last task that the scheduler was given still waits for a slot.
   bool holds_back() const { return waiting_ != nullptr; }
 
  private:
   void admit(FunctionRef<std::unique_ptr<Task>()> next);
   void publish();
-  void make_room(size_t positions, size_t fewest_remembered);
+  void make_room(size_t positions, size_t fewest_cached);
   void share_prefix(const Task& task, Sequence& sequence);
   bool add_source(Source& source, uint32_t adapter_id);
   bool add_to_batch(const Task& task, Sequence& sequence);
@@ -111,10 +135,10 @@ class Scheduler {
   const Weights weights_;
   Speculator* speculator_ = nullptr;
   std::deque<std::unique_ptr<Task>> tasks_;
-  /// The next to be admitted.
+  /// The next task to be admitted.
   std::unique_ptr<Task> waiting_;
-  /// The prefix cache: finished sequences that later ones may start like, the most recently useful last.
-  std::list<Sequence> remembered_;
+  /// Finished sequences whose prefixes later ones may share, the most recently used last.
+  std::list<Sequence> prefix_cache_;
   Batch batch_;
   size_t published_tokens_ = 0;
 };

@@ -3,6 +3,7 @@
 
 #include "convert/calibrate/calibration.h"
 #include "convert/gguf_output.h"
+#include "convert/update_check.h"
 #include "jobs/option_checks.h"
 #include "models/spellings.h"
 #include "os/output_folder.h"
@@ -13,7 +14,6 @@
 #include "setup/files/stamp.h"
 #include "setup/weights/bitsandbytes.h"
 #include "setup/weights/source_model.h"
-#include "setup/weights/survival.h"
 #include "util/ascii.h"
 #include "util/python_json.h"
 #include "util/stopwatch.h"
@@ -138,8 +138,8 @@ class RewriteJob final : public Job {
     if (bitsandbytes::is_scheme(scheme_)) watch_updates();
 
     EditingNeeds needs;
-    survival_.extend(needs);
-    held_bytes_ += files.held_bytes() + model_.held_bytes() + survival_.memory_bytes();
+    update_check_.extend(needs);
+    held_bytes_ += files.held_bytes() + model_.held_bytes() + update_check_.memory_bytes();
     for (const FileLayout& shard : shards_) {
       weight_bytes_ += shard.bytes;
       for (const FileLayout::Piece& piece : shard.pieces) needs.add(*piece.recipe);
@@ -160,10 +160,10 @@ class RewriteJob final : public Job {
     // Trying the disk would mean writing to it.
     constexpr double kCopyRate = 1e9;
     constexpr double kOperationsEach = 50e9;
-    const double computing = shape_.needs.operations / kOperationsEach / std::min(shape_.threads, shape_.lanes);
+    const double computing = shape_.needs.operations / kOperationsEach / std::min(shape_.threads, shape_.workers);
     const uint64_t scratch_bytes = model_.scratch_bytes() + (calibration_ ? calibration_->scratch_bytes() : 0);
     return {.items = {{"program, settings and headers", held_bytes_, "memory"},
-                      {std::format("buffers of {} lanes", shape_.lanes), shape_.memory_bytes(), "memory"},
+                      {std::format("buffers of {} workers", shape_.workers), shape_.memory_bytes(), "memory"},
                       {"calibration, before those", calibration_bytes_, "memory"},
                       {"the new model", weight_bytes_ + side_bytes_, "disk"},
                       {"scratch files", scratch_bytes, "disk"}},
@@ -256,7 +256,7 @@ class RewriteJob final : public Job {
     for (size_t i = 0; i < shards_.size(); ++i) {
       for (const FileLayout::Piece& piece : shards_[i].pieces) {
         if (!piece.recipe->encoder || piece.recipe->edits.empty()) continue;
-        survival_.add(piece.name, *piece.recipe, bitsandbytes::written_tensor(piece, model_.file_count() + i));
+        update_check_.add(piece.name, *piece.recipe, bitsandbytes::written_tensor(piece, model_.file_count() + i));
       }
     }
   }
@@ -273,12 +273,12 @@ class RewriteJob final : public Job {
     if (calibration_) summary.read_bytes = calibration_->run(files);
     release_freed_memory();
     summary.read_bytes += write_shards(files);
-    if (survival_.is_empty()) return summary;
+    if (update_check_.is_empty()) return summary;
     for (const FileLayout& shard : shards_) {
       files.push_back(output_.file(shard.name, File::Caching::kUncached));
     }
     Pipeline pipeline(files, shape_);
-    summary.update = survival_.measure(pipeline);
+    summary.update = update_check_.measure(pipeline);
     summary.read_bytes += pipeline.bytes_read();
     return summary;
   }
@@ -326,7 +326,7 @@ class RewriteJob final : public Job {
   Json quantization_;
   Json config_;
   std::optional<Calibration> calibration_;
-  SurvivalCheck survival_;
+  UpdateCheck update_check_;
   PipelineShape shape_{};
   uint64_t weight_bytes_ = 0;
   uint64_t side_bytes_ = 0;

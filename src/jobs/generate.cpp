@@ -90,7 +90,7 @@ class GenerateJob final : public Job {
   Sampler sampler_{generator_.default_settings, generator_.sampler_space};
   const GenerationContext shared_{generator_.default_settings, sampler_, generator_.default_text.tokenizer, summary_,
                                   model_.stopwatch};
-  PassageJoiner joiner_;
+  SentenceJoiner joiner_;
   TokenSpool spool_;
   Prompt prompt_{};
   size_t tasks_made_ = 0;

@@ -109,7 +109,7 @@ Inspection Model::inspect() {
     passes([&] { report.adapters.push_back(describe(files_->adapter(i))); });
   }
   const auto read_base = [&] { report.base = describe_base(*files_); };
-  // With nothing to tell but a problem, there is no report.
+  // Without adapters there is nothing else to report, so a broken base is an error.
   if (files_->adapter_count() == 0) read_base();
   if (!report.base) passes(read_base);
   if (report.problems.empty()) passes([&] { report.tuned_with = tuned_options(*files_); });

@@ -22,7 +22,8 @@ class OneFile final : public RowFiles {
   std::optional<std::string> path_;
 };
 
-/// Leaves out what tools keep beside the rows, and text files where there are others, as those are notes.
+/// Leaves out the metadata that tools keep beside the data, and .txt files where there are other formats, as those are
+/// notes.
 std::vector<std::string> holding_rows(std::vector<std::string> names) {
   std::erase_if(names, [](const std::string& name) {
     const std::string file = Path(name).filename();
@@ -58,7 +59,7 @@ class DataSetFiles final : public RowFiles {
     names_ = naming(repository_->describe(""), [&] {
       return in_one_format(files_of_split(holding_rows(names), card, format.split, format.dataset_config));
     });
-    // The listing is there as names, twice, and the card as text and as a tree.
+    // The listing is held twice, and the data set's card as text and as a tree.
     for (const std::string& name : names) listing_bytes_ += 3 * heap_bytes(sizeof(std::string) + name.size());
     card_bytes_ = 32 * card.size();
   }
@@ -86,7 +87,7 @@ class DataSetFiles final : public RowFiles {
   uint64_t card_bytes_ = 0;
 };
 
-/// A run's output may lie inside its data folder, and its checkpoints are no rows.
+/// A run's output may lie inside its data folder, and its checkpoints are not data.
 std::vector<std::string> without_training_runs(std::vector<std::string> files) {
   std::vector<std::string> runs;
   for (const std::string& name : files) {

@@ -117,9 +117,9 @@ class TrainingJob final : public TuningJob {
       if (source != nullptr) files.lend_templates(*source, inference_, true);
     }
     const RowSizes largest = data_.read(rows, eval_rows, encoder_, maker_, resources_.budget, files_.progress());
-    const TaughtTokens::Lessons lessons = taught_.lessons();
-    record_lessons(lessons, rows.format());
-    adapter_.choose_token_rows(model_, tokens_to_train(lessons, largest.has_unread()));
+    const TaughtTokens::Findings findings = taught_.findings();
+    record_findings(findings, rows.format());
+    adapter_.choose_token_rows(model_, tokens_to_train(findings, largest.has_unread()));
     graph_ = make_training_graph(std::move(model_.graph), adapter_.tuning(),
                                  [&](DType stored) { return resources_.operand_type(stored); });
     adapter_.check_initial(graph_.parameters);
@@ -197,7 +197,7 @@ class TrainingJob final : public TuningJob {
     if (options_.resume && !resumed) files_.progress().note("there is no checkpoint yet, so the run starts afresh");
     std::optional<File> scratch = scratch_file();
     ranks_.barrier();  // The folder is made only once no rank can refuse the job.
-    if (folder_) folder_->begin(output_bytes(adapter_.fetch_companions()));
+    if (folder_) folder_->begin(output_bytes(adapter_.fetch_side_files()));
     std::vector<File> files =
         weights_.open(resources_, plan_.planned_bytes - std::min(plan_.planned_bytes, plan_.minimum_bytes));
     const Json identity = folder_ ? this->identity() : Json();
@@ -233,26 +233,26 @@ class TrainingJob final : public TuningJob {
   std::optional<Path> resumed_checkpoint() const { return folder_ ? folder_->resumed_checkpoint() : std::nullopt; }
 
   /// Makes the adapter carry all that later jobs need in order to use it as it was taught.
-  void record_lessons(const TaughtTokens::Lessons& lessons, const RowFormat& format) {
+  void record_findings(const TaughtTokens::Findings& findings, const RowFormat& format) {
     record_ = encoder_.prompting();
     record_.quantize = files_.quantize();
     // --raw says nothing of rows that had no prompts, and a decoder with no chat template learns as if it were given.
-    if (inference_.raw || (!model_.facts.decoder_start && !record_.raw)) record_.raw = lessons.has_only_bare_prompts;
-    if (lessons.system) record_.system = lessons.system;
-    if (lessons.stop_text) record_.stop = lessons.stop_text;
+    if (inference_.raw || (!model_.facts.decoder_start && !record_.raw)) record_.raw = findings.has_only_bare_prompts;
+    if (findings.system) record_.system = findings.system;
+    if (findings.stop_text) record_.stop = findings.stop_text;
     if (format.prompt) record_.prompt = format.prompt;
     if (format.prompt || format.completion) record_.completion = format.completion;
     adapter_.set_file(kTuneRecordFile, record_.text());
     if (inference_.chat_template) adapter_.set_file("chat_template.jinja", encoder_.chat_template().text());
-    if (!lessons.stop_tokens.empty()) adapter_.add_stop_tokens(lessons.stop_tokens);
+    if (!findings.stop_tokens.empty()) adapter_.add_stop_tokens(findings.stop_tokens);
   }
 
-  std::vector<TokenId> tokens_to_train(const TaughtTokens::Lessons& lessons, bool has_unread_rows) const {
+  std::vector<TokenId> tokens_to_train(const TaughtTokens::Findings& findings, bool has_unread_rows) const {
     if (start_.version() == 1 || settings_.objective != Objective::kSft) return {};
-    if (!has_unread_rows || model_.facts.decoder_start) return lessons.untrained;
+    if (!has_unread_rows || model_.facts.decoder_start) return findings.untrained;
     // The job is about to be refused, and the budget that it names must allow for what those rows may hold.
     constexpr size_t kGenerousCount = 32;
-    std::vector<TokenId> any(std::min(lessons.untrained.size() + kGenerousCount, model_.facts.vocabulary));
+    std::vector<TokenId> any(std::min(findings.untrained.size() + kGenerousCount, model_.facts.vocabulary));
     std::iota(any.begin(), any.end(), 0);
     return any;
   }
@@ -337,8 +337,8 @@ class TrainingJob final : public TuningJob {
     return file;
   }
 
-  /// The most at any time. `companions` is the size of what each adapter carries beside its weights.
-  uint64_t output_bytes(uint64_t companions) const {
+  /// The most at any time. `side_files` is the size of what each adapter carries beside its weights.
+  uint64_t output_bytes(uint64_t side_files) const {
     uint64_t weights = 0;
     for (const Parameter& parameter : graph_.parameters) weights += parameter.elements() * sizeof(float) + 256;
     const size_t steps = schedule_->total_steps;
@@ -347,7 +347,7 @@ class TrainingJob final : public TuningJob {
                                                  : steps;
     const uint64_t log = 256 * ceil_div(steps, settings_.logging_steps);
     // An old checkpoint goes only once the new one is whole.
-    return std::min(saves, settings_.checkpoints_kept + 1) * (3 * weights + companions + log) + weights + companions +
+    return std::min(saves, settings_.checkpoints_kept + 1) * (3 * weights + side_files + log) + weights + side_files +
            log;
   }
 

@@ -280,7 +280,7 @@ void RowEncoder::keep_assistant_labels(const Row& row, std::span<TokenId> labels
     return std::min(labels.size(), encode_rendered(std::string_view(text).substr(0, end)).size());
   };
   Json earlier = Json::array();
-  size_t committed = 0;
+  size_t done = 0;
   for (const Json& message : messages) {
     if (message.value("role", Json()) != "assistant") {
       earlier.push_back(message);
@@ -310,10 +310,10 @@ void RowEncoder::keep_assistant_labels(const Row& row, std::span<TokenId> labels
       throw InputError(
           "--assistant-only-loss cannot find the assistant's turns: the chat template rewrites earlier ones");
     }
-    std::fill(labels.begin() + committed, labels.begin() + std::max(committed, tokens_before(start)), kNoLabel);
-    committed = std::max(committed, tokens_before(end));
+    std::fill(labels.begin() + done, labels.begin() + std::max(done, tokens_before(start)), kNoLabel);
+    done = std::max(done, tokens_before(end));
   }
-  std::ranges::fill(labels.subspan(committed), kNoLabel);
+  std::ranges::fill(labels.subspan(done), kNoLabel);
 }
 
 EncodedRow RowEncoder::encode_continuation(const Row& row, Labelling labelling) {

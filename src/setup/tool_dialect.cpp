@@ -10,7 +10,7 @@ namespace {
 
 constexpr std::string_view kTracer = "zqxtracer";
 
-/// Text that can be found again in what a template renders.
+/// A unique marker that can be found again in what a template renders.
 std::string tracer(size_t number) { return std::format("{}{}z", kTracer, number); }
 
 bool shows(const std::optional<std::string>& rendered, std::string_view text) {
@@ -19,7 +19,7 @@ bool shows(const std::optional<std::string>& rendered, std::string_view text) {
 
 Json turn(const char* role, Json content) { return {{"role", role}, {"content", std::move(content)}}; }
 
-/// Null unless `object` is one, and has it.
+/// The member `key`, or null if it is absent or `object` is not an object.
 const Json& field_of(const Json& object, const char* key) {
   static const Json nothing;
   const auto found = object.find(key);
@@ -33,7 +33,7 @@ bool has_list(const Json& object, const char* key) {
   return field_of(object, key).is_array() && !field_of(object, key).empty();
 }
 
-/// With the spaces that Python's json.dumps() writes, as in the models' training data.
+/// JSON with the spaces that Python's json.dumps() writes, as in the models' training data.
 std::string spaced_json(const Json& value) {
   if (value.is_primitive()) return dump_json(value);
   std::string inner;
@@ -48,7 +48,7 @@ std::string plain_text(const Json& value) {
   return value.is_string() ? value.get<std::string>() : value.is_null() ? "" : spaced_json(value);
 }
 
-/// Each as {"name": ..., "arguments": ...}.
+/// The calls, each as {"name": ..., "arguments": ...}.
 Json calls_of(const Json& message) {
   Json calls = Json::array();
   for (const Json& call : message["tool_calls"]) {
@@ -72,7 +72,7 @@ Json sample_tools() {
                     "");
 }
 
-/// A question, a call with tracer 1 as its argument, and the result.
+/// A probe conversation: a question, a call with tracer 1 as its argument, and the result.
 Json sample_history() {
   return parse_json(std::format(R"([{{"role": "user", "content": "?"}},
     {{"role": "assistant", "content": "", "tool_calls":
@@ -123,7 +123,7 @@ std::optional<std::string> ToolDialect::render(const Json& messages, const Json&
 
 ToolDialect::Tools ToolDialect::find_tools() const {
   const Json question = Json::array({turn("user", "?")});
-  // A template that raises will say why when it meets the real conversation.
+  // If the template raises here, it will report why on the real conversation.
   const auto with_tools = render(question, {{"tools", sample_tools()}});
   if (!with_tools || with_tools != render(question, Json())) return Tools::kVariable;
   for (const Tools place : {Tools::kToolsText, Tools::kToolsList, Tools::kFunctionsText}) {
@@ -149,7 +149,7 @@ ToolDialect::Calls ToolDialect::find_calls() const {
 
 void ToolDialect::place_tools(Tools place, Json tools, Json& messages) {
   if (field_of(messages.front(), "role") != "system") {
-    // GLM's template brings its own words.
+    // GLM's template adds its own instructions.
     const char* words = place == Tools::kToolsList ? "" : "You are a helpful assistant with some tools.";
     messages.insert(messages.begin(), turn("system", words));
   }
@@ -165,7 +165,7 @@ void ToolDialect::place_tools(Tools place, Json tools, Json& messages) {
   }
 }
 
-/// Writes them as the model would have.
+/// Writes the calls as text, as the model would have.
 void ToolDialect::add_calls(Json message, Json& messages) const {
   const Json calls = calls_of(message);
   message.erase("tool_calls");

@@ -4,11 +4,11 @@
 
 namespace pintpot {
 
-/// How a chat template wants tools, calls and their results. Most take transformers' form: the variable `tools`, an
-/// assistant's `tool_calls`, and the role `tool`. The others would pass over that form in silence.
+/// How a chat template expects tools, calls and their results. Most take transformers' form: the variable `tools`, an
+/// assistant's `tool_calls`, and the role `tool`. The others would silently ignore that form.
 class ToolDialect {
  public:
-  /// Finds out by rendering small conversations. It borrows the template.
+  /// Detects the dialect by rendering small conversations. It borrows the template.
   explicit ToolDialect(const ChatTemplate& chat_template);
 
   /// Whether a conversation has tools, calls or results.
@@ -28,7 +28,7 @@ class ToolDialect {
   enum class Tools { kNowhere, kVariable, kToolsText, kToolsList, kFunctionsText };
   enum class Calls { kAsTheyAre, kGlm, kOlmo, kPhi, kGranite30, kGranite, kHermes };
 
-  /// Nothing if the template raises.
+  /// Returns nothing if the template raises.
   std::optional<std::string> render(const Json& messages, const Json& variables,
                                     bool add_generation_prompt = true) const;
   Tools find_tools() const;
@@ -39,7 +39,7 @@ class ToolDialect {
   const ChatTemplate& template_;
   Tools tools_;
   Calls calls_ = Calls::kAsTheyAre;
-  /// Some of Mistral's write the system text only before a user's message that is the very last.
+  /// Some of Mistral's templates write the system text only when the last message is the user's.
   bool loses_system_to_results_ = false;
   bool loses_system_to_answers_ = false;
 };

@@ -13,8 +13,8 @@ size_t first_target(const EncodedRow& encoded) {
   return std::ranges::find_if(encoded.targets, [](TokenId id) { return id != kNoLabel; }) - encoded.targets.begin();
 }
 
-/// What both sides start with is the prompt. It would cancel out of the loss anyway, so it is spared the head.
-void mask_shared_start(EncodedRow& chosen, EncodedRow& rejected) {
+/// Masks the prompt, which both sides start with. It would cancel out of the loss anyway, so the head need not see it.
+void mask_shared_prefix(EncodedRow& chosen, EncodedRow& rejected) {
   const size_t most = std::min(chosen.targets.size(), rejected.targets.size()) - 1;
   for (size_t i = 0; i < most && chosen.tokens[i] == rejected.tokens[i] && chosen.targets[i] == rejected.targets[i];
        ++i) {
@@ -22,7 +22,7 @@ void mask_shared_start(EncodedRow& chosen, EncodedRow& rejected) {
   }
 }
 
-/// As a tokenizer truncates: what closes an encoder-decoder's text stays.
+/// Truncates as a tokenizer does: the token that closes an encoder-decoder's text stays.
 bool shorten(std::vector<TokenId>& ids, size_t most, bool keeps_last) {
   if (ids.size() <= most) return false;
   if (keeps_last) ids[most - 1] = ids.back();
@@ -79,7 +79,7 @@ EncodedRow ExampleMaker::encode(const Row& side) {
 
 bool ExampleMaker::cut(EncodedRow& encoded, const Row& side) const {
   const bool keeps_last = facts_.decoder_start && !side.input_ids;
-  // A decoder's row has one token more than it has targets.
+  // A decoder's example has one token more than it has targets.
   const size_t most =
       facts_.decoder_start
           ? max_target_length_
@@ -99,13 +99,13 @@ std::vector<Example> ExampleMaker::make(const Row& row) {
   std::vector<EncodedRow> sides = {encode(row)};
   if (row.rejected) sides.push_back(encode(*row.rejected));
   if (settings_.objective == Objective::kDpo && !facts_.decoder_start && !row.completion) {
-    mask_shared_start(sides[0], sides[1]);
+    mask_shared_prefix(sides[0], sides[1]);
   }
 
   bool was_cut = false;
   std::vector<Example> examples;
   for (EncodedRow& side : sides) {
-    // A reward is for a whole answer.
+    // A reward is for a whole answer, so its example is never truncated.
     if (settings_.objective != Objective::kReward) was_cut |= cut(side, row);
     if (side.targets.empty() || (settings_.objective == Objective::kReward && side.length > max_length_)) {
       dropped_.add(row);

@@ -11,19 +11,19 @@
 
 namespace pintpot {
 
-/// Turns rows into what a task learns from, within the limits on length, and counts what those limits cost.
+/// Turns a data set's rows into examples within the length limits, and counts the rows that are cut or dropped.
 class ExampleMaker {
  public:
   ExampleMaker(RowEncoder& encoder, TaughtTokens& taught, const ModelFacts& facts, const TrainingOptions& options,
                const TrainingSettings& settings, size_t context);
 
-  /// One example, two for a pair, or none for a row that is dropped. Throws InputError, naming the row.
+  /// Returns one example, two for a pair, or none for a row that is dropped. Throws InputError, naming the row.
   std::vector<Example> make(const Row& row);
 
-  /// The most that a row makes whose sides have up to this many tokens.
+  /// The largest counts that a row can have if each of its sides has up to this many tokens.
   RowCounts most_counts(size_t tokens) const;
 
-  /// Tells of the rows that were cut or dropped since the last call. Throws InputError if none is left.
+  /// Reports the rows that were cut or dropped since the last call. Throws InputError if none is left.
   void report(std::string_view option, Progress& progress);
 
   RowPreview preview(const Example& example, std::string origin, const Tokenizer* tokenizer) const;
@@ -40,7 +40,7 @@ class ExampleMaker {
 
   void check_kind(const Row& row) const;
   EncodedRow encode(const Row& side);
-  /// Tells whether any token that mattered was lost.
+  /// Truncates an example, and returns whether a source or target token was lost.
   bool cut(EncodedRow& encoded, const Row& side) const;
 
   RowEncoder& encoder_;

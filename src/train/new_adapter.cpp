@@ -353,7 +353,7 @@ void NewAdapter::add_stop_tokens(const std::vector<TokenId>& taught) {
   set_file("generation_config.json", dump_json(settings, 2) + '\n');
 }
 
-uint64_t NewAdapter::fetch_companions() {
+uint64_t NewAdapter::fetch_side_files() {
   const SideFiles& side_files = files_.side_files();
   for (const auto& [name, owner] : side_files.list_for_adapter()) {
     try {

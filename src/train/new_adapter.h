@@ -43,7 +43,7 @@ class NewAdapter {
   /// All that end an answer, if those may differ from the base's.
   const std::vector<TokenId>& stop_tokens() const { return stop_tokens_; }
   /// Downloads what write() copies, and returns its size.
-  uint64_t fetch_companions();
+  uint64_t fetch_side_files();
   /// The weights, the settings, the tokenizer and the frozen adapters. Returns the weights' size.
   uint64_t write(Trainer& trainer, std::span<const Parameter> parameters, const OutputFolder& folder) const;
 

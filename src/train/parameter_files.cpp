@@ -26,7 +26,7 @@ void widen(const std::byte* bytes, std::span<float> floats) {
 
 }  // namespace
 
-/// A parameter has two entries. Each is there as itself, in a map or two, and in the header's text, twice.
+/// A parameter has two entries. Each is held as itself, in up to two maps, and twice in the header's text.
 uint64_t parameter_file_bytes(std::span<const Parameter> parameters) {
   uint64_t bytes = FileAppender::kMemoryBytes + parameters.size() * 3 * kKiB;
   for (const Parameter& parameter : parameters) {

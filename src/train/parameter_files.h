@@ -8,10 +8,10 @@
 #include "os/file_appender.h"
 #include "runtime/trainer.h"
 
-// Moves a trainer's numbers to and from files, a block at a time.
+// Moves parameters and moments to and from files, a block at a time.
 namespace pintpot {
 
-/// A tensor in a file, and the trainer's numbers that it holds.
+/// A tensor in a file, and the part of a parameter that it holds.
 struct ParameterEntry {
   std::string name;
   size_t parameter;
@@ -20,7 +20,7 @@ struct ParameterEntry {
   bool adds_base_rows = false;
 };
 
-/// The most that either function takes.
+/// The most memory that either function below takes.
 uint64_t parameter_file_bytes(std::span<const Parameter> parameters);
 
 /// Writes safetensors in f32 to an uncached file, and returns the file's size. Throws Error for a number that is not

@@ -12,7 +12,7 @@ class PeftView {
  public:
   explicit PeftView(const Config& config);
 
-  /// A module's or a tensor's name there, given the checkpoint's.
+  /// peft's name for a module or a tensor, given its name in the checkpoint.
   std::string name_of(const std::string& stored) const;
   /// Whether its layers are Conv1D, which peft must be told.
   bool is_input_major() const { return model_type_ == "gpt2"; }

@@ -44,7 +44,7 @@ OutputRules checkpoint_rules(const Path& path) {
   return {.path = path, .overwrite = true, .own_files = checkpoint_files_in, .keystone = kTrainingStateFile};
 }
 
-/// Without its settings a folder is no adapter, to peft or to us.
+/// adapter_config.json is written last, since without it neither peft nor pintpot takes the folder for an adapter.
 OutputRules results_rules(const Path& run, std::function<FileList(const Path&)> own_files) {
   return {.path = run / "results",
           .is_folder = false,
@@ -67,7 +67,7 @@ RunFolder::RunFolder(const TrainingOptions& options, const JobFiles& files)
   check_checkpoints_places();
 }
 
-/// Another trainer's checkpoint, say, must not turn out to be in the way after hours.
+/// Checks now, rather than after hours, that nothing such as another trainer's checkpoint is in the way.
 void RunFolder::check_checkpoints_places() const {
   const std::optional<Path> resumed = resumed_checkpoint();
   for (const std::string& name : names_in(path_)) {
@@ -148,7 +148,7 @@ void RunFolder::remove_checkpoint(const Path& checkpoint) const {
   // An old checkpoint that the user has protected is no reason to end the run.
   std::error_code is_protected;
   if (holds_only(checkpoint, files)) {
-    // Out of sight first, so that no half of one is ever seen.
+    // Rename it first, so that a half-deleted checkpoint is never visible.
     fs::rename(checkpoint, path_ / kDiscardedFolder, is_protected);
     fs::remove_all(path_ / kDiscardedFolder, is_protected);
     return;

@@ -24,8 +24,8 @@ class RunFolder {
   /// The latest checkpoint, if the run is being resumed.
   std::optional<Path> resumed_checkpoint() const;
 
-  /// Takes the folder, with the log as it was at that checkpoint. Throws InputError if it cannot be written, is
-  /// another job's, or has no room for `bytes` of checkpoints and results.
+  /// Locks the folder and restores the log to that checkpoint. Throws InputError if the folder cannot be written,
+  /// belongs to another job, or has no room for `bytes` of checkpoints and results.
   void begin(uint64_t bytes);
   void log(std::string_view line);
   Path log_path() const { return current() / kLogFile; }
@@ -46,9 +46,9 @@ class RunFolder {
   bool resumes_;
   bool is_in_place_ = false;
   OutputFolder replacement_;
-  /// Of the run that is replaced or resumed. They outlast its files, which go with the first checkpoint.
+  /// The file modes of the run that is replaced or resumed. They outlast its files, which go with the first checkpoint.
   KeptModes modes_;
-  /// The results of a resumed run as it began. Files that appear later are the user's, whatever their names.
+  /// The results that a resumed run found at its start. Files that appear later are the user's, whatever their names.
   FileList published_;
   std::optional<File> log_;
 };

@@ -10,8 +10,8 @@
 namespace pintpot {
 namespace {
 
-/// The moments, under PyTorch's names for them. Also the trained tokens' differences from the base, which the
-/// adapter's sums do not give back to the last bit.
+/// Lists Adam's moments, under PyTorch's names. It adds the trained tokens' differences from the base, which cannot be
+/// recovered exactly from the sums in the adapter.
 std::vector<ParameterEntry> optimizer_entries(std::span<const Parameter> parameters) {
   std::vector<ParameterEntry> entries;
   for (size_t i = 0; i < parameters.size(); ++i) {
@@ -75,7 +75,7 @@ int version_of(const Path& checkpoint) { return read_state_file(checkpoint).get<
 std::optional<size_t> rows_per_step_of(const Path& checkpoint, size_t rows_per_process) {
   const Config saved = read_state_file(checkpoint);
   const auto rows = saved.get<Config>("identity").get<int64_t>(kStepRowsKey);
-  // A checkpoint that does not say is of one process.
+  // A checkpoint without this key was written by one process.
   const bool is_alike = std::cmp_equal(saved.get<int64_t>("rows_per_process", rows), rows_per_process);
   return is_alike && rows > 0 && rows <= INT32_MAX ? std::optional<size_t>(rows) : std::nullopt;
 }

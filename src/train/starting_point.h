@@ -4,8 +4,8 @@
 
 namespace pintpot {
 
-/// What a training job goes on from. While it lives, the model's files follow that: the tokenizer, templates and record
-/// of --init-adapter, and the rules of the checkpoint format that a resumed run began with.
+/// What a training job continues from. While this object lives, the model uses the tokenizer, templates and tune record
+/// of --init-adapter, and the tokenizing rules of the checkpoint format that a resumed run began with.
 class StartingPoint {
  public:
   StartingPoint(ModelFiles& files, const TrainingOptions& options);

@@ -66,7 +66,7 @@ TaughtTokens::TurnEnd TaughtTokens::find_turn_end() {
     between = after_answer(longer);
     end.markup += longer;
   } catch (const InputError&) {
-    // A template that refuses these messages tells nothing more. Rows that it refuses have their own error.
+    // A template that refuses these messages shows no end of turn. Rows that it refuses get their own error.
     if (closing.empty()) return end;
   }
   const auto first_mark = [&](const std::string& text) -> std::optional<TokenId> {
@@ -128,9 +128,9 @@ bool TaughtTokens::may_teach_a_stop() const {
   return (files_.has_read_tokenizer() || 2 * rows_with_that_ending_ > rows_) && files_.tokenizer() != nullptr;
 }
 
-TaughtTokens::Lessons TaughtTokens::lessons() {
-  Lessons lessons{.system = system_, .has_only_bare_prompts = has_prompts_ && !has_chats_};
-  if (!may_teach_a_stop()) return lessons;
+TaughtTokens::Findings TaughtTokens::findings() {
+  Findings findings{.system = system_, .has_only_bare_prompts = has_prompts_ && !has_chats_};
+  if (!may_teach_a_stop()) return findings;
   const Tokenizer& tokenizer = *files_.tokenizer();
   // The tokenizer's own EOS does not count, since a base is often given the tokenizer of a chat model.
   std::vector<TokenId> known;
@@ -143,13 +143,13 @@ TaughtTokens::Lessons TaughtTokens::lessons() {
   const TurnEnd& end = turn_end();
   std::vector<std::optional<TokenId>> ends = {end.token, tokenizer.end_of_text()};
   for (const std::string_view name : kUsualTurnEnds) ends.push_back(tokenizer.find(name));
-  // In gpt-oss's notation it ends only the reasoning.
+  // In gpt-oss's notation <|end|> ends only the reasoning.
   if (!tokenizer.find("<|channel|>")) ends.push_back(tokenizer.find("<|end|>"));
   for (const std::optional<TokenId> id : ends) {
     if (!id || static_cast<size_t>(*id) >= facts_.vocabulary || !is_target_[*id]) continue;
-    if (!holds(known, *id) && !holds(lessons.stop_tokens, *id)) lessons.stop_tokens.push_back(*id);
+    if (!holds(known, *id) && !holds(findings.stop_tokens, *id)) findings.stop_tokens.push_back(*id);
   }
-  if (has_chats_ && !without_space(end.text).empty()) lessons.stop_text = end.text;
+  if (has_chats_ && !without_space(end.text).empty()) findings.stop_text = end.text;
 
   // A model that stops at its template's end of turn has been trained on that template.
   const bool knows_template = end.token && holds(known, *end.token);
@@ -158,15 +158,15 @@ TaughtTokens::Lessons TaughtTokens::lessons() {
     known.push_back(first.get<TokenId>());
   }
   for (TokenId id = 0; static_cast<size_t>(id) < facts_.vocabulary; ++id) {
-    if (holds(lessons.stop_tokens, id)) {
-      lessons.untrained.push_back(id);
+    if (holds(findings.stop_tokens, id)) {
+      findings.untrained.push_back(id);
     } else if (is_in_text_[id] && !holds(known, id)) {
       const std::string text = spelling(id);
       const bool is_markup = (is_special(id) || is_bracketed(text)) && end.markup.find(text) != std::string::npos;
-      if (is_markup ? !knows_template : is_special(id)) lessons.untrained.push_back(id);
+      if (is_markup ? !knows_template : is_special(id)) findings.untrained.push_back(id);
     }
   }
-  return lessons;
+  return findings;
 }
 
 uint64_t TaughtTokens::held_bytes() const {

@@ -16,13 +16,13 @@ class TaughtTokens {
   TaughtTokens(ModelFiles& files, RowEncoder& encoder, const ModelFacts& facts, Objective objective,
                bool may_add_tokens);
 
-  /// Takes note of an example. If its chat template ends the last answer with no special token, adds the EOS.
+  /// Records an example. If its chat template ends the last answer with no special token, adds the EOS.
   void see(const Row& row, EncodedRow& example);
 
-  struct Lessons {
-    /// The ends of turns that the rows teach, and at which the model's own settings do not stop.
+  struct Findings {
+    /// The end-of-turn tokens that the data teaches, and at which the model's own settings do not stop.
     std::vector<TokenId> stop_tokens;
-    /// The same, if that is text.
+    /// The end of turn, if it is plain text and not a token.
     std::optional<std::string> stop_text;
     /// Special tokens in the rows that the model has not been trained on, as far as its settings tell.
     std::vector<TokenId> untrained;
@@ -31,7 +31,7 @@ class TaughtTokens {
     /// Whether there are prompts, and none went through a chat template.
     bool has_only_bare_prompts = false;
   };
-  Lessons lessons();
+  Findings findings();
 
   uint64_t held_bytes() const;
 
@@ -39,7 +39,7 @@ class TaughtTokens {
   /// What the chat template writes after an answer.
   struct TurnEnd {
     std::optional<TokenId> token;
-    /// Only if there is no token.
+    /// Set only if there is no token.
     std::string text;
     /// Whether a row's last answer is followed by a token that stops, or will.
     bool closes_rows = true;
@@ -60,7 +60,7 @@ class TaughtTokens {
   const bool continues_text_;
   const bool may_add_tokens_;
   std::optional<TurnEnd> turn_end_;
-  /// By token.
+  /// Both are indexed by token id.
   std::vector<bool> is_in_text_;
   std::vector<bool> is_target_;
   /// The first row's last targets, and the rows that have one of them.

@@ -4,7 +4,7 @@
 #include <cmath>
 #include <numeric>
 
-#include "setup/ranks/dealer.h"
+#include "setup/ranks/load_balancer.h"
 #include "train/shuffle.h"
 
 namespace pintpot {
@@ -87,15 +87,15 @@ std::vector<Example> TrainingData::evaluation_batch(size_t first) const {
   return batch;
 }
 
-std::vector<Example> TrainingData::share_of(std::vector<Example> batch, size_t rank, size_t ranks) const {
+std::vector<Example> TrainingData::shard_of(std::vector<Example> batch, size_t rank, size_t ranks) const {
   if (ranks == 1) return batch;
   std::vector<size_t> tokens(batch.size() / sides()), rows(tokens.size());
   for (size_t i = 0; i < batch.size(); ++i) tokens[i / sides()] += batch[i].tokens.size() + batch[i].source.size();
   std::iota(rows.begin(), rows.end(), 0);
   std::ranges::stable_sort(rows, std::greater(), [&](size_t row) { return tokens[row]; });
-  Dealer dealer(ranks);
+  LoadBalancer balancer(ranks);
   std::vector<bool> is_own(rows.size());
-  for (const size_t row : rows) is_own[row] = dealer.rank_for(tokens[row]) == rank;
+  for (const size_t row : rows) is_own[row] = balancer.rank_for(tokens[row]) == rank;
   std::vector<Example> own;
   for (size_t i = 0; i < batch.size(); ++i) {
     if (is_own[i / sides()]) own.push_back(std::move(batch[i]));

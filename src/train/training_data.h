@@ -44,7 +44,7 @@ class TrainingData {
   std::vector<Example> evaluation_batch(size_t first) const;
 
   /// The rows of a batch that fall to `rank`, in their order. The longest are dealt first, so the shares are even.
-  std::vector<Example> share_of(std::vector<Example> batch, size_t rank, size_t ranks) const;
+  std::vector<Example> shard_of(std::vector<Example> batch, size_t rank, size_t ranks) const;
 
   /// For each of `ranks`, but for the bytes.
   TrainingLimits limits(size_t ranks) const;

@@ -63,8 +63,8 @@ void TrainingRun::show_progress(size_t rows_of_step) const {
                         schedule.rows_until(schedule.total_steps) - earlier, Progress::Unit::kRows);
 }
 
-std::vector<Example> TrainingRun::own_share(std::vector<Example> batch) const {
-  return job_.data.share_of(std::move(batch), job_.ranks.rank(), job_.ranks.size());
+std::vector<Example> TrainingRun::own_shard(std::vector<Example> batch) const {
+  return job_.data.shard_of(std::move(batch), job_.ranks.rank(), job_.ranks.size());
 }
 
 Loss TrainingRun::over_ranks(FunctionRef<Loss()> work) {
@@ -95,7 +95,7 @@ void TrainingRun::make_step() {
   if (std::ranges::count(job_.ranks.gather(job_.listener.wants_stop()), true) > 0) throw Stopped();
   const size_t rows = batch.size() / job_.data.sides();
   const double weight = 1.0 / count_terms(settings.objective, batch);
-  const std::vector<Example> own = own_share(std::move(batch));
+  const std::vector<Example> own = own_shard(std::move(batch));
   summary_.rows += own.size() / job_.data.sides();
   for (const Example& example : own) summary_.prompt_tokens += example.tokens.size() + example.source.size();
   const auto accumulate = [&] {
@@ -170,7 +170,7 @@ Loss TrainingRun::evaluate() {
         job_.progress.advance("evaluating", first + done / job_.data.sides(), rows, Progress::Unit::kRows);
       }
     };
-    const std::vector<Example> own = own_share(job_.data.evaluation_batch(first));
+    const std::vector<Example> own = own_shard(job_.data.evaluation_batch(first));
     total = total + over_ranks([&] { return job_.trainer.evaluate(own, after_pass); });
   }
   return total;

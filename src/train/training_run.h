@@ -41,7 +41,7 @@ class TrainingRun {
   struct Stopped {};
 
   void show_progress(size_t rows_of_step) const;
-  std::vector<Example> own_share(std::vector<Example> batch) const;
+  std::vector<Example> own_shard(std::vector<Example> batch) const;
   /// Has `work` take this rank's share of a batch, and returns the loss of all. If one rank is stopped, all are.
   Loss over_ranks(FunctionRef<Loss()> work);
   void make_step();

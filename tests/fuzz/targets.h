@@ -18,7 +18,7 @@
 #include "data/parquet_sizes.h"
 #include "data/rows.h"
 #include "data/rows_template.h"
-#include "generate/session/python_calls.h"
+#include "generate/parsing/python_calls.h"
 #include "os/memory_file.h"
 #include "pintpot/error.h"
 #include "seeds.h"

@@ -66,7 +66,7 @@ void Calibration::take_layers(SourceModel& model) {
     editing_.add(layer.weights);
     editing_.row_bytes = std::max(editing_.row_bytes, matrix.columns() * sizeof(float));
     widest_ = std::max(widest_, matrix.columns());
-    work_bytes_ = std::max({work_bytes_, Feedback::work_bytes(widest_), gptq_work_bytes(matrix)});
+    work_bytes_ = std::max({work_bytes_, HessianFactor::work_bytes(widest_), gptq_work_bytes(matrix)});
   }
 }
 
@@ -108,7 +108,8 @@ uint64_t Calibration::held_bytes() const {
 }
 
 uint64_t Calibration::fixed_bytes() const {
-  return Feedback::matrix_bytes(widest_) + Feedback::heap_bytes(widest_) + work_bytes_ + saving_.buffer_bytes +
+  return HessianFactor::matrix_bytes(widest_) + HessianFactor::heap_bytes(widest_) + work_bytes_ +
+         saving_.buffer_bytes +
          std::max(PipelineShape::smallest(editing_).memory_bytes(), derived_file_.working_bytes()) +
          resources_.threads * (kThreadBytes + kMinScratchBytes);
 }
@@ -124,7 +125,7 @@ uint64_t Calibration::fit(uint64_t room) {
   shape_ = PipelineShape::within(least_editing + std::min(spare / 8, 16 * kMiB), editing_, resources_.threads);
   spare -= shape_.memory_bytes() - least_editing;
 
-  // Enough for long passes. A stretch reads few weights, so keeping them would gain little.
+  // Enough for large batches. A stage reads few weights, so keeping them resident would gain little.
   const uint64_t more_engine = std::min(spare, std::max(128 * kMiB, std::min(spare / 4, 512 * kMiB)));
   plan_ = plan_engine(smallest_engine_bytes_ + more_engine);
   spare -= more_engine;
@@ -168,18 +169,19 @@ uint64_t Calibration::run(std::vector<File>& files) const {
   ThreadPool pool(resources_.threads);
   const Mapping kernel_scratch(pool.size() * kernel_scratch_bytes_);
   const Workers workers{pool, kernel_scratch.data(), kernel_scratch_bytes_};
-  const Mapping shares(Feedback::matrix_bytes(widest_));
+  const Mapping coefficients(HessianFactor::matrix_bytes(widest_));
   const Mapping work(work_bytes_);
 
   uint64_t done = 0;
   const auto report = [&] { files_.progress().advance("calibrating", done, quantized_bytes_, Progress::Unit::kBytes); };
   for (const Stage& stage : stages_) {
     text_run.advance(stage.first_node, report);
-    const Feedback feedback = naming(stage.layers.front()->name, [&] {
-      return Feedback::measure(text_run.value(stage.input), settings_.damping, shares.data(), work.data(), workers);
+    const HessianFactor hessian = naming(stage.layers.front()->name, [&] {
+      return HessianFactor::measure(text_run.value(stage.input), settings_.damping, coefficients.data(), work.data(),
+                                    workers);
     });
     for (const Layer* layer : stage.layers) {
-      files[quantized].write(layer->matrix.offset(), round_by_gptq(layer->matrix, layer->name, layer->weights, feedback,
+      files[quantized].write(layer->matrix.offset(), round_by_gptq(layer->matrix, layer->name, layer->weights, hessian,
                                                                    pipeline, work.data(), workers));
       done += layer->matrix.bytes();
       report();

@@ -23,7 +23,7 @@ class Calibration {
 
   /// Shares out at least least_bytes(), and returns what run() will take.
   uint64_t fit(uint64_t room);
-  /// These two follow fit().
+  /// Call these two after fit().
   uint64_t scratch_bytes() const;
   double estimated_seconds() const;
 
@@ -33,7 +33,7 @@ class Calibration {
  private:
   struct Layer {
     std::string name;
-    /// In f32.
+    /// The layer's weights in f32.
     Recipe weights;
     GptqMatrix matrix;
   };

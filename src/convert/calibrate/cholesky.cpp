@@ -5,8 +5,8 @@
 #include "backends/cpu/rowwise.h"
 #include "convert/calibrate/dense.h"
 
-// Eigen factors the blocks on the diagonal, in double. Its vectors are fixed when it is compiled, so the products,
-// which are nearly all of the work, go through our own kernel.
+// Eigen factors the blocks on the diagonal, in double. Its vector width is fixed at compile time, so the matmuls, which
+// are nearly all of the work, use our own kernel.
 namespace pintpot {
 namespace {
 
@@ -41,7 +41,7 @@ bool cholesky(const Matrix& matrix, std::byte* work, const Workers& workers) {
     const Matrix strip = block_of(matrix, first, matrix.rows - first, first, width);
     if (first > 0) {
       const Matrix done = block_of(matrix, first, strip.rows, 0, first);
-      cpu::add(strip, product_in(room.strip, done, done.slice_rows(0, width), workers), -1, strip);
+      cpu::add(strip, matmul_into(room.strip, done, done.slice_rows(0, width), workers), -1, strip);
     }
 
     auto corner = as_eigen(strip.slice_rows(0, width));
@@ -55,7 +55,7 @@ bool cholesky(const Matrix& matrix, std::byte* work, const Workers& workers) {
     factor.matrixL().solveInPlace(inverse);
     as_eigen(room.inverse) = inverse.cast<float>();
     const Matrix below = strip.slice_rows(width, strip.rows - width);
-    cpu::convert(product_in(room.strip, below, room.inverse, workers), below);
+    cpu::convert(matmul_into(room.strip, below, room.inverse, workers), below);
   }
   return true;
 }

@@ -3,10 +3,10 @@
 #include "backends/cpu/matmul.h"
 #include "tensor/matrix.h"
 
-// What calibration's linear algebra shares. Matmuls use the model's own kernel, whose sums have a fixed order.
+// What calibration's linear algebra coefficients. Matmuls use the model's own kernel, whose sums have a fixed order.
 namespace pintpot {
 
-/// Lays matrices one after another in some memory, or with none only adds up their sizes.
+/// Places matrices one after another in `memory`. With no memory, it only adds up their sizes.
 class MatrixStack {
  public:
   explicit MatrixStack(std::byte* memory = nullptr) : memory_(memory) {}
@@ -28,8 +28,8 @@ inline Matrix block_of(const Matrix& matrix, size_t row, size_t rows, size_t col
   return matrix.slice_rows(row, rows).slice_columns(column, columns);
 }
 
-/// a * transpose(b), in the corner of `room`.
-inline Matrix product_in(const Matrix& room, const Matrix& a, const Matrix& b, const Workers& workers) {
+/// Computes a * transpose(b) in the top left corner of `room`.
+inline Matrix matmul_into(const Matrix& room, const Matrix& a, const Matrix& b, const Workers& workers) {
   const Matrix result = block_of(room, 0, a.rows, 0, b.rows);
   const Panel panel(b);
   cpu::multiply(a, {&panel, 1}, result, workers);

@@ -8,7 +8,7 @@
 
 namespace pintpot {
 
-/// Checked, with the defaults filled in.
+/// GptqOptions, checked, with the defaults filled in.
 struct GptqSettings {
   explicit GptqSettings(const GptqOptions& options);
 
@@ -21,7 +21,7 @@ struct GptqSettings {
   double damping;
 };
 
-/// Where the four tensors of a symmetric GPTQ matrix lie, one after another, in the first format.
+/// Where the four tensors of a symmetric GPTQ matrix lie, one after another, in GPTQ's v1 format.
 class GptqMatrix {
  public:
   /// `shape` is [outputs, inputs]. Throws InputError if the codes would not fill whole words.
@@ -33,15 +33,15 @@ class GptqMatrix {
   size_t group_columns() const { return group_columns_; }
   size_t groups() const { return scales_.shape[0]; }
   uint64_t offset() const { return codes_.offset; }
-  /// In whole pages.
+  /// The size, rounded up to whole pages.
   uint64_t bytes() const;
 
-  /// As one matrix that stands for `dtype`, and as the tensors of `module`.
+  /// Describes it as one matrix that decodes to `dtype`, or as the tensors of `module`.
   StoredTensor as_weight(DType dtype) const;
   void add_tensors(std::string_view module, RecipeMap& tensors) const;
 
   // These fill an image of the matrix's bytes.
-  /// The zero points and the columns' groups.
+  /// Writes the zero points and each column's group index.
   void put_constants(std::byte* image) const;
   void put_scales(size_t group, size_t first_row, std::span<float> scales, std::byte* image) const;
   /// Column c's code is codes[places[c]].

@@ -12,11 +12,11 @@ namespace pintpot {
 namespace {
 
 constexpr size_t kTileRows = cpu::FeedbackColumn::kRows;
-/// Errors pass within a block of columns one at a time, and from earlier blocks by a product.
+/// Errors propagate one column at a time within a block of columns, and from earlier blocks by a matmul.
 constexpr size_t kBlockColumns = kMinScratchBytes / sizeof(cpu::FeedbackColumn);
 constexpr size_t kBandRows = 512;
 
-/// A band of rows, which are independent, with columns in the feedback's order.
+/// A band of rows, which are independent, with columns in the hessian's order.
 struct Band {
   Band(MatrixStack& stack, const GptqMatrix& matrix)
       : values(stack.take(DType::kF32, std::min(kBandRows, matrix.rows()), matrix.columns())),
@@ -24,7 +24,7 @@ struct Band {
         scales(stack.take(DType::kF32, matrix.groups(), kBandRows)),
         carried(stack.take(DType::kF32, kBlockColumns, kBandRows)) {}
 
-  /// Weights, which become their errors.
+  /// The weights, each of which is replaced by its rounding error.
   Matrix values;
   Matrix codes;
   // These two are transposed.
@@ -34,9 +34,9 @@ struct Band {
 
 class Solver {
  public:
-  Solver(const GptqMatrix& matrix, const Feedback& feedback, const Band& band, size_t first_row)
+  Solver(const GptqMatrix& matrix, const HessianFactor& hessian, const Band& band, size_t first_row)
       : matrix_(matrix),
-        feedback_(feedback),
+        hessian_(hessian),
         band_(band),
         first_row_(first_row),
         rows_(std::min(kBandRows, matrix.rows() - first_row)) {}
@@ -62,8 +62,8 @@ class Solver {
     for (size_t end = columns; end > 0;) {
       const size_t first = round_down(end - 1, kBlockColumns);
       if (end < columns) {
-        product_in(band_.carried, block_of(feedback_.shares, first, end - first, end, columns - end),
-                   block_of(band_.values, 0, rows_, end, columns - end), workers);
+        matmul_into(band_.carried, block_of(hessian_.coefficients, first, end - first, end, columns - end),
+                    block_of(band_.values, 0, rows_, end, columns - end), workers);
       }
       workers.pool.run(ceil_div(rows_, kTileRows), [&](size_t tile, size_t worker) {
         auto* room = reinterpret_cast<cpu::FeedbackColumn*>(workers.scratch_of(worker));
@@ -79,7 +79,7 @@ class Solver {
     }
     pool.run_ranges(rows_, kTileRows, [&](size_t begin, size_t end) {
       for (size_t r = begin; r < end; ++r) {
-        matrix_.put_codes(first_row_ + r, band_.codes.row<uint8_t>(r), feedback_.places, image);
+        matrix_.put_codes(first_row_ + r, band_.codes.row<uint8_t>(r), hessian_.places, image);
       }
     });
   }
@@ -91,23 +91,23 @@ class Solver {
       const size_t first = group * matrix_.group_columns();
       const size_t count = std::min(matrix_.group_columns(), row.size() - first);
       const float scale = band_.scales.row<float>(group)[r] = cpu::choose_scale(
-          row.subspan(first, count), std::span(feedback_.importance).subspan(first, count), matrix_.bits());
+          row.subspan(first, count), std::span(hessian_.importance).subspan(first, count), matrix_.bits());
       if (std::isinf(scale)) return false;
     }
-    for (size_t k = 0; k < row.size(); ++k) band_.values.row<float>(r)[k] = row[feedback_.order[k]];
+    for (size_t k = 0; k < row.size(); ++k) band_.values.row<float>(r)[k] = row[hessian_.order[k]];
     return true;
   }
 
   void round_tile(size_t row, size_t column, std::span<cpu::FeedbackColumn> tile) const {
     const size_t rows = std::min(kTileRows, rows_ - row);
     for (size_t k = 0; k < tile.size(); ++k) {
-      const size_t group = feedback_.order[column + k] / matrix_.group_columns();
+      const size_t group = hessian_.order[column + k] / matrix_.group_columns();
       std::copy_n(band_.scales.row<float>(group) + row, rows, tile[k].codes);
       std::fill(tile[k].codes + rows, std::end(tile[k].codes), 1.0F);
       std::fill(tile[k].values + rows, std::end(tile[k].values), 0.0F);
       for (size_t r = 0; r < rows; ++r) tile[k].values[r] = band_.values.row<float>(row + r)[column + k];
     }
-    cpu::round_with_feedback(tile, block_of(feedback_.shares, column, tile.size(), column, tile.size()),
+    cpu::round_with_feedback(tile, block_of(hessian_.coefficients, column, tile.size(), column, tile.size()),
                              band_.carried.slice_columns(row, kTileRows), matrix_.bits());
     for (size_t r = 0; r < rows; ++r) {
       float* errors = band_.values.row<float>(row + r) + column;
@@ -120,7 +120,7 @@ class Solver {
   }
 
   const GptqMatrix& matrix_;
-  const Feedback& feedback_;
+  const HessianFactor& hessian_;
   const Band& band_;
   size_t first_row_;
   size_t rows_;
@@ -135,13 +135,13 @@ uint64_t gptq_work_bytes(const GptqMatrix& matrix) {
 }
 
 std::span<const std::byte> round_by_gptq(const GptqMatrix& matrix, std::string_view name, const Recipe& weights,
-                                         const Feedback& feedback, Pipeline& pipeline, std::byte* work,
+                                         const HessianFactor& hessian, Pipeline& pipeline, std::byte* work,
                                          const Workers& workers) {
   MatrixStack stack(work + matrix.bytes());
   const Band band(stack, matrix);
   matrix.put_constants(work);
   for (size_t first = 0; first < matrix.rows(); first += kBandRows) {
-    const Solver solver(matrix, feedback, band, first);
+    const Solver solver(matrix, hessian, band, first);
     solver.load(name, weights, pipeline);
     solver.round(workers);
     solver.store(work, workers.pool);

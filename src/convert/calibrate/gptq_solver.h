@@ -1,7 +1,7 @@
 #pragma once
 
-#include "convert/calibrate/feedback.h"
 #include "convert/calibrate/gptq_matrix.h"
+#include "convert/calibrate/hessian_factor.h"
 #include "setup/weights/pipeline.h"
 
 namespace pintpot {
@@ -12,7 +12,7 @@ uint64_t gptq_work_bytes(const GptqMatrix& matrix);
 ///
 /// Scales are chosen before any rounding, so columns can be taken by importance while groups stay in order.
 std::span<const std::byte> round_by_gptq(const GptqMatrix& matrix, std::string_view name, const Recipe& weights,
-                                         const Feedback& feedback, Pipeline& pipeline, std::byte* work,
+                                         const HessianFactor& hessian, Pipeline& pipeline, std::byte* work,
                                          const Workers& workers);
 
 }  // namespace pintpot

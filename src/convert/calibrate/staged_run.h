@@ -13,7 +13,7 @@ namespace pintpot {
 /// that later nodes need. A weight is not read before its node's turn, so it can be written until then.
 class StagedRun {
  public:
-  /// What the values that are kept take at most, if the run stops before each node of `stops`.
+  /// The most memory that the kept values take, if the run stops before each node of `stops`.
   struct Needs {
     uint64_t bytes_per_token = 0;
     uint64_t buffer_bytes = 0;
@@ -25,7 +25,7 @@ class StagedRun {
 
   /// Runs the nodes up to but not including `stop`.
   void advance(ValueId stop, FunctionRef<void()> after_batch);
-  /// One that the node at the stop or a later one reads.
+  /// A value that the node at the stop, or a later node, reads.
   const SavedRows& value(ValueId id) const { return saved_.at(id); }
 
  private:

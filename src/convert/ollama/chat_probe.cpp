@@ -15,7 +15,7 @@ constexpr int kListItems = 3;
 constexpr size_t kMaxRenderedBytes = 32 << 10;
 constexpr size_t kMaxParts = 1024;
 constexpr std::string_view kMarkStart = "Zq7x";
-/// More line ends than a template would put there itself.
+/// A run of more line ends than a template would write itself.
 constexpr std::string_view kBefore = "\n\n\n\n\n\t", kAfter = "\t\n\n\n\n\n";
 
 /// Nine letters and digits, as Mistral wants of a call's id.
@@ -48,7 +48,7 @@ Json marked_tool(int tool) {
 
 char kind_of(char turn) { return ascii_lower({turn}).front(); }
 bool makes_calls(char turn) { return kind_of(turn) == 'c' || kind_of(turn) == 'p'; }
-/// Ollama has the model go on from a last message that is an answer.
+/// If the last message is an answer, Ollama has the model continue it.
 bool is_continued(const Outline& outline) { return !outline.turns.empty() && kind_of(outline.turns.back()) == 'a'; }
 
 }  // namespace
@@ -190,7 +190,7 @@ void ChatProbe::add_tool_holes() {
   }
 }
 
-/// Today's date in a prompt must not stay the day of writing.
+/// Finds today's date in a prompt, which must be computed at run time and not frozen when the template is written.
 void ChatProbe::add_date_holes() {
   constexpr std::string_view kCall = "strftime_now(";
   constexpr size_t kMaxDates = 8, kMaxDateBytes = 64;
@@ -203,13 +203,13 @@ void ChatProbe::add_date_holes() {
     const std::string format = quoted.substr(1, quoted.find(quoted.front(), 1) - 1);
     std::string date(4 * kMaxDateBytes, '\0');
     date.resize(std::strftime(date.data(), date.size(), format.c_str(), &now));
-    // A shorter text, such as the day alone, could be anything.
+    // A shorter text, such as the day alone, could match by accident.
     if (date.size() < 4) continue;
     if (std::string code = library_.today(format); !code.empty()) shared_holes_.push_back({date, std::move(code)});
   }
 }
 
-/// The leftmost hole wins, and then the longest.
+/// Splits the text at its holes. The leftmost hole wins, and then the longest.
 ChatProbe::Parts ChatProbe::cut(std::string_view text, const Parts& holes) {
   if (text.size() > kMaxRenderedBytes) throw Untranslatable();
   std::vector<size_t> places;
@@ -286,7 +286,7 @@ std::vector<Piece> ChatProbe::pieces_of(Parts parts) const {
       pieces.push_back({std::move(part.code), true, part.message != Hole::kNone});
       continue;
     }
-    // Text is cut after lines and tags, so that different chats can share those.
+    // Text is cut after lines and tags, so that different chats can share the pieces.
     for (std::string_view rest = part.sample; !rest.empty(); rest.remove_prefix(pieces.back().text.size())) {
       pieces.push_back({std::string(rest.substr(0, std::min(rest.find_first_of("\n>]"), rest.size() - 1) + 1))});
     }

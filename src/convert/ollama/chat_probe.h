@@ -13,7 +13,7 @@ namespace pintpot::ollama {
 
 enum class SystemText : uint8_t { kAbsent, kGiven, kEmpty };
 
-/// The shape of a chat.
+/// The structure of a chat, without its texts.
 struct Outline {
   /// A letter for each message after the leading system message: `u` user, `s` system, `r` a tool's result, `a` an
   /// answer, `c` tool calls, and `p` calls with a preface. A capital has reasoning too.
@@ -35,7 +35,7 @@ class ChatProbe {
   /// It borrows `chat` and `library`. `added_bos` is left out at the start of a prompt.
   ChatProbe(const ChatTemplate& chat, Json variables, std::string added_bos, GoLibrary& library);
 
-  /// Nothing if the template raises an error. Throws Untranslatable if it drops or rewrites a message.
+  /// Returns nothing if the template raises an error. Throws Untranslatable if it drops or rewrites a message.
   std::optional<Layout> lay_out(const Outline& outline) const;
 
   bool shows_tools() const;
@@ -53,10 +53,10 @@ class ChatProbe {
     std::string sample;
     std::string code;
     int message = kNone;
-    /// Its places in the lists that it belongs to.
+    /// The hole's index in each list that it belongs to.
     int tool = kNone, call = kNone, argument = kNone;
   };
-  /// A hole, or with no code the text between two.
+  /// A hole, or the literal text between two holes, which has no code.
   using Parts = std::vector<Hole>;
 
   Json messages_of(const Outline& outline) const;
@@ -79,11 +79,11 @@ class ChatProbe {
   std::string added_bos_;
   GoLibrary& library_;
   Json tools_;
-  /// Those that belong to no message.
+  /// The holes that belong to no message.
   Parts shared_holes_;
   /// Some templates take only one call in a message.
   int calls_;
-  /// Where there is no system role, the text leads the first message.
+  /// For a template with no system role, the system text is put before the first message.
   bool has_system_role_ = true;
 };
 

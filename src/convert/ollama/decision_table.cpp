@@ -27,7 +27,7 @@ struct DecisionTable::Example {
   uint32_t conditions;
   std::span<const uint32_t> output;
 
-  /// Takes away what all outputs start with and end with, and returns those two parts.
+  /// Removes the common prefix and suffix of all outputs, and returns those two.
   static std::array<std::span<const uint32_t>, 2> factor(std::vector<Example>& examples) {
     std::span<const uint32_t> head = examples.front().output;
     for (const Example& example : examples) head = {head.begin(), std::ranges::mismatch(head, example.output).in1};
@@ -41,7 +41,7 @@ struct DecisionTable::Example {
     return {head, tail};
   }
 
-  /// Those for which the condition fails, and those for which it holds.
+  /// Splits examples into those for which the condition fails and those for which it holds.
   static std::array<std::vector<Example>, 2> split(const std::vector<Example>& examples, size_t condition) {
     std::array<std::vector<Example>, 2> sides;
     for (const Example& example : examples) sides[example.conditions >> condition & 1].push_back(example);
@@ -95,7 +95,7 @@ std::string DecisionTable::code_of(std::span<const uint32_t> output) const {
   return as_code(pieces);
 }
 
-/// About the length of the code, if one test were enough for each distinct output.
+/// Estimates the length of the code, as if one test were enough for each distinct output.
 size_t DecisionTable::cost_of(std::vector<Example> examples) const {
   constexpr size_t kTestBytes = 40;
   const auto bytes_of = [&](std::span<const uint32_t> output) {

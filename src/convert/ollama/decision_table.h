@@ -25,7 +25,7 @@ std::string as_code(std::span<const Piece> pieces);
 /// What to print for each combination of some conditions, gathered from examples and written as nested `if`s.
 class DecisionTable {
  public:
-  /// A bound on what a table keeps, and on its code.
+  /// A bound on the memory of a table and its code.
   static constexpr size_t kMaxBytes = 512 << 10;
 
   struct Condition {
@@ -54,7 +54,7 @@ class DecisionTable {
   std::vector<std::string_view> conditions_;
   std::vector<Piece> pieces_;
   std::vector<Output> outputs_;
-  /// From the conditions that hold, as bits, to an index into outputs_.
+  /// Maps the conditions that hold, as bits, to an index into outputs_.
   std::map<uint32_t, size_t> examples_;
   size_t bytes_ = 0;
 };

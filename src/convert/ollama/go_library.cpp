@@ -29,7 +29,7 @@ constexpr std::string_view kTrimLeft = R"(
 {{- range len $text }}{{ $c := printf "%.1s" $text }}
 {{- if eq $c @SPACE }}{{ $text = slice $text (len $c) }}{{ else }}{{ break }}{{ end }}{{ end }})";
 
-// The length less one is the length of what follows the first byte.
+// Go's templates cannot subtract, so the length minus one is taken as the length after the first byte.
 constexpr std::string_view kTrimRight = R"(
 {{- $cut := $text }}{{ range len $text }}{{ $cut = slice $cut 0 (len (slice $cut 1)) }}{{ $c := slice $text (len $cut) }}
 {{- if eq $c @SPACE }}{{ $text = $cut }}{{ else if gt (len $c) 2 }}{{ break }}{{ end }}{{ end }})";

@@ -10,13 +10,13 @@
 
 namespace pintpot::ollama {
 
-/// Which white space goes from one end of a text.
+/// Which white space is trimmed from one end of a text.
 enum class Trim : uint8_t { kNothing, kNewlines, kSpace };
 
 /// One of the ways in which chat templates print a list or an object.
 struct JsonStyle {
   std::string_view name;
-  /// After a comma or a colon.
+  /// The spacing after a comma or a colon.
   std::string_view space = " ";
   size_t indent = 0;
   bool is_python = false;
@@ -25,7 +25,7 @@ struct JsonStyle {
   std::string print(const Json& value) const;
 };
 
-/// The first is `tojson` with no arguments.
+/// The first style is that of `tojson` with no arguments.
 constexpr auto kJsonStyles = std::to_array<JsonStyle>({{.name = "json"},
                                                        {.name = "compact json", .space = ""},
                                                        {.name = "json by 2", .indent = 2},
@@ -41,7 +41,7 @@ class GoLibrary {
   std::string trimmed(std::string_view text, Trim left, Trim right);
   /// `json` is an expression that gives compact JSON, as Ollama's function of that name does.
   std::string styled(std::string_view json, const JsonStyle& style);
-  /// Empty for a format of strftime that holds more than the date.
+  /// Returns an empty string for a strftime format that holds more than the date.
   std::string today(std::string_view format);
 
   /// The definitions of all that `code` calls.
@@ -55,7 +55,7 @@ class GoLibrary {
   std::vector<Definition> definitions_;
 };
 
-// These are code to use in place, since a named template takes one argument and returns nothing.
+// These return inline code, since a named template takes one argument and returns nothing.
 
 /// From $tool, sets $tool_json, $function_json and $parameters_json.
 std::string describe_tool();

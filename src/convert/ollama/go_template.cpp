@@ -33,7 +33,7 @@ struct Tags {
 };
 constexpr auto kReasoningTags = std::to_array<Tags>({{"<think>", "</think>"}, {"[THINK]", "[/THINK]"}});
 
-/// For the start that all chats share, for each message, and for what follows the last.
+/// The tables for the start that all chats share, for each message, and for what follows the last.
 template <class Part>
 struct Sections {
   Part opening, messages, ending;
@@ -162,7 +162,7 @@ class Translator {
     }
   }
 
-  /// What the short chats all start with.
+  /// The prefix that all the short chats share.
   std::vector<Piece> opening_of(Outline outline, const std::vector<std::string>& chats) const {
     std::optional<std::vector<Piece>> shared;
     for_each_chat(chats, [&](std::string_view turns) {

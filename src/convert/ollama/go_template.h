@@ -12,10 +12,10 @@ namespace pintpot::ollama {
 struct Prompting {
   /// The text of the token that Ollama puts before a prompt, if it does.
   std::string added_bos;
-  /// For a chat that has no system message.
+  /// The system text for a chat that has none.
   std::optional<std::string> system;
   std::optional<PromptFrame> frame;
-  /// Further names for the chat template.
+  /// Further variables for the chat template.
   Json variables = Json::object();
 };
 
@@ -25,7 +25,7 @@ struct GoTemplate {
   std::string_view parser = {};
   bool has_tools = false;
   bool has_reasoning = false;
-  /// For the user: what Ollama will not do with tools, if anything.
+  /// A note for the user on what Ollama will not do with tools, if anything.
   std::string_view note = {};
 };
 
@@ -35,7 +35,7 @@ constexpr uint64_t kTranslatingBytes = 6 << 20;
 /// A template in Go's syntax that renders what `chat` renders. Nothing if it cannot do so even for plain chats.
 std::optional<GoTemplate> translate(const ChatTemplate& chat, const Prompting& prompting);
 
-/// For a model whose prompts get no chat template.
+/// The template for a model whose prompts get no chat template.
 GoTemplate plain_template(const Prompting& prompting);
 
 }  // namespace pintpot::ollama

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "generate/generator.h"
-#include "generate/session/answer_parser.h"
+#include "generate/parsing/answer_parser.h"
 #include "generate/session/mailbox.h"
 
 namespace pintpot {
@@ -61,7 +61,7 @@ class Choice final : public Client, public GenerationListener, public std::enabl
   const size_t sample_;
   Sampler sampler_;
   GenerationContext context_;
-  PassageJoiner joiner_;
+  SentenceJoiner joiner_;
   std::optional<AnswerParser> parser_;
   AnswerUpdate update_;
   size_t answers_left_;

@@ -32,7 +32,7 @@ JobSummary summary_of_all(Ranks& ranks, const JobSummary& own) {
   return all;
 }
 
-/// This rank's, with the largest needs of any.
+/// This rank's plan, with the largest needs of any rank.
 JobPlan plan_of_all(Ranks& ranks, JobPlan plan) {
   plan.processes = ranks.size();
   for (uint64_t* bytes : {&plan.minimum_memory_bytes, &plan.planned_memory_bytes, &plan.disk_bytes}) {
@@ -52,7 +52,7 @@ class RankedJob final : public Job {
       const Resources checked(own, Resources::Work::kOnDevice);
       require_same(ranks, {{"--precision", checked.precision},
                            {"--device", checked.gpu ? "cuda" : "cpu"},
-                           {"the type of their CPUs' products, which --precision f32 or bf16 would fix",
+                           {"the type of their CPUs' matmuls, which --precision f32 or bf16 would fix",
                             dtype_name(checked.operand_type(DType::kBF16))}});
       require_same_model(ranks, files);
       part_ = make(ranks, own);

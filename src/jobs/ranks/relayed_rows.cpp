@@ -10,7 +10,7 @@
 namespace pintpot {
 namespace {
 
-/// The rows of a source that only the first rank has, a few to a meeting.
+/// Broadcasts the rows of a source that only the first rank can read, a batch at a time.
 class RelayedRows final : public RowSource {
  public:
   /// `rows` is null on the other ranks.
@@ -43,7 +43,7 @@ class RelayedRows final : public RowSource {
   }
 
   ReaderMemory memory() const override {
-    // A meeting copies a message several times.
+    // A broadcast copies a message several times.
     constexpr uint64_t kCopies = 8;
     const ReaderMemory source = rows_ ? rows_->memory() : ReaderMemory();
     return {source.working_bytes + kCopies * largest_batch_, source.retained_bytes};

@@ -15,8 +15,8 @@ constexpr std::chrono::milliseconds kBetweenRounds(25);
 
 }  // namespace
 
-/// Strings may have doubled. An inbox is full at one round's bytes, but that is heard a round late. What waits in the
-/// outbox waits in our own inbox too.
+/// Strings may have doubled. An inbox is full at one round's bytes, but the sender learns that a round late. What waits
+/// in the outbox waits in this rank's own inbox too.
 uint64_t ResultExchange::memory_bytes(size_t ranks, uint64_t longest) {
   return 2 * (ranks * (4 * kBytesInARound + longest) + 2 * (kOutboxBytes + longest)) + kThreadBytes;
 }

@@ -9,11 +9,11 @@
 
 namespace pintpot {
 
-/// Brings each rank's results to every rank, on a thread of its own, so that a rank waits for another only when it is
-/// far ahead. Make it right after a meeting.
+/// Sends each rank's results to every rank, on a thread of its own, so that a rank waits for another only when it is
+/// far ahead. Make it right after a barrier.
 class ResultExchange {
  public:
-  /// If no result is longer than `longest`.
+  /// The memory that it takes if no result is longer than `longest`.
   static uint64_t memory_bytes(size_t ranks, uint64_t longest);
 
   explicit ResultExchange(Ranks& ranks);
@@ -23,19 +23,19 @@ class ResultExchange {
   void add(std::string_view result);
   /// Whether so much waits to be sent that nothing more should be added yet.
   bool is_backed_up() const;
-  /// No more will be added.
+  /// Declares that this rank will add no more results.
   void end();
-  /// Nor will any more be taken.
+  /// Ends, and also drops all results that have arrived or will.
   void give_up();
 
   /// That rank's next result, if it is here.
   std::optional<std::string> take(size_t rank);
-  /// Whether there will be none.
+  /// Whether that rank will give no further result.
   bool is_exhausted(size_t rank) const;
 
  private:
   struct Inbox {
-    /// Each result after its length.
+    /// Each result, preceded by its length.
     std::string bytes;
     bool has_ended = false;
 

@@ -5,7 +5,7 @@
 
 namespace pintpot {
 
-/// Shows `use` all that a row says, apart from its other side and where it came from.
+/// Calls `use` with every field of a row, except its rejected side and its origin.
 decltype(auto) with_contents(auto& row, const auto& use) {
   return use(row.text, row.prompt, row.messages, row.input_ids, row.completion, row.labels, row.template_variables,
              row.margin, row.is_bare_line, row.is_templated);

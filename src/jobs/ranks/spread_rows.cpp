@@ -9,30 +9,30 @@
 #include "jobs/ranks/row_messages.h"
 #include "runtime/distributed/transfers.h"
 #include "setup/ranks/agreement.h"
-#include "setup/ranks/dealer.h"
+#include "setup/ranks/load_balancer.h"
 #include "setup/token_spool.h"
 
 namespace pintpot {
 namespace {
 
 /// The rows that fall to this rank. It keeps a record of whose each row is.
-class DealtRows final : public RowSource {
+class AssignedRows final : public RowSource {
  public:
-  struct Deal {
+  struct Assignment {
     size_t rank;
     /// Two for a pair.
     size_t sides;
   };
 
-  DealtRows(RowSource* rows, Ranks& ranks, const ResourceOptions& resources)
-      : rows_(rows), ranks_(ranks), resources_(resources), dealer_(ranks.size()), deals_(resources_) {}
+  AssignedRows(RowSource* rows, Ranks& ranks, const ResourceOptions& resources)
+      : rows_(rows), ranks_(ranks), resources_(resources), balancer_(ranks.size()), assignments_(resources_) {}
 
   std::optional<Row> next() override {
     while (std::optional<Row> row = rows_->next()) {
-      const Deal deal = deal_out(*row);
-      deals_.write(std::span(&deal, 1));
+      const Assignment assignment = assign(*row);
+      assignments_.write(std::span(&assignment, 1));
       ++count_;
-      if (deal.rank == ranks_.rank()) return row;
+      if (assignment.rank == ranks_.rank()) return row;
     }
     return std::nullopt;
   }
@@ -47,16 +47,17 @@ class DealtRows final : public RowSource {
   /// Once all are read. It is a meeting.
   void end() {
     require_same(ranks_, {{"the data's number of rows", count_}, {"the data's hash", hexadecimal(hash_)}});
-    deals_.rewind();
+    assignments_.rewind();
   }
 
-  std::optional<Deal> next_deal() {
-    return deals_.is_exhausted() ? std::nullopt : std::optional(deals_.read<std::vector<Deal>>().front());
+  std::optional<Assignment> next_assignment() {
+    return assignments_.is_exhausted() ? std::nullopt
+                                       : std::optional(assignments_.read<std::vector<Assignment>>().front());
   }
 
  private:
   /// By the row's tokens, which for text are taken from its length, so that a rank tokenizes only its own rows.
-  Deal deal_out(const Row& row) {
+  Assignment assign(const Row& row) {
     constexpr size_t kBytesInAToken = sizeof(int32_t);
     size_t sides = 0, bytes = 0;
     for (const Row* side = &row; side != nullptr; side = side->rejected.get(), ++sides) {
@@ -65,14 +66,14 @@ class DealtRows final : public RowSource {
       bytes += contents.size();
     }
     largest_record_ = std::max(largest_record_, row.source_bytes);
-    return {dealer_.rank_for(ceil_div(bytes, kBytesInAToken)), sides};
+    return {balancer_.rank_for(ceil_div(bytes, kBytesInAToken)), sides};
   }
 
   RowSource* const rows_;
   Ranks& ranks_;
   const Resources resources_;
-  Dealer dealer_;
-  TokenSpool deals_;
+  LoadBalancer balancer_;
+  TokenSpool assignments_;
   uint64_t count_ = 0;
   uint64_t hash_ = 0;
   uint64_t largest_record_ = 0;
@@ -129,10 +130,10 @@ class SpreadJob : public Job {
   bool pass_on_results() {
     while (true) {
       if (due_ == 0) {
-        const std::optional<DealtRows::Deal> deal = rows_.next_deal();
-        if (!deal) return false;
-        source_ = deal->rank;
-        due_ = results_for(deal->sides);
+        const std::optional<AssignedRows::Assignment> assignment = rows_.next_assignment();
+        if (!assignment) return false;
+        source_ = assignment->rank;
+        due_ = results_for(assignment->sides);
       }
       if (exchange_->is_exhausted(source_)) throw OtherRankFailed();
       const std::optional<std::string> result = exchange_->take(source_);
@@ -142,7 +143,7 @@ class SpreadJob : public Job {
     }
   }
 
-  DealtRows rows_;
+  AssignedRows rows_;
 
  private:
   struct OtherRankFailed {};

@@ -17,11 +17,11 @@ namespace {
 constexpr const char* kUploadScript =
 #include "upload_script.inc"
     ;
-// Its exit statuses.
+// The script's exit statuses.
 constexpr int kRefused = 2;
 constexpr int kNoLibrary = 127;
 
-/// An environment's programs can be run without activating it.
+/// Prefers the Python of the environment that pintpot is installed in, which need not be activated.
 std::string usual_python() {
   std::error_code absent;
   for (auto folder = program_path(); folder.has_relative_path();) {
@@ -34,7 +34,7 @@ std::string usual_python() {
   return "python3";
 }
 
-/// The id that a URL stands for. Any other name is huggingface_hub's to judge.
+/// The repository id in a URL. Any other name is left for huggingface_hub to check.
 std::string repository_id(const std::string& name) {
   const std::optional<HubAddress> address = parse_hub_address(name);
   if (!address) return name;

@@ -10,11 +10,11 @@
 
 namespace pintpot {
 
-/// The guard of a job's files. It knows what the job reads and where it writes, and keeps each output off the others
-/// and off the inputs, whatever links or mounts lead to them.
+/// Guards a job's files. It knows what the job reads and where it writes, and keeps each output from overwriting an
+/// input or another output, whatever links or mounts lead to them.
 class JobFiles {
  public:
-  /// A file or a folder. What is not on this machine, such as a Hub id, is passed over, and "-" is stdin.
+  /// Adds a file or a folder. A name that is not on this machine, such as a Hub id, is ignored, and "-" is stdin.
   void add_input(const Path& path);
   /// The value of an option, which counts if path_options.h lists that.
   void add(std::string_view option, const std::string& value);
@@ -45,7 +45,7 @@ class JobFiles {
 
  private:
   std::vector<std::string> inputs_;
-  /// Of -o and --draw.
+  /// The values of -o and --draw.
   std::vector<Path> outputs_;
 };
 

@@ -42,7 +42,7 @@ OutputRules ModelPlace::rules(bool is_gguf, bool overwrite, const FileList& carr
     throw InputError("-o {}: a GGUF file's name must end in .gguf, in lower case", path.string());
   }
   files.check_output_folder(path);
-  // A licence beside a model may be the user's own, so it goes only to make way for the new model's.
+  // A licence beside a model may be the user's own, so it is replaced only if the new model brings one.
   rules.own_files = [carried](const Path& folder) {
     FileList own = output_files_in(folder);
     for (const std::string& name : carried) {

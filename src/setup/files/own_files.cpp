@@ -66,7 +66,7 @@ void append_files(FileList& files, const auto& more, const std::string& prefix =
   }
 }
 
-/// Empty for what is not a plain file, since reading a pipe would wait.
+/// Returns an empty string for anything but a regular file, since reading a pipe would block.
 std::string start_of(const Path& path, size_t bytes) {
   if (std::error_code absent; !fs::is_regular_file(path, absent)) return {};
   std::string text(bytes, '\0');
@@ -84,7 +84,7 @@ std::set<std::string> code_in(const Path& folder) {
     FolderRepository repository(folder);
     return custom_code_of(repository);
   } catch (const InputError&) {
-    return {};  // A damaged config vouches for no file.
+    return {};  // A damaged config proves no file to be the model's.
   }
 }
 
@@ -96,7 +96,7 @@ FileList belonging_files(const Path& folder, const std::function<bool(const std:
     try {
       return is_namesake(repository, name);
     } catch (const InputError&) {
-      return true;  // A damaged tokenizer vouches for no file.
+      return true;  // A damaged tokenizer proves no file to be the model's.
     }
   });
   return files;
@@ -184,7 +184,7 @@ FileList published_files_in(const Path& folder) {
 
 FileList checkpoint_files_in(const Path& folder) {
   if (!is_taken(folder / kTrainingStateFile)) return {};
-  // These go first, so that what a kill leaves is taken for neither a checkpoint nor an adapter.
+  // These are removed first, so that what a kill leaves is taken for neither a checkpoint nor an adapter.
   FileList files = files_named(
       folder, [](const std::string& name) { return name == kTrainingStateFile || name == kAdapterConfigFile; });
   append_files(files, belonging_files(folder, is_name_in_a_checkpoint));

@@ -15,7 +15,7 @@ std::string stamped(const std::string& text, std::string_view open, std::string_
 
 bool has_valid_stamp(const Path& path);
 
-/// False, with a note, if the user has a file there.
+/// Returns false, with a note, if the user has a file of their own there.
 bool may_write_stamped(const Path& path, Progress& progress);
 
 }  // namespace pintpot

@@ -34,7 +34,7 @@ void StatsFile::check_contents() const {
   std::error_code error;
   if (!path_.has_filename() || fs::is_directory(path_, error)) throw InputError("{} names a folder", path_.string());
   if (!is_taken(path_) || is_stream()) return;
-  // The size of what is no plain file is the largest number.
+  // file_size() returns the largest number for anything but a regular file.
   if (fs::file_size(path_, error) <= 64 * kKiB) {
     const std::string text = read_file(path_);
     const bool is_one_line = text.find('\n') + 1 == text.size() || text.find('\n') == std::string::npos;

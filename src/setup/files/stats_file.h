@@ -15,7 +15,7 @@ class StatsFile {
   void write(std::string_view json) const;
 
  private:
-  /// A device, a pipe, or the file that stdout or stderr leads to. It is added to, never emptied.
+  /// Whether it is a device, a pipe, or the file that stdout or stderr leads to. Those are appended to, never emptied.
   bool is_stream() const;
   void check_contents() const;
 

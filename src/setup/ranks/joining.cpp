@@ -29,7 +29,7 @@ void take_a_gpu(Ranks& ranks, std::optional<int> named, ResourceOptions& resourc
 }  // namespace
 
 size_t processes_to_start(const ResourceOptions& resources) {
-  // A slip of the finger must not fill the machine with processes. A launcher may start any number.
+  // A typo must not fill the machine with processes. A launcher may start any number.
   constexpr int64_t kMostStarted = 256;
   if (resources.num_processes.value_or(1) == 1) return 0;
   if (const std::optional<Launcher> launcher = find_launcher()) {

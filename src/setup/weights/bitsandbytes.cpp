@@ -21,7 +21,7 @@ constexpr std::array<float, 16> kNormalFloats = {-1.0F,          -0.6961928010F,
                                                  0.0795802996F,  0.1609302014F,  0.2461123019F,  0.3379152417F,
                                                  0.4407098293F,  0.5626170039F,  0.7229568362F,  1.0F};
 
-/// The values that a scale's 8 bits stand for: 0, 1, and in seven decades ever more midpoints of [0.1, 1], signed.
+/// The codebook of a scale's 8 bits: 0, 1, and signed midpoints of [0.1, 1] in seven decades, more in each larger one.
 struct ScaleCodebook {
   ScaleCodebook() {
     auto* next = values.begin() + 2;
@@ -66,7 +66,7 @@ std::byte* put(std::byte* out, std::span<const float> values) { return std::rang
 class ReadableEncoder : public Encoder {
  public:
   using Encoder::Encoder;
-  /// Given where the tail will lie.
+  /// Takes the position of the tail.
   virtual std::shared_ptr<const Encoding> encoding(uint32_t file, uint64_t tail) const = 0;
 };
 
@@ -197,7 +197,7 @@ Json skipped_modules(const RecipeMap& tensors) {
     if (!recipe.encoder) continue;
     for (auto module = parent_of(name); !module.empty(); module = parent_of(module)) quantized_parents.insert(module);
   }
-  // Naming any module ends transformers' default of sparing the head.
+  // Once any module is listed, transformers no longer skips the head by default.
   std::set<std::string> patterns = {"lm_head"};
   for (const auto& [name, recipe] : tensors) {
     std::string_view part = parent_of(name);

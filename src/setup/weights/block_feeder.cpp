@@ -78,7 +78,7 @@ void BlockFeeder::flush() {
   if (!cpu::all_finite(Matrix::of(weights))) {
     verdict_ = Verdict::kNotFinite;
   } else if (encoder_.rests_on_f16()) {
-    // The scales' room is free until they are made.
+    // The scales' buffer is unused until they are computed.
     const Matrix halves{reinterpret_cast<std::byte*>(pending_scales_), DType::kF16, 1, weights.size()};
     cpu::convert(Matrix::of(weights), halves);
     if (!cpu::all_finite(halves)) verdict_ = Verdict::kOverflowsF16;

@@ -13,14 +13,14 @@ class BlockFeeder {
  public:
   static uint64_t buffer_bytes(const Recipe& recipe);
 
-  /// `scales` is the whole matrix's, or null. It gets those of the blocks that start in the range.
+  /// `scales` is the whole matrix's array, or null. It receives the scales of the blocks that start in the range.
   BlockFeeder(const Recipe& recipe, uint64_t begin, uint64_t end, std::byte* out, float* scales, std::byte* buffer);
 
-  /// The rows that it must be fed, in order.
+  /// The range of rows that feed() must be given, in order.
   uint64_t first_row() const;
   uint64_t end_row() const;
 
-  /// `rows` are any plain float.
+  /// `rows` may have any plain float type.
   void feed(uint64_t first, const Matrix& rows);
   enum class Verdict { kEncoded, kNotFinite, kOverflowsF16 };
   Verdict finish();
@@ -39,7 +39,7 @@ class BlockFeeder {
   uint64_t first_weight_;
   uint64_t end_weight_;
 
-  /// Small enough to stay in the cache from conversion to encoding.
+  /// This buffer is small enough to stay in the CPU's cache from conversion to encoding.
   std::span<float> pending_;
   float* pending_scales_;
   uint64_t pending_position_ = 0;

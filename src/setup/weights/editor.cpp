@@ -14,32 +14,32 @@
 namespace pintpot {
 namespace {
 
-/// A small left factor is held whole, after the right one, which saves each block a read. Others give 0.
-size_t held_left_floats(const edit::LowRank& product) {
+/// A small left factor is cached whole, after the right one, which saves each block a read. Returns 0 for a large one.
+size_t held_left_floats(const edit::LowRank& update) {
   constexpr uint64_t kMostFloats = 4 * kMiB / sizeof(float);
-  const uint64_t floats = element_count(product.left.shape);
-  return floats == product.rows_each * product.rank && floats <= kMostFloats ? floats : 0;
+  const uint64_t floats = element_count(update.left.shape);
+  return floats == update.rows_each * update.rank && floats <= kMostFloats ? floats : 0;
 }
 
 Matrix float_rows(void* data, size_t rows, size_t columns) {
   return {static_cast<std::byte*>(data), DType::kF32, rows, columns, columns * sizeof(float)};
 }
 
-Matrix held_left(const edit::LowRank& product, size_t columns, float* operands) {
-  return float_rows(operands + cpu::PackedFactor::floats(product.rank, columns),
-                    held_left_floats(product) / product.rank, product.rank);
+Matrix held_left(const edit::LowRank& update, size_t columns, float* operands) {
+  return float_rows(operands + cpu::PackedFactor::floats(update.rank, columns), held_left_floats(update) / update.rank,
+                    update.rank);
 }
 
 size_t operand_floats(const Edit& any, size_t columns) {
-  if (const auto* product = std::get_if<edit::LowRank>(&any)) {
-    return cpu::PackedFactor::floats(product->rank, columns) +
-           round_up(held_left_floats(*product), cpu::PackedFactor::kStripColumns);
+  if (const auto* update = std::get_if<edit::LowRank>(&any)) {
+    return cpu::PackedFactor::floats(update->rank, columns) +
+           round_up(held_left_floats(*update), cpu::PackedFactor::kStripColumns);
   }
   const bool needs_row = std::holds_alternative<edit::NormalizeColumns>(any) || std::holds_alternative<edit::Grow>(any);
   return needs_row ? cpu::PackedFactor::floats(1, columns) : 0;
 }
 
-/// The operands of edits lie one after another, after a source that is held whole. Where those of edit `step` begin.
+/// Where the operands of edit `step` begin. The operands lie one after another, after a source that is held whole.
 size_t operand_offset(const Recipe& recipe, size_t step) {
   size_t floats = TensorReader::held_bytes(recipe) / sizeof(float);
   for (const Edit& any : std::span(recipe.edits).first(step)) floats += operand_floats(any, recipe.columns);
@@ -50,9 +50,9 @@ size_t operand_offset(const Recipe& recipe, size_t step) {
 uint64_t stacked_rows(const Recipe& recipe) {
   if (recipe.shape.size() > 2 && operand_offset(recipe, 0) > 0) return recipe.shape[recipe.shape.size() - 2];
   for (const Edit& any : recipe.edits) {
-    const auto* product = std::get_if<edit::LowRank>(&any);
-    if (product != nullptr && element_count(product->right.shape) > product->rank * recipe.columns) {
-      return product->rows_each;
+    const auto* update = std::get_if<edit::LowRank>(&any);
+    if (update != nullptr && element_count(update->right.shape) > update->rank * recipe.columns) {
+      return update->rows_each;
     }
   }
   return INT64_MAX;
@@ -73,14 +73,14 @@ void copy_rows(const Matrix& from, const Matrix& to) {
   cpu::convert({from.data, from.dtype, 1, to.rows}, {to.data, to.dtype, 1, to.rows});
 }
 
-/// As one row, if the rows lie end to end.
+/// The matrix as one row, if its rows are contiguous.
 Matrix flattened(const Matrix& rows) {
   return rows.stride == rows.columns * dtype_bytes(rows.dtype)
              ? Matrix{rows.data, rows.dtype, 1, rows.rows * rows.columns}
              : rows;
 }
 
-/// With the rows that straddle a block's ends, which would otherwise cost two more waits for the disk.
+/// Includes the rows that straddle a block's ends, which would otherwise cost two more waits for the disk.
 uint64_t source_bytes(const EditingNeeds& needs, uint64_t block_bytes) {
   return block_bytes + 2 * round_up(needs.row_bytes, kIoAlignment);
 }
@@ -114,9 +114,9 @@ void EditingNeeds::add(const Recipe& recipe) {
   operand_bytes =
       std::max(operand_bytes, round_up(operand_offset(recipe, recipe.edits.size()) * sizeof(float), kIoAlignment));
   for (const Edit& any : recipe.edits) {
-    if (const auto* product = std::get_if<edit::LowRank>(&any)) {
-      row_bytes = std::max(row_bytes, product->rank * sizeof(float));
-      operations += 2.0 * element_count(product->left.shape) * recipe.columns;
+    if (const auto* update = std::get_if<edit::LowRank>(&any)) {
+      row_bytes = std::max(row_bytes, update->rank * sizeof(float));
+      operations += 2.0 * element_count(update->left.shape) * recipe.columns;
     }
   }
 }
@@ -166,7 +166,7 @@ void Editor::encode(uint64_t begin, uint64_t end, std::byte* out) {
   const uint64_t code_bytes = recipe.bytes() - recipe.encoder->tail_bytes();
   const uint64_t middle = std::clamp(code_bytes, begin, end);
   if (begin < middle) {
-    // Before any operands, which an earlier lane may need in order to free this slot.
+    // Wait for the scales' slot before taking operands: an earlier worker may need those in order to free the slot.
     float* scales = has_tail ? shared_.tails.scales(recipe) : nullptr;
     BlockFeeder feeder(recipe, begin, middle, out, scales, feeder_buffer_.data());
     for_each_batch(feeder.first_row(), feeder.end_row(), [&](uint64_t first, size_t count, float* operands) {
@@ -215,8 +215,8 @@ size_t Editor::batch_rows(size_t steps, uint64_t first, uint64_t end) const {
   for (const Edit& any : std::span(recipe_->edits).first(steps)) {
     if (const auto* grow = std::get_if<edit::Grow>(&any)) {
       if (first < grow->from_row) end = std::min(end, grow->from_row);
-    } else if (const auto* product = std::get_if<edit::LowRank>(&any)) {
-      if (held_left_floats(*product) == 0) end = std::min(end, first + side_floats / product->rank);
+    } else if (const auto* update = std::get_if<edit::LowRank>(&any)) {
+      if (held_left_floats(*update) == 0) end = std::min(end, first + side_floats / update->rank);
     } else {
       end = std::min(end, first + side_floats / (std::holds_alternative<edit::Add>(any) ? columns : 1));
     }
@@ -261,7 +261,7 @@ RoundingNoise Editor::noise_from(uint64_t row) const {
   return {std::accumulate(name_.begin(), name_.end(), uint64_t{0}, mix), row * recipe_->columns};
 }
 
-/// What was not finite in the source, such as a mask, may stay so.
+/// A value that was not finite in the source, such as a mask, may stay so.
 void Editor::check_overflow(uint64_t first, const Matrix& out) {
   const Matrix flat{out.data, out.dtype, 1, out.rows * out.columns};
   if (cpu::all_finite(flat)) return;
@@ -280,19 +280,19 @@ void Editor::prepare(uint64_t matrix, float* operands) {
   for (size_t step = 0; step < recipe_->edits.size(); ++step) {
     const Edit& any = recipe_->edits[step];
     float* own = operands + operand_offset(*recipe_, step);
-    if (const auto* product = std::get_if<edit::LowRank>(&any)) {
-      const cpu::PackedFactor right{own, product->rank, columns};
-      const size_t most = source_.most_rows(product->right, columns);
+    if (const auto* update = std::get_if<edit::LowRank>(&any)) {
+      const cpu::PackedFactor right{own, update->rank, columns};
+      const size_t most = source_.most_rows(update->right, columns);
       for (size_t k = 0; k < right.rank; k += most) {
         const Matrix rows =
-            source_.rows(product->right, columns, matrix * right.rank + k, std::min(most, right.rank - k));
+            source_.rows(update->right, columns, matrix * right.rank + k, std::min(most, right.rank - k));
         require_finite(rows);
         right.set_rows(k, rows);
       }
-      const Matrix left = held_left(*product, columns, own);
-      const size_t most_left = source_.most_rows(product->left, left.columns);
+      const Matrix left = held_left(*update, columns, own);
+      const size_t most_left = source_.most_rows(update->left, left.columns);
       for (size_t r = 0; r < left.rows; r += most_left) {
-        const Matrix rows = source_.rows(product->left, left.columns, r, std::min(most_left, left.rows - r));
+        const Matrix rows = source_.rows(update->left, left.columns, r, std::min(most_left, left.rows - r));
         require_finite(rows);
         copy_rows(rows, left.slice_rows(r, rows.rows));
       }

@@ -11,18 +11,18 @@
 
 namespace pintpot {
 
-/// What it takes to carry recipes out.
+/// The memory and the work that computing a set of recipes takes.
 struct EditingNeeds {
   /// The longest row, in f32, of a tensor that is edited, decoded or encoded, or of a left factor.
   uint64_t row_bytes = 0;
-  /// For one slot of the OperandCache.
+  /// The size of one slot of the OperandCache.
   uint64_t operand_bytes = 0;
-  /// For one slot of the TailStore, for a TensorReader's encoded rows, and for a BlockFeeder.
+  /// The sizes of one slot of the TailStore, of a TensorReader's encoded rows, and of a BlockFeeder's buffer.
   uint64_t tail_bytes = 0;
   uint64_t packed_bytes = 0;
   uint64_t feeder_bytes = 0;
   bool has_edits = false;
-  /// Whether some rows rest in f32 between steps.
+  /// Whether some rows are held in f32 between edits.
   bool has_steps = false;
   double operations = 0;
 
@@ -33,11 +33,11 @@ struct EditingNeeds {
 struct SharedEditing {
   OperandCache operands;
   TailStore tails;
-  /// Only a thread that holds one computes products or encodes.
+  /// A worker acquires a core before it computes matmuls or encodes.
   std::counting_semaphore<> cores;
 };
 
-/// Makes any range of a recipe's bytes, on one thread. The bytes do not depend on how the ranges are cut.
+/// Computes any range of a recipe's bytes, on one thread. The bytes do not depend on how the ranges are cut.
 class Editor {
  public:
   /// `block_bytes` is the most that it reads at once, and at least needs.row_bytes.
@@ -45,8 +45,9 @@ class Editor {
 
   static uint64_t memory_bytes(const EditingNeeds& needs, uint64_t block_bytes);
 
-  /// Bytes [begin, end) of the tensor, at most a block of them. Whole rows are made, so as much as needs.row_bytes
-  /// before `out` and after its end may be written too. Throws InputError for values that are not finite.
+  /// Writes bytes [begin, end) of the tensor, at most a block of them. Whole rows are computed, so up to
+  /// needs.row_bytes before `out` and after its end may be written too. Throws InputError for values that are not
+  /// finite.
   void make(std::string_view name, const Recipe& recipe, uint64_t begin, uint64_t end, std::byte* out);
 
   uint64_t bytes_read() const { return source_.bytes_read() + side_.bytes_read(); }
@@ -59,7 +60,7 @@ class Editor {
     /// Where a step may put its result: the output if it is the last.
     Matrix target;
     float* operands;
-    /// Whether they hold an update that is yet to be rounded.
+    /// Whether the rows hold an update that is yet to be rounded.
     bool is_tuned;
   };
 
@@ -70,9 +71,9 @@ class Editor {
   void for_each_batch(uint64_t first, uint64_t end, FunctionRef<void(uint64_t, size_t, float* operands)> use);
   /// How many rows from `first` on can go through the first `steps` edits together.
   size_t batch_rows(size_t steps, uint64_t first, uint64_t end) const;
-  /// Those rows after those edits. `out` is filled if it is given.
+  /// Applies the first `steps` edits to `count` rows. `out` is filled if it is given.
   Batch edit_rows(size_t steps, uint64_t first, size_t count, float* operands, const Matrix* out);
-  /// Copies a batch's rows to `out`, in whose type an update must survive.
+  /// Copies a batch's rows to `out`, rounding stochastically if they hold an update, so that a small one is not lost.
   void round_rows(const Batch& batch, const Matrix& out) const;
   RoundingNoise noise_from(uint64_t row) const;
   void check_overflow(uint64_t first, const Matrix& out);

@@ -10,7 +10,7 @@
 
 namespace pintpot {
 
-/// Holds what all rows of a matrix need, such as a right factor, so that the lanes that work on it load it once.
+/// Holds what all rows of a matrix need, such as a right factor, so that the workers that work on it load it once.
 class OperandCache {
  public:
   /// A matrix within a tensor.
@@ -30,7 +30,8 @@ class OperandCache {
     uint64_t last_use = 0;
   };
 
-  /// A filled slot with this key, or else an idle one that the caller must fill. Null if it must wait.
+  /// Returns a filled slot with this key, or else an idle one that the caller must fill, or null if the caller must
+  /// wait.
   Slot* choose(const Key& key);
 
   std::mutex mutex_;

@@ -20,7 +20,7 @@ void ScratchLayout::write_after(std::vector<File>& files, std::string_view task,
   if (layout_.pieces.empty()) return;
   const Path folder = scratch_folder(resources.scratch);
   require_disk_space(folder, bytes(), task, "change --scratch");
-  // Blocks of a short file stay small, so that DoRA's gains, which read whole matrices, spread over the lanes.
+  // Blocks of a short file stay small, so that DoRA's gains, which read whole matrices, spread over the workers.
   const uint64_t room = working_bytes() + std::min(spare_bytes, std::max(24 * kMiB, bytes() / 8));
   File made = File::temporary(folder, File::Caching::kUncached);
   Pipeline(files, PipelineShape::within(room, needs_, resources.threads)).write(layout_, made, [&](uint64_t done) {

@@ -6,10 +6,10 @@
 
 namespace pintpot {
 
-/// Tensors that a job makes before it starts, in a scratch file with no name.
+/// Tensors that a job computes before it starts, in an unnamed scratch file.
 class ScratchLayout {
  public:
-  /// At `offset`, which is at least bytes(). It borrows the name and the recipe.
+  /// Places a tensor at `offset`, which is at least bytes(). It borrows the name and the recipe.
   const FileLayout::Piece& add(std::string_view name, const Recipe& recipe, uint64_t offset);
 
   size_t tensor_count() const { return layout_.pieces.size(); }

@@ -62,18 +62,18 @@ void SourceModel::quantize(std::string_view scheme) {
   for (const Node& node : graph.nodes) {
     const auto* experts = std::get_if<op::Experts>(&node.op);
     if (experts == nullptr) continue;
-    for (const ExpertMatmul& product : experts->set->products) {
-      for (const WeightId id : product.weights) quantize_experts(scheme, product, graph.weights[id].name);
+    for (const ExpertMatmul& matmul : experts->set->products) {
+      for (const WeightId id : matmul.weights) quantize_experts(scheme, matmul, graph.weights[id].name);
     }
   }
 }
 
-void SourceModel::quantize_experts(std::string_view scheme, const ExpertMatmul& product, const std::string& name) {
+void SourceModel::quantize_experts(std::string_view scheme, const ExpertMatmul& matmul, const std::string& name) {
   Recipe& recipe = tensors().at(name);
   // An adapter's factors are already bound to an input-major stack, so that stays as it is.
-  if (!needs_copy(scheme, recipe.source) || (product.transposed && !recipe.edits.empty())) return;
+  if (!needs_copy(scheme, recipe.source) || (matmul.transposed && !recipe.edits.empty())) return;
   Recipe matrix(recipe.source);
-  if (product.transposed) {
+  if (matmul.transposed) {
     if (!matrix.source.encoding) matrix.source.encoding = std::make_shared<Encoding>();
     matrix.transposes = recipe.transposes = true;
     std::swap(matrix.shape[1], matrix.shape[2]);

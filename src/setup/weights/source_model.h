@@ -40,7 +40,7 @@ class SourceModel {
 
  private:
   void quantize(std::string_view scheme);
-  void quantize_experts(std::string_view scheme, const ExpertMatmul& product, const std::string& name);
+  void quantize_experts(std::string_view scheme, const ExpertMatmul& matmul, const std::string& name);
   bool needs_copy(std::string_view scheme, const StoredTensor& source) const;
   /// Those of the quantized copy, which are filled in as it is written.
   std::vector<Encoding*> new_encodings() const;

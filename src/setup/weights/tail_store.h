@@ -9,25 +9,26 @@
 
 namespace pintpot {
 
-/// Gathers the scales of the matrices being encoded and makes their tails, so that weights are read only once.
+/// Collects the scales of the matrices being encoded and builds their tails (the bytes that follow the codes), so that
+/// weights are read only once.
 ///
-/// Matrices take the slots in the file's order. A lane waits only for bytes that lie before its own, which other lanes
-/// have already claimed, so the earliest lane never waits.
+/// Matrices take the slots in the file's order. A worker waits only for bytes that lie before its own, which other
+/// workers have already claimed, so the earliest worker never waits.
 class TailStore {
  public:
   TailStore(size_t slots, uint64_t slot_bytes);
 
-  /// 0 for a recipe with no tail.
+  /// Returns 0 for a recipe with no tail.
   static uint64_t slot_bytes(const Recipe& recipe);
 
-  /// Before each file.
+  /// Call it before each file.
   void begin(const FileLayout& layout);
-  /// After a lane has failed: ends every wait, and makes the calls below do nothing.
+  /// Call it after a worker has failed. It ends every wait, and makes the calls below do nothing.
   void abandon();
 
   /// Where the recipe's scales go, once a slot is free for it. Null if abandoned.
   float* scales(const Recipe& recipe);
-  /// Says that the scales of so many more bytes of codes are there.
+  /// Records that `bytes` more bytes of codes, and their scales, are done.
   void add_codes(const Recipe& recipe, uint64_t bytes);
   /// Copies a part of the tail, once all the codes are made. Each byte is taken once.
   void take_tail(const Recipe& recipe, uint64_t offset, std::span<std::byte> out);
@@ -37,12 +38,12 @@ class TailStore {
     Mapping memory;
     /// The index in `order_` of the recipe that it serves.
     size_t turn = 0;
-    /// Of that recipe, codes and then tail.
+    /// That recipe's finished bytes: its codes and then its tail.
     uint64_t finished_bytes = 0;
     bool has_tail = false;
   };
 
-  /// Null if abandoned.
+  /// Waits for the recipe's slot. Returns null if abandoned.
   Slot* await(const Recipe& recipe, bool needs_tail);
 
   std::mutex mutex_;

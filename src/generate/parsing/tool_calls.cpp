@@ -1,6 +1,6 @@
-#include "generate/session/tool_calls.h"
+#include "generate/parsing/tool_calls.h"
 
-#include "generate/session/python_calls.h"
+#include "generate/parsing/python_calls.h"
 #include "util/strings.h"
 
 namespace pintpot {
@@ -14,7 +14,7 @@ std::optional<Json> json_in(std::string_view text) {
   }
 }
 
-/// Null unless `object` is one, and has it.
+/// The member `key`, or null if it is absent or `object` is not an object.
 const Json& member_of(const Json& object, const char* key) {
   static const Json nothing;
   const auto found = object.find(key);
@@ -42,7 +42,7 @@ std::vector<ToolCall> call_with(std::string_view name, const Json& arguments) {
   return {{std::string(name), dump_json(arguments)}};
 }
 
-/// One object, a list of them, or several with semicolons between, as Llama writes them. Empty if it is none of those.
+/// Parses one object, a list of objects, or several between semicolons, as Llama writes them. Empty for other text.
 Json objects_in(std::string_view text) {
   Json list = Json::array();
   for (size_t at = text.find("};"); at != std::string_view::npos;) {
@@ -59,7 +59,7 @@ Json objects_in(std::string_view text) {
   return list;
 }
 
-/// Each is {"name": ..., "arguments": ...}. Llama says "parameters".
+/// Each call is {"name": ..., "arguments": ...}. Llama says "parameters".
 std::vector<ToolCall> read_json_calls(std::string_view text) {
   const Json list = objects_in(text);
   std::vector<ToolCall> calls;

@@ -2,7 +2,7 @@
 
 #include <map>
 
-#include "generate/session/tool_calls.h"
+#include "generate/parsing/tool_calls.h"
 #include "text/tokenizer.h"
 
 namespace pintpot {
@@ -12,14 +12,14 @@ struct TextRange {
   size_t end;
 };
 
-/// Sorts an answer, as it grows, into reasoning, text and calls of tools. The families' marks differ enough for all to
-/// be looked for at once. What looks like a call but is none stays text, and an answer with no marks stays as it is.
+/// Splits an answer, as it grows, into reasoning, text and tool calls. The families' marks differ enough for all to be
+/// searched for at once. Text that only looks like a call stays text, and an answer with no marks is unchanged.
 class AnswerParser {
  public:
   /// A template may open the reasoning itself, at the end of the prompt. With null `tools`, no call is looked for.
   AnswerParser(const Tokenizer& tokenizer, std::span<const TokenId> prompt, std::shared_ptr<const Toolbox> tools);
 
-  /// The special tokens that it needs to see, with their text.
+  /// The special tokens that the parser must see, with their text.
   static std::map<TokenId, std::string> marks_in(const Tokenizer& tokenizer, bool has_tools);
   /// Whether `text` holds a mark of reasoning or of a call.
   static bool holds_mark(std::string_view text);
@@ -28,7 +28,7 @@ class AnswerParser {
   void push(std::string_view text, AnswerUpdate& update);
   void finish(AnswerUpdate& update);
 
-  /// How much of all that was pushed has been sorted, and which parts of that became text.
+  /// How many of the pushed bytes have been classified, and which ranges of them are content.
   size_t sorted_bytes() const { return pushed_ - held_.size(); }
   std::span<const TextRange> content() const { return content_; }
   const std::shared_ptr<const Toolbox>& tools() const { return tools_; }
@@ -36,7 +36,7 @@ class AnswerParser {
  private:
   enum class Part { kBetween, kText, kReasoning, kCall, kHeader };
 
-  // Each takes from the start of `held_`, and says whether the part has ended.
+  // Each consumes from the start of `held_`, and returns whether the part has ended.
   bool choose_part();
   bool read_header(AnswerUpdate& update);
   bool read_prose(std::string& into);
@@ -52,9 +52,9 @@ class AnswerParser {
   Part part_ = Part::kBetween;
   std::string_view opener_;
   std::string_view closer_;
-  /// The function that a header has addressed.
+  /// The function that a message header has named.
   std::string recipient_;
-  /// Space next to a mark is layout.
+  /// White space next to a mark is dropped.
   bool follows_mark_ = false;
   /// GLM's first line is for the name of a function, and is empty before text.
   bool has_name_line_ = false;

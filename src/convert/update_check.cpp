@@ -1,4 +1,4 @@
-#include "setup/weights/survival.h"
+#include "convert/update_check.h"
 
 #include <cmath>
 
@@ -27,11 +27,11 @@ double squared_distance(const Matrix& a, const Matrix& b, size_t row, std::span<
 
 }  // namespace
 
-void SurvivalCheck::add(std::string_view name, const Recipe& recipe, const StoredTensor& written) {
+void UpdateCheck::add(std::string_view name, const Recipe& recipe, const StoredTensor& written) {
   matrices_.push_back({name, in_f32(Recipe(recipe.source)), in_f32(recipe), in_f32(Recipe(written))});
 }
 
-void SurvivalCheck::extend(EditingNeeds& needs) const {
+void UpdateCheck::extend(EditingNeeds& needs) const {
   for (const Versions& matrix : matrices_) {
     needs.add(matrix.written);
     // A block must hold a row of each version, and one to work in.
@@ -39,7 +39,7 @@ void SurvivalCheck::extend(EditingNeeds& needs) const {
   }
 }
 
-uint64_t SurvivalCheck::memory_bytes() const {
+uint64_t UpdateCheck::memory_bytes() const {
   uint64_t total = 0;
   uint64_t rows = 0;
   for (const Versions& matrix : matrices_) {
@@ -49,7 +49,7 @@ uint64_t SurvivalCheck::memory_bytes() const {
   return total + rows * sizeof(Squares);
 }
 
-std::optional<UpdateSurvival> SurvivalCheck::measure(Pipeline& pipeline) const {
+std::optional<UpdateSurvival> UpdateCheck::measure(Pipeline& pipeline) const {
   Squares all;
   for (const Versions& matrix : matrices_) {
     const size_t columns = matrix.exact.columns;
@@ -76,7 +76,7 @@ std::optional<UpdateSurvival> SurvivalCheck::measure(Pipeline& pipeline) const {
     for (const Squares& row : rows) all = {all.update + row.update, all.change + row.change, all.error + row.error};
   }
   if (all.update == 0) return std::nullopt;
-  // The law of cosines gives the product of the change and the update.
+  // The law of cosines gives the dot product of the change and the update.
   return UpdateSurvival{.share = (all.change + all.update - all.error) / 2 / all.update,
                         .relative_error = std::sqrt(all.error / all.update)};
 }

@@ -1,4 +1,4 @@
-#include "generate/session/python_calls.h"
+#include "generate/parsing/python_calls.h"
 
 #include "util/function_ref.h"
 #include "util/strings.h"
@@ -6,7 +6,7 @@
 namespace pintpot {
 namespace {
 
-/// Throws InputError at the first thing that it does not expect.
+/// A parser that throws InputError at the first unexpected character.
 class PythonReader {
  public:
   explicit PythonReader(std::string_view text) : text_(text) {}
@@ -43,7 +43,7 @@ class PythonReader {
     return true;
   }
 
-  /// A name or a number.
+  /// Reads a name or a number.
   std::string word() {
     text_ = without_leading_space(text_);
     const std::string_view found = text_.substr(0, text_.find_first_of(" \t\r\n()[]{}<>,:='\""));
@@ -74,7 +74,7 @@ class PythonReader {
     return {std::move(name), dump_json(arguments)};
   }
 
-  /// What follows an opening quote. It is rewritten as JSON, whose escapes are nearly Python's.
+  /// Reads a string after its opening quote. It is rewritten as JSON, whose escapes are nearly Python's.
   Json quoted(char quote) {
     const bool is_triple = text_.starts_with(std::string(2, quote));
     if (is_triple) text_.remove_prefix(2);

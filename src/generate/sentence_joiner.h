@@ -6,7 +6,7 @@
 
 namespace pintpot {
 
-/// A row's text, or one sentence of it, with the white space that goes round its answer.
+/// The white space around the answer to one prompt, which is a row's text or one sentence of it.
 struct Piece {
   std::string before;
   /// Set on a row's last piece.
@@ -14,12 +14,12 @@ struct Piece {
 };
 
 /// Puts the answers to a row's sentences back together as one answer, with the row's own line breaks.
-class PassageJoiner final : public GenerationListener {
+class SentenceJoiner final : public GenerationListener {
  public:
-  /// Each piece gets `answers` answers in a row, and the nth of each make up the row's nth.
-  PassageJoiner(GenerationListener& listener, size_t answers) : listener_(listener), joined_(answers) {}
+  /// Each piece gets `answers` consecutive answers. The nth answers of a row's pieces make up the row's nth answer.
+  SentenceJoiner(GenerationListener& listener, size_t answers) : listener_(listener), joined_(answers) {}
 
-  /// In the order in which their answers will come.
+  /// Call it for each piece, in the order in which the answers will come.
   void expect(Piece piece) { pieces_.push_back(std::move(piece)); }
 
   void on_text(std::string_view text) override;
@@ -35,7 +35,7 @@ class PassageJoiner final : public GenerationListener {
   size_t index_ = 0;
   bool is_open_ = false;
   /// How much of the current answer's text the listener has had.
-  size_t told_ = 0;
+  size_t published_ = 0;
 };
 
 }  // namespace pintpot

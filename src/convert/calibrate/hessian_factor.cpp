@@ -1,4 +1,4 @@
-#include "convert/calibrate/feedback.h"
+#include "convert/calibrate/hessian_factor.h"
 
 #include <algorithm>
 #include <cmath>
@@ -24,7 +24,7 @@ struct Work {
       : run(stack.take(dtype, width, kRunBytes / dtype_bytes(dtype))),
         strip(stack.take(DType::kF32, kStripRows, width)) {}
 
-  /// A row for each column of the inputs.
+  /// The result has a row for each column of the inputs.
   Matrix run;
   Matrix strip;
 };
@@ -68,7 +68,7 @@ void sum_products(const SavedRows& inputs, std::span<const uint32_t> places, con
     for (size_t first = 0; first < run.rows; first += kStripRows) {
       const size_t count = std::min(kStripRows, run.rows - first);
       const Matrix strip =
-          product_in(room.strip, run.slice_rows(first, count), run.slice_rows(0, first + count), workers);
+          matmul_into(room.strip, run.slice_rows(first, count), run.slice_rows(0, first + count), workers);
       workers.pool.run_ranges(count, kTile, [&](size_t begin, size_t end) {
         const Matrix part = block_of(sums, first + begin, end - begin, 0, strip.columns);
         cpu::add(part, strip.slice_rows(begin, end - begin), 1, part);
@@ -90,38 +90,39 @@ void mirror_shares(const Matrix& factor, ThreadPool& pool) {
 
 }  // namespace
 
-uint64_t Feedback::matrix_bytes(size_t width) { return width * padded_stride(width, DType::kF32); }
+uint64_t HessianFactor::matrix_bytes(size_t width) { return width * padded_stride(width, DType::kF32); }
 
-uint64_t Feedback::work_bytes(size_t width) {
+uint64_t HessianFactor::work_bytes(size_t width) {
   MatrixStack stack;
   const Work work(stack, DType::kF32, width);
   return std::max(stack.bytes(), cholesky_work_bytes(width));
 }
 
-uint64_t Feedback::heap_bytes(size_t width) { return 32 * width + kCholeskyHeapBytes; }
+uint64_t HessianFactor::heap_bytes(size_t width) { return 32 * width + kCholeskyHeapBytes; }
 
-Feedback Feedback::measure(const SavedRows& inputs, double damping, std::byte* matrix, std::byte* work,
-                           const Workers& workers) {
+HessianFactor HessianFactor::measure(const SavedRows& inputs, double damping, std::byte* matrix, std::byte* work,
+                                     const Workers& workers) {
   const std::vector<double> energies = energies_of(inputs);
   const size_t width = energies.size();
   const double mean = std::accumulate(energies.begin(), energies.end(), 0.0) / width;
   if (!std::isfinite(mean)) throw InputError("its inputs are not finite: the weights before it are damaged");
 
-  Feedback result{std::vector<uint32_t>(width), std::vector<uint32_t>(width),
-                  MatrixStack(matrix).take(DType::kF32, width, width), std::vector<float>(width)};
+  HessianFactor result{std::vector<uint32_t>(width), std::vector<uint32_t>(width),
+                       MatrixStack(matrix).take(DType::kF32, width, width), std::vector<float>(width)};
   std::iota(result.order.begin(), result.order.end(), 0);
   std::ranges::stable_sort(result.order, {}, [&](uint32_t column) { return energies[column]; });
   for (size_t k = 0; k < width; ++k) result.places[result.order[k]] = k;
 
   // Rounding in f32 can outweigh a slight damping.
   for (;; damping *= 4) {
-    sum_products(inputs, result.places, result.shares, work, workers);
-    for (size_t k = 0; k < width; ++k) result.shares.row<float>(k)[k] += mean > 0 ? damping * mean : 1;
-    if (cholesky(result.shares, work, workers)) break;
+    sum_products(inputs, result.places, result.coefficients, work, workers);
+    for (size_t k = 0; k < width; ++k) result.coefficients.row<float>(k)[k] += mean > 0 ? damping * mean : 1;
+    if (cholesky(result.coefficients, work, workers)) break;
     if (damping > 1) throw InputError("the products of its inputs overflow");
   }
-  mirror_shares(result.shares, workers.pool);
-  for (size_t k = 0; k < width; ++k) result.importance[result.order[k]] = std::pow(result.shares.row<float>(k)[k], 2);
+  mirror_shares(result.coefficients, workers.pool);
+  for (size_t k = 0; k < width; ++k)
+    result.importance[result.order[k]] = std::pow(result.coefficients.row<float>(k)[k], 2);
   return result;
 }
 

@@ -5,8 +5,8 @@
 
 namespace pintpot {
 
-/// Compares quantized matrices, read back, with what an adapter made of them before they were rounded.
-class SurvivalCheck {
+/// Measures how much of an adapter's update is left after quantization, by reading the written matrices back.
+class UpdateCheck {
  public:
   /// `written` is where the recipe's result will lie.
   void add(std::string_view name, const Recipe& recipe, const StoredTensor& written);
@@ -15,11 +15,11 @@ class SurvivalCheck {
   void extend(EditingNeeds& needs) const;
   uint64_t memory_bytes() const;
 
-  /// Nothing if there was no update.
+  /// Returns nothing if there was no update.
   std::optional<UpdateSurvival> measure(Pipeline& pipeline) const;
 
  private:
-  /// Three recipes in f32.
+  /// A matrix in f32: the base, the exact merge, and what was written.
   struct Versions {
     std::string_view name;
     Recipe base, exact, written;

@@ -6,10 +6,11 @@
 
 namespace pintpot {
 
-/// Gives each piece of work to the rank that has least so far. Every rank deals alike, so none need be told.
-class Dealer {
+/// Assigns each piece of work to the rank that has the least so far. Every rank computes the same assignment, so no
+/// message is needed.
+class LoadBalancer {
  public:
-  explicit Dealer(size_t ranks) : loads_(ranks) {}
+  explicit LoadBalancer(size_t ranks) : loads_(ranks) {}
 
   size_t rank_for(uint64_t work) {
     const auto least = std::ranges::min_element(loads_);

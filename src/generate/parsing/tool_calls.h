@@ -19,9 +19,9 @@ class Toolbox {
   /// Whether `text` begins like a call that has no mark before it. Nothing if it is too short to tell.
   std::optional<bool> opens_bare_call(std::string_view text) const;
 
-  /// What stands between a call's marks. Empty unless all of it is well formed.
+  /// Parses the text between a call's marks. Returns no call unless all of it is well formed.
   std::vector<ToolCall> read(std::string_view text) const;
-  /// Where the name is known, and `arguments` should be a JSON object.
+  /// Parses a call whose name is known. `arguments` should be a JSON object.
   static std::vector<ToolCall> read_arguments(std::string_view name, std::string_view arguments);
 
  private:
@@ -31,7 +31,7 @@ class Toolbox {
 
   std::vector<ToolCall> read_tagged(std::string_view name, std::string_view text, const Tags& tags) const;
 
-  /// For each function. Tags hold any value bare, so only the schema tells "7" from 7.
+  /// Each function's schema. Tags hold values unquoted, so only the schema tells "7" from 7.
   std::map<std::string, std::set<std::string, std::less<>>, std::less<>> text_parameters_;
 };
 

@@ -1,4 +1,4 @@
-#include "generate/session/answer_parser.h"
+#include "generate/parsing/answer_parser.h"
 
 #include <array>
 
@@ -9,7 +9,7 @@ namespace {
 
 struct Marks {
   std::string_view opener;
-  /// If there is none, the part runs until the next opener.
+  /// Without a closer, the part runs until the next opener.
   std::string_view closer;
 };
 
@@ -61,7 +61,7 @@ AnswerParser::AnswerParser(const Tokenizer& tokenizer, std::span<const TokenId> 
 std::map<TokenId, std::string> AnswerParser::marks_in(const Tokenizer& tokenizer, bool has_tools) {
   std::vector<std::string_view> marks{"<|channel>"};
   for (const auto& [opener, closer] : kReasoningMarks) marks.insert(marks.end(), {opener, closer});
-  // Other families end their turns with some of these.
+  // Other families use some of these marks to end a turn.
   if (tokenizer.find("<|channel|>")) {
     marks.insert(marks.end(), {"<|channel|>", "<|start|>", "<|constrain|>", "<|message|>", "<|end|>", "<|call|>"});
   }
@@ -133,7 +133,7 @@ bool AnswerParser::read_header(AnswerUpdate& update) {
   constexpr std::string_view kAddress = "to=functions.";
   const size_t end = held_.find(kEnd);
   if (end == std::string::npos) {
-    // A header that was cut short says nothing.
+    // A header that was cut short is dropped.
     if (is_complete_ && held_.find("<|") == std::string::npos) {
       count_content(held_.size());
       update.text += held_;
@@ -193,7 +193,8 @@ bool AnswerParser::read_call(AnswerUpdate& update) {
 
   std::vector<ToolCall> calls;
   if (tools_) calls = recipient_.empty() ? tools_->read(body) : Toolbox::read_arguments(recipient_, body);
-  // Only brackets show that a call without its closer is whole; and only its name, that one without marks is a call.
+  // A call without its closer counts only if its brackets balance, and a call without marks only if it names a known
+  // tool.
   const std::string_view last = without_trailing_space(body);
   const bool is_whole =
       is_bare || end != std::string::npos || last.ends_with('}') || last.ends_with(']') || last.ends_with(')');

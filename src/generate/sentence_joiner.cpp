@@ -1,4 +1,4 @@
-#include "generate/passage.h"
+#include "generate/sentence_joiner.h"
 
 namespace pintpot {
 namespace {
@@ -11,29 +11,29 @@ bool ends_in_wide_punctuation(std::string_view text) {
 
 }  // namespace
 
-void PassageJoiner::add_text(std::string_view text) {
+void SentenceJoiner::add_text(std::string_view text) {
   std::optional<std::string>& whole = joined_[index_].text;
   if (!whole) whole.emplace();
   *whole += text;
   // A later answer's text has to wait until the earlier ones are whole.
-  if ((index_ > 0 && !pieces_.front().after) || told_ == whole->size()) return;
-  listener_.on_text(std::string_view(*whole).substr(told_));
-  told_ = whole->size();
+  if ((index_ > 0 && !pieces_.front().after) || published_ == whole->size()) return;
+  listener_.on_text(std::string_view(*whole).substr(published_));
+  published_ = whole->size();
 }
 
-void PassageJoiner::open_piece() {
+void SentenceJoiner::open_piece() {
   if (std::exchange(is_open_, true)) return;
   const std::string& gap = pieces_.front().before;
   const std::string_view so_far = joined_[index_].text ? *joined_[index_].text : std::string_view();
   add_text(gap.empty() && !so_far.empty() && !ends_in_wide_punctuation(so_far) ? " " : gap);
 }
 
-void PassageJoiner::on_text(std::string_view text) {
+void SentenceJoiner::on_text(std::string_view text) {
   open_piece();
   add_text(text);
 }
 
-void PassageJoiner::on_answer(const Generation& answer) {
+void SentenceJoiner::on_answer(const Generation& answer) {
   const std::optional<std::string>& after = pieces_.front().after;
   if (answer.text) on_text(after.value_or(""));
   is_open_ = false;
@@ -42,7 +42,7 @@ void PassageJoiner::on_answer(const Generation& answer) {
   if (whole.finish_reason != "length") whole.finish_reason = answer.finish_reason;
   if (after) {
     listener_.on_answer(std::exchange(whole, {}));
-    told_ = 0;
+    published_ = 0;
   }
   if (++index_ < joined_.size()) return;
   index_ = 0;
