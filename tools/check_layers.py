@@ -1,4 +1,7 @@
-"""Checks that each folder includes only the layers below it in the table of docs/dev/architecture.md."""
+"""Checks that each folder includes only the layers below it in the table of docs/dev/architecture.md.
+
+Also checks that a model type is spelled only in its family's file.
+"""
 
 import re
 import sys
@@ -42,5 +45,24 @@ def problems(root: Path) -> Iterator[str]:
                 yield f"{name} includes {header}, from a layer above it"
 
 
+def misplaced_model_types(root: Path) -> Iterator[str]:
+    """Only the file that declares a model type may spell it, unless the line says `// not a model type`."""
+    owners: dict[str, Path] = {}
+    declared = set()
+    for file in sorted((root / "src/models").glob("*.cpp")):
+        for name in re.findall(r'"(.+?)"', "".join(re.findall(r"\.model_types = \{([^}]*)", file.read_text()))):
+            if name in declared:
+                yield f"{file.relative_to(root)} declares the model type {name} again"
+            declared.add(name)
+            owners.setdefault(name.rstrip("*"), file)
+    for file in sorted(file for file in (root / "src").rglob("*") if file.suffix in (".h", ".cpp", ".cu")):
+        for number, line in enumerate(file.read_text().splitlines(), 1):
+            # A GGUF key starts with the architecture's name and a dot.
+            for name in re.findall(r'(?<=")[\w-]+(?="|\.[\w.]+")', line):
+                if owners.get(name, file) != file and "// not a model type" not in line:
+                    yield f"{file.relative_to(root)}:{number} spells {name}, which belongs in {owners[name].name}"
+
+
 if __name__ == "__main__":
-    sys.exit("\n".join(problems(Path.cwd().resolve())) or None)
+    here = Path.cwd().resolve()
+    sys.exit("\n".join([*problems(here), *misplaced_model_types(here)]) or None)

@@ -80,7 +80,7 @@ bool is_declared_by(std::string_view kind, std::string_view name) {
   }
   if (name == "vocab.json") return fits_any(kind, {"m2m*", "marian*", "speech*text*", "wav2vec2*", "vits*"});
   if (name == "bpe.codes") return fits_any(kind, {"bertweet*", "phobert*"});
-  return (name == "normalizer.json" && kind.starts_with("whisper")) ||
+  return (name == "normalizer.json" && kind.starts_with("whisper")) ||  // not a model type
          (name == "emoji.json" && fits_any(kind, {"*japanese*"}));
 }
 

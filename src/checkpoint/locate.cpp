@@ -84,7 +84,8 @@ std::string name_of(const Place& place) {
 
 }  // namespace
 
-Location locate(const std::string& name, const std::optional<std::string>& revision, Progress& progress,
+Location locate(const std::string& name, const std::optional<std::string>& revision,
+                const gguf::Architectures& architectures, Progress& progress,
                 const std::optional<std::string>& subfolder) {
   const auto [untagged, tag] = split_tag(name);
   Place place = place_of(untagged, revision);
@@ -106,7 +107,7 @@ Location locate(const std::string& name, const std::optional<std::string>& revis
     repository = open_folder(place, whole);
   }
 
-  Location location = gguf::unfold({std::move(repository), place.file}, tag);
+  Location location = gguf::unfold({std::move(repository), place.file}, tag, architectures);
   // With its tag a folder's name is no path, so no caller could make it absolute later.
   if (!tag.empty() && !place.is_on_hub) place.root = std::filesystem::absolute(place.root).lexically_normal();
   location.name = tag.empty() ? name_of(place) : std::format("{}:{}", name_of(place), tag);

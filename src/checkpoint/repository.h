@@ -7,6 +7,7 @@
 #include <string_view>
 #include <vector>
 
+#include "checkpoint/gguf/architecture.h"
 #include "checkpoint/tensor.h"
 #include "os/file.h"
 #include "pintpot/progress.h"
@@ -73,9 +74,10 @@ bool stays_inside(std::string_view name);
 std::string joined_path(const std::string& folder, const std::string& name);
 
 /// `name` is a folder, a weights file, a Hub id or a URL on the Hub. After any but a file, `:TAG` chooses one of its
-/// GGUF files. The folder of an unfinished run stands for its latest checkpoint. `progress` must outlive the result.
-/// Throws InputError.
-Location locate(const std::string& name, const std::optional<std::string>& revision, Progress& progress,
+/// GGUF files, which must have one of the `architectures`. The folder of an unfinished run stands for its latest
+/// checkpoint. `progress` must outlive the result. Throws InputError.
+Location locate(const std::string& name, const std::optional<std::string>& revision,
+                const gguf::Architectures& architectures, Progress& progress,
                 const std::optional<std::string>& subfolder = std::nullopt);
 
 }  // namespace pintpot

@@ -66,8 +66,8 @@ RecipeMap rename(const RecipeMap& recipes, const Graph& graph, const gguf::Archi
     const auto table = renamed.try_emplace(kEmbedding, head.mapped()).first;
     if (table->second != head.mapped()) renamed.insert(std::move(head));
   }
-  if (renamed.contains(kHead) && architecture.name == "gemma2") {
-    throw InputError("llama.cpp ties Gemma 2's head to its embedding, and this model's differ");
+  if (renamed.contains(kHead) && architecture.always_ties_head) {
+    throw InputError("llama.cpp ties {}'s head to its embedding, and this model's differ", architecture.name);
   }
   return renamed;
 }
@@ -170,8 +170,8 @@ GgufOutput::GgufOutput(ModelFiles& files, const gguf::Architecture& architecture
   const auto templates = ChatTemplateFiles::read(
       [&](const std::string& file) { return files.side_files().fetch(file); }, files.side_files().displaced_template());
   const gguf::WrittenTokenizer tokens = naming(files.name(), [&] {
-    return gguf::write_tokenizer(*tokenizer, templates, generation, stop_tokens(files, model.facts.settings),
-                                 model.facts.vocabulary, metadata);
+    return gguf::write_tokenizer(*tokenizer, templates, generation, stop_tokens(files), model.facts.vocabulary,
+                                 metadata);
   });
   notes_.insert(notes_.end(), tokens.notes.begin(), tokens.notes.end());
 

@@ -63,17 +63,17 @@ std::unique_ptr<Task> make_task(const GenerationContext& context, const Prompt& 
   return task;
 }
 
-TextSettings::TextSettings(ModelFiles& own_files, RowEncoder& own_encoder, const ModelFacts& facts)
+TextSettings::TextSettings(ModelFiles& own_files, RowEncoder& own_encoder)
     : files(own_files),
       encoder(own_encoder),
       config(files.generation_config()),
       tokenizer(files.tokenizer()),
-      stop_tokens(pintpot::stop_tokens(files, facts.settings)) {}
+      stop_tokens(pintpot::stop_tokens(files)) {}
 
 Generator::Generator(ModelFiles& files, const GenerationOptions& generation, const InferenceOptions& inference,
                      const ResourceOptions& resources, std::span<const ModelOptions> adapters)
     : model(files, inference, resources, PlannedModel::Output::kLogits, adapters),
-      default_text(files, model.encoder(), model.facts()),
+      default_text(files, model.encoder()),
       default_settings(settings_for(generation, default_text)),
       sampler_space(model.facts().vocabulary),
       speculation_(speculation_for(generation, default_settings)) {

@@ -53,7 +53,7 @@ std::unique_ptr<Task> make_task(const GenerationContext& context, const Prompt& 
 
 /// How a model reads prompts and ends answers, which an adapter may change.
 struct TextSettings {
-  TextSettings(ModelFiles& own_files, RowEncoder& own_encoder, const ModelFacts& facts);
+  TextSettings(ModelFiles& own_files, RowEncoder& own_encoder);
 
   ModelFiles& files;
   RowEncoder& encoder;

@@ -2,11 +2,12 @@
 
 #include <algorithm>
 
+#include "models/family.h"
 #include "models/settings.h"
 
 namespace pintpot {
 
-std::vector<TokenId> stop_tokens(ModelFiles& files, const Config& family) {
+std::vector<TokenId> stop_tokens(ModelFiles& files) {
   std::vector<TokenId> tokens;
   const auto add = [&](std::optional<int64_t> id) {
     if (id && *id >= 0 && *id <= INT32_MAX && std::ranges::count(tokens, *id) == 0) tokens.push_back(*id);
@@ -17,9 +18,7 @@ std::vector<TokenId> stop_tokens(ModelFiles& files, const Config& family) {
   for (const int64_t id : settings.get<std::vector<int64_t>>("eos_token_id", {})) add(id);
   if (const Tokenizer* tokenizer = files.tokenizer()) {
     add(tokenizer->end_of_text());
-    for (const std::string& name : family.get<std::vector<std::string>>("ending_tokens", {})) {
-      add(tokenizer->find(name));
-    }
+    for (const std::string_view name : family_of(files.config()).chat.end_tokens) add(tokenizer->find(name));
   }
   return tokens;
 }

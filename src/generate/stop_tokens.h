@@ -5,8 +5,7 @@
 namespace pintpot {
 
 /// The tokens that end the model's answers, each once: the generation config's `eos_token_id`, then the tokenizer's
-/// `eos_token`, then the `ending_tokens` of `family`, which is ModelFacts::settings. Some may lie beyond the model's
-/// vocabulary.
-std::vector<TokenId> stop_tokens(ModelFiles& files, const Config& family = {});
+/// `eos_token`, then the family's `end_tokens`. Some may lie beyond the model's vocabulary.
+std::vector<TokenId> stop_tokens(ModelFiles& files);
 
 }  // namespace pintpot

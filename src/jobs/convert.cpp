@@ -220,7 +220,7 @@ class RewriteJob final : public Job {
 
   void lay_out_gguf(const RewriteOptions& options) {
     const Config& config = model_.adapted().config();
-    const gguf::Architecture& architecture = gguf::architecture_of_model(config);
+    const gguf::Architecture& architecture = find_gguf_architecture(config);
     gguf_.emplace(files_, architecture, model_.tensors(), model_.describe(), chosen_mix(options),
                   options.max_shard_size ? shard_limit(options) : UINT64_MAX, place_.stem);
     held_bytes_ += gguf_->held_bytes();

@@ -5,7 +5,6 @@
 #include "jobs/ranks/spread_rows.h"
 #include "jobs/score_job.h"
 #include "jobs/watched_rows.h"
-#include "models/score_head.h"
 
 namespace pintpot {
 namespace {

@@ -67,7 +67,7 @@ class SessionJob final : public Session {
       RowEncoder& encoder =
           adapter_id == 0 ? model_.encoder() : adapters_encoders_.emplace_back(own, model_.options(), model_.facts());
       encoder.is_chat({.prompt = ""});  // Loads the template, so that it counts.
-      text_settings_by_adapter_.emplace_back(own, encoder, model_.facts());
+      text_settings_by_adapter_.emplace_back(own, encoder);
       generator_.settings_for(generation, text_settings_by_adapter_.back());
       held_bytes += encoder.held_bytes();
     }

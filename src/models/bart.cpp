@@ -1,7 +1,8 @@
-// BART, and M2M100 and NLLB, which have its layers with the norms moved to the front and computed positions.
+// BART; and M2M100 and NLLB, which are BART with pre-norm layers and sinusoidal positions.
 #include <cmath>
 
 #include "models/family.h"
+#include "models/layers/vocabulary.h"
 #include "models/settings.h"
 
 namespace pintpot {
@@ -49,7 +50,7 @@ Value attention(const Scope& module, const BartSettings& s, size_t head_dim, Val
                 Bias::kYes);
 }
 
-/// The encoder, or with its output the decoder.
+/// Builds the encoder or, given the encoder's output, the decoder.
 Value stack(const Config& c, const Scope& model, const Scope& table, const BartSettings& s,
             std::optional<Value> encoded) {
   const std::string name = encoded ? "decoder" : "encoder";
@@ -102,12 +103,17 @@ ModelFacts sequence_to_sequence(const Config& config, const Scope& root, Variant
           .padding_shifts_positions = !s.is_bart};
 }
 
-}  // namespace
-
 ModelFacts bart(const Config& config, const Scope& root) { return sequence_to_sequence(config, root, Variant::kBart); }
 
 ModelFacts m2m_100(const Config& config, const Scope& root) {
   return sequence_to_sequence(config, root, Variant::kM2M100);
+}
+
+}  // namespace
+
+Families bart_families() {
+  return {{.model_types = {"bart"}, .build = bart, .tokenizer = {"BartTokenizer"}},
+          {.model_types = {"m2m_100"}, .build = m2m_100, .tokenizer = {"M2M100Tokenizer"}}};
 }
 
 }  // namespace pintpot

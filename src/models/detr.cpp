@@ -125,8 +125,6 @@ Value stack(const Config& c, const Scope& model, Value x, Value positions, std::
   return x;
 }
 
-}  // namespace
-
 ModelFacts detr(const Config& config, const Scope& root) {
   if (config.get<std::string>("position_embedding_type", "sine") != "sine") {
     throw config.error("position_embedding_type", "is not supported");
@@ -161,5 +159,9 @@ ModelFacts detr(const Config& config, const Scope& root) {
           .source_halvings = map.rows.halvings,
           .labels = std::move(labels)};
 }
+
+}  // namespace
+
+Families detr_families() { return {{.model_types = {"detr"}, .build = detr, .reads = Modality::kImages}}; }
 
 }  // namespace pintpot

@@ -1,7 +1,11 @@
 #pragma once
 
+#include "checkpoint/adapter/orientation.h"
 #include "checkpoint/config.h"
+#include "checkpoint/gguf/architecture.h"
 #include "graph/builder.h"
+#include "models/spellings.h"
+#include "text/family_facts.h"
 
 namespace pintpot {
 
@@ -42,54 +46,48 @@ struct Architecture {
 
 enum class Modality { kText, kImages };
 
+constexpr const char* kScoreWeight = "score.weight";
+
+/// Everything that pintpot knows about a model type. A family's file declares it, and registry.h lists that file.
+/// The defaults are Llama's. The layers below take these facts as plain data, and name no model type.
 struct Family {
-  std::string_view model_type;
-  ModelFacts (*build)(const Config&, const Scope&);
+  /// Values of config.json's `model_type`. A trailing `*` matches every type with that prefix that has no entry.
+  std::vector<std::string_view> model_types;
+  /// Adds the graph's nodes under `root`. It is null for a model type that can be merged and converted, but not run.
+  ModelFacts (*build)(const Config& config, const Scope& root) = nullptr;
   Modality reads = Modality::kText;
 
-  /// Throws InputError for a setting that is not implemented, or tensors that disagree with `config`.
+  TokenizerFacts tokenizer;
+  ChatFacts chat;
+  ModuleFacts modules;
+  OlderSpellings older_spellings;
+  /// Its name is empty if GGUF cannot hold the model.
+  gguf::Architecture gguf;
+
+  /// Builds the graph. That of a reward model, which has a `score` head, ends in each token's score. Throws InputError
+  /// for a setting that is not implemented, or for tensors that disagree with `config`.
   Architecture describe(const Config& config, const TensorMap& tensors, const std::string& source) const;
 };
 
-/// Throws InputError, listing the known ones, or if the family cannot read what it is `given`.
+using Families = std::vector<Family>;
+
+/// All registered families.
+const Families& families();
+
+/// Returns a family that has only defaults if the model type is unknown.
+const Family& family_of(std::string_view model_type);
+const Family& family_of(const Config& config);
+
+/// The family that runs this model. Throws InputError if there is none, or if it cannot read what it is `given`.
 const Family& find_family(const Config& config, std::optional<Modality> given = Modality::kText);
 
-// The families. Each adds its nodes under `root`, the logits last.
-ModelFacts bart(const Config& config, const Scope& root);
-ModelFacts chatglm(const Config& config, const Scope& root);
-ModelFacts detr(const Config& config, const Scope& root);
-ModelFacts gemma(const Config& config, const Scope& root);
-ModelFacts gemma2(const Config& config, const Scope& root);
-ModelFacts gemma3(const Config& config, const Scope& root);
-ModelFacts gemma4(const Config& config, const Scope& root);
-ModelFacts gemma4_unified(const Config& config, const Scope& root);
-ModelFacts glm(const Config& config, const Scope& root);
-ModelFacts glm4(const Config& config, const Scope& root);
-ModelFacts gpt2(const Config& config, const Scope& root);
-ModelFacts gpt_oss(const Config& config, const Scope& root);
-ModelFacts granite(const Config& config, const Scope& root);
-ModelFacts llama(const Config& config, const Scope& root);
-ModelFacts m2m_100(const Config& config, const Scope& root);
-ModelFacts ministral3(const Config& config, const Scope& root);
-ModelFacts mistral(const Config& config, const Scope& root);
-ModelFacts mistral3(const Config& config, const Scope& root);
-ModelFacts mixtral(const Config& config, const Scope& root);
-ModelFacts mt5(const Config& config, const Scope& root);
-ModelFacts olmo2(const Config& config, const Scope& root);
-ModelFacts olmo3(const Config& config, const Scope& root);
-ModelFacts phi(const Config& config, const Scope& root);
-ModelFacts phi3(const Config& config, const Scope& root);
-ModelFacts qwen2(const Config& config, const Scope& root);
-ModelFacts qwen2_moe(const Config& config, const Scope& root);
-ModelFacts qwen2_vl(const Config& config, const Scope& root);
-ModelFacts qwen3(const Config& config, const Scope& root);
-ModelFacts qwen3_5(const Config& config, const Scope& root);
-ModelFacts qwen3_5_moe(const Config& config, const Scope& root);
-ModelFacts qwen3_moe(const Config& config, const Scope& root);
-ModelFacts qwen3_next(const Config& config, const Scope& root);
-ModelFacts qwen3_vl(const Config& config, const Scope& root);
-ModelFacts qwen3_vl_moe(const Config& config, const Scope& root);
-ModelFacts smollm3(const Config& config, const Scope& root);
-ModelFacts t5(const Config& config, const Scope& root);
+/// The lookup that Tokenizer::load() takes.
+inline const TokenizerFacts& tokenizer_facts(std::string_view model_type) { return family_of(model_type).tokenizer; }
+
+/// The architectures that are read from GGUF files.
+gguf::Architectures gguf_architectures();
+
+/// The architecture that this model is written as. Throws InputError if it has none.
+const gguf::Architecture& find_gguf_architecture(const Config& config);
 
 }  // namespace pintpot

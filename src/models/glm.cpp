@@ -1,15 +1,14 @@
-// GLM, which turns adjacent pairs in the first half of each head: as ChatGLM2, ChatGLM3 and GLM-4 were published,
-// for code of their own, and under transformers' names. GLM-4-0414 also normalizes what each branch gives.
-#include "models/decoder.h"
+// GLM, whose RoPE rotates adjacent pairs in the first half of each head. ChatGLM2, ChatGLM3 and the first GLM-4 have
+// the tensor names of their own code, and later releases those of transformers. GLM-4-0414 adds post-norms.
+#include "models/layers/attention.h"
+#include "models/layers/mlp.h"
 #include "models/settings.h"
 
 namespace pintpot {
 namespace {
 
 void check_chatglm_switches(const Config& c) {
-  for (const char* key : {"apply_residual_connection_post_layernorm", "quantization_bit", "pre_seq_len"}) {
-    if (c.is_set(key)) throw c.error(key, "is not supported");
-  }
+  refuse_if_set(c, {"apply_residual_connection_post_layernorm", "quantization_bit", "pre_seq_len"});
   for (const char* key : {"rmsnorm", "post_layer_norm"}) {
     if (!c.get(key, true)) throw c.error(key, "is not supported");
   }
@@ -19,19 +18,6 @@ void check_chatglm_switches(const Config& c) {
     throw c.error("rope_ratio", "has another meaning in ChatGLM2, which is not supported");
   }
 }
-
-Decoder glm_decoder(const Config& config, const Scope& root) {
-  Decoder d(config, root, R"({
-      "vocab_size": 151552, "hidden_size": 4096, "intermediate_size": 13696, "num_hidden_layers": 40,
-      "num_attention_heads": 32, "num_key_value_heads": 2, "head_dim": 128, "max_position_embeddings": 131072,
-      "rms_norm_eps": 1.5625e-7, "attention_bias": true, "partial_rotary_factor": 0.5})");
-  d.full.rope.may_be_partial = d.sliding.rope.may_be_partial = true;
-  d.rotates_adjacent_pairs = true;
-  d.output_bias = Bias::kNo;
-  return d;
-}
-
-}  // namespace
 
 ModelFacts chatglm(const Config& config, const Scope& root) {
   check_chatglm_switches(config);
@@ -58,7 +44,7 @@ ModelFacts chatglm(const Config& config, const Scope& root) {
     const Scope layer = model / "encoder.layers" / i;
     Value h = rms_norm(x, layer / "input_layernorm", epsilon);
     h = linear(h, layer / "self_attention.query_key_value", (heads + 2 * kv_heads) * head_dim, projection_bias);
-    auto [q, k, v] = split_projections(h, heads * head_dim);
+    auto [q, k, v] = split_qkv(h, heads * head_dim);
     q = rotate(q, angles, rotation);
     k = rotate(k, angles, rotation);
     x = x + linear(attend(q, k, v, {head_dim}), layer / "self_attention.dense", width, bias);
@@ -69,27 +55,50 @@ ModelFacts chatglm(const Config& config, const Scope& root) {
   }
   output(kLogits, vocabulary.logits(rms_norm(x, model / "encoder.final_layernorm", epsilon)));
   const size_t positions = config.count("seq_length", 2048);
-  // Only its own code says that an answer ends where the next role begins.
-  return {.vocabulary = vocabulary.size,
-          .context = positions,
-          .longest_context = positions,
-          .settings = with_defaults(config, R"({"ending_tokens": ["<|user|>", "<|observation|>"]})")};
+  return {.vocabulary = vocabulary.size, .context = positions, .longest_context = positions, .settings = config};
+}
+
+constexpr std::string_view kGlmDefaults = R"({
+    "vocab_size": 151552, "hidden_size": 4096, "intermediate_size": 13696, "num_hidden_layers": 40,
+    "num_attention_heads": 32, "num_key_value_heads": 2, "head_dim": 128, "max_position_embeddings": 131072,
+    "rms_norm_eps": 1.5625e-7, "attention_bias": true, "partial_rotary_factor": 0.5})";
+
+Sublayer glm_attention(Decoder& d) {
+  return self_attention(d, {.rope = {.may_be_partial = true, .adjacent_pairs = true}}, {.output_bias = Bias::kNo});
 }
 
 ModelFacts glm(const Config& config, const Scope& root) {
-  Decoder d = glm_decoder(config, root);
-  return d.stack({}, [&](const Scope& layer, size_t, Value x) { return d.fused_mlp(layer / "mlp", x); });
+  Decoder d(config, root, kGlmDefaults);
+  return d.stack(glm_attention(d), fused_mlp(d));
 }
 
 ModelFacts glm4(const Config& config, const Scope& root) {
-  Decoder d = glm_decoder(config, root);
-  return d.stack(
-      [&](const Scope& layer, size_t index, Value x) {
-        return d.norm(d.self_attention(layer / "self_attn", index, x), layer / "post_self_attn_layernorm");
-      },
-      [&](const Scope& layer, size_t, Value x) {
-        return d.norm(d.fused_mlp(layer / "mlp", x), layer / "post_mlp_layernorm");
-      });
+  Decoder d(config, root, kGlmDefaults);
+  const auto then_norm = [&](const Sublayer& sublayer, const char* norm) {
+    return
+        [&d, sublayer, norm](const DecoderLayer& layer, Value x) { return d.norm(sublayer(layer, x), layer / norm); };
+  };
+  return d.stack(then_norm(glm_attention(d), "post_self_attn_layernorm"),
+                 then_norm(fused_mlp(d), "post_mlp_layernorm"));
+}
+
+}  // namespace
+
+Families glm_families() {
+  const CallFormat calls{.signs = {{"<|observation|>"}, {"metadata", "[gMASK]"}},
+                         .place = CallFormat::Place::kMessageEach,
+                         .key = "metadata",
+                         .result_role = "observation"};
+  // Only ChatGLM's own code says that an answer ends where the next role begins.
+  return {{.model_types = {"chatglm"},
+           .build = chatglm,
+           .tokenizer = {"ChatGLMTokenizer"},
+           .chat = {.end_tokens = {"<|user|>", "<|observation|>"}, .call_formats = {calls}}},
+          {.model_types = {"glm"}, .build = glm, .tokenizer = {.ignores_named_class = true}},
+          {.model_types = {"glm4"},
+           .build = glm4,
+           .tokenizer = {.ignores_named_class = true},
+           .chat = {.inner_tokens = {"<arg_key>", "</arg_key>", "<arg_value>", "</arg_value>"}}}};
 }
 
 }  // namespace pintpot

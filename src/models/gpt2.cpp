@@ -1,10 +1,11 @@
 // GPT-2: learned positions, LayerNorms, and matrices stored as [inputs, outputs].
 #include <cmath>
 
-#include "models/decoder.h"
+#include "models/layers/attention.h"
 #include "models/settings.h"
 
 namespace pintpot {
+namespace {
 
 ModelFacts gpt2(const Config& config, const Scope& root) {
   const size_t width = config.count("n_embd", 768);
@@ -32,7 +33,7 @@ ModelFacts gpt2(const Config& config, const Scope& root) {
   for (size_t i = 0; i < config.count("n_layer", 12); ++i) {
     const Scope layer = model / "h" / i;
     Value h = layer_norm(x, layer / "ln_1", epsilon);
-    const auto [q, k, v] = split_projections(conv1d(h, layer / "attn.c_attn", 3 * width), width);
+    const auto [q, k, v] = split_qkv(conv1d(h, layer / "attn.c_attn", 3 * width), width);
     h = attend(q, k, v, {.head_dim = head_dim, .scale = scales_by_depth ? scale / (i + 1) : scale});
     h = dropout(h, read_dropout(config, "attn_pdrop", 0.1));
     x = x + dropout(conv1d(h, layer / "attn.c_proj", width), residual_dropout);
@@ -42,6 +43,15 @@ ModelFacts gpt2(const Config& config, const Scope& root) {
   }
   output(kLogits, vocabulary.logits(layer_norm(x, model / "ln_f", epsilon)));
   return {vocabulary.size, positions, positions};
+}
+
+}  // namespace
+
+Families gpt2_families() {
+  return {{.model_types = {"gpt2"},
+           .build = gpt2,
+           .tokenizer = {"GPT2Tokenizer"},
+           .modules = {.base_prefix = "transformer.", .has_padding_index = false, .has_conv1d = true}}};
 }
 
 }  // namespace pintpot

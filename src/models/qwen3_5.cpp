@@ -2,8 +2,9 @@
 #include <algorithm>
 
 #include "graph/recurrent.h"
-#include "models/mixture.h"
-#include "models/settings.h"
+#include "models/layers/attention.h"
+#include "models/layers/mlp.h"
+#include "text/tokenizer/word_patterns.h"
 
 namespace pintpot {
 namespace {
@@ -20,13 +21,13 @@ struct DeltaProjections {
 
 using ProjectForDelta = DeltaProjections (*)(const Scope& module, const DeltaShape& shape, Value x);
 
-DeltaProjections project_apart(const Scope& module, const DeltaShape& shape, Value x) {
+DeltaProjections project_separately(const Scope& module, const DeltaShape& shape, Value x) {
   return {linear(x, module / "in_proj_qkv", 2 * shape.key_width() + shape.value_width()),
           linear(x, module / "in_proj_z", shape.value_width()), linear(x, module / "in_proj_b", shape.heads),
           linear(x, module / "in_proj_a", shape.heads)};
 }
 
-/// Qwen3-Next has two matmuls, each with all that belongs to one head of keys together.
+/// Qwen3-Next fuses them into two matmuls, whose outputs are grouped by key head.
 DeltaProjections project_by_heads(const Scope& module, const DeltaShape& shape, Value x) {
   const size_t groups = shape.key_heads;
   const size_t heads = shape.heads / groups;
@@ -66,22 +67,20 @@ Value gated_delta_net(const Decoder& decoder, const Scope& module, Value x, Proj
   const Value decays = log_decays(steps, module / "dt_bias", module / "A_log");
   const Value read = delta_rule(shape, queries_and_keys, values, activate(kSigmoid, strengths), decays);
   // Unlike the model's other norms, this one adds no 1 to its weight.
-  const Value normal = normalize(read, module / "norm", {shape.value_dim, decoder.epsilon});
+  const Value normal = normalize(read, module / "norm", {shape.value_dim, decoder.norm.epsilon});
   return linear(activate(kSilu, gates, normal), module / "out_proj", decoder.hidden_size);
 }
 
 /// q_proj gives each head's query and then its gate.
-Value gated_attention(Decoder& decoder, const Scope& module, size_t index, Value x) {
-  const size_t width = decoder.full.head_dim;
-  const auto project = [&](const char* name, size_t heads) {
-    return linear(x, module / name, heads * width, decoder.projection_bias);
-  };
-  const Value both = project("q_proj", 2 * decoder.heads);
-  const Value queries = decoder.norm(regroup(both, decoder.heads, {{0, width}}), module / "q_norm", width);
-  const Value keys = decoder.norm(project("k_proj", decoder.full.kv_heads), module / "k_norm", width);
-  const Value mixed = decoder.attend(index, {queries, keys, project("v_proj", decoder.full.kv_heads)});
-  const Value gated = activate(kSigmoid, regroup(both, decoder.heads, {{width, width}}), mixed);
-  return linear(gated, module / "o_proj", decoder.hidden_size, decoder.output_bias);
+Value gated_attention(const Decoder& d, RopeAttention& attention, const DecoderLayer& layer, Value x) {
+  const Scope module = layer / "self_attn";
+  const auto [heads, kv_heads, width] = d.heads;
+  const Value both = linear(x, module / "q_proj", 2 * heads * width, d.attention_bias);
+  const Value q = d.norm(regroup(both, heads, {{0, width}}), module / "q_norm", width);
+  const Value k = d.norm(linear(x, module / "k_proj", kv_heads * width, d.attention_bias), module / "k_norm", width);
+  const Value h = attention(layer, {q, k, linear(x, module / "v_proj", kv_heads * width, d.attention_bias)});
+  const Value gated = activate(kSigmoid, regroup(both, heads, {{width, width}}), h);
+  return linear(gated, module / "o_proj", d.hidden_size, d.attention_bias);
 }
 
 size_t attention_interval(const Decoder& decoder) { return decoder.config.count("full_attention_interval", 4); }
@@ -98,7 +97,7 @@ void check_layers(const Decoder& decoder) {
   if (full + std::ranges::count(types, "linear_attention") < types.size()) {
     throw config.error("layer_types", "may only hold full_attention and linear_attention here");
   }
-  if (types.empty() ? attention_interval(decoder) > decoder.layers : full == 0) {
+  if (types.empty() ? attention_interval(decoder) > decoder.layer_count : full == 0) {
     throw config.error(types.empty() ? "full_attention_interval" : "layer_types",
                        "leaves no layer with full attention");
   }
@@ -108,50 +107,71 @@ void check_layers(const Decoder& decoder) {
   }
 }
 
-ModelFacts hybrid(Decoder& decoder, ProjectForDelta project, const Decoder::Branch& feed_forward = {}) {
-  check_layers(decoder);
-  decoder.norm_offset = 1;
-  decoder.slides = [](size_t) { return false; };
-  decoder.full.rope.may_be_partial = true;
-  // The layers that guess further tokens, which transformers does not run either.
-  decoder.model.builder->ignore(decoder.model.builder->root() / "mtp");
-  // Some releases do not list the end of a turn among their eos tokens.
-  decoder.config = with_defaults(decoder.config, R"({"ending_tokens": ["<|im_end|>", "<|endoftext|>"]})");
-  const auto mixer = [&](const Scope& layer, size_t index, Value x) {
-    return attends(decoder, index) ? gated_attention(decoder, layer / "self_attn", index, x)
-                                   : gated_delta_net(decoder, layer / "linear_attn", x, project);
+ModelFacts hybrid(Decoder& d, ProjectForDelta project, const Sublayer& mlp) {
+  check_layers(d);
+  // These are the multi-token prediction layers, which transformers does not run either.
+  d.model.builder->ignore(d.model.builder->root() / "mtp");
+  RopeAttention attention(d, {.rope = {.may_be_partial = true}});
+  const auto mixer = [&](const DecoderLayer& layer, Value x) {
+    return attends(d, layer.index) ? gated_attention(d, attention, layer, x)
+                                   : gated_delta_net(d, layer / "linear_attn", x, project);
   };
-  return decoder.stack(mixer, feed_forward);
+  return d.stack(mixer, mlp);
+}
+
+ModelFacts qwen3_5(const Config& config, const Scope& root) {
+  Decoder d(config, root, R"({
+      "vocab_size": 248320, "hidden_size": 4096, "intermediate_size": 12288, "num_hidden_layers": 32,
+      "num_attention_heads": 16, "num_key_value_heads": 4, "head_dim": 256, "max_position_embeddings": 32768,
+      "partial_rotary_factor": 0.25})",
+            RmsNorm::kOnePlusWeight);
+  return hybrid(d, project_separately, gated_mlp(d));
+}
+
+ModelFacts qwen3_5_moe(const Config& config, const Scope& root) {
+  Decoder d(config, root, R"({
+      "vocab_size": 248320, "hidden_size": 2048, "num_hidden_layers": 40, "num_attention_heads": 16,
+      "num_key_value_heads": 2, "head_dim": 256, "max_position_embeddings": 32768, "partial_rotary_factor": 0.25,
+      "moe_intermediate_size": 512, "num_experts": 256, "num_experts_per_tok": 8})",
+            RmsNorm::kOnePlusWeight);
+  return hybrid(d, project_separately, sparse_mlp(d, true, d.config.count("shared_expert_intermediate_size", 512)));
+}
+
+ModelFacts qwen3_next(const Config& config, const Scope& root) {
+  Decoder d(config, root, R"({
+      "vocab_size": 151936, "hidden_size": 2048, "intermediate_size": 5632, "num_hidden_layers": 48,
+      "num_attention_heads": 16, "num_key_value_heads": 2, "head_dim": 256, "max_position_embeddings": 32768,
+      "partial_rotary_factor": 0.25, "moe_intermediate_size": 512, "num_experts": 512, "num_experts_per_tok": 10,
+      "norm_topk_prob": true})",
+            RmsNorm::kOnePlusWeight);
+  const size_t shared_width = d.config.count("shared_expert_intermediate_size", 512);
+  return hybrid(d, project_by_heads, sparse_mlp(d, d.config.is_set("norm_topk_prob"), shared_width));
 }
 
 }  // namespace
 
-ModelFacts qwen3_5(const Config& config, const Scope& root) {
-  Decoder decoder(config, root, R"({
-      "vocab_size": 248320, "hidden_size": 4096, "intermediate_size": 12288, "num_hidden_layers": 32,
-      "num_attention_heads": 16, "num_key_value_heads": 4, "head_dim": 256, "max_position_embeddings": 32768,
-      "partial_rotary_factor": 0.25})");
-  return hybrid(decoder, project_apart);
-}
-
-ModelFacts qwen3_5_moe(const Config& config, const Scope& root) {
-  Decoder decoder(config, root, R"({
-      "vocab_size": 248320, "hidden_size": 2048, "num_hidden_layers": 40, "num_attention_heads": 16,
-      "num_key_value_heads": 2, "head_dim": 256, "max_position_embeddings": 32768, "partial_rotary_factor": 0.25,
-      "moe_intermediate_size": 512, "num_experts": 256, "num_experts_per_tok": 8})");
-  const size_t shared_width = decoder.config.count("shared_expert_intermediate_size", 512);
-  return hybrid(decoder, project_apart, qwen_experts(decoder, true, shared_width));
-}
-
-ModelFacts qwen3_next(const Config& config, const Scope& root) {
-  Decoder decoder(config, root, R"({
-      "vocab_size": 151936, "hidden_size": 2048, "intermediate_size": 5632, "num_hidden_layers": 48,
-      "num_attention_heads": 16, "num_key_value_heads": 2, "head_dim": 256, "max_position_embeddings": 32768,
-      "partial_rotary_factor": 0.25, "moe_intermediate_size": 512, "num_experts": 512, "num_experts_per_tok": 10,
-      "norm_topk_prob": true})");
-  const size_t shared_width = decoder.config.count("shared_expert_intermediate_size", 512);
-  return hybrid(decoder, project_by_heads,
-                qwen_experts(decoder, decoder.config.is_set("norm_topk_prob"), shared_width));
+Families qwen3_5_families() {
+  // Qwen3.5 names Qwen2's tokenizer class, so copies that were saved through that class hold Qwen2's pattern.
+  const TokenizerFacts::PatternFix fix{tokenizing::kQwen2Words, tokenizing::kQwen35Words};
+  const TokenizerFacts tokenizer{.usual_class = "Qwen3_5Tokenizer", .ignores_named_class = true, .pattern_fix = fix};
+  // Some releases do not list the end of a turn among their EOS tokens.
+  const ChatFacts chat{.end_tokens = {"<|im_end|>", "<|endoftext|>"}};
+  const OlderSpellings spellings{.expert_count = "num_experts"};
+  return {{.model_types = {"qwen3_5"}, .build = qwen3_5, .tokenizer = tokenizer, .chat = chat},
+          {.model_types = {"qwen3_5_text"},
+           .build = qwen3_5,
+           .tokenizer = {.usual_class = "Qwen3_5Tokenizer", .pattern_fix = fix},
+           .chat = chat},
+          {.model_types = {"qwen3_5_moe", "qwen3_5_moe_text"},
+           .build = qwen3_5_moe,
+           .tokenizer = tokenizer,
+           .chat = chat,
+           .older_spellings = spellings},
+          {.model_types = {"qwen3_next"},
+           .build = qwen3_next,
+           .tokenizer = {"Qwen2Tokenizer"},
+           .chat = chat,
+           .older_spellings = spellings}};
 }
 
 }  // namespace pintpot

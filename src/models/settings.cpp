@@ -1,8 +1,5 @@
 #include "models/settings.h"
 
-#include <algorithm>
-#include <array>
-
 #include "models/spellings.h"
 #include "util/json.h"
 
@@ -17,7 +14,7 @@ Config with_defaults(const Config& config, std::string_view defaults) {
 Config text_config(const Config& config) {
   const Config text = config.get("text_config", config);
   Json values = text.json();
-  // Before any defaults, which would stand in for the keys that this adds.
+  // This must precede the defaults, which would otherwise hide the keys that it adds.
   if (text.is_set("rope_scaling")) add_older_rope_keys(values, text.source());
   // transformers 4 could save the flag at either level, and tied if either said so.
   if (config.get("tie_word_embeddings", false)) values["tie_word_embeddings"] = true;
@@ -62,16 +59,10 @@ size_t check_head_dim(const Config& config, std::string_view key, size_t head_di
                      std::format("gives heads {} wide, but they must be even and at most {}", head_dim, kMaxHeadDim));
 }
 
-SharedTables::SharedTables(const Config& config, const Scope& root, const Scope& model)
-    : encoder(model / "encoder.embed_tokens"), decoder(model / "decoder.embed_tokens"), head(root / "lm_head") {
-  const bool tied = config.get("tie_word_embeddings", true);
-  const std::array tables = {model / "shared", decoder, encoder, head};
-  const auto stored = std::ranges::find_if(tables, [](const Scope& table) { return table.has("weight"); });
-  const Scope& shared = stored == tables.end() || (stored->name == head.name && !tied) ? tables.front() : *stored;
-  root.builder->ignore((tables.front() / "weight").name);
-  if (!encoder.has("weight")) encoder = shared;
-  if (!decoder.has("weight")) decoder = shared;
-  if (!head.has("weight") && tied) head = shared;
+void refuse_if_set(const Config& config, std::initializer_list<std::string_view> keys) {
+  for (const std::string_view key : keys) {
+    if (config.is_set(key)) throw config.error(key, "is not supported");
+  }
 }
 
 }  // namespace pintpot

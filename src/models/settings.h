@@ -24,14 +24,12 @@ int32_t read_token(const Config& config, std::string_view key, int64_t fallback,
 
 size_t check_head_dim(const Config& config, std::string_view key, size_t head_dim);
 
-/// Which stored matrix serves each use of an encoder-decoder's vocabulary. Files hold any subset of the four, and
-/// the tie flag can be stale, so a matrix that is stored always serves its own use.
-struct SharedTables {
-  SharedTables(const Config& config, const Scope& root, const Scope& model);
+/// Returns 0 if the key is not set, which means no cap.
+inline float read_soft_cap(const Config& config, std::string_view key) {
+  return config.is_set(key) ? config.positive(key) : 0;
+}
 
-  Scope encoder;
-  Scope decoder;
-  Scope head;
-};
+/// Refuses each of these settings that is switched on.
+void refuse_if_set(const Config& config, std::initializer_list<std::string_view> keys);
 
 }  // namespace pintpot

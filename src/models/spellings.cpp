@@ -1,54 +1,26 @@
 #include "models/spellings.h"
 
 #include <algorithm>
-#include <array>
 #include <cmath>
 
 #include "checkpoint/rope_settings.h"
+#include "models/family.h"
 #include "os/memory.h"
 
 namespace pintpot {
 namespace {
-
-/// What transformers 4 calls the parts of a family's `rope_parameters`.
-struct OlderRopeKeys {
-  std::string_view model_type;
-  const char* theta = "rope_theta";
-  const char* partial = "partial_rotary_factor";
-  /// Set if the family has parameters for each kind of layer.
-  const char* sliding_theta = nullptr;
-};
-
-constexpr auto kOlderRopeKeys = std::to_array<OlderRopeKeys>({
-    {.model_type = "gemma3", .sliding_theta = "rope_local_base_freq"},
-    {.model_type = "gemma3_text", .sliding_theta = "rope_local_base_freq"},
-    {.model_type = "gemma3n_text", .sliding_theta = "rope_local_base_freq"},
-    {.model_type = "gpt_neox", .theta = "rotary_emb_base", .partial = "rotary_pct"},
-    {.model_type = "modernbert", .theta = "global_rope_theta", .sliding_theta = "local_rope_theta"},
-    {.model_type = "olmo3", .sliding_theta = "rope_theta"},
-});
 
 constexpr const char* kTie = "tie_word_embeddings";
 constexpr const char* kOriginalPositions = "original_max_position_embeddings";
 
 Json member_of(const Json& object, const char* key) { return object.contains(key) ? object[key] : Json(); }
 
-/// Phi-3's class in transformers 4 refuses any key but `type` and the two lists.
-void narrow_to_phi3(Json& scaling, Json& settings) {
-  scaling["type"] = "longrope";
-  scaling.erase("rope_type");
-  if (scaling.contains(kOriginalPositions))
-    settings.emplace(kOriginalPositions, member_of(scaling, kOriginalPositions));
-  scaling.erase(kOriginalPositions);
-  const Json positions = member_of(settings, "max_position_embeddings");
-  const Json original = member_of(settings, kOriginalPositions);
-  if (positions.is_number() && original.is_number() &&
-      member_of(scaling, "factor") == positions.get<double>() / original.get<double>()) {
-    scaling.erase("factor");
-  }
+const OlderSpellings& spellings_of(const Json& settings) {
+  const Json type = member_of(settings, "model_type");
+  return family_of(type.is_string() ? type.get<std::string>() : "").older_spellings;
 }
 
-/// transformers knows YaRN's scale only as a whole.
+/// transformers ignores vLLM's keys that change YaRN's scale, so this states the resulting scale.
 void state_yarn_scale(Json& scaling) {
   if (!scaling.is_object() || !scaling.contains("factor")) return;
   const Config yarn(scaling, "config.json");
@@ -58,7 +30,7 @@ void state_yarn_scale(Json& scaling) {
   }
 }
 
-/// transformers would take a mistaken scale at its word.
+/// Some configs state a wrong scale, which transformers would use.
 void correct_longrope_scale(Json& scaling, const Json& settings) {
   constexpr const char* kPositions = "max_position_embeddings";
   if (!scaling.contains("short_factor") || !scaling.contains("attention_factor") || !settings.contains(kPositions))
@@ -81,8 +53,7 @@ void add_older_keys(Json& settings) {
   };
   repeat("dtype", "torch_dtype");
   if (!settings.contains("sliding_window_pattern")) repeat("_sliding_window_pattern", "sliding_window_pattern");
-  const Json type = member_of(settings, "model_type");
-  if (type.is_string() && type.get<std::string>().starts_with("qwen")) repeat("num_local_experts", "num_experts");
+  if (const char* older = spellings_of(settings).expert_count) repeat("num_local_experts", older);
   for (auto& [key, value] : settings.items()) {
     if (key.ends_with("_config") && value.is_object()) add_older_keys(value);
   }
@@ -98,10 +69,10 @@ void fold_t5_scale(Json& config, RecipeMap& tensors) {
   config[kScales] = false;
 }
 
-void settle_tie_flags(Json& config, bool has_head) {
-  // transformers 5 saves every T5 as tied. For transformers 4 that means scaled too, and no head of its own.
-  const Json type = member_of(config, "model_type");
-  if (has_head && (type == "mt5" || (type == "t5" && member_of(config, "scale_decoder_outputs") == false))) {
+void reconcile_tie_flags(Json& config, bool has_head) {
+  using enum OlderSpellings::StoredHead;
+  const auto head = has_head ? spellings_of(config).stored_head : kKeepsFlag;
+  if (head == kUnties || (head == kUntiesIfUnscaled && member_of(config, "scale_decoder_outputs") == false)) {
     config[kTie] = false;
   }
   // transformers 4 obeys the inner flag and transformers 5 the outer one, so the tensors decide between them.
@@ -136,9 +107,7 @@ bool bytes_differ(const StoredTensor& a, const StoredTensor& b, std::span<const 
 void add_older_rope_keys(Json& settings, const std::string& source) {
   const Config given(settings, source);
   if (!given.is_set("rope_parameters") || !settings["rope_parameters"].is_object()) return;
-  const auto model_type = given.get<std::string>("model_type", "");
-  const auto* const known = std::ranges::find(kOlderRopeKeys, model_type, &OlderRopeKeys::model_type);
-  const OlderRopeKeys keys = known == kOlderRopeKeys.end() ? OlderRopeKeys() : *known;
+  const OlderSpellings& keys = spellings_of(settings);
 
   const bool has_scaling = given.is_set("rope_scaling");
   const auto lift = [&](const Config& from, const char* key, const char* older) {
@@ -152,13 +121,13 @@ void add_older_rope_keys(Json& settings, const std::string& source) {
   }
   lift(parameters, "rope_theta", keys.theta);
   lift(parameters, "partial_rotary_factor", keys.partial);
-  // The latter is a vision tower's, which has no scaling.
+  // Axial RoPE is a vision tower's, and has no scaling.
   if (has_scaling || rope_type_of(parameters) == "axial") return;
 
   Json scaling = parameters.json();
   scaling.erase("rope_theta");
   scaling.erase("partial_rotary_factor");
-  if (model_type.starts_with("phi") && scaling.contains("short_factor")) narrow_to_phi3(scaling, settings);
+  if (keys.respell_scaling != nullptr) keys.respell_scaling(scaling, settings);
   const bool says_nothing = rope_type_of(parameters) == "default" && scaling.size() <= 1;
   settings["rope_scaling"] = says_nothing ? Json() : scaling;
 }
@@ -166,7 +135,7 @@ void add_older_rope_keys(Json& settings, const std::string& source) {
 Json for_every_reader(Json config, RecipeMap& tensors) {
   add_older_keys(config);
   fold_t5_scale(config, tensors);
-  settle_tie_flags(config, source_named(tensors, "lm_head.weight") != nullptr);
+  reconcile_tie_flags(config, source_named(tensors, "lm_head.weight") != nullptr);
   return config;
 }
 
@@ -181,7 +150,7 @@ void clear_stale_tie_flag(Json& config, const RecipeMap& tensors, std::span<cons
   if (!is_plain(head) || !is_plain(table) || head->dtype != table->dtype || head->shape != table->shape) return;
   if (!bytes_differ(*head, *table, files)) return;
   config[kTie] = false;
-  settle_tie_flags(config, true);
+  reconcile_tie_flags(config, true);
 }
 
 }  // namespace pintpot

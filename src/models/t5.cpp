@@ -2,6 +2,7 @@
 #include <cmath>
 
 #include "models/family.h"
+#include "models/layers/vocabulary.h"
 #include "models/settings.h"
 
 namespace pintpot {
@@ -76,7 +77,7 @@ Value feed_forward(const Scope& module, const T5Settings& s, Value x) {
   return dropout(linear(h, module / "wo", s.d_model), s.dropout);
 }
 
-/// The encoder, or with its output the decoder.
+/// Builds the encoder or, given the encoder's output, the decoder.
 Value stack(const Scope& scope, const Scope& table, const T5Settings& s, std::optional<Value> encoded) {
   const Rows rows = encoded ? Rows::kAll : Rows::kSource;
   Value x = dropout(embed(scope / "embed_tokens", table, s.vocab_size, s.d_model, rows), s.dropout);
@@ -111,8 +112,6 @@ ModelFacts text_to_text(const Config& config, const Scope& root, const Defaults&
           .padding = read_token(config, "pad_token_id", 0, s.vocab_size)};
 }
 
-}  // namespace
-
 ModelFacts t5(const Config& config, const Scope& root) {
   // The first T5s were tied and scaled, later ones neither; transformers 5 saves them all as tied.
   const bool scales_output = config.get("scale_decoder_outputs", config.get("tie_word_embeddings", true));
@@ -121,6 +120,22 @@ ModelFacts t5(const Config& config, const Scope& root) {
 
 ModelFacts mt5(const Config& config, const Scope& root) {
   return text_to_text(config, root, {250112, 1024, 8, 6, "gated-gelu"}, false);
+}
+
+}  // namespace
+
+Families t5_families() {
+  using enum OlderSpellings::StoredHead;
+  return {{.model_types = {"t5"},
+           .build = t5,
+           .tokenizer = {"T5Tokenizer"},
+           .modules = {.base_prefix = "", .has_padding_index = false, .tie_scales_output = true},
+           .older_spellings = {.stored_head = kUntiesIfUnscaled}},
+          {.model_types = {"mt5"},
+           .build = mt5,
+           .tokenizer = {"T5Tokenizer"},
+           .modules = {.base_prefix = "", .has_padding_index = false},
+           .older_spellings = {.stored_head = kUnties}}};
 }
 
 }  // namespace pintpot

@@ -6,6 +6,7 @@
 #include "checkpoint/content_hash.h"
 #include "checkpoint/discovery.h"
 #include "jobs/option_checks.h"
+#include "models/family.h"
 #include "models/settings.h"
 #include "os/machine.h"
 #include "os/memory.h"
@@ -19,7 +20,7 @@ ModelFiles::ModelFiles(const ModelOptions& options, Progress& progress)
       progress_(progress),
       program_bytes_(program_bytes()) {
   check_choice("--quantize", quantize_, {"nf4", "int8", "none"});
-  Location location = locate(options.model, options.revision, progress, options.subfolder);
+  Location location = locate(options.model, options.revision, gguf_architectures(), progress, options.subfolder);
   if (is_adapter(location)) {
     named_adapter_ = location.repository;
     add_adapter(name_, std::move(location));
@@ -33,7 +34,7 @@ ModelFiles::ModelFiles(const ModelOptions& options, Progress& progress)
     base_revision_ = location.revision;
     base_ = std::move(location);
   }
-  for (const std::string& name : options.adapter) add_adapter(name, locate(name, {}, progress));
+  for (const std::string& name : options.adapter) add_adapter(name, locate(name, {}, gguf_architectures(), progress));
 }
 
 void ModelFiles::add_adapter(const std::string& name, Location location) {
@@ -80,7 +81,7 @@ const Location& ModelFiles::base() {
 }
 
 const Location& ModelFiles::locate_base(const std::string& name, const std::optional<std::string>& revision) {
-  base_.emplace(locate(name, revision, progress_));
+  base_.emplace(locate(name, revision, gguf_architectures(), progress_));
   base_name_ = base_->name;
   base_revision_ = base_->revision;
   return *base_;
@@ -125,7 +126,7 @@ AdaptedModel ModelFiles::adapt(uint64_t pad_to_multiple_of, Orientation orientat
   layers.reserve(adapter_count());
   for (size_t i = 0; i < adapter_count(); ++i) layers.push_back({&adapter(i), side_files().grown_token_count(i + 1)});
   const Config& settings = config();
-  return {checkpoint(), settings, layers, pad_to_multiple_of, orientation};
+  return {checkpoint(), settings, family_of(settings).modules, layers, pad_to_multiple_of, orientation};
 }
 
 const SideFiles& ModelFiles::side_files() {
@@ -197,7 +198,8 @@ Config ModelFiles::generation_config() {
 
 Tokenizer* ModelFiles::tokenizer() {
   if (!tokenizer_) {
-    tokenizer_ = Tokenizer::load([&](const std::string& file) { return side_files().fetch(file); }, token_rules_);
+    tokenizer_ = Tokenizer::load([&](const std::string& file) { return side_files().fetch(file); }, tokenizer_facts,
+                                 token_rules_);
   }
   return tokenizer_ ? &*tokenizer_ : nullptr;
 }

@@ -2,6 +2,7 @@
 
 #include <charconv>
 
+#include "models/family.h"
 #include "pintpot/error.h"
 #include "util/strings.h"
 
@@ -103,7 +104,7 @@ ToolDialect::ToolDialect(const ChatTemplate& chat_template) : template_(chat_tem
   Json history = sample_history();
   const auto with_call = render(history, variables);
   if (with_call ? !shows(with_call, tracer(1)) : !shows(template_.text() + template_.tool_use_text(), "tool_calls"))
-    calls_ = find_calls();
+    calls_ = find_call_format();
   history.insert(history.begin(), turn("system", tracer(2)));
   if (!shows(render(Json::array({history[0], history[1]}), variables), tracer(2))) return;
   const auto lacks_system = [](const std::optional<std::string>& text) { return text && !shows(text, tracer(2)); };
@@ -136,15 +137,17 @@ ToolDialect::Tools ToolDialect::find_tools() const {
   return Tools::kNowhere;
 }
 
-ToolDialect::Calls ToolDialect::find_calls() const {
+const CallFormat* ToolDialect::find_call_format() const {
   const std::string text = template_.text() + template_.tool_use_text();
   const auto mentions = [&](std::string_view word) { return text.find(word) != std::string::npos; };
-  if (mentions("<|observation|>") || (mentions("metadata") && mentions("[gMASK]"))) return Calls::kGlm;
-  if (mentions("function_calls")) return Calls::kOlmo;
-  if (mentions("<|tool|>")) return Calls::kPhi;
-  if (mentions("assistant_tool_call")) return Calls::kGranite30;
-  if (mentions("<|tool_call|>")) return Calls::kGranite;
-  return mentions("<tool_call>") ? Calls::kHermes : Calls::kAsTheyAre;
+  const auto mentions_all = [&](const auto& words) { return std::ranges::all_of(words, mentions); };
+  for (const Family& family : families()) {
+    for (const CallFormat& format : family.chat.call_formats) {
+      const bool is_excluded = !format.unless.empty() && mentions(format.unless);
+      if (!is_excluded && std::ranges::any_of(format.signs, mentions_all)) return &format;
+    }
+  }
+  return nullptr;
 }
 
 void ToolDialect::place_tools(Tools place, Json tools, Json& messages) {
@@ -173,23 +176,29 @@ void ToolDialect::add_calls(Json message, Json& messages) const {
   const auto add_line = [](std::string& lines, const std::string& line) {
     lines += (lines.empty() ? "" : "\n") + line;
   };
-  if (calls_ == Calls::kGlm || calls_ == Calls::kGranite30) {
+  using enum CallFormat::Place;
+  const std::string key(calls_->key);
+  const auto delimited = [&](const Json& value, std::string_view gap) {
+    return std::format("{0}{1}{2}{1}{3}", calls_->delimiters.opener, gap, spaced_json(value),
+                       calls_->delimiters.closer);
+  };
+  if (calls_->place == kMessageEach || calls_->place == kOwnMessage) {
     if (!text.empty()) messages.push_back(std::move(message));
-    if (calls_ == Calls::kGranite30) return messages.push_back(turn("assistant_tool_call", spaced_json(calls)));
+    if (calls_->place == kOwnMessage) return messages.push_back(turn(key.c_str(), spaced_json(calls)));
     for (const Json& call : calls) {
       messages.push_back(turn("assistant", spaced_json(call["arguments"])));
-      messages.back()["metadata"] = call["name"];
+      messages.back()[key] = call["name"];
     }
     return;
   }
-  if (calls_ == Calls::kOlmo) {
+  if (calls_->place == kPythonLines) {
     std::string lines;
     for (const Json& call : calls) add_line(lines, python_call(call));
-    message["function_calls"] = lines;
-  } else if (calls_ == Calls::kHermes) {
-    for (const Json& call : calls) add_line(text, "<tool_call>\n" + spaced_json(call) + "\n</tool_call>");
+    message[key] = lines;
+  } else if (calls_->place == kTextEach) {
+    for (const Json& call : calls) add_line(text, delimited(call, "\n"));
   } else {
-    text += "<|tool_call|>" + spaced_json(calls) + (calls_ == Calls::kPhi ? "<|/tool_call|>" : "");
+    text += delimited(calls, "");
   }
   message["content"] = text;
   messages.push_back(std::move(message));
@@ -208,14 +217,10 @@ void ToolDialect::translate(Json& messages, Json& variables) const {
     place_tools(tools_, std::move(variables["tools"]), messages);
     variables.erase("tools");
   }
-  if (calls_ == Calls::kAsTheyAre) return;
-  const char* result_role = calls_ == Calls::kGlm      ? "observation"
-                            : calls_ == Calls::kOlmo   ? "environment"
-                            : calls_ == Calls::kHermes ? "tool"
-                                                       : "tool_response";
+  if (calls_ == nullptr) return;
   Json given = std::exchange(messages, Json::array());
   for (Json& message : given) {
-    if (field_of(message, "role") == "tool") message["role"] = result_role;
+    if (field_of(message, "role") == "tool") message["role"] = calls_->result_role;
     if (has_list(message, "tool_calls")) {
       add_calls(std::move(message), messages);
     } else {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "text/chat_template.h"
+#include "text/family_facts.h"
 
 namespace pintpot {
 
@@ -26,19 +27,19 @@ class ToolDialect {
  private:
   /// Where the tools go: the last three are fields of the system message.
   enum class Tools { kNowhere, kVariable, kToolsText, kToolsList, kFunctionsText };
-  enum class Calls { kAsTheyAre, kGlm, kOlmo, kPhi, kGranite30, kGranite, kHermes };
 
   /// Returns nothing if the template raises.
   std::optional<std::string> render(const Json& messages, const Json& variables,
                                     bool add_generation_prompt = true) const;
   Tools find_tools() const;
-  Calls find_calls() const;
+  const CallFormat* find_call_format() const;
   static void place_tools(Tools place, Json tools, Json& messages);
   void add_calls(Json message, Json& messages) const;
 
   const ChatTemplate& template_;
   Tools tools_;
-  Calls calls_ = Calls::kAsTheyAre;
+  /// Null if the template takes transformers' `tool_calls`, or no known format.
+  const CallFormat* calls_ = nullptr;
   /// Some of Mistral's templates write the system text only when the last message is the user's.
   bool loses_system_to_results_ = false;
   bool loses_system_to_answers_ = false;

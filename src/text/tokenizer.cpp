@@ -24,8 +24,8 @@ constexpr uint64_t kShortTextBytes = 4 * kKiB;
 
 }  // namespace
 
-std::optional<Tokenizer> Tokenizer::load(FileFinder find, TokenRules rules) {
-  auto pipeline = tokenizing::load_pipeline(find, rules);
+std::optional<Tokenizer> Tokenizer::load(FileFinder find, FamilyLookup family, TokenRules rules) {
+  auto pipeline = tokenizing::load_pipeline(find, family, rules);
   release_freed_memory();
   return pipeline ? std::optional(Tokenizer(std::move(pipeline))) : std::nullopt;
 }

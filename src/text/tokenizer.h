@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "os/file.h"
+#include "text/family_facts.h"
 #include "text/tokenizer/decoder.h"
 #include "util/function_ref.h"
 
@@ -24,6 +25,9 @@ using TokenId = int32_t;
 /// Gives the local path of one of a checkpoint's files, or nothing if it has no such file.
 using FileFinder = FunctionRef<std::optional<Path>(const std::string& name)>;
 
+/// Gives the tokenizer facts of the `model_type` in a checkpoint's config.json.
+using FamilyLookup = const TokenizerFacts& (*)(std::string_view model_type);
+
 /// How text becomes ids. A training run hashes its tokens, so it resumes under the rules that it began with.
 enum class TokenRules {
   kAsTrained,
@@ -36,7 +40,7 @@ enum class TokenRules {
 class Tokenizer {
  public:
   /// Nothing if the checkpoint has no tokenizer. Throws InputError for one that is damaged or not implemented.
-  static std::optional<Tokenizer> load(FileFinder find, TokenRules rules = TokenRules::kAsTrained);
+  static std::optional<Tokenizer> load(FileFinder find, FamilyLookup family, TokenRules rules = TokenRules::kAsTrained);
 
   Tokenizer(Tokenizer&&) noexcept;
   Tokenizer& operator=(Tokenizer&&) noexcept;

@@ -10,7 +10,6 @@
 #include "checkpoint/adapter/names.h"
 #include "generate/stop_tokens.h"
 #include "jobs/option_checks.h"
-#include "models/score_head.h"
 #include "util/strings.h"
 
 namespace pintpot {

@@ -1,5 +1,7 @@
 #include "train/starting_point.h"
 
+#include "models/family.h"
+
 #include "setup/files/own_files.h"
 #include "train/run_state.h"
 
@@ -15,7 +17,7 @@ int version_of_run(const TrainingOptions& options) {
 
 StartingPoint::StartingPoint(ModelFiles& files, const TrainingOptions& options)
     : files_(files), version_(files.ranks().from_first(files.ranks().is_first() ? version_of_run(options) : 0)) {
-  if (options.init_adapter) adapter_ = locate(*options.init_adapter, {}, files.progress());
+  if (options.init_adapter) adapter_ = locate(*options.init_adapter, {}, gguf_architectures(), files.progress());
   if (version_ == 1) {
     files.use_token_rules(TokenRules::kFormat1);
   } else if (adapter_) {

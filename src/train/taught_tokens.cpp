@@ -80,7 +80,7 @@ TaughtTokens::TurnEnd TaughtTokens::find_turn_end() {
   const bool is_open = without_space(closing).empty();
   if (is_open) end.token = first_mark(between);
   if (!end.token) end.text = is_open ? without_trailing_space(between) : without_trailing_space(closing);
-  end.closes_rows = end.token && holds(stop_tokens(files_, facts_.settings), *end.token);
+  end.closes_rows = end.token && holds(stop_tokens(files_), *end.token);
   return end;
 }
 
@@ -136,7 +136,7 @@ TaughtTokens::Findings TaughtTokens::findings() {
   std::vector<TokenId> known;
   for (const int64_t id : files_.generation_config().get<std::vector<int64_t>>("eos_token_id", {})) known.push_back(id);
   if (known.empty() && tokenizer.end_of_text()) known.push_back(*tokenizer.end_of_text());
-  for (const std::string& name : facts_.settings.get<std::vector<std::string>>("ending_tokens", {})) {
+  for (const std::string_view name : family_of(files_.config()).chat.end_tokens) {
     if (const auto id = tokenizer.find(name)) known.push_back(*id);
   }
 

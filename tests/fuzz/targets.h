@@ -19,6 +19,7 @@
 #include "data/rows.h"
 #include "data/rows_template.h"
 #include "generate/parsing/python_calls.h"
+#include "models/family.h"
 #include "os/memory_file.h"
 #include "pintpot/error.h"
 #include "seeds.h"
@@ -88,7 +89,8 @@ inline void safetensors(std::string_view header) {
 inline void pickle(std::string_view input) { weights_file(zip_of_pickle(input)); }
 
 inline void use_tokenizer(Repository& files) {
-  const auto tokenizer = Tokenizer::load([&](const std::string& name) { return files.fetch_if_present(name); });
+  const auto tokenizer =
+      Tokenizer::load([&](const std::string& name) { return files.fetch_if_present(name); }, tokenizer_facts);
   if (!tokenizer) return;
   std::vector<TokenId> ids = tokenizer->encode(" ab<s>  a1 é字\r\n<e>bab <u> n't ", true);
   ids.resize(ids.size() + 12);
@@ -119,7 +121,7 @@ inline void require_planes_within(const StoredTensor& tensor, uint64_t size) {
 
 inline void gguf_file(std::string_view input) {
   const auto file = std::make_shared<FilesInMemory>(FilesInMemory({{"m.gguf", std::string(input)}}));
-  const Checkpoint checkpoint(gguf::unfold({file, "m.gguf"}, ""));
+  const Checkpoint checkpoint(gguf::unfold({file, "m.gguf"}, "", gguf_architectures()));
   const std::vector<File> files = checkpoint.open();
   for (const auto& [_, tensor] : checkpoint.tensors()) require_planes_within(tensor, files[tensor.file].size());
   use_tokenizer(checkpoint.repository());

@@ -7,15 +7,16 @@
 
 namespace pintpot {
 
-AdaptedModel::AdaptedModel(const Checkpoint& base, const Config& config, std::span<const Layer> layers,
-                           uint64_t pad_to_multiple_of, Orientation orientation)
-    : checkpoints_{&base}, config_(config) {
+AdaptedModel::AdaptedModel(const Checkpoint& base, const Config& config, const ModuleFacts& modules,
+                           std::span<const Layer> layers, uint64_t pad_to_multiple_of, Orientation orientation)
+    : checkpoints_{&base}, config_(config), modules_(modules) {
   for (const Layer& layer : layers) checkpoints_.push_back(&layer.adapter->checkpoint());
   for (const Checkpoint* checkpoint : checkpoints_) stored_files_ += checkpoint->files().size();
-  for (const auto& [name, stored] : base.tensors()) tensors_.emplace(name, oriented(name, stored, config, orientation));
+  for (const auto& [name, stored] : base.tensors())
+    tensors_.emplace(name, oriented(name, stored, modules, orientation));
 
   Json settings = config.json();
-  VocabularyTensors vocabulary(tensors_, config);
+  VocabularyTensors vocabulary(tensors_, config, modules);
   uint32_t first_file = base.files().size();
   for (const Layer& layer : layers) {
     AdapterBinder(*this, vocabulary, settings, *layer.adapter, first_file).bind(layer.tokens);

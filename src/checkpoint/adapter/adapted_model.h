@@ -18,7 +18,7 @@ class AdaptedModel {
   };
 
   /// Borrows `base` and the adapters. Throws InputError if an adapter does not fit.
-  AdaptedModel(const Checkpoint& base, const Config& config, std::span<const Layer> layers,
+  AdaptedModel(const Checkpoint& base, const Config& config, const ModuleFacts& modules, std::span<const Layer> layers,
                uint64_t pad_to_multiple_of = 1, Orientation orientation = Orientation::kAsStored);
 
   /// Their file numbers count through all that open() returns.
@@ -56,6 +56,7 @@ class AdaptedModel {
   uint32_t stored_files_ = 0;
   RecipeMap tensors_;
   Config config_;
+  ModuleFacts modules_;
   uint64_t vocabulary_ = 0;
   bool has_tied_head_ = false;
   std::vector<std::string> notes_;

@@ -9,10 +9,6 @@ namespace {
 
 using NameParts = std::vector<std::string_view>;
 
-bool is_among(const Json& value, const NameParts& words) {
-  return value.is_string() && std::ranges::count(words, value.get<std::string>()) > 0;
-}
-
 /// What files may call the parts of one expert's share of a fused parameter.
 std::vector<NameParts> part_names(std::string_view parameter) {
   if (parameter == "gate_up_proj") return {{"gate_proj", "up_proj"}, {"w1", "w3"}};
@@ -77,7 +73,7 @@ bool AdapterBinder::is_input_major(const std::string& module, const Factors& pai
   if (pair.is_embedding) return true;
   const bool flag = settings_.config().get("fan_in_fan_out", false);
   // The flag alone vouches for a module that is named as GPT-2's are.
-  if (is_conv1d(module, flag ? "gpt2" : model_.config_.get<std::string>("model_type", ""))) return true;
+  if ((flag || model_.modules_.has_conv1d) && has_conv1d_name(module)) return true;
   return flag && shape != matmul_shape(pair);
 }
 
@@ -137,10 +133,7 @@ std::vector<std::string> AdapterBinder::find_stack(const std::string& module, co
 
 /// For square experts, whose shapes cannot tell.
 bool AdapterBinder::is_stack_input_major(const std::string& name, const Recipe& base) const {
-  if (is_among(config_.value("model_type", Json()),
-               {"gpt_oss", "aria", "aria_text", "ergo", "openai_privacy_filter"})) {
-    return !base.source.encoding || base.transposes;
-  }
+  if (model_.modules_.experts != ModuleFacts::Experts::kAsUsual) return !base.source.encoding || base.transposes;
   if (const auto known = settings_.stacks_are_input_major()) return *known;
   throw InputError("{}: cannot tell which way round peft 0.19 took the square experts of {}", adapter_.name(), name);
 }

@@ -8,9 +8,8 @@
 
 namespace pintpot {
 
-bool is_conv1d(std::string_view module, std::string_view model_type) {
-  return (leaf_of(module).starts_with("c_") || leaf_of(module) == "q_attn") &&
-         (model_type == "gpt2" || model_type == "openai-gpt" || model_type == "imagegpt");
+bool has_conv1d_name(std::string_view module) {
+  return leaf_of(module).starts_with("c_") || leaf_of(module) == "q_attn";
 }
 
 bool is_listed_expert(std::string_view module) {
@@ -41,10 +40,10 @@ void stack_listed_experts(RecipeMap& tensors) {
   }
 }
 
-Recipe oriented(std::string_view name, const StoredTensor& stored, const Config& config, Orientation orientation) {
-  const auto model_type = config.get<std::string>("model_type", "");
+Recipe oriented(std::string_view name, const StoredTensor& stored, const ModuleFacts& modules,
+                Orientation orientation) {
   const size_t rank = stored.shape.size();
-  const bool is_layer = rank == 2 && is_conv1d(parent_of(name), model_type);
+  const bool is_layer = rank == 2 && modules.has_conv1d && has_conv1d_name(parent_of(name));
   Recipe recipe(stored);
   if (quantizes_layers(orientation) && is_layer && !stored.encoding && is_plain_float(stored.dtype)) {
     StoredTensor turned = stored;
@@ -53,7 +52,8 @@ Recipe oriented(std::string_view name, const StoredTensor& stored, const Config&
     return Recipe(turned);
   }
   const bool is_listed = rank == 2 && is_listed_expert(parent_of(name));
-  const bool is_expert = model_type == "gpt_oss" && (is_listed || (rank == 3 && stored.encoding));
+  const bool is_expert = modules.experts == ModuleFacts::Experts::kInputMajorUnlessQuantized &&
+                         (is_listed || (rank == 3 && stored.encoding));
   if (is_expert ? orientation == Orientation::kAsPlain || orientation == Orientation::kLayersAsQuantized
                 : orientation == Orientation::kAsPlain && is_layer && stored.encoding) {
     if (!stored.encoding) recipe.source.encoding = std::make_shared<Encoding>();

@@ -1,9 +1,26 @@
 #pragma once
 
-#include "checkpoint/config.h"
 #include "checkpoint/recipe.h"
 
 namespace pintpot {
+
+/// How transformers holds a family's weights, which is what peft sees. Each family declares its own, in src/models.
+struct ModuleFacts {
+  /// Whether stacked experts are [experts, inputs, outputs].
+  enum class Experts { kAsUsual, kInputMajor, kInputMajorUnlessQuantized };
+
+  /// The name of the base model inside the model that has a head. Files saved from the base model lack it.
+  std::string_view base_prefix = "model.";
+  /// Whether the embedding has `pad_token_id` as its padding_idx.
+  bool has_padding_index = true;
+  /// Whether the linear layers are Conv1D, whose weights are [inputs, outputs].
+  bool has_conv1d = false;
+  Experts experts = Experts::kAsUsual;
+  /// The name of a tied head's weight, if the embedding's name does not imply it.
+  std::string_view tied_head;
+  /// Whether `tie_word_embeddings` also means that the decoder's output is scaled.
+  bool tie_scales_output = false;
+};
 
 /// GPT-2's layers and gpt-oss's experts are [inputs, outputs] when plain, but [outputs, inputs] when quantized. This
 /// says which way round a job wants them.
@@ -23,10 +40,10 @@ bool is_listed_expert(std::string_view module);
 /// Gives those experts, and their routers, the names that transformers loads. They must have been oriented as plain.
 void stack_listed_experts(RecipeMap& tensors);
 
-/// Whether the module is transformers' Conv1D in a model of this type.
-bool is_conv1d(std::string_view module, std::string_view model_type);
+/// Whether the module has a name that transformers gives to Conv1D layers.
+bool has_conv1d_name(std::string_view module);
 
 /// The tensor's recipe before any edits.
-Recipe oriented(std::string_view name, const StoredTensor& stored, const Config& config, Orientation orientation);
+Recipe oriented(std::string_view name, const StoredTensor& stored, const ModuleFacts& modules, Orientation orientation);
 
 }  // namespace pintpot

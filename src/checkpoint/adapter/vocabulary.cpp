@@ -35,10 +35,10 @@ bool has_class(const Config& config, std::string_view ending) {
 }
 
 /// The name that transformers would save a tied head under, or none for a model that has no head.
-std::string head_beside(std::string_view embedding, const Config& config) {
+std::string head_beside(std::string_view embedding, const Config& config, const ModuleFacts& modules) {
   const bool is_bare_encoder = embedding.ends_with("embeddings.word_embeddings.weight") && has_class(config, "Model");
   if (is_bare_encoder || has_class(config, "Classification") || has_class(config, "QuestionAnswering")) return "";
-  if (config.get<std::string>("model_type", "") == "whisper") return "proj_out.weight";
+  if (!modules.tied_head.empty()) return std::string(modules.tied_head);
   if (embedding.ends_with("embed_in.weight")) return "embed_out.weight";
   return embedding.starts_with("language_model.") ? "language_model.lm_head.weight" : "lm_head.weight";
 }
@@ -51,7 +51,8 @@ std::vector<Json*> places_in(Json& config) {
 
 }  // namespace
 
-VocabularyTensors::VocabularyTensors(RecipeMap& tensors, const Config& config) : tensors_(tensors) {
+VocabularyTensors::VocabularyTensors(RecipeMap& tensors, const Config& config, const ModuleFacts& modules)
+    : tensors_(tensors), tie_scales_output_(modules.tie_scales_output) {
   const Config text = config.get("text_config", config);
   const uint64_t stated = text.get<int64_t>(kSizeKeys[1], text.get<int64_t>(kSizeKeys[0], 0));
   std::string embedding = find_table(tensors, kEmbeddings, stated);
@@ -71,7 +72,7 @@ VocabularyTensors::VocabularyTensors(RecipeMap& tensors, const Config& config) :
     const std::string prefix = embedding.substr(0, embedding.rfind("shared."));
     for (const char* stack : {"encoder", "decoder"}) tie(prefix + stack + ".embed_tokens.weight");
   }
-  if (head_.empty() && may_tie) head_ = head_beside(embedding, config);
+  if (head_.empty() && may_tie) head_ = head_beside(embedding, config, modules);
   can_untie_ = !has_class(config, "MaskedLM");
   if (may_tie && !head_.empty()) {
     tie(head_);
@@ -163,8 +164,7 @@ void VocabularyTensors::finish(Json& config) {
 
 void VocabularyTensors::untie(Json& config) const {
   if (!can_untie_) throw InputError("changing only one of a masked language model's tied matrices is not implemented");
-  // In T5 the flag also stands for a scaling of the decoder's output.
-  if (config.value("model_type", Json()) == "t5" && !config.contains("scale_decoder_outputs")) {
+  if (tie_scales_output_ && !config.contains("scale_decoder_outputs")) {
     config["scale_decoder_outputs"] = config.value(kTieKey, Json()) != false;
   }
   for (Json* place : places_in(config)) (*place)[kTieKey] = false;

@@ -4,8 +4,8 @@
 #include <string>
 #include <vector>
 
+#include "checkpoint/adapter/orientation.h"
 #include "checkpoint/config.h"
-#include "checkpoint/recipe.h"
 #include "util/json.h"
 
 namespace pintpot {
@@ -15,7 +15,7 @@ namespace pintpot {
 class VocabularyTensors {
  public:
   /// Adds the uses that the files leave out to `tensors`, which must outlive this.
-  VocabularyTensors(RecipeMap& tensors, const Config& config);
+  VocabularyTensors(RecipeMap& tensors, const Config& config, const ModuleFacts& modules);
 
   /// 0 if the embedding cannot be told by its name and shape.
   uint64_t size() const { return size_; }
@@ -42,6 +42,7 @@ class VocabularyTensors {
   void untie(Json& config) const;
 
   RecipeMap& tensors_;
+  bool tie_scales_output_;
   uint64_t size_ = 0;
   uint64_t original_size_ = 0;
   std::string head_;

@@ -1,10 +1,11 @@
-// How GGUF names what transformers names otherwise. Reading and writing use the same tables.
+// Maps between GGUF's names and transformers'. Reading and writing use the same tables.
 #pragma once
 
 #include <optional>
 #include <span>
 #include <string>
 #include <string_view>
+#include <vector>
 
 #include "checkpoint/config.h"
 
@@ -16,28 +17,52 @@ struct Names {
   std::string_view transformers;
 };
 
+/// Whether a model obeys a `sliding_window` that its config sets, given `use_sliding_window`.
+enum class Window { kIgnored, kOnUnlessDisabled, kOffUnlessEnabled };
+
+/// Ollama's converter leaves out settings that its engine knows, states some wrongly, and stores no chat template.
+struct OllamaFiles {
+  bool (*recognize)(const Config& values) = nullptr;
+  void (*complete)(const Config& given, nlohmann::ordered_json& values) = nullptr;
+  /// Used if the vocabulary has the first of the architecture's `turn_tokens`.
+  std::string_view chat_template;
+};
+
+/// How llama.cpp stores and runs a family. Each family declares its own, in src/models.
 struct Architecture {
-  /// GGUF's.
+  /// The value of general.architecture.
   std::string_view name;
-  /// A file is read as the first; all of them can be written.
-  std::span<const std::string_view> model_types;
+  /// transformers' class for a file of this architecture. It is empty if such files are read as another family.
   std::string_view model_class;
-  /// These win over the usual ones.
-  std::span<const Names> modules;
-  /// Beyond the usual ones.
-  std::span<const Names> settings;
-  /// JSON: what llama.cpp takes for granted, as config.json would say it.
+  /// These override the usual module names, which are Llama's.
+  std::vector<Names> modules;
+  /// These add to usual_settings().
+  std::vector<Names> settings;
+  /// A JSON object of the config.json settings that llama.cpp hard-codes, and a function that adds those it derives.
   std::string_view implied = R"({"hidden_act": "silu"})";
-  /// JSON: what it assumes where a file has no key.
+  void (*imply_more)(const Config& config, nlohmann::ordered_json& settings) = nullptr;
+  /// A JSON object of the settings that llama.cpp assumes where a file has no key.
   std::string_view file_defaults = "{}";
-  /// llama.cpp rotates adjacent pairs, so the rows of q and k are in another order.
+  /// The RoPE scalings that llama.cpp implements for it.
+  std::vector<std::string_view> rope_types = {"linear", "yarn"};
+  /// If not 0, llama.cpp gives every n-th layer full attention and the others a sliding window. If 0, it has no window.
+  size_t window_period = 0;
+  Window window = Window::kOnUnlessDisabled;
+  /// llama.cpp rotates adjacent pairs, so the rows of q and k are permuted.
   bool interleaves = false;
   /// transformers multiplies by 1 + w, and GGUF stores the sum.
   bool adds_one_to_norms = false;
-  /// If not 0, each layer whose number from 1 is a multiple of this sees everything, and the others a window.
-  size_t window_period = 0;
-  /// If not 0, Gemma's 27B has this many layers, and scales its scores by another width than its heads'.
-  size_t layers_of_27b = 0;
+  bool always_ties_head = false;
+
+  /// The default of tokenizer.ggml.add_space_prefix.
+  bool adds_space_prefix = true;
+  /// Control tokens that some files wrongly mark as normal.
+  std::vector<std::string_view> turn_tokens;
+  /// If not empty, all other added tokens of a SentencePiece vocabulary have `rstrip`, for which GGUF has no key.
+  std::vector<std::string_view> rstrips_all_tokens_but;
+  OllamaFiles ollama;
+
+  bool is_from_ollama(const Config& values) const { return ollama.recognize != nullptr && ollama.recognize(values); }
 
   /// Nothing for a tensor that the architecture lacks.
   std::optional<std::string> to_transformers(std::string_view tensor) const;
@@ -48,9 +73,15 @@ struct Architecture {
   bool has_one_added(std::string_view tensor) const;
 };
 
-/// Throw InputError, listing those that there are.
-const Architecture& architecture_of_file(const Config& values);
-const Architecture& architecture_of_model(const Config& config);
+struct ReadableArchitecture {
+  /// The `model_type` that a file of this architecture is read as.
+  std::string_view model_type;
+  const Architecture* architecture;
+};
+using Architectures = std::vector<ReadableArchitecture>;
+
+/// Finds the architecture that a file's header names. Throws InputError, listing the `known` ones.
+ReadableArchitecture architecture_of_file(const Config& values, const Architectures& known);
 
 /// The settings of every architecture, after its name and a dot.
 std::span<const Names> usual_settings();

@@ -6,7 +6,6 @@
 #include "checkpoint/adapter/tune_record.h"
 #include "checkpoint/folder.h"
 #include "checkpoint/gguf/find_files.h"
-#include "checkpoint/gguf/ollama_files.h"
 #include "checkpoint/gguf/read_config.h"
 #include "checkpoint/gguf/read_tokenizer.h"
 #include "os/memory.h"
@@ -21,18 +20,22 @@ constexpr const char* kTokenizer = "tokenizer.json";
 constexpr const char* kRestored = "restored vectors";
 constexpr uint64_t kMaxRestoredBytes = 64 * kMiB;
 
+/// Ollama keeps the vision tower and its projector in the text model's file.
+bool is_vision_tensor(std::string_view name) { return name.starts_with("v.") || name.starts_with("mm."); }
+
 class GgufRepository final : public Repository {
  public:
-  GgufRepository(std::shared_ptr<Repository> repository, std::vector<std::string> files)
-      : header_(std::move(repository), std::move(files)), architecture_(architecture_of_file(header_.values())) {
-    const TokenSettings tokens(header_);
-    Json config = read_config(header_, architecture_);
+  GgufRepository(std::shared_ptr<Repository> repository, std::vector<std::string> files, const Architectures& known)
+      : header_(std::move(repository), std::move(files)), readable_(architecture_of_file(header_.values(), known)) {
+    const TokenSettings tokens(header_, architecture_);
+    Json config = read_config(header_, readable_);
     head_dim_ = config["head_dim"];
     config.update(tokens.ids);
     add_json("config.json", config);
     add_json("generation_config.json", generation_config(tokens.ids));
     if (has_tokenizer()) add_json("tokenizer_config.json", tokens.tokenizer_config);
-    add_templates(tokens.has_gemma_turns ? implied_chat_template(header_) : "");
+    const bool implies_template = tokens.has_turn_token && architecture_.is_from_ollama(header_.values());
+    add_templates(implies_template ? architecture_.ollama.chat_template : "");
     if (const auto record = header_.values().find<std::string>(kTuneRecordKey)) add(kTuneRecordFile, *record);
     for (const auto& [name, tensor] : header_.tensors()) {
       if (is_restored(name)) restored_bytes_ += sizeof(float) * tensor.shape.front();
@@ -180,7 +183,7 @@ class GgufRepository final : public Repository {
     if (!contains(name)) throw InputError("{} holds nothing that stands for {}", describe(""), name);
     if (const auto found = made_.find(name); found != made_.end()) return found->second;
     MemoryFile file(std::format("{} (its {})", describe(""), name));
-    if (name == kTokenizer) making_bytes_ = write_tokenizer_json(header_, file);
+    if (name == kTokenizer) making_bytes_ = write_tokenizer_json(header_, architecture_, file);
     if (name == kIndex) write_index(file);
     if (name == kRestored) write_restored(file);
     release_freed_memory();
@@ -230,7 +233,8 @@ class GgufRepository final : public Repository {
   }
 
   const Header header_;
-  const Architecture& architecture_;
+  const ReadableArchitecture readable_;
+  const Architecture& architecture_ = *readable_.architecture;
   size_t head_dim_ = 0;
   std::map<std::string, MemoryFile> made_;
   uint64_t restored_bytes_ = 0;
@@ -239,10 +243,10 @@ class GgufRepository final : public Repository {
 
 }  // namespace
 
-Location unfold(Location location, const std::string& tag) {
+Location unfold(Location location, const std::string& tag, const Architectures& known) {
   std::vector<std::string> files = find_files(location, tag);
   if (files.empty()) return location;
-  return {std::make_shared<GgufRepository>(std::move(location.repository), std::move(files)), kIndex};
+  return {std::make_shared<GgufRepository>(std::move(location.repository), std::move(files), known), kIndex};
 }
 
 }  // namespace pintpot::gguf

@@ -1,11 +1,10 @@
 #include "checkpoint/gguf/read_config.h"
 
 #include <algorithm>
+#include <array>
 #include <cmath>
 #include <numbers>
 #include <set>
-
-#include "checkpoint/gguf/ollama_files.h"
 
 namespace pintpot::gguf {
 namespace {
@@ -53,14 +52,42 @@ std::optional<Json> fit_llama3_scaling(const std::vector<float>& factors, double
   return std::nullopt;
 }
 
+/// After the architecture's name: Ollama's key, and llama.cpp's.
+constexpr auto kOllamaKeys = std::to_array<std::pair<std::string_view, std::string_view>>({
+    {"attention.head_dim", "attention.key_length"},
+    {"rope.global.freq_base", "rope.freq_base"},
+    {"rope.local.freq_base", "rope.freq_base_swa"},
+    {"rope.scaling.beta_fast", "rope.scaling.yarn_beta_fast"},
+    {"rope.scaling.beta_slow", "rope.scaling.yarn_beta_slow"},
+    {"rope.scaling.extrapolation_factor", "rope.scaling.yarn_ext_factor"},
+});
+
+/// Returns the header's values as llama.cpp's converter would have written them for the text model.
+Config usual_values(const Header& header, const Architecture& architecture) {
+  const Config& given = header.values();
+  const std::string prefix = given.get<std::string>("general.architecture") + '.';
+  Json values = Json::object();
+  for (const auto& [key, value] : given.json().items()) {
+    const std::string name = key.starts_with(prefix) ? key.substr(prefix.size()) : "";
+    if (name.starts_with("vision.") || name.starts_with("mm.")) continue;
+    const auto other = std::ranges::find(kOllamaKeys, name, [](const auto& keys) { return keys.first; });
+    if (other == kOllamaKeys.end()) {
+      values[key] = value;
+    } else {
+      values.emplace(prefix + std::string(other->second), Json(value));
+    }
+  }
+  if (architecture.is_from_ollama(given)) architecture.ollama.complete(given, values);
+  return {std::move(values), given.source()};
+}
+
 class ConfigReader {
  public:
   ConfigReader(const Header& header, const Architecture& architecture)
-      : header_(header), values_(usual_values(header)), architecture_(architecture) {}
+      : header_(header), values_(usual_values(header, architecture)), architecture_(architecture) {}
 
-  Json read() {
-    config_ = {{"architectures", Json::array({architecture_.model_class})},
-               {"model_type", architecture_.model_types.front()}};
+  Json read(std::string_view model_type) {
+    config_ = {{"architectures", Json::array({architecture_.model_class})}, {"model_type", model_type}};
     config_.update(parse_json(architecture_.file_defaults, architecture_.name));
     for (const char* name : {"context_length", "embedding_length", "feed_forward_length", "block_count",
                              "attention.head_count", "attention.layer_norm_rms_epsilon"}) {
@@ -226,19 +253,15 @@ class ConfigReader {
 
 }  // namespace
 
-Json read_config(const Header& header, const Architecture& architecture) {
-  return ConfigReader(header, architecture).read();
+Json read_config(const Header& header, const ReadableArchitecture& readable) {
+  return ConfigReader(header, *readable.architecture).read(readable.model_type);
 }
 
 Json implied_settings(const Config& config, const Architecture& architecture) {
   Json settings = parse_json(architecture.implied, architecture.name);
   const size_t layers = config.count("num_hidden_layers");
   if (layers > kMaxLayers) throw config.error("num_hidden_layers", std::format("is past the limit of {}", kMaxLayers));
-  if (architecture.layers_of_27b > 0) {
-    settings["query_pre_attn_scalar"] = layers == architecture.layers_of_27b
-                                            ? config.count("hidden_size") / config.count("num_attention_heads")
-                                            : config.count("head_dim");
-  }
+  if (architecture.imply_more != nullptr) architecture.imply_more(config, settings);
   for (size_t layer = 1; architecture.window_period > 0 && layer <= layers; ++layer) {
     const bool slides = config.is_set("sliding_window") && layer % architecture.window_period != 0;
     settings["layer_types"].push_back(slides ? "sliding_attention" : "full_attention");

@@ -12,7 +12,7 @@ constexpr const char* kLongRopeFactors = "rope_factors_long.weight";
 constexpr const char* kShortRopeFactors = "rope_factors_short.weight";
 
 /// config.json as transformers would have it. Throws InputError for a setting that cannot be said there.
-Json read_config(const Header& header, const Architecture& architecture);
+Json read_config(const Header& header, const ReadableArchitecture& readable);
 
 /// The settings that GGUF has no key for, as llama.cpp derives them from the others in `config`.
 Json implied_settings(const Config& config, const Architecture& architecture);

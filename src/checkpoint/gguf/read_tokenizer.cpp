@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <functional>
 
-#include "checkpoint/gguf/architecture.h"
 #include "checkpoint/gguf/pre_tokenizers.h"
 #include "text/tokenizer/sentencepiece.h"
 
@@ -20,9 +19,7 @@ constexpr auto kTurnEnds = std::to_array<std::string_view>({"<|eot_id|>", "<|eom
 constexpr auto kOtherTurnEnds = std::to_array<std::string_view>({"<eos>", "</s>", "<|eot|>", "<｜end▁of▁sentence｜>"});
 constexpr size_t kMaxStops = 256;
 
-bool is_gemma(const Config& values) { return values.get<std::string>("general.architecture").starts_with("gemma"); }
-
-bool is_sentencepiece(const Config& values) { return values.get<std::string>(kModel, "") == "llama"; }
+bool is_sentencepiece(const Config& values) { return values.get<std::string>(kModel, "") == kSentencePieceModel; }
 
 /// One number for each token.
 std::vector<float> per_token(const Header& header, const char* key, float fallback) {
@@ -32,7 +29,7 @@ std::vector<float> per_token(const Header& header, const char* key, float fallba
   return numbers;
 }
 
-std::vector<TokenType> read_types(const Header& header) {
+std::vector<TokenType> read_types(const Header& header, const Architecture& architecture) {
   std::vector<TokenType> types;
   types.reserve(header.length(kTokens));
   for (const float type : per_token(header, kTokenTypes, 1)) {
@@ -41,12 +38,11 @@ std::vector<TokenType> read_types(const Header& header) {
     }
     types.push_back(static_cast<TokenType>(type));
   }
-  if (!is_gemma(header.values())) return types;
-  // Early files of Ollama's and Google's call these two ordinary.
+  if (architecture.turn_tokens.empty()) return types;
   size_t id = 0;
   header.for_each_text(kTokens, [&](std::string_view token) {
     TokenType& type = types[id++];
-    if (type == TokenType::kNormal && (token == "<start_of_turn>" || token == "<end_of_turn>"))
+    if (type == TokenType::kNormal && std::ranges::count(architecture.turn_tokens, token) > 0)
       type = TokenType::kControl;
   });
   return types;
@@ -71,8 +67,12 @@ std::string as_json(std::string_view text) { return dump_json(text); }
 
 class TokenizerJsonWriter {
  public:
-  TokenizerJsonWriter(const Header& header, MemoryFile& file)
-      : header_(header), values_(header.values()), file_(file), types_(read_types(header)) {}
+  TokenizerJsonWriter(const Header& header, const Architecture& architecture, MemoryFile& file)
+      : header_(header),
+        values_(header.values()),
+        architecture_(architecture),
+        file_(file),
+        types_(read_types(header, architecture)) {}
 
   uint64_t write() {
     if (!is_sentencepiece(values_)) choose_pre_tokenizer();
@@ -101,7 +101,7 @@ class TokenizerJsonWriter {
 
  private:
   void choose_pre_tokenizer() {
-    if (values_.get<std::string>(kModel) != "gpt2") {
+    if (values_.get<std::string>(kModel) != kByteLevelModel) {
       throw values_.error(kModel, "is not implemented; pintpot reads gpt2 (byte-level BPE) and llama (SentencePiece)");
     }
     const auto name = values_.get<std::string>(kPre, "default");
@@ -128,14 +128,13 @@ class TokenizerJsonWriter {
   }
 
   void write_added_tokens() {
-    // GGUF has no place for this flag, and only Phi-3's tokenizer sets it.
-    const bool is_phi3 = !pre_tokenizer_ && values_.get<std::string>("general.architecture") == "phi3";
+    const std::vector<std::string_view>& unstripped = architecture_.rstrips_all_tokens_but;
     bool is_first = true;
     for (size_t id = 0; id < types_.size(); ++id) {
       const bool is_special = types_[id] == TokenType::kControl || types_[id] == TokenType::kUnknown;
       if ((!is_special && types_[id] != TokenType::kUserDefined) || !is_last_of_its_text(id)) continue;
       const std::string_view text = text_of(id);
-      const bool strips = is_phi3 && text != "<unk>" && text != "<s>" && text != "<|endoftext|>";
+      const bool strips = !pre_tokenizer_ && !unstripped.empty() && std::ranges::count(unstripped, text) == 0;
       append_item(std::format(R"({{"id":{},"content":{},"single_word":false,"lstrip":false,"rstrip":{},)"
                               R"("normalized":false,"special":{}}})",
                               id, as_json(text), strips, is_special),
@@ -152,7 +151,7 @@ class TokenizerJsonWriter {
     if (values_.get("tokenizer.ggml.remove_extra_whitespaces", false)) {
       throw values_.error("tokenizer.ggml.remove_extra_whitespaces", "is not implemented");
     }
-    const bool prefixes = values_.get("tokenizer.ggml.add_space_prefix", !is_gemma(values_));
+    const bool prefixes = values_.get("tokenizer.ggml.add_space_prefix", architecture_.adds_space_prefix);
     // Mistral's templates write the space after their control tokens themselves, so a second one would be wrong.
     const auto instruction = tables_.vocabulary.find("[INST]");
     const bool is_mistral =
@@ -240,6 +239,7 @@ class TokenizerJsonWriter {
 
   const Header& header_;
   const Config& values_;
+  const Architecture& architecture_;
   MemoryFile& file_;
   std::vector<TokenType> types_;
   /// Null for SentencePiece.
@@ -251,7 +251,7 @@ class TokenizerJsonWriter {
 
 bool is_known_turn_end(std::string_view token) { return std::ranges::count(kTurnEnds, token) > 0; }
 
-TokenSettings::TokenSettings(const Header& header)
+TokenSettings::TokenSettings(const Header& header, const Architecture& architecture)
     : tokenizer_config({{"tokenizer_class", "PreTrainedTokenizerFast"}, {"clean_up_tokenization_spaces", false}}) {
   std::vector<int64_t> stops;
   const auto add_stop = [&](std::optional<int64_t> id) {
@@ -273,22 +273,22 @@ TokenSettings::TokenSettings(const Header& header)
     if (role.transformers != "unk_token") ids[std::format("{}_id", role.transformers)] = id ? Json(*id) : Json();
   }
 
-  const std::vector<TokenType> types = read_types(header);
+  const std::vector<TokenType> types = read_types(header, architecture);
   int64_t id = 0;
   header.for_each_text(kTokens, [&](std::string_view token) {
     // Gemma has </s> among its HTML tags.
     const bool is_reserved =
         types[id] == TokenType::kControl || (types[id] == TokenType::kUserDefined && token != "</s>");
     if (is_reserved && (is_known_turn_end(token) || std::ranges::count(kOtherTurnEnds, token) > 0)) add_stop(id);
-    has_gemma_turns |= token == "<start_of_turn>";
+    has_turn_token |= !architecture.turn_tokens.empty() && token == architecture.turn_tokens.front();
     for (auto [role, end] = roles.equal_range(id++); role != end; ++role) tokenizer_config[role->second] = token;
   });
   if (stops.size() > 1) ids["eos_token_id"] = stops;
   if (stops.size() == 1) ids["eos_token_id"] = stops.front();
 }
 
-uint64_t write_tokenizer_json(const Header& header, MemoryFile& file) {
-  return TokenizerJsonWriter(header, file).write();
+uint64_t write_tokenizer_json(const Header& header, const Architecture& architecture, MemoryFile& file) {
+  return TokenizerJsonWriter(header, architecture, file).write();
 }
 
 }  // namespace pintpot::gguf

@@ -1,5 +1,6 @@
 #include "checkpoint/gguf/write_config.h"
 
+#include <algorithm>
 #include <cmath>
 
 #include "checkpoint/gguf/read_config.h"
@@ -93,12 +94,12 @@ class ConfigWriter {
     }
   }
 
-  /// Outside Gemma, llama.cpp has no sliding window, and so is right only within it.
+  /// Where llama.cpp has no sliding window, its results are right only within the window.
   size_t context() const {
     const size_t positions = config_.count("max_position_embeddings");
     const bool slides = architecture_.window_period == 0 && config_.is_set("sliding_window") &&
-                        config_.get<std::string>("model_type", "") != "llama" &&
-                        config_.get("use_sliding_window", !architecture_.name.starts_with("qwen"));
+                        architecture_.window != Window::kIgnored &&
+                        config_.get("use_sliding_window", architecture_.window == Window::kOnUnlessDisabled);
     if (!slides || config_.count("sliding_window") >= positions) return positions;
     written_.notes.push_back(std::format("llama.cpp has no sliding window for {}, so the file's context is {}, not {}",
                                          architecture_.name, config_.count("sliding_window"), positions));
@@ -108,11 +109,14 @@ class ConfigWriter {
   void write_scaling(const Config& scaling, size_t rotated) {
     const auto type = scaling.get<std::string>("rope_type");
     if (type == "default" || type == "dynamic") return;
-    if (type == "llama3" && architecture_.name == "llama") {
+    if (std::ranges::count(architecture_.rope_types, type) == 0) {
+      throw scaling.error("rope_type", std::format("is not something that llama.cpp has for {}", architecture_.name));
+    }
+    if (type == "llama3") {
       written_.vectors[kRopeFactors] = llama3_rope_factors(scaling, config_.positive("rope_theta"), rotated);
-    } else if ((type == "longrope" || type == "su") && architecture_.name == "phi3") {
+    } else if (type == "longrope" || type == "su") {
       write_long_rope(scaling);
-    } else if ((type == "linear" || type == "yarn") && architecture_.name != "phi3") {
+    } else {
       metadata_.add_text(key("rope.scaling.type"), type);
       scaling.positive("factor");
       if (type == "yarn") write_yarn(scaling);
@@ -120,8 +124,6 @@ class ConfigWriter {
         if (scaling.is_set(names.transformers))
           copy(scaling, names.transformers, std::format("rope.scaling.{}", names.gguf));
       }
-    } else {
-      throw scaling.error("rope_type", std::format("is not something that llama.cpp has for {}", architecture_.name));
     }
   }
 

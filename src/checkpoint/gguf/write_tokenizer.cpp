@@ -69,7 +69,7 @@ class TokenizerWriter {
       metadata_.add_text("tokenizer.chat_template.tool_use", chat.tool_use->text);
       metadata_.add_texts("tokenizer.chat_templates", 1, [](size_t) { return std::string("tool_use"); });
     }
-    if (is_phi3()) metadata_.add_text("general.name", "phi3");
+    if (is_phi3()) metadata_.add_text("general.name", "phi3");  // not a model type
     return write_roles(chat, generation, std::move(stops));
   }
 
@@ -111,7 +111,7 @@ class TokenizerWriter {
   void write_byte_level() {
     const PreTokenizer* known = recognize(pipeline_.stages);
     if (!known) throw InputError("GGUF has no name that pintpot knows for the way this tokenizer cuts text into words");
-    metadata_.add_text("tokenizer.ggml.model", "gpt2");
+    metadata_.add_text("tokenizer.ggml.model", kByteLevelModel);
     metadata_.add_text("tokenizer.ggml.pre", known->name());
     const auto merges = bpe_->merges();
     metadata_.add_texts(kMerges, merges.size(), [&](size_t rank) {
@@ -133,7 +133,7 @@ class TokenizerWriter {
     if (sample != "▁A▁▁ﬁ\n" && sample != "A▁▁ﬁ\n") {
       throw InputError("this tokenizer rewrites text before it cuts it, which GGUF has no place for");
     }
-    metadata_.add_text("tokenizer.ggml.model", "llama");
+    metadata_.add_text("tokenizer.ggml.model", kSentencePieceModel);
     metadata_.add_text("tokenizer.ggml.pre", "default");
     metadata_.add_flag("tokenizer.ggml.add_space_prefix", sample.starts_with("▁"));
     const auto merges = bpe_->merges();

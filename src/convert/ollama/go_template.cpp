@@ -88,7 +88,7 @@ class Translator {
       note = "Ollama will return this model's tool calls as text, since no tag opens them";
     }
     return GoTemplate{.text = code + R"({{ "" }})" + library_.definitions_for(code),
-                      .parser = opening == "<function_calls>" ? "olmo3" : "",
+                      .parser = opening == "<function_calls>" ? "olmo3" : "",  // not a model type
                       .has_tools = features_.tools,
                       .has_reasoning = reasoning_tags_.has_value(),
                       .note = note};

@@ -2,32 +2,25 @@
 
 #include <array>
 
+#include "models/family.h"
 #include "util/strings.h"
 
 namespace pintpot {
 namespace {
 
-struct Marks {
-  std::string_view opener;
-  /// Without a closer, the part runs until the next opener.
-  std::string_view closer;
-};
+/// Collects one list of every family's chat facts, since a fine-tune may write in any family's notation.
+template <auto ChatFacts::* kList>
+const auto& of_all_families() {
+  static const auto all = [] {
+    auto items = ChatFacts().*kList;
+    for (const Family& family : families()) std::ranges::copy(family.chat.*kList, std::back_inserter(items));
+    return items;
+  }();
+  return all;
+}
 
-constexpr auto kReasoningMarks = std::to_array<Marks>({
-    {"<think>", "</think>"},             // Qwen, DeepSeek, GLM, SmolLM
-    {"[THINK]", "[/THINK]"},             // Mistral
-    {"<|channel>thought", "<channel|>"}  // Gemma
-});
-
-constexpr auto kCallMarks = std::to_array<Marks>({
-    {"<tool_call>", "</tool_call>"},                   // Qwen, GLM, SmolLM, Hermes
-    {"<|tool_call>", "<tool_call|>"},                  // Gemma
-    {"<|tool_call|>", "<|/tool_call|>"},               // Phi, Granite
-    {"<function_calls>", "</function_calls>"},         // Olmo
-    {"<start_function_call>", "<end_function_call>"},  // FunctionGemma
-    {"[TOOL_CALLS]", ""},                              // Mistral
-    {"<|python_tag|>", ""}                             // Llama
-});
+const std::vector<Delimiters>& reasoning_marks() { return of_all_families<&ChatFacts::reasoning>(); }
+const std::vector<Delimiters>& call_marks() { return of_all_families<&ChatFacts::calls>(); }
 
 /// gpt-oss writes a series of messages, each with a header that says what it is.
 constexpr auto kHeaderOpeners = std::to_array<std::string_view>({"<|channel|>", "<|start|>", "to=functions."});
@@ -35,8 +28,8 @@ constexpr auto kHeaderOpeners = std::to_array<std::string_view>({"<|channel|>", 
 /// GLM begins a new message for each call.
 constexpr std::string_view kNextMessage = "<|assistant|>";
 
-constexpr Marks kGraniteThought{"Here is my thought process:", "Here is my response:"};
-constexpr Marks kGraniteResponse{"<response>", "</response>"};
+constexpr Delimiters kGraniteThought{"Here is my thought process:", "Here is my response:"};
+constexpr Delimiters kGraniteResponse{"<response>", "</response>"};
 
 /// The length of the longest end of `text` that could grow into `mark`.
 size_t unfinished_mark(std::string_view text, std::string_view mark) {
@@ -51,7 +44,7 @@ AnswerParser::AnswerParser(const Tokenizer& tokenizer, std::span<const TokenId> 
                            std::shared_ptr<const Toolbox> tools)
     : tools_(std::move(tools)) {
   const std::string ending = tokenizer.decode(prompt.last(std::min<size_t>(prompt.size(), 24)), false);
-  for (const auto& [opener, closer] : kReasoningMarks) {
+  for (const auto& [opener, closer] : reasoning_marks()) {
     if (without_trailing_space(ending).ends_with(opener)) begin(Part::kReasoning, 0, opener, closer);
   }
   has_name_line_ = ending.ends_with(kNextMessage);
@@ -59,15 +52,13 @@ AnswerParser::AnswerParser(const Tokenizer& tokenizer, std::span<const TokenId> 
 }
 
 std::map<TokenId, std::string> AnswerParser::marks_in(const Tokenizer& tokenizer, bool has_tools) {
-  std::vector<std::string_view> marks{"<|channel>"};
-  for (const auto& [opener, closer] : kReasoningMarks) marks.insert(marks.end(), {opener, closer});
+  std::vector<std::string_view> marks = of_all_families<&ChatFacts::inner_tokens>();
+  for (const auto& [opener, closer] : reasoning_marks()) marks.insert(marks.end(), {opener, closer});
   // Other families use some of these marks to end a turn.
   if (tokenizer.find("<|channel|>")) {
     marks.insert(marks.end(), {"<|channel|>", "<|start|>", "<|constrain|>", "<|message|>", "<|end|>", "<|call|>"});
   }
-  for (const auto& [opener, closer] : kCallMarks) marks.insert(marks.end(), {opener, closer});
-  marks.insert(marks.end(),
-               {"[ARGS]", "[CALL_ID]", "<|\"|>", "<escape>", "<arg_key>", "</arg_key>", "<arg_value>", "</arg_value>"});
+  for (const auto& [opener, closer] : call_marks()) marks.insert(marks.end(), {opener, closer});
   if (has_tools) marks.push_back(kNextMessage);
   std::map<TokenId, std::string> special;
   for (const std::string_view mark : marks) {
@@ -79,8 +70,8 @@ std::map<TokenId, std::string> AnswerParser::marks_in(const Tokenizer& tokenizer
 
 bool AnswerParser::holds_mark(std::string_view text) {
   const auto holds = [&](std::string_view mark) { return !mark.empty() && text.find(mark) != std::string_view::npos; };
-  const auto holds_either = [&](const Marks& marks) { return holds(marks.opener) || holds(marks.closer); };
-  return std::ranges::any_of(kReasoningMarks, holds_either) || std::ranges::any_of(kCallMarks, holds_either);
+  const auto holds_either = [&](const Delimiters& marks) { return holds(marks.opener) || holds(marks.closer); };
+  return std::ranges::any_of(reasoning_marks(), holds_either) || std::ranges::any_of(call_marks(), holds_either);
 }
 
 void AnswerParser::count_content(size_t size) {
@@ -107,7 +98,7 @@ bool AnswerParser::choose_part() {
     is_undecided = is_undecided || opener.starts_with(text);
     return text.starts_with(opener);
   };
-  for (const auto& [opener, closer] : kReasoningMarks) {
+  for (const auto& [opener, closer] : reasoning_marks()) {
     if (opens(opener)) return begin(Part::kReasoning, space + opener.size(), opener, closer);
   }
   if (std::ranges::any_of(kHeaderOpeners, opens)) return begin(Part::kHeader, 0);
@@ -155,17 +146,17 @@ bool AnswerParser::read_prose(std::string& into) {
   follows_mark_ = follows_mark_ && held_.empty();
 
   size_t end = std::string::npos;
-  Marks found;
+  Delimiters found;
   size_t undecided = 0;
   bool expects_mark = false;
-  const auto look_for = [&](const Marks& marks) {
+  const auto look_for = [&](const Delimiters& marks) {
     expects_mark = true;
     undecided = std::max(undecided, unfinished_mark(held_, marks.opener));
     if (const size_t at = held_.find(marks.opener); at < end) std::tie(end, found) = std::pair(at, marks);
   };
   if (!closer_.empty()) look_for({closer_, {}});
   if (tools_ && part_ == Part::kText) {
-    std::ranges::for_each(kCallMarks, look_for);
+    std::ranges::for_each(call_marks(), look_for);
     look_for({kNextMessage, {}});
   }
 

@@ -1,6 +1,5 @@
 #include "setup/weights/job_weights.h"
 
-#include "models/score_head.h"
 #include "setup/ranks/agreement.h"
 #include "setup/ranks/shared_files.h"
 
@@ -11,7 +10,7 @@ JobWeights::JobWeights(ModelFiles& files) : files_(files) {}
 Architecture JobWeights::describe() {
   const Family& family = find_family(files_.config());
   if (files_.adapter_count() == 0 && !files_.quantize()) {
-    return describe_model(family, files_.config(), files_.checkpoint().tensors(), files_.name());
+    return family.describe(files_.config(), files_.checkpoint().tensors(), files_.name());
   }
 
   model_.emplace(files_, files_.quantize(), files_.quantize() ? Orientation::kAsQuantized : Orientation::kAsStored);

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 
-#include "models/score_head.h"
 #include "setup/weights/bitsandbytes.h"
 #include "tensor/encoding.h"
 
@@ -19,7 +18,7 @@ Architecture SourceModel::describe() const {
   for (const auto& [name, recipe] : tensors()) {
     sources.emplace(name, recipe.source).first->second.shape = recipe.transposes ? recipe.source.shape : recipe.shape;
   }
-  return describe_model(find_family(files_.config()), adapted_.config(), sources, files_.name());
+  return find_family(files_.config()).describe(adapted_.config(), sources, files_.name());
 }
 
 std::vector<Weight> SourceModel::linear_layers() const {

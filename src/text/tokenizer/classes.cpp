@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <array>
-#include <span>
 #include <utility>
 
 #include "text/tokenizer/byte_spelling.h"
@@ -40,53 +39,9 @@ constexpr std::array kClasses = std::to_array<Named>({{"TokenizersBackend", kGen
                                                       {"ChatGLMTokenizer", kChatGlm},
                                                       {"ChatGLM4Tokenizer", kChatGlm4}});
 
-/// Model types whose class stands whatever the checkpoint names.
-constexpr std::array kFixedClasses = std::to_array<Named>({{"glm", kGeneric},
-                                                           {"glm4", kGeneric},
-                                                           {"granite", kGeneric},
-                                                           {"mistral", kGeneric},
-                                                           {"mistral3", kGeneric},
-                                                           {"ministral", kGeneric},
-                                                           {"ministral3", kGeneric},
-                                                           {"mixtral", kGeneric},
-                                                           {"olmo2", kGeneric},
-                                                           {"olmo3", kGeneric},
-                                                           {"phi3", kGeneric},
-                                                           {"phi3_v", kGeneric},
-                                                           {"qwen2", kQwen2},
-                                                           {"qwen3_5", kQwen35},
-                                                           {"qwen3_5_moe", kQwen35},
-                                                           {"qwen3_5_moe_text", kQwen35}});
-
-/// Model types with a class for checkpoints that name none.
-constexpr std::array kUsualClasses = std::to_array<Named>({{"gemma", kGemma},
-                                                           {"gemma2", kGemma},
-                                                           {"gemma3", kGemma},
-                                                           {"gemma3_text", kGemma},
-                                                           {"chatglm", kChatGlm},
-                                                           {"qwen2_moe", kQwen2},
-                                                           {"qwen2_vl", kQwen2},
-                                                           {"qwen2_5_vl", kQwen2},
-                                                           {"qwen3", kQwen2},
-                                                           {"qwen3_moe", kQwen2},
-                                                           {"qwen3_next", kQwen2},
-                                                           {"qwen3_vl", kQwen2},
-                                                           {"qwen3_vl_moe", kQwen2},
-                                                           {"qwen3_5_text", kQwen35},
-                                                           {"gpt2", kGpt2},
-                                                           {"phi", kGpt2},
-                                                           {"bert", kBert},
-                                                           {"distilbert", kBert},
-                                                           {"roberta", kRoberta},
-                                                           {"xlm-roberta", kXlmRoberta},
-                                                           {"bart", kRoberta},
-                                                           {"t5", kT5},
-                                                           {"mt5", kT5},
-                                                           {"m2m_100", kM2M100}});
-
-std::optional<Class> look_up(std::span<const Named> table, std::string_view name) {
-  const auto found = std::ranges::find(table, name, &Named::name);
-  return found == table.end() ? std::nullopt : std::optional(found->type);
+std::optional<Class> find_class(std::string_view name) {
+  const auto found = std::ranges::find(kClasses, name, &Named::name);
+  return found == kClasses.end() ? std::nullopt : std::optional(found->type);
 }
 
 void add_sentencepiece_decoder(Decoder& decoder) {
@@ -158,12 +113,9 @@ Stages metaspace_stages(Class type, const Settings& settings, std::optional<Char
 }  // namespace
 
 Class choose_class(const Settings& settings, bool is_byte_level) {
-  const auto fixed = look_up(kFixedClasses, settings.model_type);
-  if (settings.tokenizer_class.empty()) {
-    return fixed.value_or(look_up(kUsualClasses, settings.model_type).value_or(kGeneric));
-  }
-  if (fixed && !settings.values.contains("auto_map")) return *fixed;
-  const Class named = look_up(kClasses, settings.tokenizer_class).value_or(kOther);
+  const bool is_ignored = settings.family.ignores_named_class && !settings.values.contains("auto_map");
+  if (settings.tokenizer_class.empty() || is_ignored) return find_class(settings.family.usual_class).value();
+  const Class named = find_class(settings.tokenizer_class).value_or(kOther);
   // Many checkpoints of Llama 3's kind wrongly name Llama 2's class.
   return named == kLlama && is_byte_level ? kGeneric : named;
 }

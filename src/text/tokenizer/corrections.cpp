@@ -15,7 +15,7 @@ Json* word_pattern(Json& root) {
 /// A converter gave several of Mistral's files Llama 3's expression. Their tekken.json has the right one.
 bool needs_tekken_words(const Settings& settings, const Vocabulary& vocabulary) {
   constexpr size_t kLeastTekkenTokens = 100'001;
-  if (!settings.model_type.starts_with("mistral") && !settings.model_type.starts_with("ministral")) return false;
+  if (!settings.family.may_be_tekken) return false;
   const bool is_tekken = !settings.is_format_1() && vocabulary.token(1) == "<s>" && vocabulary.token(3) == "[INST]";
   return (is_tekken || vocabulary.count() >= kLeastTekkenTokens) && settings.flag("fix_mistral_regex", is_tekken);
 }
@@ -35,10 +35,8 @@ bool class_outranks_file(Class type, const Settings& settings, const Json& root)
 void correct_stages(Class type, const Settings& settings, const Vocabulary& vocabulary, Json& root) {
   if (Json* pattern = word_pattern(root)) {
     if (needs_tekken_words(settings, vocabulary)) *pattern = kTekkenWords;
-    // Qwen3.5 names Qwen2's class, so copies that were saved through that class hold its expression.
-    if (settings.model_type.starts_with("qwen3_5") && !settings.is_format_1() && *pattern == kQwen2Words) {
-      *pattern = kQwen35Words;
-    }
+    const auto [wrong, right] = settings.family.pattern_fix;
+    if (!wrong.empty() && !settings.is_format_1() && *pattern == wrong) *pattern = right;
   }
   // transformers has always let this setting overrule the step, so a model that was tuned with it had the space.
   const bool obeys_setting = type == Class::kGpt2 || type == Class::kRoberta;

@@ -32,7 +32,8 @@ std::optional<Path> find_sentencepiece(FileFinder find) {
 
 class Loader {
  public:
-  Loader(FileFinder find, TokenRules rules) : find_(find), settings_(Settings::read(find, rules)) {
+  Loader(FileFinder find, FamilyLookup family, TokenRules rules)
+      : find_(find), settings_(Settings::read(find, family, rules)) {
     pipeline_->rules = rules;
   }
 
@@ -143,7 +144,7 @@ class Loader {
 
   /// Such a file holds neither the special tokens nor the expression, which GLM-4 and Llama 3 share.
   void read_ranks() {
-    const bool is_llama3 = settings_.model_type == "llama" && settings_.token("bos_token") == "<|begin_of_text|>";
+    const bool is_llama3 = settings_.has_bos(settings_.family.tiktoken_bos);
     if (class_ != kChatGlm4 && !(is_llama3 && settings_.lists_added_tokens)) {
       throw InputError(
           "tiktoken's ranks are read only for GLM-4 and Llama 3, beside a tokenizer_config.json that names the special "
@@ -295,6 +296,8 @@ class Loader {
 
 }  // namespace
 
-std::unique_ptr<Pipeline> load_pipeline(FileFinder find, TokenRules rules) { return Loader(find, rules).load(); }
+std::unique_ptr<Pipeline> load_pipeline(FileFinder find, FamilyLookup family, TokenRules rules) {
+  return Loader(find, family, rules).load();
+}
 
 }  // namespace pintpot::tokenizing

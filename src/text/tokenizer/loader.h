@@ -8,6 +8,6 @@
 namespace pintpot::tokenizing {
 
 /// Null if the checkpoint's files hold no tokenizer.
-std::unique_ptr<Pipeline> load_pipeline(FileFinder find, TokenRules rules);
+std::unique_ptr<Pipeline> load_pipeline(FileFinder find, FamilyLookup family, TokenRules rules);
 
 }  // namespace pintpot::tokenizing

@@ -23,10 +23,10 @@ void read_tokenizer_config(Settings& settings) {
         [&] { settings.tokenizer_class = member_or(settings.values, "tokenizer_class", std::string()); });
 }
 
-void read_model_config(const Path& path, Settings& settings) {
+void read_model_config(const Path& path, FamilyLookup family, Settings& settings) {
   settings.memory_bytes += read_document(path, [&](JsonPath keys, const Json& value) {
                              if (keys.size() > 1 || !value.is_string()) return true;
-                             if (keys[0] == "model_type") value.get_to(settings.model_type);
+                             if (keys[0] == "model_type") settings.family = family(value.get<std::string>());
                              if (keys[0] == "tokenizer_class" && settings.tokenizer_class.empty()) {
                                value.get_to(settings.tokenizer_class);
                              }
@@ -69,13 +69,13 @@ void forget_blank_tokens(Settings& settings) {
 
 }  // namespace
 
-Settings Settings::read(FileFinder find, TokenRules rules) {
+Settings Settings::read(FileFinder find, FamilyLookup family, TokenRules rules) {
   Settings settings{.rules = rules};
   if (const auto path = find("tokenizer_config.json")) {
     settings.path = *path;
     read_tokenizer_config(settings);
   }
-  if (const auto path = find("config.json")) read_model_config(*path, settings);
+  if (const auto path = find("config.json")) read_model_config(*path, family, settings);
   if (settings.tokenizer_class.ends_with("Fast")) settings.tokenizer_class.resize(settings.tokenizer_class.size() - 4);
   if (!settings.lists_added_tokens) {
     if (const auto path = find("special_tokens_map.json")) read_special_tokens_map(*path, settings);

@@ -15,7 +15,7 @@ namespace pintpot::tokenizing {
 /// What a checkpoint says about its tokenizer, outside the files that hold the vocabulary.
 struct Settings {
   /// Reads tokenizer_config.json, config.json and, where transformers does, the two older files of tokens.
-  static Settings read(FileFinder find, TokenRules rules);
+  static Settings read(FileFinder find, FamilyLookup family, TokenRules rules);
 
   /// Adds what a class assumes, from an object of defaults, to what the files say.
   void assume(const Json& defaults);
@@ -23,6 +23,7 @@ struct Settings {
   bool flag(std::string_view key, bool fallback = false) const;
   /// The text of a token such as "eos_token".
   std::optional<std::string> token(std::string_view key) const;
+  bool has_bos(std::string_view text) const { return !text.empty() && token("bos_token") == text; }
   /// The tokens with a role, in the order in which transformers adds them.
   std::vector<AddedToken> named_tokens() const;
   /// The other special tokens, if the files list any.
@@ -33,7 +34,7 @@ struct Settings {
   TokenRules rules = TokenRules::kAsTrained;
   Path path = "tokenizer_config.json";
   Json values = Json::object();
-  std::string model_type;
+  TokenizerFacts family;
   /// Without "Fast"; empty if none is named.
   std::string tokenizer_class;
 

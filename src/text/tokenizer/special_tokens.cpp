@@ -82,8 +82,7 @@ std::vector<TokenId> role_ids(std::string_view key, const Settings& settings, co
 
 void apply_frame_settings(Class type, const Settings& settings, bool has_tokenizer_json, Pipeline& pipeline) {
   if (has_tokenizer_json && settings.is_format_1()) return;
-  // Gemma fails without BOS, which the first files of Gemma 4 left out.
-  const bool needs_bos = (settings.model_type.starts_with("gemma") && settings.token("bos_token") == "<bos>") ||
+  const bool needs_bos = settings.has_bos(settings.family.required_bos) ||
                          (!has_tokenizer_json && (type == kLlama || type == kGemma || type == kGeneric));
   // transformers 4 rebuilt these classes' post-processors from the settings. R1's distillations rely on it.
   const bool has_final_say = !has_tokenizer_json || settings.tokenizer_class == "LlamaTokenizer" ||

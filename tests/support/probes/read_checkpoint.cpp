@@ -9,6 +9,7 @@
 #include <map>
 
 #include "checkpoint/checkpoint.h"
+#include "models/family.h"
 #include "os/memory.h"
 #include "pintpot/error.h"
 #include "util/json.h"
@@ -51,7 +52,7 @@ void dump(const Checkpoint& checkpoint, const std::vector<File>& files, const Pa
 Json describe(const std::string& name, Options options) {
   Recorder progress;
   const auto kind = options.contains("adapter") ? Checkpoint::Kind::kAdapter : Checkpoint::Kind::kModel;
-  const Checkpoint checkpoint(locate(name, options["revision"], progress), kind);
+  const Checkpoint checkpoint(locate(name, options["revision"], gguf_architectures(), progress), kind);
   Repository& repository = checkpoint.repository();
   Json result = {{"files", checkpoint.files()},
                  {"count", checkpoint.tensors().size()},

@@ -5,6 +5,7 @@
 //   {"file": ...}                   encodes the file's bytes and counts the tokens
 #include <iostream>
 
+#include "models/family.h"
 #include "pintpot/error.h"
 #include "text/tokenizer.h"
 #include "util/json.h"
@@ -38,7 +39,7 @@ Json answer(Tokenizer& tokenizer, const Json& request) {
 void serve(const Path& folder, TokenRules rules) {
   auto tokenizer = Tokenizer::load(
       [&](const std::string& name) { return exists(folder / name) ? std::optional(folder / name) : std::nullopt; },
-      rules);
+      tokenizer_facts, rules);
   if (!tokenizer) {
     std::cout << "null\n";
     return;

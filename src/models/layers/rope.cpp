@@ -1,20 +1,21 @@
-#include "models/rope.h"
+#include "models/layers/rope.h"
 
 #include <algorithm>
 #include <cmath>
 #include <numbers>
 
 #include "checkpoint/rope_settings.h"
+#include "models/settings.h"
 
-// Frequencies are rounded to f32 at the same steps as in transformers: a position multiplies any difference.
+// Frequencies are rounded to f32 at the same steps as in transformers, because the position multiplies any difference.
 namespace pintpot {
 namespace {
 
 constexpr double kTurn = 2 * std::numbers::pi;
 
-/// Slows a frequency down by `factor`, to the degree `share` from 0 to 1.
-float interpolate(float frequency, double factor, double share) {
-  const auto t = static_cast<float>(std::clamp(share, 0.0, 1.0));
+/// Blends a frequency with itself divided by `factor`. `weight` is clamped to [0, 1], and 1 divides it fully.
+float interpolate(float frequency, double factor, double weight) {
+  const auto t = static_cast<float>(std::clamp(weight, 0.0, 1.0));
   return t * (frequency / static_cast<float>(factor)) + (1 - t) * frequency;
 }
 
@@ -66,51 +67,38 @@ void scale_as_longrope(const Config& scaling, size_t context, size_t original, d
   rope.scale = longrope_scale(scaling, context, original);
 }
 
-}  // namespace
+struct ScaledRope {
+  op::Sinusoids angles;
+  /// The context by default, and the longest one that the scaling covers.
+  size_t context;
+  size_t longest_context;
+};
 
-Config find_rope_settings(const Config& config, const RopeKeys& keys) {
-  if (keys.is_scaled && config.is_set("rope_scaling")) return config.get<Config>("rope_scaling");
-  Config parameters = config.get("rope_parameters", Config());
-  if (!keys.layer_type.empty()) return parameters.get(keys.layer_type, Config());
-  for (const char* layer_type : {"full_attention", "sliding_attention"}) {
-    if (parameters.has(layer_type))
-      throw parameters.error(layer_type, "is not supported: all layers must share one rope");
-  }
-  return parameters;
-}
-
-op::Sinusoids plain_rope(double theta, size_t width) {
-  op::Sinusoids rope;
-  for (size_t i = 0; i < width / 2; ++i) rope.frequencies.push_back(frequency_of(theta, i, width));
-  return rope;
-}
-
-Rope read_rope(const Config& config, const RopeKeys& keys, size_t head_dim, size_t context) {
-  const Config scaling = find_rope_settings(config, keys);
+/// Reads the settings as either transformers 4 or 5 spells them.
+ScaledRope read_rope(const Config& config, const RopeOptions& options, size_t head_dim, size_t context) {
+  const Config scaling = find_rope_settings(config, options);
   const std::string type = rope_type_of(scaling);
-  for (const char* key : {"alpha", "short_mscale", "long_mscale"}) {
-    if (scaling.is_set(key)) throw scaling.error(key, "is not supported");
-  }
-  const double theta = scaling.positive("rope_theta", config.positive(keys.theta, 10000));
+  refuse_if_set(scaling, {"alpha", "short_mscale", "long_mscale"});
+  const double theta = scaling.positive("rope_theta", config.positive(options.theta_key, 10000));
 
   constexpr const char* kPartial = "partial_rotary_factor";
   const Config& place = scaling.has(kPartial) ? scaling : config;
-  const double share = place.positive(kPartial, 1);
-  if (share > 1) throw place.error(kPartial, "should be at most 1");
-  const auto width = static_cast<size_t>(head_dim * share);
+  const double fraction = place.positive(kPartial, 1);
+  if (fraction > 1) throw place.error(kPartial, "should be at most 1");
+  const auto width = static_cast<size_t>(head_dim * fraction);
   if (type == "proportional") {
-    // The pairs are those of the whole head, and the slowest stand still.
+    // The frequencies are those of the whole head, but the lowest ones are set to zero.
     op::Sinusoids rope = plain_rope(theta, head_dim);
     for (float& frequency : rope.frequencies) frequency = interpolate(frequency, scaling.positive("factor", 1), 1);
     std::fill(rope.frequencies.begin() + width / 2, rope.frequencies.end(), 0.0F);
     return {rope, context, context};
   }
-  if (share != 1 && !keys.may_be_partial) throw place.error(kPartial, "is not supported in this family");
+  if (fraction != 1 && !options.may_be_partial) throw place.error(kPartial, "is not supported in this family");
   if (width == 0 || width % 2 != 0) throw place.error(kPartial, "must leave an even number of a head's elements");
   op::Sinusoids rope = plain_rope(theta, width);
 
   // Dynamic scaling changes nothing within the model's own positions, and we stay within them. Text has the same
-  // position on each of a multimodal rope's axes.
+  // position on each axis of M-RoPE.
   if (type == "default" || type == "dynamic" || type == "mrope") return {rope, context, context};
 
   constexpr const char* kOriginal = "original_max_position_embeddings";
@@ -123,7 +111,7 @@ Rope read_rope(const Config& config, const RopeKeys& keys, size_t head_dim, size
     factor = scaling.positive("factor");
     scale_as_llama3(scaling, factor, original, rope);
   } else if (type == "longrope" || type == "su" || (type == "yarn" && scaling.has("short_factor"))) {
-    // Phi-3's first configs have the other names.
+    // Phi-3's first configs call LongRoPE su or yarn.
     scale_as_longrope(scaling, context, original, theta, rope);
     return {rope, std::min(context, rope.short_context), context};
   } else if (type == "yarn") {
@@ -135,6 +123,44 @@ Rope read_rope(const Config& config, const RopeKeys& keys, size_t head_dim, size
         "is an unknown rope type; pintpot has default, linear, dynamic, llama3, yarn, longrope and proportional");
   }
   return {rope, context, std::max(context, static_cast<size_t>(std::min(original * factor, double{INT32_MAX})))};
+}
+
+}  // namespace
+
+Config find_rope_settings(const Config& config, const RopeOptions& options) {
+  if (options.is_scaled && config.is_set("rope_scaling")) return config.get<Config>("rope_scaling");
+  Config parameters = config.get("rope_parameters", Config());
+  if (!options.layer_type.empty()) return parameters.get(options.layer_type, Config());
+  for (const char* layer_type : {"full_attention", "sliding_attention"}) {
+    if (parameters.has(layer_type))
+      throw parameters.error(layer_type, "is not supported: all layers must share one RoPE");
+  }
+  return parameters;
+}
+
+op::Sinusoids plain_rope(double theta, size_t width) {
+  op::Sinusoids rope;
+  for (size_t i = 0; i < width / 2; ++i) rope.frequencies.push_back(frequency_of(theta, i, width));
+  return rope;
+}
+
+Value Rope::rotate_queries(Value queries) {
+  make_angles();
+  return rotate(queries, *query_angles_, {head_dim_, options_.adjacent_pairs});
+}
+
+Value Rope::rotate_keys(Value keys) {
+  make_angles();
+  return rotate(keys, *key_angles_, {head_dim_, options_.adjacent_pairs});
+}
+
+void Rope::make_angles() {
+  if (key_angles_) return;
+  ScaledRope rope = read_rope(decoder_.config, options_, head_dim_, decoder_.config.count("max_position_embeddings"));
+  key_angles_ = sinusoids(decoder_.model, rope.angles);
+  rope.angles.growth = options_.query_growth;
+  query_angles_ = options_.query_growth.rate == 0 ? *key_angles_ : sinusoids(decoder_.model, rope.angles);
+  decoder_.limit_context(rope.context, rope.longest_context);
 }
 
 }  // namespace pintpot
