@@ -43,7 +43,7 @@ class AdapterPass {
     std::vector<bool> only_in_layers(graph_.weights.size(), true);
     for (const WeightId id : expert_weights(graph_, true)) only_in_layers[id] = false;
     for (const Node& node : graph_.nodes) {
-      if (node.weight && !std::holds_alternative<op::Linear>(node.op)) only_in_layers[*node.weight] = false;
+      if (node.weight && !node.op.is<op::Linear>()) only_in_layers[*node.weight] = false;
     }
     for (WeightId id = 0; id < only_in_layers.size(); ++id) split_edits(id, only_in_layers[id]);
 

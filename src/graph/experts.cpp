@@ -92,7 +92,7 @@ StoredMatrix ExpertMatmul::matrix_of(const std::vector<Weight>& all, size_t expe
 std::vector<WeightId> expert_weights(const Graph& graph, bool with_biases) {
   std::vector<WeightId> all;
   for (const Node& node : graph.nodes) {
-    const auto* experts = std::get_if<op::Experts>(&node.op);
+    const auto* experts = node.op.as<op::Experts>();
     if (experts == nullptr) continue;
     for (const ExpertMatmul& product : experts->set->products) {
       all.insert(all.end(), product.weights.begin(), product.weights.end());

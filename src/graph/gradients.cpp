@@ -14,8 +14,6 @@
 namespace pintpot {
 namespace {
 
-using namespace training_op;
-
 [[noreturn]] void refuse(const std::type_info& op, const Node& node) {
   const std::unique_ptr<char, void (*)(void*)> type(abi::__cxa_demangle(op.name(), nullptr, nullptr, nullptr),
                                                     std::free);
@@ -57,20 +55,21 @@ BufferId lower(const op::Add& op, Lowering& l) {
   return l.with_gradient(l.forward(), [=, &l](BufferId dy) {
     l.add_to_gradient(l.input(0), dy);
     if (op.scale == 1) return l.add_to_gradient(l.input(1), dy);
-    l.add_to_gradient(l.input(1), {Combine{op.scale}, {dy}});
+    l.add_to_gradient(l.input(1), {op::Combine{op.scale}, {dy}});
   });
 }
 
 BufferId lower(const op::AddBias& /*op*/, Lowering& l) {
   return l.with_gradient(l.forward(), [&l](BufferId dy) {
-    if (l.trains_weight()) l.emit({AddColumnSums{}, {dy}});
+    if (l.trains_weight()) l.emit({op::AddColumnSums{}, {dy}});
     l.add_to_gradient(l.input(0), dy);
   });
 }
 
 BufferId lower(const op::Columns& op, Lowering& l) {
-  const BufferId y = l.emit({TakeColumns{op.first}, {l.input(0)}, {l.make(l.result().width)}});
-  return l.with_gradient(y, [=, &l](BufferId dy) { l.add_to_gradient(l.input(0), {AddToColumns{op.first}, {dy}}); });
+  const BufferId y = l.emit({op::TakeColumns{op.first}, {l.input(0)}, {l.make(l.result().width)}});
+  return l.with_gradient(y,
+                         [=, &l](BufferId dy) { l.add_to_gradient(l.input(0), {op::AddToColumns{op.first}, {dy}}); });
 }
 
 BufferId lower(op::PickColumns op, Lowering& l) {
@@ -81,15 +80,16 @@ BufferId lower(op::PickColumns op, Lowering& l) {
 }
 
 BufferId lower(const op::SelectOutputs& /*op*/, Lowering& l) {
-  return l.with_gradient(l.forward(), [&l](BufferId dy) { l.add_to_gradient(l.input(0), {AddToOutputRows{}, {dy}}); });
+  return l.with_gradient(l.forward(),
+                         [&l](BufferId dy) { l.add_to_gradient(l.input(0), {op::AddToOutputRows{}, {dy}}); });
 }
 
 BufferId lower(const op::Embed& /*op*/, Lowering& l) {
-  return l.with_gradient(l.forward(), [&l](BufferId dy) { l.emit({AddToTableRows{}, {dy}}); });
+  return l.with_gradient(l.forward(), [&l](BufferId dy) { l.emit({op::AddToTableRows{}, {dy}}); });
 }
 
 BufferId lower(const op::EmbedPositions& op, Lowering& l) {
-  return l.with_gradient(l.forward(), [=, &l](BufferId dy) { l.emit({AddToTableRows{op.offset}, {dy}}); });
+  return l.with_gradient(l.forward(), [=, &l](BufferId dy) { l.emit({op::AddToTableRows{op.offset}, {dy}}); });
 }
 
 /// Only a head's bias is ever trained in this form, and the head adds to its gradient.
@@ -103,10 +103,10 @@ BufferId lower_norm(const Norm& norm, Lowering& l) {
     if (l.trains_weight()) {
       op::NormalizeToUnit unit{norm};
       unit.offset = 1;
-      l.emit({AddColumnSums{}, {dy, l.apply(unit, {x}, l.shape_of(dy))}});
+      l.emit({op::AddColumnSums{}, {dy, l.apply(unit, {x}, l.shape_of(dy))}});
     }
     l.add_to_gradient(x,
-                      {.op = NormalizeBackward{norm}, .inputs = {dy, x}, .weight_use = traits_of(l.node().op).weight});
+                      {l.node().weight ? Op(op::NormalizeBackward{norm}) : op::NormalizeToUnitBackward{norm}, {dy, x}});
   });
 }
 
@@ -117,17 +117,16 @@ BufferId lower(const op::Linear& op, Lowering& l) {
   return l.with_gradient(l.forward(), [=, &l](BufferId wide) {
     const BufferId x = l.input(0);
     const BufferId dy = l.as(wide, l.shape_of(x).dtype);
-    if (l.trains_weight()) l.emit({AddOuterProducts{}, {dy, x}});
+    if (l.trains_weight()) l.emit({op::AddOuterProducts{}, {dy, x}});
     const BufferId staging = op.int8 ? l.make(int8_staging_width(l.result().width)) : kNoBuffer;
-    l.add_to_gradient(x,
-                      {.op = MatmulBackward{}, .inputs = {dy}, .outputs = {staging}, .weight_use = WeightUse::kPanels});
+    l.add_to_gradient(x, {.op = op::MatmulBackward{}, .inputs = {dy}, .outputs = {staging}});
   });
 }
 
 BufferId lower(const op::SoftCap& op, Lowering& l) {
   const BufferId y = l.forward();
-  return l.with_gradient(y,
-                         [=, &l](BufferId dy) { l.add_to_gradient(l.input(0), {SoftCapBackward{op.cap}, {dy, y}}); });
+  return l.with_gradient(
+      y, [=, &l](BufferId dy) { l.add_to_gradient(l.input(0), {op::SoftCapBackward{op.cap}, {dy, y}}); });
 }
 
 /// The slopes are saved in place of the inputs: they take no more room, and leave the backward pass one matmul each.
@@ -137,10 +136,10 @@ BufferId lower(const op::Activate& op, Lowering& l) {
   const BufferId by_x = like_result();
   const BufferId by_up = l.needs_gradient(l.input(1)) ? like_result() : kNoBuffer;
   const BufferId y =
-      l.emit({ActivateWithSlopes{op.activation}, {l.input(0), l.input(1)}, {like_result(), by_x, by_up}});
+      l.emit({op::ActivateWithSlopes{op.activation}, {l.input(0), l.input(1)}, {like_result(), by_x, by_up}});
   return l.with_gradient(y, [=, &l](BufferId dy) {
-    l.add_to_gradient(l.input(1), {Combine{}, {dy, by_up}});
-    l.add_to_gradient(l.input(0), {Combine{}, {dy, by_x}});
+    l.add_to_gradient(l.input(1), {op::Combine{}, {dy, by_up}});
+    l.add_to_gradient(l.input(0), {op::Combine{}, {dy, by_x}});
   });
 }
 
@@ -158,26 +157,24 @@ BufferId lower(op::Attention op, Lowering& l) {
   const BufferId k = causal ? l.input(1) : l.source_keys_and_values[0];
   const BufferId v = causal ? l.input(2) : l.source_keys_and_values[1];
   const BufferId bias = l.input(causal ? 3 : 1);
-  const BufferId state = l.make(workspace_width(op));
-  const BufferId y = l.emit({Forward{op},
-                             {q, l.input(1), l.input(2), l.input(3)},
-                             {l.make(l.result().width, l.result().dtype), state},
-                             l.dropout()});
+  const BufferId state = l.make(Op(op).workspace_width());
+  const BufferId y = l.emit(
+      {op, {q, l.input(1), l.input(2), l.input(3)}, {l.make(l.result().width, l.result().dtype), state}, l.dropout()});
   if (!l.needs_gradient(q) && !l.needs_gradient(k) && !l.needs_gradient(v)) return y;
 
-  const BufferId totals = l.emit({AttentionLogsumexp{shape}, {state}, {l.make(shape.heads)}});
+  const BufferId totals = l.emit({op::AttentionLogsumexp{shape}, {state}, {l.make(shape.heads)}});
   const std::array saved = {l.as(q, shape.dtype), l.as(k, shape.dtype), l.as(v, shape.dtype)};
   l.on_backward(y, [=, &l](BufferId dy) {
     const Buffer by_head{l.shape_of(k).rows, l.result().width};
     const std::vector parts = {l.make(l.result().width), l.make(by_head), l.make(by_head)};
-    l.emit({AttentionBackward{shape, causal},
+    l.emit({op::AttentionBackward{shape, causal},
             {l.as(dy, shape.dtype), saved[0], saved[1], saved[2], bias, y, totals},
             parts,
             l.dropout()});
     l.add_to_gradient(q, parts[0]);
     for (const auto& [x, part] : {std::pair(k, parts[1]), std::pair(v, parts[2])}) {
       const bool is_grouped = shape.heads > shape.kv_heads;
-      l.add_to_gradient(x, is_grouped ? l.emit({SumGroups{shape}, {part}, {l.make(l.shape_of(x))}}) : part);
+      l.add_to_gradient(x, is_grouped ? l.emit({op::SumGroups{shape}, {part}, {l.make(l.shape_of(x))}}) : part);
     }
   });
   return y;
@@ -186,7 +183,7 @@ BufferId lower(op::Attention op, Lowering& l) {
 BufferId lower(const op::Route& op, Lowering& l) {
   const BufferId y = l.forward();
   return l.with_gradient(
-      y, [=, &l](BufferId dy) { l.add_to_gradient(l.input(0), {RouteBackward{op}, {dy, l.input(0), y}}); });
+      y, [=, &l](BufferId dy) { l.add_to_gradient(l.input(0), {op::RouteBackward{op}, {dy, l.input(0), y}}); });
 }
 
 /// The experts are frozen. Their gates and ups are saved, so that the way back reads each matrix once.
@@ -194,15 +191,17 @@ BufferId lower(const op::Experts& op, Lowering& l) {
   if (!l.needs_gradients()) return l.forward();
   const BufferId shares = l.input(1);
   const BufferId saved = l.make(op.set->chosen * 2 * op.set->width);
-  const BufferId y = l.emit(
-      {ExpertsWithGates{op}, {l.input(0), shares}, {l.make(l.result().width), l.make(workspace_width(op)), saved}});
+  const BufferId y = l.emit({op::ExpertsWithGates{op},
+                             {l.input(0), shares},
+                             {l.make(l.result().width), l.make(Op(op).workspace_width()), saved}});
   return l.with_gradient(y, [=, &l](BufferId dy) {
     const BufferId by_shares = l.make(op.set->count);
     const BufferId workspace = l.make(op.set->backward_width());
     if (l.needs_gradient(l.input(0))) {
-      l.add_to_gradient(l.input(0), {ExpertsBackward{op}, {dy, shares, saved}, {by_shares, workspace}});
+      l.add_to_gradient(l.input(0), {op::ExpertsBackward{op}, {dy, shares, saved}, {by_shares, workspace}});
     } else {
-      l.emit({ExpertsBackward{op}, {kNoBuffer, dy, shares, saved}, {l.make(l.result().width), by_shares, workspace}});
+      l.emit(
+          {op::ExpertsBackward{op}, {kNoBuffer, dy, shares, saved}, {l.make(l.result().width), by_shares, workspace}});
     }
     l.add_to_gradient(shares, by_shares);
   });
@@ -210,7 +209,7 @@ BufferId lower(const op::Experts& op, Lowering& l) {
 
 BufferId lower(const op::GateRows& op, Lowering& l) {
   return l.with_gradient(l.forward(), [=, &l](BufferId dy) {
-    l.add_to_gradient(l.input(1), {GateRowsBackward{}, {dy, l.input(0), l.input(1)}});
+    l.add_to_gradient(l.input(1), {op::GateRowsBackward{}, {dy, l.input(0), l.input(1)}});
     l.add_to_gradient(l.input(0), l.apply(op, {dy, l.input(1)}, l.shape_of(dy)));
   });
 }
@@ -224,14 +223,14 @@ BufferId lower(op::Convolve op, Lowering& l) {
 BufferId lower(const op::LogDecay& /*op*/, Lowering& l) {
   return l.with_gradient(l.forward(), [&l](BufferId dy) {
     const BufferId slopes = l.apply(op::LogDecay{.gives_slope = true}, {l.input(0)}, l.shape_of(dy));
-    l.add_to_gradient(l.input(0), {Combine{}, {dy, slopes}});
+    l.add_to_gradient(l.input(0), {op::Combine{}, {dy, slopes}});
   });
 }
 
 BufferId lower(const op::DeltaRule& op, Lowering& l) {
   return l.with_gradient(l.forward(), [=, &l](BufferId dy) {
     constexpr size_t kInputs = 4;
-    Instruction back{DeltaRuleBackward{op.shape}};
+    Instruction back{op::DeltaRuleBackward{op.shape}};
     for (size_t i = 0; i < kInputs; ++i) {
       back.inputs.push_back(l.input(i));
       back.outputs.push_back(l.make(l.shape_of(l.input(i))));
@@ -244,7 +243,7 @@ BufferId lower(const op::DeltaRule& op, Lowering& l) {
 }
 
 /// `added` has a column for each of the op's tokens.
-BufferId lower_cross_entropy(const CrossEntropy& op, Lowering& l, BufferId added) {
+BufferId lower_cross_entropy(const op::CrossEntropy& op, Lowering& l, BufferId added) {
   const BufferId x = l.input(0);
   const Buffer operand = l.shape_of(x);
   const auto room = [&l](DType dtype) { return l.make(op::TargetLogProbability::kColumnsAtOnce, dtype); };
@@ -255,20 +254,19 @@ BufferId lower_cross_entropy(const CrossEntropy& op, Lowering& l, BufferId added
   outputs.resize(5, kNoBuffer);
   const BufferId by_x = outputs.back();
   const BufferId logits = outputs.emplace_back(l.needs_gradient(added) ? l.make(op.tokens.size()) : kNoBuffer);
-  const BufferId y =
-      l.emit({.op = op, .inputs = {x, l.input(1), added}, .outputs = outputs, .weight_use = WeightUse::kPanels});
+  const BufferId y = l.emit({.op = op, .inputs = {x, l.input(1), added}, .outputs = outputs});
   if (!l.needs_gradients() && logits == kNoBuffer) return y;
   l.on_backward(y, [=, &l](BufferId seeds) {
     if (logits != kNoBuffer) {
-      l.add_to_gradient(added,
-                        l.emit({TokenLogitsBackward{op}, {logits, l.input(1), y, seeds}, {l.make(op.tokens.size())}}));
+      l.add_to_gradient(
+          added, l.emit({op::TokenLogitsBackward{op}, {logits, l.input(1), y, seeds}, {l.make(op.tokens.size())}}));
     }
     if (l.trains_weight()) {
-      l.emit({HeadGradient{op.soft_cap, l.needs_gradient(l.input(1))},
+      l.emit({op::HeadGradient{op.soft_cap, l.needs_gradient(l.input(1))},
               {x, l.input(1), y, seeds},
               {room(DType::kF32), room(operand.dtype)}});
     }
-    l.add_to_gradient(x, {Combine{}, {by_x, seeds}});
+    l.add_to_gradient(x, {op::Combine{}, {by_x, seeds}});
   });
   return y;
 }
@@ -281,30 +279,27 @@ BufferId lower(const op::PickLogProbability& /*op*/, Lowering& l) {
   const BufferId y = l.forward();
   return l.with_gradient(y, [=, &l](BufferId seeds) {
     const BufferId logits = l.input(0);
-    l.add_to_gradient(logits, l.emit({.op = SoftmaxBackward{},
-                                      .inputs = {logits, y, seeds},
-                                      .outputs = {l.make(l.shape_of(logits))},
-                                      .narrows = true}));
+    l.add_to_gradient(
+        logits,
+        l.emit({.op = op::SoftmaxBackward{}, .inputs = {logits, y, seeds}, .outputs = {l.make(l.shape_of(logits))}}));
   });
 }
 
 BufferId dropped(Lowering& l, BufferId x, DropoutSite dropout) {
-  return dropout.rate == 0 ? x : l.emit({Combine{}, {kNoBuffer, x}, {l.make(l.shape_of(x))}, dropout});
+  return dropout.rate == 0 ? x : l.emit({op::Combine{}, {kNoBuffer, x}, {l.make(l.shape_of(x))}, dropout});
 }
 
 BufferId embed_with_token_rows(Lowering& l, const TokenRows& rows, std::optional<int32_t> padding_token) {
   const auto match = [&l](const std::vector<int32_t>& tokens) {
-    return l.emit({MatchTokens{tokens}, {}, {l.make(tokens.size())}});
+    return l.emit({op::MatchTokens{tokens}, {}, {l.make(tokens.size())}});
   };
   const BufferId y = l.forward();
-  const BufferId sum = l.emit({.op = Expand{},
-                               .inputs = {y, match(rows.tokens), rows.values},
-                               .outputs = {l.make(l.shape_of(y))},
-                               .in_place = true});
+  const BufferId sum =
+      l.emit({.op = op::LoraUp{}, .inputs = {y, match(rows.tokens), rows.values}, .outputs = {l.make(l.shape_of(y))}});
   l.on_backward(sum, [=, &l](BufferId dy) {
     std::vector<int32_t> learning = rows.tokens;
     if (padding_token) std::ranges::replace(learning, *padding_token, -1);
-    l.emit({AddOuterProducts{}, {match(learning), dy}, {rows.gradient}});
+    l.emit({op::AddOuterProducts{}, {match(learning), dy}, {rows.gradient}});
   });
   return sum;
 }
@@ -312,27 +307,26 @@ BufferId embed_with_token_rows(Lowering& l, const TokenRows& rows, std::optional
 /// What the changed rows add to their tokens' logits.
 BufferId added_logits(Lowering& l, const TokenRows& rows) {
   const BufferId x = l.input(0);
-  const BufferId added = l.emit({Project{1}, {x, rows.values}, {l.make(rows.tokens.size(), l.shape_of(x).dtype)}});
+  const BufferId added = l.emit({op::LoraDown{1}, {x, rows.values}, {l.make(rows.tokens.size(), l.shape_of(x).dtype)}});
   l.on_backward(added, [=, &l](BufferId wide) {
     const BufferId dy = l.as(wide, l.shape_of(x).dtype);
-    l.emit({AddOuterProducts{}, {dy, x}, {rows.gradient}});
-    l.add_to_gradient(x, {Expand{}, {dy, rows.values}});
+    l.emit({op::AddOuterProducts{}, {dy, x}, {rows.gradient}});
+    l.add_to_gradient(x, {op::LoraUp{}, {dy, rows.values}});
   });
   return added;
 }
 
 /// For a head that makes whole rows of logits.
 BufferId add_to_logits(Lowering& l, BufferId logits, BufferId added, const std::vector<int32_t>& tokens) {
-  const auto column = [&l](BufferId x, size_t index) { return l.emit({TakeColumns{index}, {x}, {l.make(1)}}); };
+  const auto column = [&l](BufferId x, size_t index) { return l.emit({op::TakeColumns{index}, {x}, {l.make(1)}}); };
   BufferId sum = logits;
   for (size_t i = 0; i < tokens.size(); ++i) {
-    sum = l.emit({.op = AddToColumns{static_cast<size_t>(tokens[i])},
+    sum = l.emit({.op = op::AddToColumns{static_cast<size_t>(tokens[i])},
                   .inputs = {sum, column(added, i)},
-                  .outputs = {l.make(l.shape_of(logits))},
-                  .in_place = true});
+                  .outputs = {l.make(l.shape_of(logits))}});
   }
   l.on_backward(sum, [=, &l](BufferId dy) {
-    for (size_t i = 0; i < tokens.size(); ++i) l.add_to_gradient(added, {AddToColumns{i}, {column(dy, tokens[i])}});
+    for (size_t i = 0; i < tokens.size(); ++i) l.add_to_gradient(added, {op::AddToColumns{i}, {column(dy, tokens[i])}});
     l.add_to_gradient(logits, dy);
   });
   return sum;
@@ -341,9 +335,9 @@ BufferId add_to_logits(Lowering& l, BufferId logits, BufferId added, const std::
 }  // namespace
 
 BufferId lower_with_token_rows(Lowering& l, const TokenRows& rows, std::optional<int32_t> padding_token) {
-  if (std::holds_alternative<op::Embed>(l.node().op)) return embed_with_token_rows(l, rows, padding_token);
+  if (l.node().op.is<op::Embed>()) return embed_with_token_rows(l, rows, padding_token);
   const BufferId added = added_logits(l, rows);
-  const auto* fused = std::get_if<op::TargetLogProbability>(&l.node().op);
+  const auto* fused = l.node().op.as<op::TargetLogProbability>();
   return fused != nullptr ? lower_cross_entropy({fused->soft_cap, rows.tokens}, l, added)
                           : add_to_logits(l, lower_node(l), added, rows.tokens);
 }
@@ -355,7 +349,7 @@ BufferId lower_node(Lowering& l) {
 BufferId lower_dropout(Lowering& l, BufferId x, DropoutSite dropout) {
   const BufferId y = dropped(l, x, dropout);
   if (y != x && l.needs_gradient(x)) {
-    l.on_backward(y, [=, &l](BufferId dy) { l.add_to_gradient(x, {Combine{}, {dy}, {}, dropout}); });
+    l.on_backward(y, [=, &l](BufferId dy) { l.add_to_gradient(x, {op::Combine{}, {dy}, {}, dropout}); });
   }
   return y;
 }
@@ -363,24 +357,23 @@ BufferId lower_dropout(Lowering& l, BufferId x, DropoutSite dropout) {
 BufferId lower_lora(Lowering& l, BufferId x, BufferId y, const Factors& factors, float scale, DropoutSite dropout) {
   const bool embeds = x == kNoBuffer;
   const Buffer thin{l.node().rows, l.shape_of(factors.a).factor->rank, l.shape_of(embeds ? y : x).dtype};
-  const BufferId t = embeds ? l.emit({GatherColumns{scale}, {factors.a}, {l.make(thin)}})
-                            : l.emit({Project{scale}, {dropped(l, x, dropout), factors.a}, {l.make(thin)}});
-  const BufferId sum =
-      l.emit({.op = Expand{}, .inputs = {y, t, factors.b}, .outputs = {l.make(l.shape_of(y))}, .in_place = true});
+  const BufferId t = embeds ? l.emit({op::GatherColumns{scale}, {factors.a}, {l.make(thin)}})
+                            : l.emit({op::LoraDown{scale}, {dropped(l, x, dropout), factors.a}, {l.make(thin)}});
+  const BufferId sum = l.emit({.op = op::LoraUp{}, .inputs = {y, t, factors.b}, .outputs = {l.make(l.shape_of(y))}});
   l.on_backward(sum, [=, &l](BufferId wide) {
     l.add_to_gradient(y, wide);
     const BufferId dy = l.as(wide, thin.dtype);
-    const BufferId dt = l.emit({Project{scale}, {dy, factors.b}, {l.make(thin)}});
-    l.emit({AddOuterProducts{}, {t, dy}, {factors.b_gradient}});
+    const BufferId dt = l.emit({op::LoraDown{scale}, {dy, factors.b}, {l.make(thin)}});
+    l.emit({op::AddOuterProducts{}, {t, dy}, {factors.b_gradient}});
     if (embeds) {
-      l.emit({AddToTokenColumns{}, {dt}, {factors.a_gradient}});
+      l.emit({op::AddToTokenColumns{}, {dt}, {factors.a_gradient}});
       return;
     }
     // Modules share their input, so dropping it again costs less than saving a copy for each.
-    l.emit({AddOuterProducts{}, {dt, dropped(l, x, dropout)}, {factors.a_gradient}});
-    if (dropout.rate == 0 || !l.needs_gradient(x)) return l.add_to_gradient(x, {Expand{}, {dt, factors.a}});
-    const BufferId undropped = l.emit({Expand{}, {kNoBuffer, dt, factors.a}, {l.make(l.shape_of(x).width)}});
-    l.add_to_gradient(x, {Combine{}, {undropped}, {}, dropout});
+    l.emit({op::AddOuterProducts{}, {dt, dropped(l, x, dropout)}, {factors.a_gradient}});
+    if (dropout.rate == 0 || !l.needs_gradient(x)) return l.add_to_gradient(x, {op::LoraUp{}, {dt, factors.a}});
+    const BufferId undropped = l.emit({op::LoraUp{}, {kNoBuffer, dt, factors.a}, {l.make(l.shape_of(x).width)}});
+    l.add_to_gradient(x, {op::Combine{}, {undropped}, {}, dropout});
   });
   return sum;
 }

@@ -32,7 +32,7 @@ const Node* Graph::head(std::string_view output) const {
   const auto found = outputs.find(output);
   const Node* node = found == outputs.end() ? nullptr : producer(found->second);
   while (node != nullptr && !node->is_matmul()) {
-    const bool follows_head = traits_of(node->op).in_place || std::holds_alternative<op::PickLogProbability>(node->op);
+    const bool follows_head = node->op.traits().in_place || node->op.is<op::PickLogProbability>();
     node = follows_head ? producer(node->inputs.front()) : nullptr;
   }
   return node;

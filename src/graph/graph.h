@@ -52,8 +52,8 @@ struct Node {
   std::string module;
 
   ValueId result() const { return outputs.front(); }
-  Rows workspace_rows() const { return traits_of(op).shares_workspace ? Rows::kOne : rows; }
-  bool is_matmul() const { return traits_of(op).weight == WeightUse::kPanels; }
+  Rows workspace_rows() const { return op.traits().shares_workspace ? Rows::kOne : rows; }
+  bool is_matmul() const { return op.traits().weight == WeightUse::kPanels; }
 };
 
 /// A node together with its only result, which is how families and passes add one.

@@ -29,21 +29,16 @@ BufferId Lowering::emit(Instruction instruction) {
 }
 
 BufferId Lowering::apply(const Op& op, std::vector<BufferId> inputs, const Buffer& result) {
-  const OpTraits traits = traits_of(op);
-  const size_t workspace = workspace_width(op);
-  return emit({.op = training_op::Forward{op},
-               .inputs = std::move(inputs),
-               .outputs = {make(result), workspace > 0 ? make(workspace) : kNoBuffer},
-               .in_place = traits.in_place,
-               .narrows = traits.narrows,
-               .weight_use = traits.weight});
+  const size_t workspace = op.workspace_width();
+  return emit(
+      {.op = op, .inputs = std::move(inputs), .outputs = {make(result), workspace > 0 ? make(workspace) : kNoBuffer}});
 }
 
 BufferId Lowering::as(BufferId x, DType dtype) {
   const Buffer shape = shape_of(x);
   if (shape.dtype == dtype) return x;
   if (!copies_.contains(x)) {
-    copies_[x] = emit({training_op::Combine{}, {kNoBuffer, x}, {make({shape.rows, shape.width, dtype})}});
+    copies_[x] = emit({op::Combine{}, {kNoBuffer, x}, {make({shape.rows, shape.width, dtype})}});
   }
   return copies_[x];
 }
@@ -60,7 +55,7 @@ BufferId Lowering::with_gradient(BufferId y, std::function<void(BufferId)> rule)
 }
 
 void Lowering::add_to_gradient(BufferId x, BufferId addend) {
-  if (!gradients_.emplace(x, addend).second) add_to_gradient(x, {training_op::Combine{}, {addend}});
+  if (!gradients_.emplace(x, addend).second) add_to_gradient(x, {op::Combine{}, {addend}});
 }
 
 void Lowering::add_to_gradient(BufferId x, Instruction instruction) {
@@ -68,21 +63,18 @@ void Lowering::add_to_gradient(BufferId x, Instruction instruction) {
   BufferId& gradient = gradients_.emplace(x, kNoBuffer).first->second;
   instruction.inputs.insert(instruction.inputs.begin(), gradient);
   instruction.outputs.insert(instruction.outputs.begin(), make({shape_of(x).rows, shape_of(x).width}));
-  instruction.in_place = true;
-  instruction.narrows |= std::holds_alternative<training_op::Combine>(instruction.op);
   gradient = emit(std::move(instruction));
 }
 
 Program Lowering::finish(BufferId result) {
-  gradients_[result] = emit({training_op::Judge{}, {result}, {make(1)}});
+  gradients_[result] = emit({op::Loss{}, {result}, {make(1)}});
   for (Entry& entry : std::views::reverse(tape_)) {
     context_ = std::move(entry.context);
     if (const auto found = gradients_.find(entry.result); found != gradients_.end()) entry.rule(found->second);
   }
   drop_needless_copies();
   program_.turn =
-      std::ranges::find_if(program_.instructions,
-                           [](const Instruction& any) { return std::holds_alternative<training_op::Judge>(any.op); }) -
+      std::ranges::find_if(program_.instructions, [](const Instruction& any) { return any.op.is<op::Loss>(); }) -
       program_.instructions.begin();
   return std::move(program_);
 }
@@ -101,7 +93,7 @@ void Lowering::drop_needless_copies() {
     if (!instruction.outputs.empty()) {
       BufferId& output = instruction.outputs.front();
       if (is_written[output]) continue;
-      if (instruction.narrows && readers[output] == 1 && copies_.contains(output)) {
+      if (instruction.op.traits().narrows && readers[output] == 1 && copies_.contains(output)) {
         output = copies_[output];
         is_written[output] = true;
       }

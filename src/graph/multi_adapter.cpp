@@ -49,7 +49,7 @@ class AdapterCopier {
   bool has_added_weight(const Node& node) const { return node.weight && !from_.weights[*node.weight].is_base; }
 
   bool is_follower(const Node& node) const {
-    if (!std::holds_alternative<op::Add>(node.op)) return has_added_weight(node);
+    if (!node.op.is<op::Add>()) return has_added_weight(node);
     return node.inputs[1] == last().result() && last().is_matmul() && has_added_weight(last());
   }
 
@@ -69,7 +69,7 @@ class AdapterCopier {
 
 /// Whether a second copy of the node could run beside the first, for the same rows.
 bool can_run_twice(const Node& node) {
-  return node.rows != Rows::kOne && (traits_of(node.op).row_wise || traits_of(node.op).weight == WeightUse::kRows);
+  return node.rows != Rows::kOne && (node.op.traits().row_wise || node.op.traits().weight == WeightUse::kRows);
 }
 
 }  // namespace
@@ -122,7 +122,7 @@ std::vector<uint32_t> sole_adapter_ids(const Graph& graph) {
   for (size_t index = of_nodes.size(); index-- > 0;) {
     const Node& node = graph.nodes[index];
     if (of_values[node.result()] != kUnread) of_nodes[index] = of_values[node.result()];
-    const auto* selection = std::get_if<op::SelectAdapter>(&node.op);
+    const auto* selection = node.op.as<op::SelectAdapter>();
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       const uint32_t reader = selection != nullptr && i == 1 ? selection->adapter_id : of_nodes[index];
       uint32_t& sole = of_values[node.inputs[i]];

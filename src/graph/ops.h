@@ -295,30 +295,231 @@ struct Convert {
   static constexpr OpTraits kTraits{.row_wise = true, .narrows = true};
 };
 
+// The ops of training list their inputs -> their outputs. `prior` is the gradient gathered so far, if any.
+
+/// prior, x, times -> prior + factor * dropout(x) * times. See cpu::combine().
+struct Combine {
+  static constexpr OpTraits kTraits{.in_place = true, .narrows = true};
+  float factor = 1;
+};
+
+/// x -> some of its columns.
+struct TakeColumns {
+  static constexpr OpTraits kTraits{};
+  size_t first;
+};
+
+/// prior, dy -> prior, with dy added to some of its columns.
+struct AddToColumns {
+  static constexpr OpTraits kTraits{.in_place = true};
+  size_t first;
+};
+
+/// prior, dy -> prior, with dy added to the output rows.
+struct AddToOutputRows {
+  static constexpr OpTraits kTraits{.in_place = true};
+};
+
+/// prior, dy -> prior + dy * the weight; and if that works in int8, room for rounding dy.
+struct MatmulBackward {
+  static constexpr OpTraits kTraits{.weight = WeightUse::kPanels, .in_place = true};
+};
+
+/// x, factor -> scale * x * transpose(factor)
+struct LoraDown {
+  static constexpr OpTraits kTraits{};
+  float scale;
+};
+
+/// prior, t, factor -> prior + t * factor
+struct LoraUp {
+  static constexpr OpTraits kTraits{.in_place = true};
+};
+
+/// t, x -> a factor's gradient, to which transpose(t) * x is added. With no output, to the weight's gradient.
+struct AddOuterProducts {
+  static constexpr OpTraits kTraits{};
+};
+
+/// factor -> scale * its column for each token
+struct GatherColumns {
+  static constexpr OpTraits kTraits{};
+  float scale;
+};
+
+/// dt -> a factor's gradient, with each row of dt added to its token's column.
+struct AddToTokenColumns {
+  static constexpr OpTraits kTraits{};
+};
+
+/// nothing -> for each row, 1 in the column of its token if that is among these, and else 0
+struct MatchTokens {
+  static constexpr OpTraits kTraits{};
+  std::vector<int32_t> tokens;
+};
+
+/// dy -> nothing. Adds each row to the gradient's row for its token, or for its position plus an offset.
+struct AddToTableRows {
+  static constexpr OpTraits kTraits{};
+  std::optional<size_t> position_offset;
+};
+
+/// dy, times -> nothing. Adds up the rows in the gradient of the weight, a vector.
+struct AddColumnSums {
+  static constexpr OpTraits kTraits{};
+};
+
+/// prior, dy, x -> dx
+struct NormalizeBackward : Norm {
+  static constexpr OpTraits kTraits{.weight = WeightUse::kWhole, .in_place = true};
+};
+struct NormalizeToUnitBackward : Norm {
+  static constexpr OpTraits kTraits{.in_place = true};
+};
+
+/// x, up -> y, dy/dx, dy/dup
+struct ActivateWithSlopes {
+  static constexpr OpTraits kTraits{};
+  Activation activation;
+};
+
+/// prior, dy, y -> dx
+struct SoftCapBackward {
+  static constexpr OpTraits kTraits{.in_place = true};
+  float cap;
+};
+
+/// attention's workspace -> log2 of each head's denominator
+struct AttentionLogsumexp {
+  static constexpr OpTraits kTraits{};
+  AttentionShape shape;
+};
+
+/// dy, queries, keys, values, bias, y, log totals -> dq, and each head's part of dk and dv
+struct AttentionBackward {
+  static constexpr OpTraits kTraits{};
+  AttentionShape shape;
+  bool causal;
+};
+
+/// Each head's part -> the sum for each head of keys
+struct SumGroups {
+  static constexpr OpTraits kTraits{};
+  AttentionShape shape;
+};
+
+/// prior, dy, logits, shares -> dx
+struct RouteBackward : Routing {
+  static constexpr OpTraits kTraits{.in_place = true};
+};
+
+/// x, shares -> y, the workspace, and each row's gates and ups for each of its experts
+struct ExpertsWithGates {
+  static constexpr OpTraits kTraits{};
+  Experts op;
+};
+
+/// prior, dy, shares, the gates and ups -> dx, the gradient by the shares, a workspace
+struct ExpertsBackward {
+  static constexpr OpTraits kTraits{.in_place = true};
+  Experts op;
+};
+
+/// prior, dy, x, gate -> the gradient by the gate
+struct GateRowsBackward {
+  static constexpr OpTraits kTraits{.in_place = true};
+};
+
+/// The four inputs, dy -> the gradients by the four, room
+struct DeltaRuleBackward {
+  static constexpr OpTraits kTraits{};
+  DeltaShape shape;
+};
+
+/// TargetLogProbability and its gradient by x, in one visit to the weight: the rows of the weight are summed under
+/// the softmax while it is still being gathered.
+/// x, bias, what to add to the logits of `tokens` -> (log p, the log of the denominator), room for logits; and for a
+/// gradient, room for the softmax, room for the targets' rows, d log p / dx, and the logits of `tokens`.
+struct CrossEntropy {
+  static constexpr OpTraits kTraits{.weight = WeightUse::kPanels};
+  float soft_cap;
+  std::vector<int32_t> tokens;
+};
+
+/// Those logits, bias, the first result of CrossEntropy, seeds -> the gradient by what was added to them
+struct TokenLogitsBackward : CrossEntropy {
+  static constexpr OpTraits kTraits{};
+};
+
+/// For a head that is trained itself: makes the logits again, and adds to its gradient.
+/// x, bias, the first result of CrossEntropy, seeds -> room for logits, room for their gradients
+struct HeadGradient {
+  static constexpr OpTraits kTraits{};
+  float soft_cap;
+  /// Whether the next parameter is the bias, which gets its gradient too.
+  bool trains_bias;
+};
+
+/// logits, log p, seeds -> the logits' gradients
+struct SoftmaxBackward {
+  static constexpr OpTraits kTraits{.narrows = true};
+};
+
+/// Each output row's log p or reward -> the seeds, which are the loss's gradients by them.
+struct Loss {
+  static constexpr OpTraits kTraits{};
+};
+
 }  // namespace op
 
-using Op = std::variant<op::Embed, op::EmbedPositions, op::Vector, op::Columns, op::Normalize, op::NormalizeToUnit,
-                        op::Linear, op::TargetLogProbability, op::PickLogProbability, op::AddBias, op::Gain, op::Add,
-                        op::Scale, op::SoftCap, op::Activate, op::Sinusoids, op::RelativeBias, op::Rope, op::Attention,
-                        op::Route, op::Experts, op::GateRows, op::PickColumns, op::Convolve, op::LogDecay,
-                        op::DeltaRule, op::SelectOutputs, op::Convert, op::Pixels, op::ScalesAndShifts,
-                        op::ConvolveGrid, op::MaxPool, op::GridSinusoids, op::Load, op::SelectAdapter>;
+using AnyOp =
+    std::variant<op::Embed, op::EmbedPositions, op::Vector, op::Columns, op::Normalize, op::NormalizeToUnit, op::Linear,
+                 op::TargetLogProbability, op::PickLogProbability, op::AddBias, op::Gain, op::Add, op::Scale,
+                 op::SoftCap, op::Activate, op::Sinusoids, op::RelativeBias, op::Rope, op::Attention, op::Route,
+                 op::Experts, op::GateRows, op::PickColumns, op::Convolve, op::LogDecay, op::DeltaRule,
+                 op::SelectOutputs, op::Convert, op::Pixels, op::ScalesAndShifts, op::ConvolveGrid, op::MaxPool,
+                 op::GridSinusoids, op::Load, op::SelectAdapter, op::Combine, op::TakeColumns, op::AddToColumns,
+                 op::AddToOutputRows, op::MatmulBackward, op::LoraDown, op::LoraUp, op::AddOuterProducts,
+                 op::GatherColumns, op::AddToTokenColumns, op::MatchTokens, op::AddToTableRows, op::AddColumnSums,
+                 op::NormalizeBackward, op::NormalizeToUnitBackward, op::ActivateWithSlopes, op::SoftCapBackward,
+                 op::AttentionLogsumexp, op::AttentionBackward, op::SumGroups, op::RouteBackward, op::ExpertsWithGates,
+                 op::ExpertsBackward, op::GateRowsBackward, op::DeltaRuleBackward, op::CrossEntropy,
+                 op::TokenLogitsBackward, op::HeadGradient, op::SoftmaxBackward, op::Loss>;
 
-inline OpTraits traits_of(const Op& any) {
-  return std::visit([](const auto& op) { return op.kTraits; }, any);
-}
+/// Any op, forward or backward.
+struct Op : AnyOp {
+  using AnyOp::AnyOp;
 
-/// The floats of working space that an op needs for each row.
-inline size_t workspace_width(const Op& any) {
-  if (const auto* attention = std::get_if<op::Attention>(&any)) {
-    return attention->role == op::Attention::Role::kWriteSource
-               ? 0
-               : attention->shape.heads * attention->shape.state_floats();
+  /// Null if it is another op.
+  template <class T>
+  const T* as() const {
+    return std::get_if<T>(this);
   }
-  if (const auto* experts = std::get_if<op::Experts>(&any)) return experts->working_width + experts->staging_width;
-  if (const auto* convolution = std::get_if<op::ConvolveGrid>(&any)) return convolution->packed_floats;
-  if (const auto* linear = std::get_if<op::Linear>(&any)) return linear->staging_width;
-  return std::holds_alternative<op::TargetLogProbability>(any) ? op::TargetLogProbability::kColumnsAtOnce : 0;
-}
+  template <class T>
+  T* as() {
+    return std::get_if<T>(this);
+  }
+  template <class T>
+  bool is() const {
+    return as<T>() != nullptr;
+  }
+
+  OpTraits traits() const {
+    return std::visit([](const auto& op) { return op.kTraits; }, *this);
+  }
+  /// The floats of working space that an op needs for each row.
+  size_t workspace_width() const {
+    const Op& any = *this;
+    if (const auto* attention = any.as<op::Attention>()) {
+      return attention->role == op::Attention::Role::kWriteSource
+                 ? 0
+                 : attention->shape.heads * attention->shape.state_floats();
+    }
+    if (const auto* experts = any.as<op::Experts>()) return experts->working_width + experts->staging_width;
+    if (const auto* convolution = any.as<op::ConvolveGrid>()) return convolution->packed_floats;
+    if (const auto* linear = any.as<op::Linear>()) return linear->staging_width;
+    return any.is<op::TargetLogProbability>() ? op::TargetLogProbability::kColumnsAtOnce : 0;
+  }
+};
 
 }  // namespace pintpot

@@ -29,12 +29,12 @@ void plan_staging(Graph& graph, bool int8) {
     if (!node.weight) continue;
     Weight& weight = graph.weights[*node.weight];
     // A bare tensor is a router, whose choice of experts int8 would disturb.
-    if (heads.contains(node.module) || !std::holds_alternative<op::Linear>(node.op) || weight.name == node.module) {
+    if (heads.contains(node.module) || !node.op.is<op::Linear>() || weight.name == node.module) {
       weight.int8_matmuls = false;
     }
   }
   for (Node& node : graph.nodes) {
-    auto* linear = std::get_if<op::Linear>(&node.op);
+    auto* linear = node.op.as<op::Linear>();
     if (linear == nullptr) continue;
     const Weight& weight = graph.weights[*node.weight];
     linear->int8 = weight.int8_matmuls;
@@ -62,7 +62,7 @@ DType commonest_type(const Graph& graph) {
 
 void fit_to_context(Graph& graph, size_t context) {
   for (Node& node : graph.nodes) {
-    auto* sinusoids = std::get_if<op::Sinusoids>(&node.op);
+    auto* sinusoids = node.op.as<op::Sinusoids>();
     if (sinusoids != nullptr && context > sinusoids->short_context)
       sinusoids->frequencies = sinusoids->long_frequencies;
   }
@@ -72,7 +72,7 @@ void score_targets(Graph& graph, bool fuses) {
   const ValueId logits = graph.outputs.find(kLogits)->second;
   const Node* next = graph.producer(logits);
   const auto take = [&]<class T>(const T& /*kind*/) -> std::optional<Node> {
-    if (!std::holds_alternative<T>(next->op)) return std::nullopt;
+    if (!next->op.is<T>()) return std::nullopt;
     return *std::exchange(next, graph.producer(next->inputs.front()));
   };
   const std::optional<Node> cap = take(op::SoftCap{});
@@ -84,7 +84,7 @@ void score_targets(Graph& graph, bool fuses) {
       (weight->encoding && is_input_major(weight->encoding->layout))) {
     return graph.keep_only(kLogProbabilities, graph.add({op::PickLogProbability{}, {logits}, 1}));
   }
-  NodeSpec fused{op::TargetLogProbability{.soft_cap = cap ? std::get<op::SoftCap>(cap->op).cap : 0}, head->inputs, 1,
+  NodeSpec fused{op::TargetLogProbability{.soft_cap = cap ? cap->op.as<op::SoftCap>()->cap : 0}, head->inputs, 1,
                  head->weight, head->module};
   if (bias) {
     fused.inputs.push_back(
@@ -96,7 +96,7 @@ void score_targets(Graph& graph, bool fuses) {
 void keep_only_outputs(Graph& graph) {
   std::vector<bool> needs_all_rows(graph.values.size());
   for (const Node& node : std::views::reverse(graph.nodes)) {
-    if (!traits_of(node.op).row_wise || node.rows != Rows::kAll) needs_all_rows[node.result()] = true;
+    if (!node.op.traits().row_wise || node.rows != Rows::kAll) needs_all_rows[node.result()] = true;
     if (!needs_all_rows[node.result()]) continue;
     for (const ValueId input : node.inputs) needs_all_rows[input] = true;
   }
@@ -136,7 +136,7 @@ void assign_types(Graph& graph, FunctionRef<DType(DType stored)> natural_type) {
   }
   const auto input_type = [&](const Node& node, size_t index) {
     const ValueInfo& input = graph.values[node.inputs[index]];
-    if (traits_of(node.op).is_source) return input.dtype;
+    if (node.op.traits().is_source) return input.dtype;
     if (!node.is_matmul() || index > 0) return DType::kF32;
     const DType type = operand_type(type_of(graph.weights[*node.weight]));
     return type == DType::kF16 && input.exceeds_f16 ? DType::kF32 : type;
@@ -144,7 +144,7 @@ void assign_types(Graph& graph, FunctionRef<DType(DType stored)> natural_type) {
   // A value is written narrow if its op can do that and nothing reads it in f32.
   std::vector<bool> may_narrow(graph.values.size());
   for (const Node& node : graph.nodes) {
-    may_narrow[node.result()] = traits_of(node.op).narrows;
+    may_narrow[node.result()] = node.op.traits().narrows;
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       if (input_type(node, i) == DType::kF32) may_narrow[node.inputs[i]] = false;
     }
@@ -153,15 +153,15 @@ void assign_types(Graph& graph, FunctionRef<DType(DType stored)> natural_type) {
 
   std::map<ValueId, ValueId> converted;
   for (Node& node : std::exchange(graph.nodes, {})) {
-    if (auto* attention = std::get_if<op::Attention>(&node.op)) attention->shape.dtype = cache_type;
-    if (auto* experts = std::get_if<op::Experts>(&node.op)) assign_expert_types(graph, operand_type, *experts);
-    if (auto* convolution = std::get_if<op::ConvolveGrid>(&node.op)) convolution->dtype = input_type(node, 0);
+    if (auto* attention = node.op.as<op::Attention>()) attention->shape.dtype = cache_type;
+    if (auto* experts = node.op.as<op::Experts>()) assign_expert_types(graph, operand_type, *experts);
+    if (auto* convolution = node.op.as<op::ConvolveGrid>()) convolution->dtype = input_type(node, 0);
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       const DType type = input_type(node, i);
       ValueId& input = node.inputs[i];
       ValueInfo& value = graph.values[input];
       if (may_narrow[input]) value.dtype = type;
-      if (value.dtype == type || traits_of(node.op).rounds_input) continue;
+      if (value.dtype == type || node.op.traits().rounds_input) continue;
       if (!converted.contains(input)) {
         converted[input] =
             graph.add({.op = op::Convert{}, .inputs = {input}, .width = value.width, .dtype = type, .rows = node.rows});

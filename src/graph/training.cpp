@@ -79,7 +79,7 @@ class Tuner {
         y = lower_lora(lowering, layer.inputs.empty() ? kNoBuffer : results[layer.inputs[0]], y,
                        make_factors(lowering, module->first_factor), module->lora->scale, site(module->lora->dropout));
       }
-      results[node.result()] = std::holds_alternative<op::Attention>(node.op) ? y : lower_dropout(lowering, y, dropout);
+      results[node.result()] = node.op.is<op::Attention>() ? y : lower_dropout(lowering, y, dropout);
     }
     return std::make_shared<Program>(lowering.finish(results[graph_.outputs.begin()->second]));
   }
@@ -115,8 +115,8 @@ class Tuner {
     module.lora = &target;
     module.first_factor = out_.parameters.size();
     const Node& layer = graph_.nodes[module.nodes.front()];
-    const bool embeds = std::holds_alternative<op::Embed>(layer.op);
-    if (!embeds && !std::holds_alternative<op::Linear>(layer.op)) {
+    const bool embeds = layer.op.is<op::Embed>();
+    if (!embeds && !layer.op.is<op::Linear>()) {
       throw InputError("cannot put LoRA on {}, which is no linear layer or embedding of tokens", target.module);
     }
     const Weight& weight = graph_.weights[*layer.weight];
@@ -145,8 +145,8 @@ class Tuner {
       if (weight.name == name || (weight.encoding && weight.encoding->layout == Layout::kTransposed)) {
         throw InputError("cannot train all of {}, because of how it is stored", name);
       }
-      if (auto* linear = std::get_if<op::Linear>(&node.op)) linear->int8 = weight.int8_matmuls = false;
-      const bool is_vector = traits_of(node.op).weight == WeightUse::kWhole;
+      if (auto* linear = node.op.as<op::Linear>()) linear->int8 = weight.int8_matmuls = false;
+      const bool is_vector = node.op.traits().weight == WeightUse::kWhole;
       stand_ins_[id] = out_.parameters.size();
       out_.parameters.push_back({name + (is_bias(id) ? ".bias" : ".weight"),
                                  is_vector ? Shape{weight.columns} : Shape{weight.rows, weight.columns},
@@ -158,8 +158,8 @@ class Tuner {
   void add_token_rows(const TokenRowsTarget& target) {
     std::vector<WeightId> weights;
     for (const std::string& name : target.modules) {
-      const ValueId layer = *std::ranges::find_if(
-          find(name).nodes, [&](ValueId id) { return !std::holds_alternative<op::Vector>(graph_.nodes[id].op); });
+      const ValueId layer =
+          *std::ranges::find_if(find(name).nodes, [&](ValueId id) { return !graph_.nodes[id].op.is<op::Vector>(); });
       token_rows_[layer] = out_.parameters.size();
       weights.push_back(*graph_.nodes[layer].weight);
     }
@@ -205,10 +205,9 @@ std::vector<Module> list_modules(const Graph& graph) {
       continue;
     }
     if (graph.weights[*node.weight].name == node.module) continue;  // A bare tensor.
-    const bool embeds = std::holds_alternative<op::Embed>(node.op);
+    const bool embeds = node.op.is<op::Embed>();
     const auto& encoding = graph.weights[*node.weight].encoding;
-    modules.push_back({node.module,
-                       std::holds_alternative<op::Linear>(node.op) ? kLinear : (embeds ? kEmbedding : kOther),
+    modules.push_back({node.module, node.op.is<op::Linear>() ? kLinear : (embeds ? kEmbedding : kOther),
                        node.module == head, *node.weight, !encoding || !is_input_major(encoding->layout)});
   }
   return modules;

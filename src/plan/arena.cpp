@@ -16,7 +16,7 @@ ArenaLayout lay_out_arena(const Graph& graph, const RowCounts& rows) {
   for (size_t at = 0; at < graph.nodes.size(); ++at) {
     const Node& node = graph.nodes[at];
     last_use[node.result()] = at;
-    if (std::holds_alternative<op::Columns>(node.op)) holder[node.result()] = holder[node.inputs[0]];
+    if (node.op.is<op::Columns>()) holder[node.result()] = holder[node.inputs[0]];
     for (const ValueId input : node.inputs) last_use[holder[input]] = at;
   }
   for (const auto& [name, value] : graph.outputs) last_use[holder[value]] = graph.nodes.size();
@@ -28,12 +28,12 @@ ArenaLayout lay_out_arena(const Graph& graph, const RowCounts& rows) {
     const ValueId id = node.result();
     const ValueInfo& value = graph.values[id];
     const size_t height = rows.of(node.rows);
-    const OpTraits traits = traits_of(node.op);
+    const OpTraits traits = node.op.traits();
     const bool may_overwrite = traits.in_place && traits.overwritten_input < node.inputs.size();
     const ValueId overwritten = may_overwrite ? node.inputs[traits.overwritten_input] : 0;
     layout.strides[id] =
         traits.is_dense ? value.width * dtype_bytes(value.dtype) : padded_stride(value.width, value.dtype);
-    if (const auto* view = std::get_if<op::Columns>(&node.op)) {
+    if (const auto* view = node.op.as<op::Columns>()) {
       layout.results[id] = layout.results[node.inputs[0]] + view->first * sizeof(float);
       layout.strides[id] = layout.strides[node.inputs[0]];
     } else if (may_overwrite && holder[overwritten] == overwritten && last_use[overwritten] == at &&
@@ -43,7 +43,7 @@ ArenaLayout lay_out_arena(const Graph& graph, const RowCounts& rows) {
     } else {
       layout.results[id] = arena.place(round_up<uint64_t>(height * layout.strides[id], 64), at, last_use[id]);
     }
-    if (const size_t width = workspace_width(node.op); width > 0) {
+    if (const size_t width = node.op.workspace_width(); width > 0) {
       layout.workspaces[id] = arena.place(rows.of(node.workspace_rows()) * padded_stride(width, DType::kF32), at, at);
     }
   }

@@ -56,7 +56,7 @@ size_t CachePlan::pages_for(size_t tokens, size_t rows) const {
 CachePlan describe_pages(const Graph& graph, size_t longest_sequence) {
   std::map<size_t, Needs> layers;
   for (const Node& node : graph.nodes) {
-    const auto* attention = std::get_if<op::Attention>(&node.op);
+    const auto* attention = node.op.as<op::Attention>();
     if (attention == nullptr) continue;
     const size_t window = attention->shape.window;
     Needs& needs = layers[attention->layer];

@@ -15,8 +15,7 @@ constexpr double kDiskSlowdown = 8;
 constexpr double kOperationsPerByte = 16;
 
 bool has_experts(const Graph& graph) {
-  return std::ranges::any_of(graph.nodes,
-                             [](const Node& node) { return std::holds_alternative<op::Experts>(node.op); });
+  return std::ranges::any_of(graph.nodes, [](const Node& node) { return node.op.is<op::Experts>(); });
 }
 
 /// The matrices that a pass of the decoder multiplies by, the smallest first, or none if a draft cannot stand in for
@@ -25,9 +24,9 @@ std::vector<WeightId> decoder_matrices(const Graph& graph) {
   std::vector<WeightId> ids;
   for (const Node& node : graph.nodes) {
     if (!node.weight || node.rows == Rows::kSource) continue;
-    const WeightUse use = traits_of(node.op).weight;
+    const WeightUse use = node.op.traits().weight;
     if (use == WeightUse::kWhole || use == WeightUse::kRows) continue;
-    if (!std::holds_alternative<op::Linear>(node.op)) return {};
+    if (!node.op.is<op::Linear>()) return {};
     ids.push_back(*node.weight);
   }
   const auto key = [&](WeightId id) { return std::pair(graph.weights[id].rows * graph.weights[id].columns, id); };

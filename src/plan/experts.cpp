@@ -62,7 +62,7 @@ size_t add_product(const Graph& graph, const ExpertMatmul& product, size_t exper
 ExpertPlan cut_experts(const Graph& graph, uint64_t panel_bytes) {
   ExpertPlan plan;
   for (const Node& node : graph.nodes) {
-    const auto* experts = std::get_if<op::Experts>(&node.op);
+    const auto* experts = node.op.as<op::Experts>();
     if (experts == nullptr) continue;
     plan.cut_of.resize(graph.weights.size());
     size_t panels = 0;
@@ -95,7 +95,7 @@ ExpertPlan mapped_experts(ExpertPlan plan) {
 ExpertLoad expert_load(const Graph& graph, const ExpertPlan& plan, double rows, double output_rows) {
   ExpertLoad load;
   for (const Node& node : graph.nodes) {
-    const auto* experts = std::get_if<op::Experts>(&node.op);
+    const auto* experts = node.op.as<op::Experts>();
     if (experts == nullptr) continue;
     const ExpertSet& set = *experts->set;
     const double count = node.rows == Rows::kOutputs ? output_rows : rows;

@@ -60,19 +60,19 @@ GpuPlan outline_gpu(const Graph& graph, const Graph& stored, const GpuBudget& bu
   uint64_t largest_table = 0;
   for (const Node& node : graph.nodes) {
     if (node.is_matmul()) widest = std::max(widest, graph.weights[*node.weight].columns);
-    if (const auto* attention = std::get_if<op::Attention>(&node.op)) {
+    if (const auto* attention = node.op.as<op::Attention>()) {
       row_floats = std::max(row_floats, attention->shape.heads);
     }
-    if (const auto* experts = std::get_if<op::Experts>(&node.op)) {
+    if (const auto* experts = node.op.as<op::Experts>()) {
       const ExpertSet& set = *experts->set;
       gpu.experts += set.count;
       gpu.expert_bytes = std::max(gpu.expert_bytes, room_for_expert(set, weights.experts));
       widest = std::max({widest, set.width, set.model_width()});
       largest_table = std::max<uint64_t>(largest_table, (2 * set.width + set.model_width()) * sizeof(float));
     }
-    if (traits_of(node.op).is_source || std::holds_alternative<op::Route>(node.op)) {
+    if (node.op.traits().is_source || node.op.is<op::Route>()) {
       const size_t width = graph.result(node).width;
-      const size_t stride = traits_of(node.op).is_dense ? width * sizeof(float) : padded_stride(width, DType::kF32);
+      const size_t stride = node.op.traits().is_dense ? width * sizeof(float) : padded_stride(width, DType::kF32);
       gpu.exchange_bytes = std::max<uint64_t>(gpu.exchange_bytes, needs.rows.of(node.rows) * stride);
     }
   }

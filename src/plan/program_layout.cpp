@@ -83,7 +83,7 @@ class ProgramPlanner {
     std::iota(owners_.begin(), owners_.end(), 0);
     for (size_t at = 0; at < instructions.size(); ++at) {
       const Instruction& instruction = instructions[at];
-      if (const BufferId first = instruction.in_place ? instruction.inputs[0] : kNoBuffer;
+      if (const BufferId first = instruction.op.traits().in_place ? instruction.inputs[0] : kNoBuffer;
           first != kNoBuffer && last_read[first] == at &&
           program_.buffers[first].dtype == program_.buffers[instruction.outputs[0]].dtype) {
         owners_[instruction.outputs[0]] = owners_[first];

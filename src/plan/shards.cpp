@@ -9,7 +9,7 @@ namespace {
 std::vector<ShardPlan::Extent> extents_left_on_disk(const Graph& graph, const WeightPlan& weights) {
   std::vector<bool> is_table(graph.weights.size());
   for (const Node& node : graph.nodes) {
-    if (traits_of(node.op).weight == WeightUse::kRows) is_table[*node.weight] = true;
+    if (node.op.traits().weight == WeightUse::kRows) is_table[*node.weight] = true;
   }
   std::vector<ShardPlan::Extent> extents;
   for (WeightId id = 0; id < graph.weights.size(); ++id) {

@@ -17,8 +17,8 @@ StatePlan describe_states(const Graph& graph, size_t most_uncommitted) {
     states.frame_bytes = std::max(states.frame_bytes, bytes);
   };
   for (const Node& node : graph.nodes) {
-    add(std::get_if<op::Convolve>(&node.op));
-    add(std::get_if<op::DeltaRule>(&node.op));
+    add(node.op.as<op::Convolve>());
+    add(node.op.as<op::DeltaRule>());
   }
   return states;
 }

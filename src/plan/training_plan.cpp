@@ -33,12 +33,12 @@ Graph frozen_part(const TrainingGraph& training) {
   for (const Program* program : {training.training.get(), training.reference.get()}) {
     if (program == nullptr) continue;
     for (const Instruction& instruction : program->instructions) {
-      if (instruction.weight_use != WeightUse::kNone && !instruction.parameter) read.insert(instruction.weight);
+      if (instruction.op.traits().weight != WeightUse::kNone && !instruction.parameter) read.insert(instruction.weight);
     }
   }
   Graph graph = training.graph;
   std::erase_if(graph.nodes, [&](const Node& node) {
-    return node.weight ? !read.contains(*node.weight) : !std::holds_alternative<op::Experts>(node.op);
+    return node.weight ? !read.contains(*node.weight) : !node.op.is<op::Experts>();
   });
   // An encoder is read as often as a decoder here, so neither comes first.
   for (Node& node : graph.nodes) node.rows = Rows::kAll;
@@ -74,7 +74,7 @@ class TrainingPlanner {
   TrainingPlanner(const TrainingGraph& graph, const TrainingLimits& limits, const Machine& machine)
       : graph_(graph), frozen_(frozen_part(graph)), limits_(limits), machine_(machine) {
     for (const Node& node : graph.graph.nodes) {
-      const auto* attention = std::get_if<op::Attention>(&node.op);
+      const auto* attention = node.op.as<op::Attention>();
       if (attention == nullptr) continue;
       page_bytes_ = std::max(page_bytes_, attention->shape.page_bytes());
       smallest_.scratch_bytes =
@@ -358,11 +358,10 @@ TrainingPlan plan_training(const TrainingGraph& graph, const TrainingLimits& lim
 }
 
 /// The elements of experts that an instruction multiplies each row by.
-static uint64_t expert_elements(const TrainingOp& any) {
-  const op::Experts* experts = nullptr;
-  if (const auto* forward = std::get_if<training_op::Forward>(&any)) experts = std::get_if<op::Experts>(&forward->op);
-  if (const auto* saving = std::get_if<training_op::ExpertsWithGates>(&any)) experts = &saving->op;
-  if (const auto* back = std::get_if<training_op::ExpertsBackward>(&any)) experts = &back->op;
+static uint64_t expert_elements(const Op& any) {
+  const op::Experts* experts = any.as<op::Experts>();
+  if (const auto* saving = any.as<op::ExpertsWithGates>()) experts = &saving->op;
+  if (const auto* back = any.as<op::ExpertsBackward>()) experts = &back->op;
   return experts != nullptr ? experts->set->chosen * experts->set->elements() : 0;
 }
 
@@ -373,8 +372,8 @@ double training_operations(const TrainingGraph& graph, const RowCounts& rows) {
     for (const Instruction& instruction : program->instructions) {
       const double count = rows.of(instruction.rows);
       elements += count * expert_elements(instruction.op);
-      const bool is_head = std::holds_alternative<training_op::CrossEntropy>(instruction.op);
-      if (instruction.weight_use == WeightUse::kPanels) {
+      const bool is_head = instruction.op.is<op::CrossEntropy>();
+      if (instruction.op.traits().weight == WeightUse::kPanels) {
         const Weight& weight = graph.graph.weights[instruction.weight];
         const bool goes_both_ways = is_head && program == graph.training.get();
         elements +=

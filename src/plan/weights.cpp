@@ -106,7 +106,7 @@ WeightPlan cut_into_panels(const Graph& graph, uint64_t panel_bytes, size_t int8
   WeightPlan plan{std::vector<WeightHome>(graph.weights.size())};
   plan.experts = cut_experts(graph, panel_bytes);
   for (const Node& node : graph.nodes) {
-    OpTraits traits = traits_of(node.op);
+    OpTraits traits = node.op.traits();
     if (traits.weight != WeightUse::kPanels && traits.weight != WeightUse::kWhole) continue;
     if (graph.weights[*node.weight].int8_matmuls) traits.panel_grain = std::lcm(traits.panel_grain, int8_grain);
     WeightHome& home = plan.homes[*node.weight];

@@ -12,21 +12,36 @@
 
 namespace pintpot {
 
+class ParameterStore;
+
+/// What the ops of a training pass need besides their operands.
+struct TrainingContext {
+  ParameterStore& parameters;
+  std::optional<int32_t> padding_token;
+  /// Turns each output token's log-probability or reward into the loss's gradient by it.
+  FunctionRef<void(const Matrix& results, const Matrix& gradients)> loss;
+};
+
 /// Everything that one node works with in one pass.
 struct Step {
   const Batch& batch;
-  /// The side of the batch that the node works on.
-  const PackedTokens& rows;
+  Rows rows;
   const Workers& workers;
+  /// The checkpoint and the weight's index there, or the parameters and that of the one that stands in for it.
   WeightSource& weights;
-  PageCache& pages;
   WeightId weight;
-  Matrix result;
-  Matrix workspace;
-  /// Those that the node lacks are empty.
-  std::array<Matrix, 4> inputs;
-  /// Only in training, for attention.
-  Dropout dropout;
+  PageCache& pages;
+  /// Those that the node lacks are empty. A forward op's workspace is its second output.
+  std::array<Matrix, 7> in = {};
+  std::array<Matrix, 6> out = {};
+
+  // Only in training.
+  const TrainingContext* training = nullptr;
+  Dropout dropout = {};
+  /// Each example's first row, and then the number of rows.
+  std::span<const size_t> example_starts = {};
+
+  const PackedTokens& tokens() const { return rows == Rows::kSource ? batch.sources : batch.sequences; }
 };
 
 void run_on_cpu(const Op& op, const Step& step);
@@ -36,5 +51,12 @@ void visit_pages(const op::Attention& op, const Step& step, FunctionRef<void(std
 
 /// Of the sequence that a row of the result belongs to.
 uint32_t adapter_id_of(const Step& step, size_t row);
+
+void with_attention_gradient(const op::AttentionBackward& op, const Step& step,
+                             FunctionRef<void(const AttentionGradient&)> use);
+
+/// Calls `use(index, column)` for each of `tokens` that is among the `count` rows of the head from `first` on.
+void over_tokens_among(std::span<const int32_t> tokens, size_t first, size_t count,
+                       FunctionRef<void(size_t index, size_t column)> use);
 
 }  // namespace pintpot

@@ -18,9 +18,9 @@ class Processor final : public Device {
 
   void run(const Node& node, const Step& step, Weights weights) override {
     if (node.is_matmul() && weights == Weights::kDraft && draft_.has(step.weight)) {
-      return draft_.multiply(step.weight, step.inputs[0], step.result, step.workers);
+      return draft_.multiply(step.weight, step.in[0], step.out[0], step.workers);
     }
-    if (node.is_matmul() && weights == Weights::kExact) draft_.observe(step.weight, step.inputs[0]);
+    if (node.is_matmul() && weights == Weights::kExact) draft_.observe(step.weight, step.in[0]);
     run_on_cpu(node.op, step);
   }
 

@@ -74,7 +74,7 @@ void Engine::run(const Batch& batch, size_t first, size_t end, Weights weights) 
   };
   const auto workspace = [&](ValueId id) {
     const Node& node = graph_.nodes[id];
-    const size_t width = workspace_width(node.op);
+    const size_t width = node.op.workspace_width();
     return Matrix{arena_ + plan_.arena.workspaces[node.result()], DType::kF32, counts.of(node.workspace_rows()), width,
                   padded_stride(width, DType::kF32)};
   };
@@ -83,7 +83,7 @@ void Engine::run(const Batch& batch, size_t first, size_t end, Weights weights) 
   visits_.clear();
   for (ValueId id = first; id < end; ++id) {
     const Node& node = graph_.nodes[id];
-    if (node.weight && is_needed(id) && traits_of(node.op).weight != WeightUse::kRows) {
+    if (node.weight && is_needed(id) && node.op.traits().weight != WeightUse::kRows) {
       visits_.push_back(*node.weight);
     }
   }
@@ -97,15 +97,9 @@ void Engine::run(const Batch& batch, size_t first, size_t end, Weights weights) 
       const Node& node = graph_.nodes[id];
       if (!is_needed(id)) continue;
       Interruptible::poll();
-      Step step{batch,
-                node.rows == Rows::kSource ? batch.sources : batch.sequences,
-                workers,
-                source,
-                pages_,
-                node.weight.value_or(0),
-                value_of(node.result()),
-                workspace(id)};
-      std::ranges::transform(node.inputs, step.inputs.begin(), value_of);
+      Step step{batch, node.rows, workers, source, node.weight.value_or(0), pages_};
+      step.out = {value_of(node.result()), workspace(id)};
+      std::ranges::transform(node.inputs, step.in.begin(), value_of);
       device_->run(node, step, weights);
     }
   });

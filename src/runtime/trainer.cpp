@@ -5,7 +5,9 @@
 #include "pintpot/interruption.h"
 #include "runtime/gpu/gpu_training.h"
 #include "runtime/loss_scale.h"
+#include "runtime/memory/parameter_store.h"
 #include "runtime/memory/weight_store.h"
+#include "runtime/training_batch.h"
 
 namespace pintpot {
 namespace {
@@ -102,7 +104,7 @@ class Trainer::Machinery {
     if (batch.counts().outputs == 0) return judge({}, {});
     std::vector<WeightId> visits;
     for (const Instruction& instruction : program.instructions) {
-      const WeightUse use = instruction.weight_use;
+      const WeightUse use = instruction.op.traits().weight;
       if (use != WeightUse::kNone && use != WeightUse::kRows && !instruction.parameter) {
         visits.push_back(instruction.weight);
       }
@@ -126,25 +128,27 @@ class Trainer::Machinery {
     void run(Judge judge) const {
       const bool hands_on_gradients =
           m_.finishes_gradients_ && &layout_ == &m_.layout_.training && device_.is_in_step();
+      const TrainingContext context{m_.parameters_, m_.graph_.tuning.padding_token, judge};
       auto move = layout_.moves.begin();
       for (size_t at = 0; at < program_.instructions.size(); ++at) {
         Interruptible::poll();
         for (; move != layout_.moves.end() && move->position == at; ++move) make(*move);
         if (hands_on_gradients && at > program_.turn) m_.exchange_.reach(at);
         const Instruction& instruction = program_.instructions[at];
-        TrainingStep step{instruction,
-                          batch_,
-                          m_.workers_,
-                          instruction.parameter ? static_cast<WeightSource&>(m_.parameters_) : m_.weights_,
-                          static_cast<WeightId>(instruction.parameter.value_or(instruction.weight)),
-                          m_.parameters_,
-                          m_.pages_,
-                          m_.graph_.tuning.padding_token,
-                          judge};
+        const TrainingBatch::Side& side = batch_.side(instruction.rows);
+        Step step{.batch = batch_.batch(),
+                  .rows = instruction.rows,
+                  .workers = m_.workers_,
+                  .weights = instruction.parameter ? static_cast<WeightSource&>(m_.parameters_) : m_.weights_,
+                  .weight = static_cast<WeightId>(instruction.parameter.value_or(instruction.weight)),
+                  .pages = m_.pages_,
+                  .training = &context,
+                  .dropout = {instruction.dropout.rate, instruction.dropout.number, side.keys},
+                  .example_starts = side.starts};
         const auto matrix = [&](BufferId id) { return id == kNoBuffer ? Matrix() : view(id, at > program_.turn); };
         std::ranges::transform(instruction.inputs, step.in.begin(), matrix);
         std::ranges::transform(instruction.outputs, step.out.begin(), matrix);
-        device_.run(step);
+        device_.run(instruction.op, step);
       }
       for (; move != layout_.moves.end(); ++move) make(*move);
     }

@@ -2,7 +2,6 @@
 
 #include <numeric>
 
-#include "backends/cpu/training/matmul_backward.h"
 #include "pintpot/error.h"
 
 namespace pintpot {
@@ -66,20 +65,7 @@ TrainingBatch::TrainingBatch(std::span<const Example> examples) {
 
 void TrainingBatch::end_example(Rows rows) {
   Side& side = sides_[rows];
-  for (size_t row = side.starts.back(); row < side.keys.size(); ++row) side.pairs.push_back(row);
-  if (side.pairs.size() % 2 != 0) side.pairs.push_back(cpu::kNoRow);
   side.starts.push_back(side.keys.size());
-}
-
-std::vector<AttentionPair> TrainingBatch::attention_pairs(Rows queries, Rows keys) const {
-  const std::vector<size_t>& query_starts = side(queries).starts;
-  const std::vector<size_t>& key_starts = side(keys).starts;
-  std::vector<AttentionPair> pairs;
-  for (size_t i = 0; i + 1 < query_starts.size(); ++i) {
-    pairs.push_back(
-        {query_starts[i], query_starts[i + 1] - query_starts[i], key_starts[i], key_starts[i + 1] - key_starts[i]});
-  }
-  return pairs;
 }
 
 }  // namespace pintpot

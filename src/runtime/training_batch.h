@@ -1,6 +1,5 @@
 #pragma once
 
-#include "backends/cpu/training/attention_gradient.h"
 #include "runtime/batch.h"
 #include "runtime/trainer.h"
 
@@ -13,8 +12,6 @@ class TrainingBatch {
   struct Side {
     /// For dropout. A key depends on the example and the position, not on the row.
     std::vector<uint64_t> keys;
-    /// The rows two by two within each example, as cpu::add_outer_products() takes them.
-    std::vector<uint32_t> pairs;
     /// Each example's first row, and then the number of rows.
     std::vector<size_t> starts = {0};
   };
@@ -30,7 +27,6 @@ class TrainingBatch {
   RowCounts counts() const {
     return {side(Rows::kAll).keys.size(), side(Rows::kOutputs).keys.size(), side(Rows::kSource).keys.size()};
   }
-  std::vector<AttentionPair> attention_pairs(Rows queries, Rows keys) const;
 
  private:
   void end_example(Rows rows);

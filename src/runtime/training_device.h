@@ -1,6 +1,7 @@
 #pragma once
 
-#include "runtime/cpu_training_ops.h"
+#include "runtime/cpu_ops.h"
+#include "runtime/memory/regions.h"
 
 namespace pintpot {
 
@@ -18,7 +19,7 @@ class TrainingDevice {
   /// Whether the host can read what a copy has saved, once that has been awaited.
   virtual bool is_in_step() const = 0;
 
-  virtual void run(const TrainingStep& step) = 0;
+  virtual void run(const Op& op, const Step& step) = 0;
   virtual void end_pass() = 0;
   virtual void abandon_pass() noexcept = 0;
 };
@@ -34,7 +35,7 @@ class TrainingCpu final : public TrainingDevice {
   void await(const std::byte* buffer) override { regions_.await(buffer); }
   bool is_in_step() const override { return true; }
 
-  void run(const TrainingStep& step) override { run_on_cpu(step); }
+  void run(const Op& op, const Step& step) override { run_on_cpu(op, step); }
   void end_pass() override {}
   void abandon_pass() noexcept override { regions_.drain(); }
 

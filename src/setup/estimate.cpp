@@ -128,12 +128,12 @@ double estimate_seconds(const Graph& graph, const Plan& plan, const Workload& wo
   std::map<Rows, double> operations;
   std::map<Rows, double> weight_bytes;
   for (const Node& node : graph.nodes) {
-    if (const auto* attention = std::get_if<op::Attention>(&node.op)) {
+    if (const auto* attention = node.op.as<op::Attention>()) {
       const bool is_causal = attention->role == op::Attention::Role::kCausal;
       operations[node.rows] += 4 * graph.result(node).width *
                                (is_causal ? std::min<double>(mean_position / 2, attention->shape.window) : mean_source);
     }
-    if (const auto* delta = std::get_if<op::DeltaRule>(&node.op))
+    if (const auto* delta = node.op.as<op::DeltaRule>())
       operations[node.rows] += 8 * graph.result(node).width * delta->shape.key_dim;
     if (!node.is_matmul()) continue;
     const Weight& weight = graph.weights[*node.weight];

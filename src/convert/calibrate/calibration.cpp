@@ -15,7 +15,7 @@ ModelFacts facts_of_decoder(const SourceModel& model, const GptqOptions& options
   if (!options.calibration)
     throw InputError("--to gptq needs --calibration FILE: text like that which the model will see");
   auto [graph, facts] = model.describe();
-  if (std::ranges::any_of(graph.nodes, [](const Node& node) { return std::holds_alternative<op::Experts>(node.op); })) {
+  if (std::ranges::any_of(graph.nodes, [](const Node& node) { return node.op.is<op::Experts>(); })) {
     throw InputError("--to gptq is not implemented for mixtures of experts");
   }
   if (facts.decoder_start) throw InputError("--to gptq is for decoders; an encoder-decoder can take nf4 or int8");

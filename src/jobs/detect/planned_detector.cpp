@@ -53,7 +53,7 @@ double PlannedDetector::make_room(const ImageHeader& header, bool is_copied, boo
   for (const Node& node : model_.graph.nodes) {
     const double values = 1.0 * rows.of(node.rows) * model_.graph.result(node).width;
     if (node.is_matmul()) operations += 2 * values * model_.graph.weights[*node.weight].columns;
-    if (std::holds_alternative<op::Attention>(node.op)) operations += 4 * values * rows.source;
+    if (node.op.is<op::Attention>()) operations += 4 * values * rows.source;
   }
   return operations;
 }

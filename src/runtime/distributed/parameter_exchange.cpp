@@ -28,7 +28,7 @@ std::vector<LastUse> last_uses(const Program& program, const TrainingLayout& lay
     for (const BufferId id : instruction.outputs) use_buffer(id, {at + 1});
     if (!instruction.parameter) continue;
     uses[*instruction.parameter].extend({at + 1});
-    const auto* head = std::get_if<training_op::HeadGradient>(&instruction.op);
+    const auto* head = instruction.op.as<op::HeadGradient>();
     if (head != nullptr && head->trains_bias) uses[*instruction.parameter + 1].extend({at + 1});
   }
   for (const Move& move : layout.training.moves) use_buffer(move.buffer, {0, move.position});

@@ -15,7 +15,7 @@ class GpuDraft final : public Draft {
 
   void multiply(const Step& step) const {
     const cuda::GpuPanel draft = cuda::draft_at(start_of(step.weight), layout_of(step.weight));
-    work_.products.multiply(step.inputs[0], step.result.rows, {&draft, 1}, step.result);
+    work_.products.multiply(step.in[0], step.out[0].rows, {&draft, 1}, step.out[0]);
   }
 
   void multiply_and_make(const Step& step) {

@@ -4,6 +4,7 @@
 #include "backends/cuda/recurrent.h"
 #include "backends/workspace.h"
 #include "runtime/gpu/gpu_experts.h"
+#include "runtime/memory/parameter_store.h"
 
 namespace pintpot {
 namespace {
@@ -17,9 +18,9 @@ class OpOnGpu {
     requires(Other::kTraits.is_source)
   void run(const Other& op) const {
     Step on_host = step_;
-    on_host.result = work_.on_host(y_);
+    on_host.out[0] = work_.on_host(y_);
     run_on_cpu(op, on_host);
-    work_.send(on_host.result, y_);
+    work_.send(on_host.out[0], y_);
   }
 
   void run(const op::Vector& /*op*/) const {
@@ -49,7 +50,7 @@ class OpOnGpu {
   }
 
   void run(const op::TargetLogProbability& op) const {
-    over_logits(step_, work_, op.soft_cap, step_.workspace,
+    over_logits(step_, work_, op.soft_cap, step_.out[1],
                 [&](const auto&, const cuda::Logits& logits) { gpu_.launch(cuda::AbsorbLogits{logits, softmaxes()}); });
     gpu_.launch(cuda::FinishSoftmax{softmaxes(), y_});
   }
@@ -88,14 +89,14 @@ class OpOnGpu {
     visit_pages(op, step_, [&](std::span<const AttentionSpan> spans) {
       if (op.role == kWriteSource) return cuda::store_keys_and_values(gpu_, op.shape, in_[0], in_[1], spans);
       if (op.role == kCausal) cuda::store_keys_and_values(gpu_, op.shape, in_[1], in_[2], spans);
-      cuda::attend(gpu_, op.shape, x_, in_[op.role == kCausal ? 3 : 1], spans, step_.workspace, y_, step_.dropout);
+      cuda::attend(gpu_, op.shape, x_, in_[op.role == kCausal ? 3 : 1], spans, step_.out[1], y_, step_.dropout);
     });
   }
 
   void run(const op::Route& op) const { gpu_.launch(cuda::Route{op, x_, y_}); }
 
   void run(const op::Experts& op) const {
-    mix_experts({op, *step_.weights.experts(), step_.workers, in_[1], step_.workspace}, work_, decoding_rows(step_), x_,
+    mix_experts({op, *step_.weights.experts(), step_.workers, in_[1], step_.out[1]}, work_, decoding_rows(step_), x_,
                 y_);
   }
 
@@ -103,7 +104,7 @@ class OpOnGpu {
 
   void run(const op::Convolve& op) const {
     with_vector([&](const Matrix& weights) {
-      step_.pages.states().visit(op.layer, step_.rows.segments, [&](size_t first, size_t rows, const Carry& carry) {
+      step_.pages.states().visit(op.layer, step_.tokens().segments, [&](size_t first, size_t rows, const Carry& carry) {
         cuda::convolve(gpu_, weights, x_.slice_rows(first, rows), y_.slice_rows(first, rows), carry, op.backwards);
       });
     });
@@ -115,7 +116,7 @@ class OpOnGpu {
 
   void run(const op::DeltaRule& op) const {
     const DeltaInputs inputs{in_[0], in_[1], in_[2], in_[3]};
-    step_.pages.states().visit(op.layer, step_.rows.segments, [&](size_t first, size_t rows, const Carry& carry) {
+    step_.pages.states().visit(op.layer, step_.tokens().segments, [&](size_t first, size_t rows, const Carry& carry) {
       cuda::run_delta_rule(gpu_, op.shape, inputs.slice_rows(first, rows), y_.slice_rows(first, rows), carry);
     });
   }
@@ -154,7 +155,231 @@ class OpOnGpu {
 
   void run(const op::Convert& /*op*/) const { copy(x_, y_); }
 
+  void run(const op::Combine& op) const {
+    gpu_.launch(cuda::Combine{in_[0], in_[1], in_[2], op.factor, cuda::dropout_on(gpu_, step_.dropout), out_[0]});
+  }
+
+  void run(const op::TakeColumns& op) const {
+    gpu_.launch(cuda::Combine{.x = in_[0].slice_columns(op.first, out_[0].columns), .y = out_[0]});
+  }
+
+  void run(const op::AddToColumns& op) const {
+    start_from_prior();
+    const Matrix sums = out_[0].slice_columns(op.first, in_[1].columns);
+    gpu_.launch(cuda::Combine{.prior = sums, .x = in_[1], .y = sums});
+  }
+
+  void run(const op::AddToOutputRows& /*op*/) const {
+    start_from_prior();
+    gpu_.launch(cuda::AddToRows{in_[1], gpu_.table(step_.batch.output_rows), {}, out_[0]});
+  }
+
+  void run(const op::MatmulBackward& /*op*/) const {
+    const bool has_prior = in_[0].columns > 0;
+    if (has_prior) start_from_prior();
+    work_.weights.visit(step_.weights, step_.weight, step_.workers, [&](std::span<const cuda::GpuPanel> panels) {
+      for (const cuda::GpuPanel& panel : panels) {
+        work_.products.matmul_backward(in_[1].slice_columns(panel.first_row, panel.rows), panel, out_[0],
+                                       has_prior || panel.first_row > 0);
+      }
+    });
+  }
+
+  void run(const op::LoraDown& op) const {
+    using enum cuda::Lies;
+    gpu_.launch(
+        cuda::Tiled<cuda::MatrixTerms>{{in_[0], kAlongSum, in_[1], kAlongSum, out_[0], in_[0].dtype, false, op.scale}});
+  }
+
+  void run(const op::LoraUp& /*op*/) const {
+    const bool has_prior = in_[0].columns > 0;
+    if (has_prior) start_from_prior();
+    work_.products.matmul_backward(in_[1], cuda::panel_of(in_[2]), out_[0], has_prior);
+  }
+
+  void run(const op::AddOuterProducts& /*op*/) const {
+    if (out_[0].columns > 0) return add_outer_products(in_[0], in_[1], out_[0]);
+    step_.training->parameters.change_gradient(step_.weight, [&](size_t first, const Matrix& host) {
+      borrow(host,
+             [&](const Matrix& sums) { add_outer_products(in_[0].slice_columns(first, sums.rows), in_[1], sums); });
+    });
+  }
+
+  void run(const op::GatherColumns& op) const {
+    gpu_.launch(cuda::GatherColumns{in_[0], gpu_.table(step_.tokens().tokens), op.scale, out_[0]});
+  }
+
+  void run(const op::AddToTokenColumns& /*op*/) const {
+    gpu_.launch(cuda::AddToColumns{in_[0], gpu_.table(step_.tokens().tokens),
+                                   step_.training->padding_token.value_or(-1), out_[0]});
+  }
+
+  void run(const op::MatchTokens& op) const {
+    std::vector<float> matches(out_[0].rows);
+    for (size_t i = 0; i < op.tokens.size(); ++i) {
+      for (size_t r = 0; r < matches.size(); ++r) matches[r] = step_.tokens().tokens[r] == op.tokens[i] ? 1 : 0;
+      auto* column = reinterpret_cast<std::byte*>(const_cast<float*>(gpu_.table(matches)));
+      gpu_.launch(cuda::Combine{.x = Matrix{column, DType::kF32, matches.size(), 1, sizeof(float)},
+                                .y = out_[0].slice_columns(i, 1)});
+    }
+  }
+
+  /// The table's gradient is in RAM, and few of its rows change.
+  void run(const op::AddToTableRows& op) const {
+    Step on_host = step_;
+    on_host.in[0] = work_.fetch(in_[0]);
+    run_on_cpu(op, on_host);
+  }
+
+  void run(const op::AddColumnSums& /*op*/) const {
+    step_.training->parameters.change_gradient(step_.weight, [&](size_t, const Matrix& host) {
+      borrow(host, [&](const Matrix& sums) { gpu_.launch(cuda::AddColumnSums{in_[0], in_[1], sums}); });
+    });
+  }
+
+  void run(const op::NormalizeBackward& op) const { normalize_backward(op, true); }
+  void run(const op::NormalizeToUnitBackward& op) const { normalize_backward(op, false); }
+  void normalize_backward(const Norm& op, bool has_gain) const {
+    const auto with_gain = [&](const Matrix& gain) {
+      gpu_.launch(cuda::Normalize{op, in_[2], gain, out_[0], in_[0], in_[1]});
+    };
+    if (!has_gain) return with_gain({});
+    work_.weights.visit(step_.weights, step_.weight, step_.workers,
+                        [&](std::span<const cuda::GpuPanel> panels) { with_gain(panels.front().plain()); });
+  }
+
+  void run(const op::ActivateWithSlopes& op) const {
+    gpu_.launch(cuda::Activate{op.activation, in_[0], in_[1], out_[0], out_[1], out_[2]});
+  }
+
+  void run(const op::SoftCapBackward& op) const {
+    gpu_.launch(cuda::SoftCapBackward{op.cap, in_[0], in_[1], in_[2], out_[0]});
+  }
+
+  void run(const op::AttentionLogsumexp& op) const { gpu_.launch(cuda::AttentionLogsumexp{op.shape, in_[0], out_[0]}); }
+
+  void run(const op::AttentionBackward& op) const {
+    with_attention_gradient(op, step_, [&](const AttentionGradient& task) {
+      cuda::attention_backward(gpu_, task, work_.row_floats(task.dy.rows, op.shape.heads));
+    });
+  }
+
+  void run(const op::SumGroups& op) const { gpu_.launch(cuda::SumGroups{op.shape, in_[0], out_[0]}); }
+
+  void run(const op::RouteBackward& op) const {
+    gpu_.launch(cuda::RouteBackward{op, in_[0], in_[1], in_[2], in_[3], out_[0]});
+  }
+
+  void run(const op::ExpertsWithGates& experts) const {
+    mix_experts({experts.op, *step_.weights.experts(), step_.workers, in_[1], out_[1], out_[2]}, work_, 0, in_[0],
+                out_[0]);
+  }
+
+  void run(const op::ExpertsBackward& experts) const {
+    start_from_prior();
+    mix_experts_backward({experts.op, *step_.weights.experts(), step_.workers, in_[2], out_[2], in_[3]}, work_, in_[1],
+                         out_[0], out_[1]);
+  }
+
+  void run(const op::GateRowsBackward& /*op*/) const {
+    gpu_.launch(cuda::GateRowsBackward{in_[0], in_[1], in_[2], in_[3], out_[0]});
+  }
+
+  void run(const op::DeltaRuleBackward& op) const {
+    const DeltaInputs inputs{in_[0], in_[1], in_[2], in_[3]};
+    const DeltaInputs gradients{out_[0], out_[1], out_[2], out_[3]};
+    for (const Segment& segment : step_.tokens().segments) {
+      const auto own = [&](const auto& all) { return all.slice_rows(segment.first_row, segment.rows); };
+      cuda::delta_rule_backward(gpu_, op.shape, own(inputs), own(in_[4]), own(gradients), own(out_[4]));
+    }
+  }
+
+  void run(const op::CrossEntropy& op) const {
+    const auto& [results, room, weights, target_rows, sums, token_logits] = out_;
+    const Matrix softmaxes = work_.row_floats(results.rows, cuda::kSoftmaxFloats);
+    const auto absorb = [&](const cuda::GpuPanel& run, const cuda::Logits& logits) {
+      over_tokens_among(op.tokens, run.first_row, run.rows, [&](size_t index, size_t column) {
+        const Matrix products = room.slice_columns(column, 1);
+        gpu_.launch(cuda::Combine{.prior = products, .x = in_[2].slice_columns(index, 1), .y = products});
+        if (token_logits.columns > 0)
+          gpu_.launch(cuda::Combine{.x = products, .y = token_logits.slice_columns(index, 1)});
+      });
+      gpu_.launch(cuda::AbsorbLogits{logits, softmaxes, weights, sums});
+      if (sums.columns == 0) return;
+      work_.products.matmul_backward(weights.slice_columns(0, run.rows), run, sums, run.first_row > 0);
+      gpu_.launch(cuda::DecodeTargets{run, logits.targets, target_rows});
+    };
+    over_logits(step_, work_, op.soft_cap, room, absorb);
+    gpu_.launch(cuda::FinishSoftmax{softmaxes, results, op.soft_cap, target_rows, sums});
+  }
+
+  /// The saved logits lack the bias and the cap here, since the kernels apply those as they read.
+  void run(const op::TokenLogitsBackward& op) const {
+    for (size_t i = 0; i < op.tokens.size(); ++i) {
+      const cuda::Logits logits{in_[0].slice_columns(i, 1), static_cast<uint32_t>(op.tokens[i]), in_[1], op.soft_cap,
+                                gpu_.table(step_.batch.targets)};
+      gpu_.launch(cuda::SoftmaxBackward{logits, in_[2], in_[3], out_[0].slice_columns(i, 1)});
+    }
+  }
+
+  void run(const op::HeadGradient& op) const {
+    over_logits(step_, work_, op.soft_cap, out_[0], [&](const cuda::GpuPanel& run, const cuda::Logits& logits) {
+      const Matrix gradients = out_[1].slice_columns(0, run.rows);
+      gpu_.launch(cuda::SoftmaxBackward{logits, in_[2], in_[3], gradients});
+      step_.training->parameters.change_gradient(
+          step_.weight, run.first_row, run.rows, [&](size_t first, const Matrix& host) {
+            borrow(host, [&](const Matrix& sums) {
+              add_outer_products(gradients.slice_columns(first - run.first_row, sums.rows), in_[0], sums);
+            });
+          });
+      if (!op.trains_bias) return;
+      step_.training->parameters.change_gradient(step_.weight + 1, [&](size_t, const Matrix& host) {
+        borrow(host.slice_columns(run.first_row, run.rows),
+               [&](const Matrix& sums) { gpu_.launch(cuda::AddColumnSums{gradients, {}, sums}); });
+      });
+    });
+  }
+
+  void run(const op::SoftmaxBackward& /*op*/) const {
+    gpu_.launch(cuda::SoftmaxBackward{{in_[0], 0, {}, 0, gpu_.table(step_.batch.targets)}, in_[1], in_[2], out_[0]});
+  }
+
+  void run(const op::Loss& /*op*/) const {
+    // The seeds take the results' place, which the judge has read by then.
+    const Matrix results = work_.fetch(in_[0]);
+    const Matrix seeds = results.slice_columns(0, 1);
+    step_.training->loss(results, seeds);
+    work_.send(seeds, out_[0]);
+  }
+
  private:
+  void start_from_prior() const {
+    if (in_[0].data != out_[0].data) gpu_.launch(cuda::Combine{.x = in_[0], .y = out_[0]});
+  }
+
+  /// Each example starts a tile of the sum, so that it does not matter which of them share a pass.
+  void add_outer_products(const Matrix& left, const Matrix& right, const Matrix& sums) const {
+    const std::span starts = step_.example_starts;
+    std::vector<uint32_t> steps;
+    for (size_t example = 0; example + 1 < starts.size(); ++example) {
+      for (size_t row = starts[example]; row < starts[example + 1]; ++row) steps.push_back(row);
+      steps.resize(round_up<size_t>(steps.size(), cuda::kTile), cuda::kNoStep);
+    }
+    gpu_.launch(
+        cuda::Tiled<cuda::MatrixTerms>{{left, cuda::Lies::kAcrossSum, right, cuda::Lies::kAcrossSum, sums, left.dtype,
+                                        true, 1, gpu_.table(steps), static_cast<uint32_t>(steps.size())}});
+  }
+
+  /// Lets kernels change a matrix that is in RAM.
+  void borrow(const Matrix& host, FunctionRef<void(const Matrix&)> change) const {
+    Matrix copy = host;
+    copy.data = work_.products.staging().data();
+    work_.send(host, copy);
+    change(copy);
+    work_.site.copy(host.data, copy.data, span_bytes(host));
+    gpu_.await(cuda::Stream::kCompute);
+  }
+
   void copy(const Matrix& from, const Matrix& to) const { gpu_.launch(cuda::Combine{.x = from, .y = to}); }
 
   void with_vector(FunctionRef<void(const Matrix&)> use) const {
@@ -174,9 +399,10 @@ class OpOnGpu {
   const Step& step_;
   GpuWork& work_;
   cuda::Gpu& gpu_ = work_.gpu;
-  const std::array<Matrix, 4>& in_ = step_.inputs;
+  const std::array<Matrix, 7>& in_ = step_.in;
+  const std::array<Matrix, 6>& out_ = step_.out;
   const Matrix& x_ = in_[0];
-  const Matrix& y_ = step_.result;
+  const Matrix& y_ = step_.out[0];
 };
 
 }  // namespace
@@ -187,18 +413,18 @@ void run_on_gpu(const Op& op, const Step& step, GpuWork& work) {
 
 size_t decoding_rows(const Step& step) {
   const Batch& batch = step.batch;
-  if (&step.rows != &batch.sequences) return 0;
-  if (step.result.rows == batch.sequences.tokens.size()) return batch.decoding_rows;
+  if (step.rows == Rows::kSource) return 0;
+  if (step.out[0].rows == batch.sequences.tokens.size()) return batch.decoding_rows;
   return std::ranges::lower_bound(batch.output_rows, batch.decoding_rows) - batch.output_rows.begin();
 }
 
 void matmul_on_gpu(const Step& step, GpuWork& work, GpuWeights::Use observe) {
   Matrix x;
   work.weights.visit(step.weights, step.weight, step.workers, [&](std::span<const cuda::GpuPanel> panels) {
-    if (x.data == nullptr) x = work.products.in_stored_order(step.inputs[0], panels.front(), step.workspace);
+    if (x.data == nullptr) x = work.products.in_stored_order(step.in[0], panels.front(), step.out[1]);
     const size_t first = panels.front().first_row;
     work.products.multiply(x, decoding_rows(step), panels,
-                           step.result.slice_columns(first, panels.back().first_row + panels.back().rows - first));
+                           step.out[0].slice_columns(first, panels.back().first_row + panels.back().rows - first));
     observe(panels);
   });
 }
@@ -210,8 +436,8 @@ void over_logits(const Step& step, GpuWork& work, float cap, const Matrix& room,
       for (size_t first = 0; first < panel.rows; first += room.columns) {
         const cuda::GpuPanel run = panel.slice_rows(first, std::min(room.columns, panel.rows - first));
         const Matrix products = room.slice_columns(0, run.rows);
-        work.products.multiply(step.inputs[0], 0, {&run, 1}, products);
-        use(run, {products, run.first_row, step.inputs[1], cap, work.gpu.table(step.batch.targets)});
+        work.products.multiply(step.in[0], 0, {&run, 1}, products);
+        use(run, {products, run.first_row, step.in[1], cap, work.gpu.table(step.batch.targets)});
       }
     }
   });

@@ -1,6 +1,6 @@
 #include "runtime/gpu/gpu_training.h"
 
-#include "runtime/gpu/gpu_training_ops.h"
+#include "runtime/gpu/gpu_ops.h"
 
 namespace pintpot {
 namespace {
@@ -46,7 +46,7 @@ class TrainingGpu final : public TrainingDevice {
   }
 
   bool is_in_step() const override { return false; }
-  void run(const TrainingStep& step) override { run_on_gpu(step, work_); }
+  void run(const Op& op, const Step& step) override { run_on_gpu(op, step, work_); }
   void end_pass() override { work_.end_pass(); }
   void abandon_pass() noexcept override {
     regions_.drain();

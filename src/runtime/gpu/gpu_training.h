@@ -1,5 +1,6 @@
 #pragma once
 
+#include "plan/training_plan.h"
 #include "runtime/memory/weight_store.h"
 #include "runtime/training_device.h"
 

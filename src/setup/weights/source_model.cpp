@@ -27,7 +27,7 @@ std::vector<Weight> SourceModel::linear_layers() const {
   is_kept[*graph.head()->weight] = true;
   for (const Node& node : graph.nodes) {
     // T5's `wo` overflows in f16, so transformers leaves it alone.
-    if (node.weight && (!std::holds_alternative<op::Linear>(node.op) || node.module.ends_with(".wo") ||
+    if (node.weight && (!node.op.is<op::Linear>() || node.module.ends_with(".wo") ||
                         node.module == graph.weights[*node.weight].name)) {
       is_kept[*node.weight] = true;
     }
@@ -59,7 +59,7 @@ void SourceModel::quantize(std::string_view scheme) {
   }
   const Graph graph = describe().graph;
   for (const Node& node : graph.nodes) {
-    const auto* experts = std::get_if<op::Experts>(&node.op);
+    const auto* experts = node.op.as<op::Experts>();
     if (experts == nullptr) continue;
     for (const ExpertMatmul& matmul : experts->set->products) {
       for (const WeightId id : matmul.weights) quantize_experts(scheme, matmul, graph.weights[id].name);
