@@ -9,15 +9,19 @@ namespace pintpot {
 
 /// What a job will need, known before any weight is read.
 struct JobPlan {
+  /// One reservation. A home's peak is the sum of its "always" items and of the items of its largest other phase.
   struct Item {
     std::string name;
     uint64_t bytes;
-    /// "GPU", "memory", "disk", or "ranks" for the memory of the job's processes together.
+    /// "gpu", "memory", "ranks" (the other processes' memory), "checkpoint" (read again from the model's files) or
+    /// "disk" (written by the job).
     std::string home;
+    /// "always", or one of "setup", "calibration" and "run", which follow one another.
+    std::string phase;
   };
 
   std::vector<Item> items;
-  /// Memory is counted for each of them.
+  /// The memory figures are for each process.
   uint64_t processes = 1;
   uint64_t budget_bytes = 0;
   /// The smallest budget that runs the job.
@@ -28,9 +32,9 @@ struct JobPlan {
   uint64_t minimum_gpu_memory_bytes = 0;
   uint64_t planned_gpu_memory_bytes = 0;
   uint64_t download_bytes = 0;
-  /// The most that it writes, downloads apart.
+  /// The most that the job writes, not counting downloads.
   uint64_t disk_bytes = 0;
-  /// From a brief trial of this machine, downloads apart.
+  /// Estimated from a brief benchmark of this machine, not counting downloads.
   double estimated_seconds = 0;
   /// What the estimate assumes.
   std::string estimate_basis;

@@ -38,6 +38,18 @@ void find_tokens_in_stops(GenerationSettings& settings, const Tokenizer& tokeniz
   }
 }
 
+/// What a draft model does for the target model's `work`.
+Workload drafting(Workload work, const ModelFacts& draft) {
+  // Every draft token may be rolled back. The draft model itself speculates a little, by prompt lookup.
+  work.most_uncommitted = work.speculation.most + 1;
+  work.speculation = {.most = 3, .always = true, .by_self_draft = false};
+  work.longest_sequence = std::min(work.longest_sequence, draft.context);
+  work.longest_source = std::min(work.longest_source, draft.context);
+  // It keeps a cache for every sequence that the target may run, however few it runs at once itself.
+  work.cached_sequences = std::max(work.width, std::min(work.most_sequences(), kMostSequences));
+  return work;
+}
+
 }  // namespace
 
 void GenerationContext::count_token() const {
@@ -78,8 +90,12 @@ Generator::Generator(ModelFiles& files, const GenerationOptions& generation, con
       sampler_space(model.facts().vocabulary),
       speculation_(speculation_for(generation, default_settings)) {
   check_range("--max-concurrency", generation.max_concurrency, 1, INT32_MAX);
-  if (generation.draft_model)
-    draft_model_ = std::make_unique<DraftModel>(*generation.draft_model, files, model.facts(), resources);
+  if (!generation.draft_model) return;
+  naming("--draft-model", [&] {
+    draft_files_.emplace(ModelOptions{.model = *generation.draft_model}, files.progress());
+    draft_model_.emplace(*draft_files_, InferenceOptions(), resources, PlannedModel::Output::kLogits);
+    model.require_same_vocabulary(*draft_model_, true);
+  });
 }
 
 GenerationSettings Generator::settings_for(const GenerationOptions& options, const TextSettings& text_settings) const {
@@ -99,17 +115,15 @@ GenerationSettings Generator::settings_for(const GenerationOptions& options, con
   return settings;
 }
 
-void Generator::fit(Workload work, uint64_t held_bytes, uint64_t setup_bytes) {
+void Generator::fit(Workload work, Ledger reserved) {
   work.speculation = speculation_;
-  if (!draft_model_) return model.fit(work, held_bytes, setup_bytes);
-  model.declare(work, held_bytes + model.facts().vocabulary * sizeof(float), setup_bytes);
-  model.fit_within(draft_model_->take_share(work, model.budgets(), model.plan_within(kUnlimitedBudgets)));
-}
-
-JobPlan Generator::plan() const {
-  JobPlan plan = model.plan();
-  if (draft_model_) draft_model_->add_to(plan, model.resources().budget);
-  return plan;
+  if (!draft_model_) return model.fit(work, reserved);
+  reserved.reserve("sampler", model.facts().vocabulary * sizeof(float));
+  model.fit(work, reserved,
+            {{.model = *draft_model_,
+              .work = drafting(work, draft_model_->facts()),
+              .label = "draft model",
+              .is_draft = true}});
 }
 
 void Generator::start() {
@@ -128,7 +142,10 @@ void Generator::run(JobSummary& summary, FunctionRef<void(Scheduler&)> body) {
       scheduler.speculate_with(nullptr);
     };
     if (!draft_model_) return speculate(std::nullopt);
-    draft_model_->while_running(speculate);
+    JobSummary unused;
+    draft_model_->run(unused, [&](Engine& draft) {
+      speculate(Speculator::DraftRunner{draft, draft_model_->facts().vocabulary, draft_model_->facts().context});
+    });
   });
 }
 

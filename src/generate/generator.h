@@ -1,8 +1,8 @@
 #pragma once
 
 #include "generate/answer.h"
-#include "generate/draft_model.h"
 #include "generate/sampler.h"
+#include "generate/scheduler.h"
 #include "generate/sentence_joiner.h"
 #include "setup/planned_model.h"
 
@@ -69,8 +69,7 @@ class Generator {
             const ResourceOptions& resources, std::span<const ModelOptions> adapters = {});
 
   /// As PlannedModel's, with room for speculation and with any draft model.
-  void fit(Workload work, uint64_t held_bytes, uint64_t setup_bytes);
-  JobPlan plan() const;
+  void fit(Workload work, Ledger reserved);
   void start();
   void run(JobSummary& summary, FunctionRef<void(Scheduler&)> body);
 
@@ -95,7 +94,9 @@ class Generator {
   Prompt prompt_for(const Row& row, const TextSettings& text_settings, const GenerationSettings& settings) const;
 
   const Speculation speculation_;
-  std::unique_ptr<DraftModel> draft_model_;
+  /// --draft-model, if it was given.
+  std::optional<ModelFiles> draft_files_;
+  std::optional<PlannedModel> draft_model_;
 };
 
 }  // namespace pintpot

@@ -123,7 +123,7 @@ void Scheduler::share_prefix(const Task& task, Sequence& sequence) {
     const auto usable = std::span(other.tokens).first(std::min(other.tokens.size(), task.first_output()));
     forks.push_back(std::ranges::mismatch(usable, sequence.tokens).in1 - usable.begin());
     // A GPU uses other kernels for decoding than for prefill, so only pages from a prefill have a prompt's exact bits.
-    const size_t usable_end = plan().gpu ? std::min(other.computed, other.given) : other.computed;
+    const size_t usable_end = engine_.is_on_gpu() ? std::min(other.computed, other.given) : other.computed;
     const size_t resumable = other.cache.last_resumable(std::min(forks.back(), usable_end));
     if (resumable <= sequence.computed) return false;
     sequence.computed = resumable;

@@ -101,7 +101,7 @@ class Scheduler {
       : engine_(engine), summary_(summary), weights_(weights) {}
 
   Engine& engine() const { return engine_; }
-  const Plan& plan() const { return engine_.plan(); }
+  const InferencePlan& plan() const { return engine_.plan(); }
   void speculate_with(Speculator* speculator) { speculator_ = speculator; }
   /// Adds a sequence to the prefix cache, as its newest entry.
   void remember(Sequence sequence);

@@ -121,7 +121,7 @@ Speculator::Speculator(Engine& engine, const Speculation& speculation, size_t vo
       acceptance_(draft_model ? 0.75 : engine.plan().draft.agreement),
       times_(engine.plan().pass_cost) {
   // A model that streams has given up resident weights for its draft, and waits for the disk anyway.
-  if (engine.plan().streams() || speculation.always) engine.draft().allow(HUGE_VAL);
+  if (engine.streams() || speculation.always) engine.draft().allow(HUGE_VAL);
 }
 
 void Speculator::propose_lookup(Proposal& proposal, const Sequence& sequence) {
@@ -163,7 +163,7 @@ double Speculator::gain_of_drafting(size_t most) const {
 }
 
 bool Speculator::can_draft(const Proposal& proposal) const {
-  if (!draft_model_) return engine_.plan().streams() ? engine_.draft().is_whole() : engine_.draft().is_begun();
+  if (!draft_model_) return engine_.streams() ? engine_.draft().is_whole() : engine_.draft().is_begun();
   const Sequence& sequence = proposal.task->sequences.front();
   const auto is_unknown = [&](int32_t token) { return static_cast<size_t>(token) >= draft_model_->vocabulary; };
   return std::max(proposal.verified + proposal.most, source_of(sequence).size()) <= draft_model_->context &&

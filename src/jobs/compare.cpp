@@ -1,18 +1,17 @@
-// Two models score the same tokens side by side. Each has its own engine and a share of the budget, and the reference
+// Two models score the same tokens side by side. Each has its own engine, within one budget, and the reference
 // runs a pass whenever the other has used up its logits, so no logits are copied or stored.
 #include <algorithm>
 #include <cmath>
 #include <deque>
-#include <iterator>
 
 #include "backends/cpu/divergence.h"
 #include "backends/cpu/rowwise.h"
-#include "generate/companion.h"
 #include "jobs/example_spool.h"
 #include "jobs/example_task.h"
 #include "jobs/ranks/spread_rows.h"
 #include "os/machine.h"
 #include "pintpot/model.h"
+#include "setup/planned_model.h"
 
 namespace pintpot {
 namespace {
@@ -29,9 +28,12 @@ struct Side {
     examples.add(example);
   }
 
-  void end_rows(const RowSizes& rows, uint64_t setup_bytes) {
-    work = model.with_unread(examples.finish(summary), rows);
-    model.declare(work, TokenSpool::kBytes + model.encoder().held_bytes(), setup_bytes);
+  /// Completes `work`, and returns what this side holds.
+  Ledger end_rows(const RowSizes& largest) {
+    work = model.with_unread(examples.finish(summary), largest);
+    Ledger reserved;
+    reserved.reserve("token spool", TokenSpool::kBytes);
+    return reserved;
   }
 
   PlannedModel model;
@@ -133,24 +135,18 @@ class CompareJob final : public Job {
  public:
   CompareJob(ModelFiles& files, ModelFiles& other, RowSource& rows, const InferenceOptions& inference,
              const ResourceOptions& resources, ComparisonListener listener)
-      : budget_(Resources(resources).budget),
-        subject_(files, inference, resources),
+      : subject_(files, inference, resources),
         reference_(other, {.max_context = inference.max_context}, resources),
         listener_(std::move(listener)) {
-    naming("--against", [&] {
-      require_same_vocabulary(files, subject_.model.facts(), other, reference_.model.facts(), Padding::kMustAgree);
-    });
+    naming("--against", [&] { subject_.model.require_same_vocabulary(reference_.model, false); });
     const RowSizes largest = read_rows(rows, other.peak_bytes() - program_bytes() + TokenSpool::kBytes);
-    subject_.end_rows(largest, subject_.model.encoder().working_bytes(largest));
-    reference_.end_rows(largest, 0);
-    share_budget();
+    Ledger ours = subject_.end_rows(largest);
+    subject_.model.encoder().reserve(ours, largest);
+    const Ledger theirs = reference_.end_rows(largest);
+    subject_.model.fit(subject_.work, ours, {{reference_.model, reference_.work, theirs, "other"}});
   }
 
-  JobPlan plan() const override {
-    JobPlan whole = subject_.model.plan();
-    add_companion(whole, reference_.model.plan(), "other", budget_, minimum_bytes_);
-    return whole;
-  }
+  JobPlan plan() const override { return subject_.model.plan(); }
 
   JobSummary run() override {
     Tally total;
@@ -174,9 +170,10 @@ class CompareJob final : public Job {
  private:
   /// Both get the tokens of the model's own tokenizer and template. `taken` is what the reference holds meanwhile.
   RowSizes read_rows(RowSource& rows, uint64_t taken) {
-    // Next to nothing would be taken for a question about the minimum, which reads the rows whatever that takes.
-    const uint64_t share = std::max(budget_ - std::min(budget_, taken), std::min(budget_, program_bytes()));
-    return subject_.model.encoder().read_all(rows, share, [&](const Row& row) {
+    // A budget below the program's own size only asks for the minimum, and read_all() must not mistake `left` for one.
+    const uint64_t budget = subject_.model.resources().budget;
+    const uint64_t left = std::max(budget - std::min(budget, taken), std::min(budget, program_bytes()));
+    return subject_.model.encoder().read_all(rows, left, [&](const Row& row) {
       for (const Row* one = &row; one != nullptr; one = one->rejected.get()) {
         const EncodedRow example = subject_.model.encoder().example(*one);
         subject_.add(row, example);
@@ -185,27 +182,6 @@ class CompareJob final : public Job {
     });
   }
 
-  /// Each side gets its minimum, and what is spare in proportion to what it could use. Both count the program.
-  void share_budget() {
-    const auto [our_gpu, their_gpu] =
-        share_gpu(subject_.model.plan_within(kUnlimitedBudgets), reference_.model.plan_within(kUnlimitedBudgets),
-                  subject_.model.budgets().gpu, 4);
-    const Plan ours = subject_.model.plan_within({kUnlimitedBudgets.memory, our_gpu});
-    const Plan theirs = reference_.model.plan_within({kUnlimitedBudgets.memory, their_gpu});
-    const uint64_t needed = joint_minimum(ours, theirs);
-    minimum_bytes_ = require_budget(budget_, needed, std::min(needed, ours.overhead_bytes + theirs.overhead_bytes));
-
-    const auto wanted = [](const Plan& plan) {
-      return static_cast<double>(std::max(plan.planned_bytes, plan.minimum_bytes + 1) - plan.minimum_bytes);
-    };
-    const uint64_t spare = budget_ - needed;
-    const uint64_t our_share = std::min<uint64_t>(spare, spare * wanted(ours) / (wanted(ours) + wanted(theirs)));
-    subject_.model.fit_within({ours.minimum_bytes + our_share, our_gpu});
-    reference_.model.fit_within({theirs.minimum_bytes + spare - our_share, their_gpu});
-  }
-
-  uint64_t budget_;
-  uint64_t minimum_bytes_ = 0;
   Side subject_;
   Side reference_;
   ComparisonListener listener_;

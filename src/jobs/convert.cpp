@@ -9,7 +9,6 @@
 #include "os/output_folder.h"
 #include "pintpot/interruption.h"
 #include "pintpot/model.h"
-#include "plan/budget.h"
 #include "setup/files/model_output.h"
 #include "setup/files/stamp.h"
 #include "setup/weights/bitsandbytes.h"
@@ -139,7 +138,6 @@ class RewriteJob final : public Job {
 
     EditingNeeds needs;
     update_check_.extend(needs);
-    held_bytes_ += files.held_bytes() + model_.held_bytes() + update_check_.memory_bytes();
     for (const FileLayout& shard : shards_) {
       weight_bytes_ += shard.bytes;
       for (const FileLayout::Piece& piece : shard.pieces) needs.add(*piece.recipe);
@@ -148,12 +146,13 @@ class RewriteJob final : public Job {
       side_bytes_ += owner->size(name);
       side_download_bytes_ += owner->missing_bytes(name);
     }
-    setup_bytes_ = held_bytes_ + files.peak_bytes() - files.held_bytes() + (gguf_ ? gguf_->making_bytes() : 0) +
-                   std::max(model_.setup_bytes(), calibration_ ? calibration_->setup_bytes() : 0);
-    calibration_bytes_ = calibration_ ? calibration_->least_bytes() : 0;
-    minimum_bytes_ = require_budget(resources_.budget, peak_with(PipelineShape::smallest(needs)), setup_bytes_);
-    shape_ = PipelineShape::within(resources_.budget - held_bytes_, needs, resources_.threads);
-    if (calibration_) calibration_bytes_ = calibration_->fit(resources_.budget - held_bytes_);
+    shape_ = PipelineShape::smallest(needs);
+    smallest_ = ledger();
+    smallest_.require(resources_.budget);
+    const uint64_t room = resources_.budget - smallest_.total(Phase::kAlways);
+    shape_ = PipelineShape::within(room, needs, resources_.threads);
+    if (calibration_) calibration_->fit(room);
+    planned_ = ledger();
   }
 
   JobPlan plan() const override {
@@ -161,20 +160,12 @@ class RewriteJob final : public Job {
     constexpr double kCopyRate = 1e9;
     constexpr double kOperationsEach = 50e9;
     const double computing = shape_.needs.operations / kOperationsEach / std::min(shape_.threads, shape_.workers);
-    const uint64_t scratch_bytes = model_.scratch_bytes() + (calibration_ ? calibration_->scratch_bytes() : 0);
-    return {.items = {{"program, settings and headers", held_bytes_, "memory"},
-                      {std::format("buffers of {} workers", shape_.workers), shape_.memory_bytes(), "memory"},
-                      {"calibration, before those", calibration_bytes_, "memory"},
-                      {"the new model", weight_bytes_ + side_bytes_, "disk"},
-                      {"scratch files", scratch_bytes, "disk"}},
-            .budget_bytes = resources_.budget,
-            .minimum_memory_bytes = minimum_bytes_,
-            .planned_memory_bytes = peak_with(shape_),
-            .download_bytes = model_.adapted().missing_bytes() + side_download_bytes_,
-            .disk_bytes = weight_bytes_ + side_bytes_ + scratch_bytes,
-            .estimated_seconds =
-                std::max(weight_bytes_ / kCopyRate, computing) + (calibration_ ? calibration_->estimated_seconds() : 0),
-            .estimate_basis = std::format("a disk taken to copy {:.0f} GB/s", kCopyRate / 1e9)};
+    JobPlan report = resources_.report(planned_, smallest_);
+    report.download_bytes = model_.adapted().missing_bytes() + side_download_bytes_;
+    report.estimated_seconds =
+        std::max(weight_bytes_ / kCopyRate, computing) + (calibration_ ? calibration_->estimated_seconds() : 0);
+    report.estimate_basis = std::format("a disk taken to copy {:.0f} GB/s", kCopyRate / 1e9);
+    return report;
   }
 
   JobSummary run() override {
@@ -200,11 +191,12 @@ class RewriteJob final : public Job {
   void lay_out_folder(const RewriteOptions& options) {
     stack_listed_experts(model_.tensors());
     config_ = new_config();
-    held_bytes_ += 2 * model_.adapted().config().memory_bytes();
+    output_memory_.reserve("model settings", 2 * model_.adapted().config().memory_bytes());
     shards_ = lay_out_safetensors(model_.tensors(), "model", shard_limit(options));
     for (const FileLayout& shard : shards_) {
       // The header and its lines of the index, in strings that may have doubled and been copied.
-      held_bytes_ += kKiB + 6 * shard.header.size() + 2 * shard.pieces.size() * sizeof(FileLayout::Piece);
+      output_memory_.reserve("output headers",
+                             kKiB + 6 * shard.header.size() + 2 * shard.pieces.size() * sizeof(FileLayout::Piece));
     }
   }
 
@@ -223,7 +215,8 @@ class RewriteJob final : public Job {
     const gguf::Architecture& architecture = find_gguf_architecture(config);
     gguf_.emplace(files_, architecture, model_.tensors(), model_.describe(), chosen_mix(options),
                   options.max_shard_size ? shard_limit(options) : UINT64_MAX, place_.stem);
-    held_bytes_ += gguf_->held_bytes();
+    output_memory_.reserve("output headers", gguf_->held_bytes());
+    output_memory_.reserve("building the GGUF header", gguf_->making_bytes(), Phase::kSetup);
     shards_ = gguf_->take_shards();
   }
 
@@ -240,14 +233,13 @@ class RewriteJob final : public Job {
     }
     if (scheme_ == "gptq") {
       quantization_ = calibration_.emplace(files_, model_, options, resources_).settings().json();
-      held_bytes_ += calibration_->held_bytes();
       return;
     }
     const std::vector<Weight> layers = model_.linear_layers();
     for (const Weight& layer : layers) {
       bitsandbytes::encode(scheme_, model_.tensors(), layer.name, files_.tune_record());
     }
-    held_bytes_ += layers.size() * bitsandbytes::kBytesPerMatrix;
+    output_memory_.reserve("tensor recipes", layers.size() * bitsandbytes::kBytesPerMatrix);
     quantization_ = bitsandbytes::settings(scheme_, model_.tensors());
   }
 
@@ -261,12 +253,23 @@ class RewriteJob final : public Job {
     }
   }
 
-  uint64_t peak_with(const PipelineShape& shape) const {
-    return std::max(setup_bytes_, held_bytes_ + std::max(shape.memory_bytes(), calibration_bytes_));
+  /// The reservations for the pipeline's and the calibration's present sizes.
+  Ledger ledger() const {
+    Ledger transient;
+    model_.reserve(transient);
+    if (calibration_) calibration_->reserve(transient);
+    Ledger all;
+    files_.reserve(all);
+    all.add(transient);
+    all.add(output_memory_);
+    all.reserve("tensor recipes", update_check_.memory_bytes());
+    all.reserve(std::format("buffers of {} workers", shape_.workers), shape_.memory_bytes(), Phase::kRun);
+    all.reserve("the new model", weight_bytes_ + side_bytes_, Phase::kAlways, Tier::kDisk);
+    return all;
   }
 
   JobSummary write_weights() {
-    std::vector<File> files = model_.open(resources_, peak_with(shape_) - setup_bytes_);
+    std::vector<File> files = model_.open(resources_, planned_.peak() - planned_.total(Phase::kSetup));
     files_.end_setup();
     if (!gguf_) clear_stale_tie_flag(config_, model_.tensors(), files);
     JobSummary summary;
@@ -331,10 +334,10 @@ class RewriteJob final : public Job {
   uint64_t weight_bytes_ = 0;
   uint64_t side_bytes_ = 0;
   uint64_t side_download_bytes_ = 0;
-  uint64_t held_bytes_ = 0;
-  uint64_t setup_bytes_ = 0;
-  uint64_t calibration_bytes_ = 0;
-  uint64_t minimum_bytes_ = 0;
+  /// What laying out the output has taken.
+  Ledger output_memory_;
+  Ledger smallest_;
+  Ledger planned_;
 };
 
 }  // namespace

@@ -37,11 +37,15 @@ class GenerateJob final : public Job {
         (sizeof(Generation) + (model_.encoder().translates() ? kAnswerBytesPerByte * largest.text : 0));
     const uint64_t sampling =
         Sampler::Space::memory_bytes(model_.facts().vocabulary, generator_.default_settings.temperature > 0, false);
-    generator_.fit(work, TokenSpool::kBytes + model_.encoder().held_bytes() + joining + sampling,
-                   model_.encoder().working_bytes(largest));
+    Ledger reserved;
+    model_.encoder().reserve(reserved, largest);
+    reserved.reserve("token spool", TokenSpool::kBytes);
+    reserved.reserve("answers", joining);
+    reserved.reserve("sampler", sampling);
+    generator_.fit(work, reserved);
   }
 
-  JobPlan plan() const override { return generator_.plan(); }
+  JobPlan plan() const override { return model_.plan(); }
 
   JobSummary run() override {
     generator_.run(summary_, [&](Scheduler& scheduler) {

@@ -72,9 +72,15 @@ void ScoreJob::take(RowSource& rows, ScoreListener listener, RewardListener rewa
   if (!largest.has_unread() && model_.is_started() && has_room_for(room_, rows_)) return;
 
   model_.stop();
-  const uint64_t held_bytes = TokenSpool::kBytes + model_.encoder().held_bytes();
-  keeps_engine_ = runs_ == Runs::kAgain && !largest.has_unread() && fit_with_room_to_spare(held_bytes);
-  if (!keeps_engine_) model_.fit(rows_, held_bytes, model_.encoder().working_bytes(largest));
+  keeps_engine_ = runs_ == Runs::kAgain && !largest.has_unread() && fit_with_room_to_spare();
+  if (!keeps_engine_) fit(rows_, largest, Phase::kSetup);
+}
+
+void ScoreJob::fit(const Workload& work, const RowSizes& largest, Phase encoding) {
+  Ledger reserved;
+  model_.encoder().reserve(reserved, largest, encoding);
+  reserved.reserve("token spool", TokenSpool::kBytes);
+  model_.fit(work, reserved);
 }
 
 /// Ends the engine if its plan did not count on all that the row will take.
@@ -87,7 +93,7 @@ void ScoreJob::make_room_to_encode(const Row& row) {
   raise(counts_template_, row.messages || row.prompt);
 }
 
-bool ScoreJob::fit_with_room_to_spare(uint64_t held_bytes) {
+bool ScoreJob::fit_with_room_to_spare() {
   constexpr size_t kLeastTokens = 256;
   for (const auto& [size, _] : kPlannedSizes) {
     if (rows_.*size == 0) continue;
@@ -97,7 +103,7 @@ bool ScoreJob::fit_with_room_to_spare(uint64_t held_bytes) {
   room_.longest_source = std::min(room_.longest_source, model_.context());
   room_.longest_prompt = rows_.longest_prompt;
   try {
-    model_.fit(room_, held_bytes + model_.encoder().working_bytes({row_bytes_, row_bytes_}), 0);
+    fit(room_, {row_bytes_, row_bytes_}, Phase::kAlways);
     return true;
   } catch (const BudgetError&) {
     room_ = {};

@@ -22,7 +22,9 @@ class ScoreJob final : public Job {
 
  private:
   void make_room_to_encode(const Row& row);
-  bool fit_with_room_to_spare(uint64_t held_bytes);
+  /// `encoding` is the phase in which rows as large as `largest` are encoded.
+  void fit(const Workload& work, const RowSizes& largest, Phase encoding);
+  bool fit_with_room_to_spare();
 
   PlannedModel model_;
   JobSummary summary_;

@@ -61,7 +61,6 @@ class SessionJob final : public Session {
       if (files.tokenizer() == nullptr) throw InputError("{} has no tokenizer", files.name());
       model_.encoder().chat_template();
     }
-    uint64_t held_bytes = 0;
     for (size_t adapter_id = 0; adapter_id <= variants.size(); ++adapter_id) {
       ModelFiles& own = model_.files(adapter_id);
       RowEncoder& encoder =
@@ -69,7 +68,6 @@ class SessionJob final : public Session {
       encoder.is_chat({.prompt = ""});  // Loads the template, so that it counts.
       text_settings_by_adapter_.emplace_back(own, encoder);
       generator_.settings_for(generation, text_settings_by_adapter_.back());
-      held_bytes += encoder.held_bytes();
     }
 
     const size_t concurrency =
@@ -92,15 +90,18 @@ class SessionJob final : public Session {
     order_room_ = (concurrency + queue) * (kOrderBytes + generator_.usual_context() * sizeof(TokenId)) +
                   text * (model_.encoder().translates() ? 64 : 8);
     answer_room_ = 2 * kMiB + work.bytes_per_sequence;
-    held_bytes += order_room_ + answer_room_ + Sampler::Space::memory_bytes(model_.facts().vocabulary, true, true) +
-                  kThreadBytes + options.callers_bytes + options.callers_bytes_per_byte * text +
-                  options.callers_bytes_per_request * (concurrency + queue);
-    uint64_t encoding_bytes = 0;
+    Ledger reserved;
     for (const TextSettings& text_settings : text_settings_by_adapter_) {
       text_settings.encoder.limit_rendering(text);
-      encoding_bytes = std::max(encoding_bytes, text_settings.encoder.working_bytes({.text = text}));
+      text_settings.encoder.reserve(reserved, {.text = text}, Phase::kAlways);
     }
-    generator_.fit(work, held_bytes + encoding_bytes, 0);
+    reserved.reserve("request queue", order_room_);
+    reserved.reserve("answers", answer_room_);
+    reserved.reserve("sampler", Sampler::Space::memory_bytes(model_.facts().vocabulary, true, true));
+    reserved.reserve("engine thread", kThreadBytes);
+    reserved.reserve("front end's buffers", options.callers_bytes + options.callers_bytes_per_byte * text +
+                                                options.callers_bytes_per_request * (concurrency + queue));
+    generator_.fit(work, reserved);
 
     answer_room_ += model_.fitted().sequences * work.bytes_per_sequence;
     limits_ = {model_.context(), model_.fitted().sequences, std::min(model_.fitted().sequences, concurrency) + queue,
@@ -115,7 +116,7 @@ class SessionJob final : public Session {
 
   ~SessionJob() override { stop(); }
 
-  JobPlan plan() const override { return generator_.plan(); }
+  JobPlan plan() const override { return model_.plan(); }
   SessionLimits limits() const override { return limits_; }
 
   void start() override {

@@ -1,5 +1,4 @@
 #include "pintpot/model.h"
-#include "plan/budget.h"
 #include "setup/row_encoder.h"
 #include "setup/token_spool.h"
 #include "util/stopwatch.h"
@@ -23,18 +22,17 @@ class TokenizeJob final : public Job {
       summary_.prompt_tokens += tokens.size();
     });
     spool_.rewind();
-    const uint64_t needed =
-        files.peak_bytes() + TokenSpool::kBytes + encoder.held_bytes() + encoder.working_bytes(largest);
-    minimum_bytes_ = require_budget(resources_.budget, needed, needed);
+    files.reserve(ledger_);
+    encoder.reserve(ledger_, largest);
+    ledger_.reserve("token spool", TokenSpool::kBytes);
+    ledger_.require(resources_.budget);
   }
 
   JobPlan plan() const override {
-    return {.items = {{"program, tokenizer and rows", minimum_bytes_, "memory"}},
-            .budget_bytes = resources_.budget,
-            .minimum_memory_bytes = minimum_bytes_,
-            .planned_memory_bytes = minimum_bytes_,
-            .estimated_seconds = stopwatch_.seconds(),
-            .estimate_basis = "as long as checking the rows took"};
+    JobPlan report = resources_.report(ledger_, ledger_);
+    report.estimated_seconds = stopwatch_.seconds();
+    report.estimate_basis = "as long as checking the rows took";
+    return report;
   }
 
   JobSummary run() override {
@@ -52,7 +50,7 @@ class TokenizeJob final : public Job {
   const Tokenizer* tokenizer_;
   TokenListener listener_;
   JobSummary summary_;
-  uint64_t minimum_bytes_ = 0;
+  Ledger ledger_;
 };
 
 }  // namespace

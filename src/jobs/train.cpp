@@ -1,7 +1,6 @@
 #include <algorithm>
 #include <numeric>
 
-#include "backends/cpu/instruction_set.h"
 #include "checkpoint/adapter/frozen.h"
 #include "checkpoint/content_hash.h"
 #include "graph/passes.h"
@@ -10,10 +9,7 @@
 #include "jobs/ranks/ranked_job.h"
 #include "os/paths.h"
 #include "pintpot/model.h"
-#include "plan/budget.h"
-#include "plan/training_layout.h"
 #include "setup/estimate.h"
-#include "setup/gpu_report.h"
 #include "setup/ranks/agreement.h"
 #include "setup/weights/job_weights.h"
 #include "train/loss_plot.h"
@@ -95,8 +91,10 @@ class PreviewJob final : public TuningJob {
       summary.rows += ranks_.is_first() ? 1 : 0;
     });
     if (largest.has_unread()) {
-      const uint64_t needed = files_.peak_bytes() + encoder_.held_bytes() + encoder_.working_bytes(largest);
-      require_budget(resources_.budget, needed, needed);
+      Ledger ledger;
+      files_.reserve(ledger);
+      encoder_.reserve(ledger, largest);
+      ledger.require(resources_.budget);
     }
     maker_.report("--data", files_.progress());
     return resources_.close(summary, stopwatch_);
@@ -124,13 +122,7 @@ class TrainingJob final : public TuningJob {
                                  [&](DType stored) { return resources_.operand_type(stored); });
     adapter_.check_initial(graph_.parameters);
 
-    TrainingLimits limits = data_.limits(ranks_.size());
-    const uint64_t held = weights_.held_bytes() + encoder_.held_bytes() + adapter_.held_bytes() + data_.held_bytes() +
-                          taught_.held_bytes();
-    limits.held_bytes = files_.held_bytes() + held + parameter_file_bytes(graph_.parameters);
-    limits.setup_bytes = files_.peak_bytes() + held +
-                         std::max(weights_.setup_bytes() + encoder_.working_bytes(largest), kContentHashBytes);
-    plan_ = plan_for_all(limits);
+    plan_ = plan_for_all(reservations(largest));
 
     schedule_.emplace(options_, settings_, data_.training_rows());
     require_same(ranks_, {{"the data's training rows", data_.training_rows()},
@@ -144,48 +136,21 @@ class TrainingJob final : public TuningJob {
   }
 
   JobPlan plan() const override {
-    const WeightPlan& weights = plan_.weights;
-    const uint64_t saved_on_gpu = plan_.layout->saved_on_gpu;
-    JobPlan report{
-        .items = {{"program, tokenizer, rows and threads", plan_.overhead_bytes, "memory"},
-                  {"resident weights", weights.resident_bytes, "memory"},
-                  {"share of the weights", weights.shares.bytes, "memory"},
-                  {"ring for streamed weights", weights.ring_bytes(), "memory"},
-                  {std::format("activations of {} tokens a pass", plan_.rows.all + plan_.rows.source),
-                   plan_.gpu ? plan_.gpu->pool_bytes - saved_on_gpu : plan_.arena_bytes, working_home(plan_.gpu)},
-                  {"the optimizer's working space", plan_.gpu ? plan_.arena_bytes : 0, "memory"},
-                  {"saved activations", saved_on_gpu, "gpu"},
-                  {"saved activations", plan_.saved.resident, "memory"},
-                  {"adapter, gradients and moments", plan_.state.resident, "memory"},
-                  {"weights gathered in every pass", weights_fetched_in_a_pass() - weights_read_in_a_pass(), "ranks"},
-                  {"weights read in every pass", weights_read_in_a_pass(), "disk"},
-                  {"saved activations", plan_.saved.spilled, "disk"},
-                  {"adapter, gradients and moments", plan_.state.spilled, "disk"},
-                  {"derived weights", weights_.scratch_bytes(), "disk"},
-                  {"the adapter and its checkpoints", output_bytes(0), "disk"}},
-        .budget_bytes = resources_.budget,
-        .minimum_memory_bytes = plan_.minimum_bytes,
-        .planned_memory_bytes = plan_.planned_bytes,
-        .download_bytes = weights_.missing_bytes(),
-        .disk_bytes = ranks_.neighbours().size() * (plan_.scratch_file_bytes() + data_.stored_bytes()) +
-                      weights_.scratch_bytes() + output_bytes(0)};
+    Ledger ledger = plan_.ledger;
+    ledger.reserve("the adapter and its checkpoints", output_bytes(0), Phase::kAlways, Tier::kDisk);
+    JobPlan report = resources_.report(ledger, plan_.smallest, ranks_.neighbours().size());
+    report.download_bytes = weights_.missing_bytes();
     const std::vector<File> files =
         report.download_bytes == 0 ? files_.checkpoint().open(resources_.scratch) : std::vector<File>();
     files_.end_setup();
-    const Rates rates = measure_rates(graph_.graph,
-                                      {.threads = plan_.threads,
-                                       .scratch_bytes_each = plan_.scratch_bytes_each,
-                                       .weights = weights,
-                                       .gpu = plan_.gpu},
-                                      files);
+    const Rates rates = measure_rates(graph_.graph, plan_, files);
     const RowCounts tokens = data_.tokens_in(schedule_->rows_until(schedule_->total_steps));
     const size_t ranks = ranks_.size();
     report.estimated_seconds =
         estimate_seconds({tokens.all / ranks, tokens.outputs / ranks, tokens.source / ranks}, rates);
     report.estimate_basis = std::format("{} steps of {} tokens in all on {}, with the disk {} {:.1f} GB/s",
-                                        schedule_->total_steps, tokens.all + tokens.source, device_name(plan_.gpu),
+                                        schedule_->total_steps, tokens.all + tokens.source, resources_.device_name(),
                                         files.empty() ? "taken as" : "at", rates.disk / 1e9);
-    report_gpu(plan_.gpu, report);
     return report;
   }
 
@@ -198,8 +163,7 @@ class TrainingJob final : public TuningJob {
     std::optional<File> scratch = scratch_file();
     ranks_.barrier();  // The folder is made only once no rank can refuse the job.
     if (folder_) folder_->begin(output_bytes(adapter_.fetch_side_files()));
-    std::vector<File> files =
-        weights_.open(resources_, plan_.planned_bytes - std::min(plan_.planned_bytes, plan_.minimum_bytes));
+    std::vector<File> files = weights_.open(resources_, plan_.spare_setup_bytes());
     const Json identity = folder_ ? this->identity() : Json();
     files_.end_setup();
 
@@ -275,34 +239,45 @@ class TrainingJob final : public TuningJob {
     return state;
   }
 
-  /// The ranks must agree on whose share a weight is in, so all make the plan of the one with the least room.
-  TrainingPlan plan_for_all(TrainingLimits limits) const {
+  /// What the job holds outside the planner's pools.
+  Ledger reservations(const RowSizes& largest) const {
+    Ledger transient;
+    weights_.reserve(transient);
+    encoder_.reserve(transient, largest);
+    // Hashing reuses the memory that reading the rows and deriving the weights have freed.
+    transient.top_up("hashing the weights", kContentHashBytes, Phase::kSetup);
+    Ledger ledger;
+    files_.reserve(ledger);
+    ledger.add(transient);
+    adapter_.reserve(ledger);
+    data_.reserve(ledger);
+    taught_.reserve(ledger);
+    ledger.reserve("buffers for saving the adapter", parameter_file_bytes(graph_.parameters), Phase::kRun);
+    return ledger;
+  }
+
+  /// The ranks must agree on which shard holds a weight, so all of them make the plan of the one with the least room.
+  Plan plan_for_all(Ledger reserved) const {
     const auto most = [&](uint64_t own) { return std::ranges::max(ranks_.gather(own)); };
-    limits.held_bytes = most(limits.held_bytes);
-    limits.setup_bytes = most(limits.setup_bytes);
     const auto least = [&](uint64_t own) { return std::ranges::min(ranks_.gather(own)); };
-    Machine machine{least(resources_.budget), most(resources_.threads), most(cpu::ample_scratch_bytes()),
-                    most(weights_.file_bytes()), resources_.gpu};
+    for (const Phase phase : {Phase::kAlways, Phase::kSetup, Phase::kRun}) {
+      reserved.top_up("what the largest process needs besides", most(reserved.bytes_in(phase)), phase);
+    }
+    Machine machine = resources_.machine();
+    machine.budget = least(machine.budget);
+    machine.threads = most(machine.threads);
+    machine.ample_scratch_bytes = most(machine.ample_scratch_bytes);
     if (std::optional<GpuBudget>& gpu = machine.gpu) {
       gpu->bytes = least(gpu->bytes);
       gpu->spec.cache_bytes = least(gpu->spec.cache_bytes);
       gpu->spec.resident_threads = most(gpu->spec.resident_threads);
     }
-    TrainingPlan plan = plan_training(graph_, limits, machine);
+    Plan plan = make_plan({.training = {{graph_, data_.limits(ranks_.size())}},
+                           .file_bytes = most(weights_.file_bytes()),
+                           .reserved = std::move(reserved)},
+                          machine);
     plan.threads = resources_.threads;
     return plan;
-  }
-
-  /// A pass has enough rows to need nearly every expert.
-  uint64_t weights_fetched_in_a_pass() const {
-    const WeightPlan& weights = plan_.weights;
-    const ExpertPlan& experts = weights.experts;
-    const size_t absent = experts.panels - std::min(experts.panels, experts.frames);
-    return weights.streamed_bytes + weights.streamed_encoder_bytes + absent * experts.frame_bytes;
-  }
-
-  uint64_t weights_read_in_a_pass() const {
-    return weights_fetched_in_a_pass() * (1 - plan_.weights.shares.held_share());
   }
 
   void publish(Trainer& trainer, JobSummary& summary) {
@@ -329,10 +304,10 @@ class TrainingJob final : public TuningJob {
   }
 
   std::optional<File> scratch_file() const {
-    if (plan_.scratch_file_bytes() == 0) return std::nullopt;
+    if (plan_.training->spilled_bytes() == 0) return std::nullopt;
     File file = resources_.scratch_file();
     require_disk_space(file.path().parent_path(),
-                       ranks_.neighbours().size() * plan_.scratch_file_bytes() + weights_.scratch_bytes(),
+                       ranks_.neighbours().size() * plan_.training->spilled_bytes() + weights_.scratch_bytes(),
                        "what does not fit in memory", "change --scratch or raise --memory");
     return file;
   }
@@ -352,15 +327,17 @@ class TrainingJob final : public TuningJob {
   }
 
   double estimate_seconds(const RowCounts& tokens, const Rates& rates) const {
+    const TrainingPlan& pools = *plan_.training;
+    const RegionPlan& saved = pools.regions[kSavedRegion];
     const double by_size =
-        std::max(static_cast<double>(tokens.all) / plan_.rows.all,
-                 plan_.rows.source == 0 ? 0 : static_cast<double>(tokens.source) / plan_.rows.source);
+        std::max(static_cast<double>(tokens.all) / pools.rows.all,
+                 pools.rows.source == 0 ? 0 : static_cast<double>(tokens.source) / pools.rows.source);
     const double passes = std::max<double>(by_size, schedule_->total_steps);
-    // Weights are read on the way forward and back; what spills is written and read.
-    const double moved =
-        2 * (passes * (weights_read_in_a_pass() + plan_.state.spilled) + by_size * plan_.saved.spilled);
+    // Weights are read in the forward and the backward pass; what spills is written and read.
+    const uint64_t each_pass = plan_.ledger.peak(Tier::kCheckpoint) + pools.spilled_bytes() - saved.spilled_bytes();
+    const double moved = 2 * (passes * each_pass + by_size * saved.spilled_bytes());
     const uint64_t streamed = plan_.gpu ? plan_.gpu->streamed_bytes + plan_.gpu->streamed_encoder_bytes : 0;
-    const double sent = 2 * passes * streamed + by_size * (plan_.saved.resident + plan_.saved.spilled);
+    const double sent = 2 * passes * streamed + by_size * saved.bytes;
     return std::max({training_operations(graph_, tokens) / rates.operations, moved / rates.disk, sent / rates.link});
   }
 
@@ -423,7 +400,7 @@ class TrainingJob final : public TuningJob {
   std::optional<RunFolder> folder_;
   std::optional<Schedule> schedule_;
   TuneRecord record_;
-  TrainingPlan plan_{};
+  Plan plan_;
   std::optional<Json> weight_hashes_;
 };
 

@@ -3,20 +3,18 @@
 #include <algorithm>
 #include <map>
 
-#include "os/file.h"
-
 namespace pintpot {
 namespace {
 
 /// The overflow keeps each layer of this many pages together, so that neighbours come back in one read.
 constexpr size_t kGroupPages = 16;
 
-struct Needs {
+struct LayerNeeds {
   uint64_t bytes = 0;
   size_t window = 0;
 };
 
-/// Two windows, each from the start of a block to the end of a page.
+/// The pages of two windows, each widened to start at an attention block and to end at a page.
 size_t kept_pages(size_t window) {
   return 2 * (ceil_div(window + CachePlan::kSparePositions, kPageTokens) + kBlockPages + 1);
 }
@@ -54,17 +52,18 @@ size_t CachePlan::pages_for(size_t tokens, size_t rows) const {
 }
 
 CachePlan describe_pages(const Graph& graph, size_t longest_sequence) {
-  std::map<size_t, Needs> layers;
+  std::map<size_t, LayerNeeds> layers;
   for (const Node& node : graph.nodes) {
     const auto* attention = node.op.as<op::Attention>();
     if (attention == nullptr) continue;
     const size_t window = attention->shape.window;
-    Needs& needs = layers[attention->layer];
+    LayerNeeds& needs = layers[attention->layer];
     needs = {std::max(needs.bytes, attention->shape.page_bytes()),
              std::max(needs.window, saves_pages(window, longest_sequence) ? window : SIZE_MAX)};
   }
 
-  // All pages have one size, so the kind of layer that takes the least makes one band, and the others several.
+  // All pages have one size. So the window whose layers take the fewest bytes makes one band, and other windows
+  // several.
   std::map<size_t, uint64_t> bytes_by_window;
   for (const auto& [layer, needs] : layers) bytes_by_window[needs.window] += needs.bytes;
   uint64_t room = UINT64_MAX;
@@ -92,6 +91,23 @@ CachePlan describe_pages(const Graph& graph, size_t longest_sequence) {
   if (!windows.empty()) cache.windows = std::move(windows);
   if (ends.size() == 1) cache.banded_layers.clear();
   return cache;
+}
+
+StatePlan describe_states(const Graph& graph, size_t most_uncommitted) {
+  StatePlan states{.most_uncommitted = most_uncommitted};
+  const auto add = [&](const auto* op) {
+    if (op == nullptr) return;
+    const uint64_t bytes = round_up(op->shape.state_bytes(most_uncommitted), kIoAlignment);
+    states.layers.resize(std::max(states.layers.size(), op->layer + 1));
+    states.layers[op->layer] = {states.slot_bytes, bytes};
+    states.slot_bytes += bytes;
+    states.frame_bytes = std::max(states.frame_bytes, bytes);
+  };
+  for (const Node& node : graph.nodes) {
+    add(node.op.as<op::Convolve>());
+    add(node.op.as<op::DeltaRule>());
+  }
+  return states;
 }
 
 }  // namespace pintpot

@@ -10,7 +10,7 @@
 namespace pintpot {
 namespace {
 
-/// In the time that one byte comes from memory.
+/// How much slower a disk is than memory, and the arithmetic done in the time that one byte comes from memory.
 constexpr double kDiskSlowdown = 8;
 constexpr double kOperationsPerByte = 16;
 
@@ -35,14 +35,14 @@ std::vector<WeightId> decoder_matrices(const Graph& graph) {
   return ids;
 }
 
-/// Between whole widths the smaller matrices get the extra bit, which they use best.
+/// If `bits` is fractional, the smaller matrices get the extra bit, because they gain most from it.
 DraftPlan lay_out(const Graph& graph, const std::vector<WeightId>& ids, double bits, const Decoding& work) {
   DraftPlan plan{std::vector<DraftPlan::Copy>(graph.weights.size())};
   const auto size_of = [&](WeightId id) { return 1.0 * graph.weights[id].rows * graph.weights[id].columns; };
   const double total = std::transform_reduce(ids.begin(), ids.end(), 0.0, std::plus(), size_of);
   double wider = (bits - std::floor(bits)) * total;
   size_t widest = 0;
-  // Together, since they are written even if no draft is made, and each would else bring in a huge page of its own.
+  // These vectors are written even if the draft is never made. Apart, each would touch a huge page of its own.
   for (const WeightId id : ids) {
     plan.copies[id].emphasis_offset = plan.bytes;
     plan.bytes += round_up<uint64_t>(graph.weights[id].columns * sizeof(float), 64);
@@ -61,7 +61,7 @@ DraftPlan lay_out(const Graph& graph, const std::vector<WeightId>& ids, double b
   }
   plan.staging_offset = plan.bytes;
   plan.bytes = round_up<uint64_t>(plan.bytes + work.rows * draft_staging_bytes(widest), 4 * kKiB);
-  // A rule of thumb: a quarter of the choices differ at 3 bits, and about half as many with each further bit.
+  // A rule of thumb: a quarter of the tokens are rejected at 3 bits, and about half as many with each further bit.
   plan.agreement = 1 - 0.25 * std::pow(0.5, plan.mean_bits - 3);
   return plan;
 }
@@ -79,7 +79,7 @@ PassCost::PassCost(const Graph& graph, uint64_t room) {
         1.0 * weight.rows * weight.columns * dtype_bytes(graph.values[node.inputs[0]].dtype) / kOperationsPerByte;
   }
   reading = std::max(bytes, (bytes - room) * kDiskSlowdown);
-  // Each row brings experts of its own.
+  // Each further row needs other experts to be read.
   if (has_experts(graph)) computing_each_row += reading * 2 / 3;
 }
 
@@ -87,9 +87,9 @@ double PassCost::of(double rows) const { return std::hypot(reading, rows * compu
 
 DraftPlan choose_draft(const Graph& graph, uint64_t room, const Decoding& work) {
   const auto [sequences, rows, new_tokens, insists, _] = work;
-  // A guess costs more than its weights: attention, sampling, and the threads' meetings at every node.
+  // A draft token costs more than its weights: attention, sampling, and the threads' barrier at every node.
   constexpr double kOverheadOfNode = 64 * kKiB;
-  // Making it reads every weight once more, and touches fresh memory.
+  // Making the draft reads every weight once more, and touches fresh memory.
   constexpr double kMakingEachByte = 12;
   constexpr double kWorthwhile = 1.15;
   const std::vector<WeightId> ids = decoder_matrices(graph);
@@ -105,12 +105,12 @@ DraftPlan choose_draft(const Graph& graph, uint64_t room, const Decoding& work) 
   for (size_t quarters = 4 * kFewestDraftBits; quarters <= 4 * kMostDraftBits; ++quarters) {
     DraftPlan plan = lay_out(graph, ids, quarters / 4.0, work);
     if (plan.bytes > room) break;
-    const PassCost check(graph, room - plan.bytes);
-    const double guess =
-        std::hypot(plan.bytes, sequences * check.computing_each_row * 2 / 3) + graph.nodes.size() * kOverheadOfNode;
+    const PassCost verifying(graph, room - plan.bytes);
+    const double drafting =
+        std::hypot(plan.bytes, sequences * verifying.computing_each_row * 2 / 3) + graph.nodes.size() * kOverheadOfNode;
     for (size_t depth = 1; passes > 0 && (depth + 1) * sequences <= rows; ++depth) {
       const double tokens = std::min((1 - std::pow(plan.agreement, depth + 1)) / (1 - plan.agreement), passes);
-      const double cost = depth * guess + check.of((depth + 1) * sequences);
+      const double cost = depth * drafting + verifying.of((depth + 1) * sequences);
       plan.speedup =
           std::max(plan.speedup, alone.of(sequences) / (cost / tokens + plan.bytes * kMakingEachByte / passes));
     }

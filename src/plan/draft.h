@@ -7,43 +7,43 @@
 
 namespace pintpot {
 
-/// For one sequence in one pass.
+/// The most draft tokens for one sequence in one pass.
 constexpr size_t kMostDraftTokens = 48;
 
 /// How a job speculates.
 struct Speculation {
-  /// For one sequence in one pass; 0 turns it off.
+  /// The most draft tokens for one sequence in one pass. 0 turns speculation off.
   size_t most = 0;
-  /// Whether or not it pays.
+  /// Whether to speculate even where the cost model expects no gain.
   bool always = false;
   bool by_self_draft = true;
 };
 
-/// A low-bit copy of the decoder's matrices, which guesses tokens for the exact ones to check.
+/// The self-draft: a low-bit copy of the decoder's matrices, which proposes tokens for the exact model to verify.
 struct DraftPlan {
   struct Copy {
-    /// 0 for a weight that has none.
+    /// 0 for a weight that has no copy.
     size_t bits = 0;
-    /// Of its codes, and of its columns' emphasis.
+    /// The offsets of its codes, and of the importance of its columns.
     uint64_t offset = 0;
     uint64_t emphasis_offset = 0;
     uint64_t bytes = 0;
   };
 
-  /// For each weight, or empty if no draft pays.
+  /// One for each weight, or empty if there is no self-draft.
   std::vector<Copy> copies;
   uint64_t staging_offset = 0;
   uint64_t bytes = 0;
   double mean_bits = 0;
-  /// How often it will probably choose the model's own token, and how much sooner that makes a long answer.
+  /// The expected acceptance rate of its tokens, and the expected speedup of the job.
   double agreement = 0;
   double speedup = 1;
 };
 
-/// A pass over the decoder's weights, by the rules of thumb of ordinary machines, as bytes read from memory.
+/// A rough cost of one decoder pass on an ordinary machine. The unit is the time to read one byte from memory.
 struct PassCost {
   PassCost() = default;
-  /// `room` is what may stay in memory.
+  /// `room` is the bytes of weights that can be resident.
   PassCost(const Graph& graph, uint64_t room);
 
   double of(double rows) const;
@@ -54,15 +54,15 @@ struct PassCost {
 
 struct Decoding {
   size_t sequences;
-  /// The most in a pass, guesses included.
+  /// The most rows in a pass, draft tokens included.
   size_t rows;
   size_t new_tokens;
-  /// The widest draft that fits is wanted, even if it does not pay.
+  /// Whether to take the widest self-draft that fits, even if it gains nothing.
   bool insists;
   bool is_on_gpu = false;
 };
 
-/// The draft that gets the work done soonest, if `room` is to hold both it and the resident weights.
+/// The self-draft that finishes the work soonest, when `room` must hold both it and the resident weights.
 DraftPlan choose_draft(const Graph& graph, uint64_t room, const Decoding& work);
 
 }  // namespace pintpot

@@ -1,6 +1,3 @@
-#include "plan/experts.h"
-
-#include <cmath>
 #include <tuple>
 
 #include "graph/experts.h"
@@ -11,10 +8,10 @@
 namespace pintpot {
 namespace {
 
-/// A weight and its name, and its home in a few drafts of the plan.
+/// Covers a Weight, its name, and its WeightHome in a few trial plans.
 constexpr uint64_t kBytesPerWeight = 768;
 
-/// All that decides how a matrix is cut and arranged.
+/// Everything that decides how a matrix is cut and converted.
 auto traits_for_cutting(const Weight& weight) {
   static const Encoding plain;
   const Encoding& e = weight.encoding ? *weight.encoding : plain;
@@ -23,36 +20,36 @@ auto traits_for_cutting(const Weight& weight) {
                     e.column_groups.dtype);
 }
 
-WeightHome cut_matrix(const Graph& graph, const ExpertMatmul& product, size_t expert, uint64_t panel_bytes) {
-  const Weight& stored = graph.weights[product.weight_of(expert)];
-  Weight matrix{product.matrix_of(graph.weights, expert), {}, true, stored.int8_matmuls};
-  const bool is_part = matrix.rows > product.outputs;
-  matrix.rows = product.outputs;
-  // Reads come in short bursts, in which the cost of each request shows more.
+WeightHome cut_matrix(const Graph& graph, const ExpertMatmul& matmul, size_t expert, uint64_t panel_bytes) {
+  const Weight& stored = graph.weights[matmul.weight_of(expert)];
+  Weight matrix{matmul.matrix_of(graph.weights, expert), {}, true, stored.int8_matmuls};
+  const bool is_part = matrix.rows > matmul.outputs;
+  matrix.rows = matmul.outputs;
+  // Experts are read in short bursts, where the cost of each request matters more, so their panels are larger.
   WeightHome home = cut_weight(matrix, op::Linear::kTraits, 2 * panel_bytes);
-  // Within a stack, even a whole matrix may start in the middle of a group.
+  // In a tensor that stacks all experts, even a whole matrix may start inside a quantization group.
   if (is_part && matrix.encoding) home.panel_bytes += kPlaneCount * kIoAlignment;
   return home;
 }
 
 /// Returns how many panels the matmul has, over all experts.
-size_t add_product(const Graph& graph, const ExpertMatmul& product, size_t experts, uint64_t panel_bytes,
-                   ExpertPlan& plan) {
+size_t add_matmul(const Graph& graph, const ExpertMatmul& matmul, size_t experts, uint64_t panel_bytes,
+                  ExpertPlan& plan) {
   size_t panels = 0;
-  for (size_t i = 0; i < product.weights.size(); ++i) {
-    const Weight& weight = graph.weights[product.weights[i]];
-    if (i == 0 || traits_for_cutting(weight) != traits_for_cutting(graph.weights[product.weights[i - 1]])) {
-      const WeightHome& home = plan.cuts.emplace_back(cut_matrix(graph, product, i, panel_bytes));
+  for (size_t i = 0; i < matmul.weights.size(); ++i) {
+    const Weight& weight = graph.weights[matmul.weights[i]];
+    if (i == 0 || traits_for_cutting(weight) != traits_for_cutting(graph.weights[matmul.weights[i - 1]])) {
+      const WeightHome& home = plan.cuts.emplace_back(cut_matrix(graph, matmul, i, panel_bytes));
       plan.frame_bytes = std::max({plan.frame_bytes, home.panel_bytes, home.resident_panel_bytes});
       plan.arranges |= home.form != nullptr;
     }
-    plan.cut_of[product.weights[i]] = plan.cuts.size() - 1;
-    panels += plan.cuts.back().panels * (experts / product.weights.size());
+    plan.cut_of[matmul.weights[i]] = plan.cuts.size() - 1;
+    panels += plan.cuts.back().panels * (experts / matmul.weights.size());
   }
-  for (const WeightId bias : product.biases) {
+  for (const WeightId bias : matmul.biases) {
     plan.bias_bytes += round_up(graph.weights[bias].bytes(), kIoAlignment) + kIoAlignment;
   }
-  const size_t parts = product.weights.size() + product.biases.size() + product.turned_encodings.size();
+  const size_t parts = matmul.weights.size() + matmul.biases.size() + matmul.turned_encodings.size();
   plan.overhead_bytes += parts * kBytesPerWeight + experts * sizeof(float);
   return panels;
 }
@@ -66,8 +63,8 @@ ExpertPlan cut_experts(const Graph& graph, uint64_t panel_bytes) {
     if (experts == nullptr) continue;
     plan.cut_of.resize(graph.weights.size());
     size_t panels = 0;
-    for (const ExpertMatmul& product : experts->set->products) {
-      panels += add_product(graph, product, experts->set->count, panel_bytes, plan);
+    for (const ExpertMatmul& matmul : experts->set->products) {
+      panels += add_matmul(graph, matmul, experts->set->count, panel_bytes, plan);
     }
     plan.panels += panels;
     plan.most_panels_in_a_set = std::max(plan.most_panels_in_a_set, panels);
@@ -84,29 +81,6 @@ uint64_t add_frames(uint64_t room, size_t most, ExpertPlan& plan) {
   const size_t added = std::min<uint64_t>(wanted - plan.frames, room / each);
   plan.frames += added;
   return added * each;
-}
-
-ExpertPlan mapped_experts(ExpertPlan plan) {
-  plan.frames = plan.panels;
-  plan.frame_bytes = plan.bias_bytes = 0;
-  return plan;
-}
-
-ExpertLoad expert_load(const Graph& graph, const ExpertPlan& plan, double rows, double output_rows) {
-  ExpertLoad load;
-  for (const Node& node : graph.nodes) {
-    const auto* experts = node.op.as<op::Experts>();
-    if (experts == nullptr) continue;
-    const ExpertSet& set = *experts->set;
-    const double count = node.rows == Rows::kOutputs ? output_rows : rows;
-    const double used = 1 - std::pow(1 - static_cast<double>(set.chosen) / set.count, count);
-    load.operations += 2 * count * set.chosen * set.elements();
-    for (const ExpertMatmul& product : set.products) {
-      load.bytes_used += used * product.weights.size() * graph.weights[product.weights.front()].bytes();
-    }
-  }
-  load.bytes_read = load.bytes_used * (1 - plan.resident_share());
-  return load;
 }
 
 }  // namespace pintpot

@@ -3,14 +3,14 @@
 #include "backends/workspace.h"
 #include "graph/experts.h"
 #include "os/file.h"
-#include "plan/weights.h"
 
 namespace pintpot {
 namespace {
 
-/// A bound on what the runtime keeps for a panel on the GPU, and for each node in each of its CUDA graphs.
+/// Bounds on the backend's record of a panel, of a node in all its CUDA graphs, and of a step of a training program.
 constexpr uint64_t kPanelRecordBytes = 256;
 constexpr uint64_t kNodeRecordBytes = 32 * kKiB;
+constexpr uint64_t kStepRecordBytes = 4 * kKiB;
 
 void total_weights(const Graph& graph, const WeightPlan& weights, GpuPlan& gpu) {
   gpu.weight_bytes = gpu.streamed_bytes = gpu.streamed_encoder_bytes = 0;
@@ -20,15 +20,15 @@ void total_weights(const Graph& graph, const WeightPlan& weights, GpuPlan& gpu) 
     gpu.weight_bytes += home.gpu_panels * room_on_gpu(home);
     if (home.gpu_panels == home.panels) continue;
     (home.encodes ? gpu.streamed_encoder_bytes : gpu.streamed_bytes) +=
-        home.share_of(home.panels - home.gpu_panels, weight) * weight.bytes();
+        home.fraction_in(home.panels - home.gpu_panels, weight) * weight.bytes();
   }
 }
 
 uint64_t room_for_expert(const ExpertSet& set, const ExpertPlan& plan) {
   uint64_t room = 0;
-  for (const ExpertMatmul& product : set.products) {
+  for (const ExpertMatmul& matmul : set.products) {
     uint64_t most = 0;
-    for (const WeightId id : product.weights) {
+    for (const WeightId id : matmul.weights) {
       const WeightHome& cut = plan.cuts[*plan.cut_of[id]];
       most = std::max(most, cut.panels * (std::max(cut.panel_bytes, cut.resident_panel_bytes) + kGpuPanelSlack));
     }
@@ -37,27 +37,16 @@ uint64_t room_for_expert(const ExpertSet& set, const ExpertPlan& plan) {
   return room;
 }
 
-}  // namespace
-
-GpuPlan outline_gpu(const Graph& graph, const Graph& stored, const GpuBudget& budget, const GpuNeeds& needs,
-                    WeightPlan& weights) {
-  GpuPlan gpu{.budget = budget, .slots = needs.slots};
-  gpu.slot_bytes = std::max(weights.experts.frame_bytes, needs.block_bytes) + kGpuPanelSlack;
-  size_t panels = weights.experts.panels;
-  for (WeightHome& home : weights.homes) {
-    home.gpu_panels = std::exchange(home.resident_panels, 0);
-    // A panel reaches the GPU whole, so that it is cut alike wherever it comes from.
-    home.arranged_rows = home.panel_rows;
-    if (home.form) home.arranged_bytes = home.resident_panel_bytes;
-    gpu.slot_bytes = std::max(gpu.slot_bytes, room_on_gpu(home));
-    panels += home.panels;
-  }
-  keep_on_gpu(stored, 0, weights);
-  total_weights(stored, weights, gpu);
-
+/// Enlarges the kernels' buffers to what `pass` needs.
+void make_room_for(const GpuPass& pass, GpuPlan& gpu) {
+  const Graph& graph = pass.graph;
   size_t widest = 0;
   size_t row_floats = kGpuRowFloats;
-  uint64_t largest_table = 0;
+  uint64_t expert_biases = 0;
+  uint64_t exchanged = 0;
+  for (const auto& [name, id] : graph.outputs) {
+    exchanged += pass.rows.of(graph.values[id].rows) * padded_stride(graph.values[id].width, DType::kF32);
+  }
   for (const Node& node : graph.nodes) {
     if (node.is_matmul()) widest = std::max(widest, graph.weights[*node.weight].columns);
     if (const auto* attention = node.op.as<op::Attention>()) {
@@ -65,41 +54,77 @@ GpuPlan outline_gpu(const Graph& graph, const Graph& stored, const GpuBudget& bu
     }
     if (const auto* experts = node.op.as<op::Experts>()) {
       const ExpertSet& set = *experts->set;
-      gpu.experts += set.count;
-      gpu.expert_bytes = std::max(gpu.expert_bytes, room_for_expert(set, weights.experts));
       widest = std::max({widest, set.width, set.model_width()});
-      largest_table = std::max<uint64_t>(largest_table, (2 * set.width + set.model_width()) * sizeof(float));
+      expert_biases = std::max<uint64_t>(expert_biases, (2 * set.width + set.model_width()) * sizeof(float));
     }
     if (node.op.traits().is_source || node.op.is<op::Route>()) {
       const size_t width = graph.result(node).width;
       const size_t stride = node.op.traits().is_dense ? width * sizeof(float) : padded_stride(width, DType::kF32);
-      gpu.exchange_bytes = std::max<uint64_t>(gpu.exchange_bytes, needs.rows.of(node.rows) * stride);
+      exchanged = std::max<uint64_t>(exchanged, pass.rows.of(node.rows) * stride);
     }
   }
-  uint64_t output_bytes = 0;
-  for (const auto& [name, id] : graph.outputs) {
-    output_bytes += needs.rows.of(graph.values[id].rows) * padded_stride(graph.values[id].width, DType::kF32);
+  const size_t rows = std::max(pass.rows.all, pass.rows.source);
+  const auto raise = [](uint64_t& room, uint64_t bytes) { room = std::max(room, round_up(bytes, kIoAlignment)); };
+  gpu.slot_bytes = std::max(gpu.slot_bytes, pass.block_bytes + kGpuPanelSlack);
+  raise(gpu.staging_bytes, std::max({2 * gpu.budget.spec.panel_bytes(), pass.block_bytes,
+                                     kGpuStagedRows * padded_stride(widest, DType::kF32)}));
+  raise(gpu.row_bytes, rows * row_floats * sizeof(float));
+  // Both halves of the table buffer hold twice what one op needs. A MiB holds all the tables of a decoding pass.
+  raise(gpu.table_bytes, std::max(4 * (2 * pass.pages * sizeof(void*) + rows * 192 + expert_biases), kMiB));
+  raise(gpu.exchange_bytes, exchanged + rows * 128 + 256 * kKiB);
+  gpu.record_bytes += graph.nodes.size() * kNodeRecordBytes + pass.steps * kStepRecordBytes;
+}
+
+}  // namespace
+
+GpuPlan outline_gpu(const Graph& stored, std::span<const GpuPass> passes, const GpuBudget& budget, size_t slots,
+                    WeightPlan& weights) {
+  GpuPlan gpu{.budget = budget, .slots = slots, .slot_bytes = weights.experts.frame_bytes + kGpuPanelSlack};
+  size_t panels = weights.experts.panels;
+  for (WeightHome& home : weights.homes) {
+    home.gpu_panels = std::exchange(home.resident_panels, 0);
+    // A panel reaches the GPU whole, so that sums have the same order whichever tier it comes from.
+    home.arranged_rows = home.panel_rows;
+    if (home.form) home.arranged_bytes = home.resident_panel_bytes;
+    gpu.slot_bytes = std::max(gpu.slot_bytes, room_on_gpu(home));
+    panels += home.panels;
   }
-  gpu.exchange_bytes = std::max(gpu.exchange_bytes, output_bytes);
-  const size_t rows = std::max(needs.rows.all, needs.rows.source);
-  const auto pages = [](uint64_t bytes) { return round_up(bytes, kIoAlignment); };
-  gpu.staging_bytes = pages(std::max(
-      {2 * budget.spec.panel_bytes(), needs.block_bytes, kGpuStagedRows * padded_stride(widest, DType::kF32)}));
-  gpu.row_bytes = pages(rows * row_floats * sizeof(float));
-  // Twice what an op takes, in tables whose room is doubled; or all the tables of a pass of decoding.
-  gpu.table_bytes = pages(std::max(4 * (2 * needs.pages * sizeof(void*) + rows * 192 + largest_table), kMiB));
-  gpu.exchange_bytes = pages(gpu.exchange_bytes + rows * 128 + 256 * kKiB);
-  gpu.record_bytes = panels * kPanelRecordBytes + graph.nodes.size() * kNodeRecordBytes;
+  gpu.record_bytes = panels * kPanelRecordBytes;
+  keep_on_gpu(stored, 0, weights);
+  total_weights(stored, weights, gpu);
+  for (const Node& node : stored.nodes) {
+    if (const auto* experts = node.op.as<op::Experts>()) {
+      gpu.experts += experts->set->count;
+      gpu.expert_bytes = std::max(gpu.expert_bytes, room_for_expert(*experts->set, weights.experts));
+    }
+  }
+  for (const GpuPass& pass : passes) make_room_for(pass, gpu);
   return gpu;
 }
 
-void fill_gpu(const Graph& stored, WeightPlan& weights, GpuPlan& gpu) {
-  // Eight bytes for each page.
-  const uint64_t all = gpu.streamed_bytes + gpu.streamed_encoder_bytes + gpu.experts * gpu.expert_bytes;
-  gpu.pinning_bytes = std::min(gpu.spare(), (all - std::min(all, gpu.spare())) / 512);
-  keep_on_gpu(stored, gpu.spare(), weights);
+void reserve_gpu(const GpuPlan& gpu, Ledger& ledger) {
+  using enum Phase;
+  using enum Tier;
+  ledger.reserve_shared("CUDA context", gpu.budget.spec.context_bytes(), kAlways, kGpu);
+  ledger.reserve("resident weights", gpu.weight_bytes, kRun, kGpu);
+  ledger.reserve("expert cache", gpu.expert_slots * gpu.expert_bytes, kRun, kGpu);
+  ledger.reserve("ring for streamed weights", gpu.slots * gpu.slot_bytes, kRun, kGpu);
+  ledger.reserve("kernel scratch", gpu.staging_bytes + gpu.row_bytes + gpu.table_bytes, kRun, kGpu);
+  ledger.reserve("page tables of pinned RAM", gpu.pinning_bytes, kRun, kGpu);
+  ledger.reserve_shared("CUDA libraries", GpuSpec::host_bytes(), kRun);
+  ledger.reserve("GPU transfer buffers", gpu.exchange_bytes + gpu.table_bytes + 2 * GpuPlan::kBounceBytes, kRun);
+  ledger.reserve("CUDA graphs and panel records", gpu.record_bytes, kRun);
+}
+
+void fill_gpu(const Graph& stored, uint64_t room, WeightPlan& weights, GpuPlan& gpu) {
+  // Each 4 KiB page that stays pinned in RAM takes an entry of eight bytes on the GPU.
+  const uint64_t missing = gpu.nonresident_bytes();
+  gpu.pinning_bytes = std::min(room, (missing - std::min(missing, room)) / 512);
+  const uint64_t for_weights = gpu.weight_bytes + room - gpu.pinning_bytes;
+  keep_on_gpu(stored, room - gpu.pinning_bytes, weights);
   total_weights(stored, weights, gpu);
-  if (gpu.experts > 0) gpu.expert_slots = std::min<uint64_t>(gpu.experts, gpu.spare() / gpu.expert_bytes);
+  if (gpu.experts == 0) return;
+  gpu.expert_slots = std::min<uint64_t>(gpu.experts, (for_weights - gpu.weight_bytes) / gpu.expert_bytes);
 }
 
 }  // namespace pintpot

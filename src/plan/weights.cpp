@@ -1,16 +1,17 @@
 #include "plan/weights.h"
 
 #include <cmath>
+#include <format>
 #include <numeric>
 
 #include "backends/workspace.h"
 #include "os/file.h"
-#include "plan/experts.h"
 
 namespace pintpot {
 namespace {
 
-/// The room that reading any panel of that size takes. It may start within a group, and anywhere in a page.
+/// The room needed to read any panel of this size. A panel may start inside a quantization group, and anywhere in a
+/// page.
 uint64_t room_for(const Weight& weight, size_t rows, size_t columns) {
   const PlaneRanges ranges = ranges_of(weight, {0, rows, 0, columns});
   const PlaneRanges line = ranges_of(weight, {0, 1, 0, 1});
@@ -24,7 +25,7 @@ uint64_t room_for(const Weight& weight, size_t rows, size_t columns) {
   return room;
 }
 
-/// Equal runs of about `bytes`, so that the last wastes little of its room.
+/// The rows in each of several equal panels of about `bytes`. Equal sizes keep the last panel from wasting its room.
 size_t rows_within(uint64_t bytes, uint64_t bytes_of_all, size_t rows, size_t grain) {
   const size_t most = std::max(grain, round_down<size_t>(bytes / ceil_div(bytes_of_all, rows), grain));
   return std::min(rows, round_up(ceil_div(rows, ceil_div(rows, most)), grain));
@@ -38,7 +39,7 @@ WeightHome cut_weight(const Weight& weight, const OpTraits& traits, uint64_t pan
   if (traits.weight == WeightUse::kWhole) {
     home.resident_panels = 1;
   } else if (stored != nullptr && is_input_major(stored->layout)) {
-    // Sorting the columns by group takes all of them.
+    // An act-order matrix stays whole, because sorting its columns by group needs all of them.
     if (!stored->column_groups) home.panel_columns = std::min(weight.columns, kColumnRun);
   } else {
     const size_t run = stored != nullptr ? std::max<size_t>(stored->interleaved_rows, 1) : 1;
@@ -61,7 +62,7 @@ namespace {
 /// What a resident panel takes, with its entry in the store's list.
 uint64_t cost_of_keeping(const WeightHome& home) { return home.resident_panel_bytes + WeightPlan::kEntryBytes; }
 
-/// Makes up to `room` more bytes stay, in `kept` of each weight's panels.
+/// Keeps up to `room` more bytes, as the same fraction of every weight. `kept` is the count of panels to raise.
 template <class Cost>
 void spread(uint64_t room, size_t WeightHome::* kept, const Cost& cost_of, WeightPlan& plan) {
   // The encoder is read once for many tokens and the decoder once for each, so the decoder goes first.
@@ -69,12 +70,12 @@ void spread(uint64_t room, size_t WeightHome::* kept, const Cost& cost_of, Weigh
     uint64_t left = 0;
     for (const WeightHome& home : plan.homes)
       left += home.encodes == encodes ? home.streamed_panels() * cost_of(home) : 0;
-    // Each weight gets its share of the room that is left, so what rounding takes from one goes to the next.
+    // The fraction comes from the room that is left, so what rounding takes from one weight goes to the next.
     for (WeightHome& home : plan.homes) {
       const size_t streamed = home.streamed_panels();
       if (streamed == 0 || home.encodes != encodes) continue;
-      const double share = std::min(1.0, static_cast<double>(room) / left);
-      const size_t count = std::min<size_t>(std::llround(share * streamed), room / cost_of(home));
+      const double fraction = std::min(1.0, static_cast<double>(room) / left);
+      const size_t count = std::min<size_t>(std::llround(fraction * streamed), room / cost_of(home));
       home.*kept += count;
       room -= count * cost_of(home);
       left -= streamed * cost_of(home);
@@ -82,8 +83,8 @@ void spread(uint64_t room, size_t WeightHome::* kept, const Cost& cost_of, Weigh
   }
 }
 
-/// Gives the resident panels their places, and totals both kinds.
-void settle(const Graph& graph, WeightPlan& plan) {
+/// Gives the resident panels their offsets, and recomputes the totals and the size of a ring slot.
+void update_totals(const Graph& graph, WeightPlan& plan) {
   plan.resident_bytes = plan.streamed_bytes = plan.streamed_encoder_bytes = plan.slot_bytes = plan.arranging_bytes = 0;
   for (size_t id = 0; id < plan.homes.size(); ++id) {
     WeightHome& home = plan.homes[id];
@@ -93,11 +94,23 @@ void settle(const Graph& graph, WeightPlan& plan) {
     if (home.resident_panels == home.panels) continue;
     const Weight& weight = graph.weights[id];
     (home.encodes ? plan.streamed_encoder_bytes : plan.streamed_bytes) +=
-        weight.bytes() - home.resident_share(weight) * weight.bytes();
+        weight.bytes() - home.resident_fraction(weight) * weight.bytes();
     plan.arranging_bytes = std::max(plan.arranging_bytes, home.arranged_bytes);
   }
   for (const WeightHome& home : plan.homes) plan.resident_bytes += home.resident_panels * WeightPlan::kEntryBytes;
   plan.resident_bytes += plan.experts.bytes();
+}
+
+void keep_resident(const Graph& graph, uint64_t room, WeightPlan& plan) {
+  spread(room, &WeightHome::resident_panels, cost_of_keeping, plan);
+  update_totals(graph, plan);
+}
+
+/// Experts in mapped files need no frames' memory, only the records.
+ExpertPlan mapped_experts(ExpertPlan plan) {
+  plan.frames = plan.panels;
+  plan.frame_bytes = plan.bias_bytes = 0;
+  return plan;
 }
 
 }  // namespace
@@ -113,27 +126,42 @@ WeightPlan cut_into_panels(const Graph& graph, uint64_t panel_bytes, size_t int8
     home = cut_weight(graph.weights[*node.weight], traits, panel_bytes);
     home.encodes = node.rows == Rows::kSource;
   }
-  settle(graph, plan);
+  update_totals(graph, plan);
   return plan;
 }
 
-void keep_resident(const Graph& graph, uint64_t room, WeightPlan& plan) {
-  spread(room, &WeightHome::resident_panels, cost_of_keeping, plan);
-  settle(graph, plan);
+void reserve_weights(const WeightPlan& plan, Ledger& ledger) {
+  using enum Phase;
+  const ExpertPlan& experts = plan.experts;
+  ledger.reserve("resident weights", plan.resident_bytes - experts.bytes(), kRun);
+  ledger.reserve(plan.mapped
+                     ? "index of the experts"
+                     : std::format("cache for {:.0f}% of the experts", std::floor(100 * experts.resident_fraction())),
+                 experts.bytes(), kRun);
+  ledger.reserve("weight shard", plan.shards.bytes, kRun);
+  ledger.reserve("ring for streamed weights", plan.ring_bytes(), kRun);
+
+  const double on_disk = 1 - plan.shards.held_fraction();
+  const uint64_t gathered = plan.nonresident_bytes() * plan.shards.held_fraction();
+  ledger.reserve("weights gathered in every pass", gathered, kRun, Tier::kRanks);
+  ledger.reserve("weights read in every pass", plan.streamed_bytes * on_disk, kRun, Tier::kCheckpoint);
+  ledger.reserve("weights read to encode", plan.streamed_encoder_bytes * on_disk, kRun, Tier::kCheckpoint);
+  ledger.reserve("weights read when a router picks them", plan.uncached_expert_bytes() * on_disk, kRun,
+                 Tier::kCheckpoint);
 }
 
 uint64_t room_on_gpu(const WeightHome& home) { return home.resident_panel_bytes + kGpuPanelSlack; }
 
 void keep_on_gpu(const Graph& graph, uint64_t room, WeightPlan& plan) {
   spread(room, &WeightHome::gpu_panels, room_on_gpu, plan);
-  settle(graph, plan);
+  update_totals(graph, plan);
 }
 
 void place_weights(const Graph& graph, uint64_t spare, uint64_t file_bytes, WeightPlan& plan) {
   const uint64_t all = spare + plan.ring_bytes() + plan.resident_bytes;
   WeightPlan kept = plan;
   keep_resident(graph, UINT64_MAX, kept);
-  // Weights that are arranged are copies, so mapping their files too would hold them twice.
+  // Converted weights are copies, so mapping their files too would hold them twice.
   const bool arranges = kept.slot_bytes > 0;
   kept.ring_slots = arranges ? std::min(kept.ring_slots, kept.readers) : 0;
   uint64_t mapped_bytes = file_bytes + mapped_experts(plan.experts).bytes();

@@ -8,7 +8,7 @@ namespace {
 class Processor final : public Device {
  public:
   Processor(const Graph& graph, const Plan& plan, WeightStore& weights, std::optional<File> scratch)
-      : site_(std::move(scratch)), weights_(weights), draft_(graph.weights, plan.draft, weights) {}
+      : site_(std::move(scratch)), weights_(weights), draft_(graph.weights, plan.inference->draft, weights) {}
 
   MemorySpace& site() override { return site_; }
   Draft& draft() override { return draft_; }

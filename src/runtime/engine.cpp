@@ -33,8 +33,8 @@ Engine::Engine(const Graph& graph, const Plan& plan, std::vector<File> files, st
       worker_scratch_(plan.threads * plan.scratch_bytes_each),
       weights_(graph.weights, plan.weights, std::move(files)),
       device_((plan.gpu ? make_gpu_device : make_cpu_device)(graph, plan, weights_, std::move(scratch))),
-      arena_(device_->site().allocate(plan.arena.bytes)),
-      pages_(plan.cache, device_->site()),
+      arena_(device_->site().allocate(plan.inference->arena.bytes)),
+      pages_(plan.inference->cache, device_->site()),
       pool_(plan.threads),
       sole_adapter_ids_(sole_adapter_ids(graph)) {}
 
@@ -58,13 +58,14 @@ Matrix Engine::value(const Batch& batch, const RowCounts& counts, ValueId id) co
     if (input == id) return batch.inputs.at(name);
   }
   const ValueInfo& value = graph_.values[id];
-  return {arena_ + plan_.arena.results[id], value.dtype, counts.of(value.rows), value.width, plan_.arena.strides[id]};
+  return {arena_ + plan_.inference->arena.results[id], value.dtype, counts.of(value.rows), value.width,
+          plan_.inference->arena.strides[id]};
 }
 
 void Engine::run(const Batch& batch, size_t first, size_t end, Weights weights) {
   const RowCounts counts = row_counts(graph_, batch);
   // A model that streams makes all of its draft as the weights first go by, so none may be left out then.
-  const bool makes_draft = plan_.streams() && !plan_.draft.copies.empty() && !draft().is_whole();
+  const bool makes_draft = plan_.streams() && !plan_.inference->draft.copies.empty() && !draft().is_whole();
   const auto is_needed = [&](ValueId id) {
     const uint32_t adapter_id = sole_adapter_ids_[id];
     return counts.of(graph_.nodes[id].rows) > 0 &&
@@ -75,8 +76,8 @@ void Engine::run(const Batch& batch, size_t first, size_t end, Weights weights) 
   const auto workspace = [&](ValueId id) {
     const Node& node = graph_.nodes[id];
     const size_t width = node.op.workspace_width();
-    return Matrix{arena_ + plan_.arena.workspaces[node.result()], DType::kF32, counts.of(node.workspace_rows()), width,
-                  padded_stride(width, DType::kF32)};
+    return Matrix{arena_ + plan_.inference->arena.workspaces[node.result()], DType::kF32,
+                  counts.of(node.workspace_rows()), width, padded_stride(width, DType::kF32)};
   };
   const auto value_of = [&](ValueId id) { return value(batch, counts, id); };
 

@@ -16,7 +16,9 @@ class Engine {
   /// Where a node's result lies, from that node to its last reader.
   Matrix value(const Batch& batch, ValueId id) const;
 
-  const Plan& plan() const { return plan_; }
+  const InferencePlan& plan() const { return *plan_.inference; }
+  bool is_on_gpu() const { return plan_.gpu.has_value(); }
+  bool streams() const { return plan_.streams(); }
   Draft& draft() { return device_->draft(); }
   PageCache& pages() { return pages_; }
   const ExpertStore& experts() const { return *weights_.experts(); }

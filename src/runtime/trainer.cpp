@@ -42,12 +42,12 @@ void judge(const Tuning& tuning, std::span<const Example> examples, std::span<do
 
 class Trainer::Machinery {
  public:
-  Machinery(const TrainingGraph& graph, const TrainingPlan& plan, std::vector<File> files, std::optional<File> scratch,
+  Machinery(const TrainingGraph& graph, const Plan& plan, std::vector<File> files, std::optional<File> scratch,
             Ranks& ranks)
       : graph_(graph),
         plan_(plan),
         ranks_(ranks),
-        layout_(*plan.layout),
+        layout_(*plan.training),
         arena_(layout_.host_arena_bytes),
         worker_scratch_(plan.threads * plan.scratch_bytes_each),
         pool_(plan.threads),
@@ -66,7 +66,7 @@ class Trainer::Machinery {
     Loss loss{.terms = count_terms(objective, examples)};
     for (size_t done = 0; done < examples.size(); after_pass(done)) {
       const size_t count =
-          TrainingBatch::count_fitting(examples.subspan(done), objective == Objective::kSft ? 1 : 2, plan_);
+          TrainingBatch::count_fitting(examples.subspan(done), objective == Objective::kSft ? 1 : 2, layout_);
       finishes_gradients_ = weight && done + count == examples.size();
       take_batch(examples.subspan(done, count), weight, loss);
       done += count;
@@ -188,9 +188,9 @@ class Trainer::Machinery {
   };
 
   const TrainingGraph& graph_;
-  const TrainingPlan& plan_;
+  const Plan& plan_;
   Ranks& ranks_;
-  const TrainingLayout& layout_;
+  const TrainingPlan& layout_;
   const Mapping arena_;
   const Mapping worker_scratch_;
   ThreadPool pool_;
@@ -207,15 +207,15 @@ class Trainer::Machinery {
   LossScale loss_scale_{graph_.graph};
 };
 
-Trainer::Trainer(const TrainingGraph& graph, const TrainingPlan& plan, std::vector<File> files,
-                 std::optional<File> scratch, Ranks& ranks)
+Trainer::Trainer(const TrainingGraph& graph, const Plan& plan, std::vector<File> files, std::optional<File> scratch,
+                 Ranks& ranks)
     : machinery_(std::make_unique<Machinery>(graph, plan, std::move(files), std::move(scratch), ranks)) {}
 
 Trainer::~Trainer() = default;
 
 void Trainer::together(FunctionRef<void()> body) {
   machinery_->ranks_.together([&] {
-    if (machinery_->plan_.weights.shares.held_blocks > 0) machinery_->weights_.shard_among(machinery_->ranks_);
+    if (machinery_->plan_.weights.shards.held_blocks > 0) machinery_->weights_.shard_among(machinery_->ranks_);
     body();
   });
 }

@@ -6,10 +6,10 @@
 #include <vector>
 
 #include "os/file.h"
-#include "plan/training_plan.h"
+#include "plan/planner.h"
 #include "runtime/distributed/ranks.h"
 
-// A job calls make_training_graph(), then plan_training(), makes a Trainer, and for each step:
+// A job calls make_training_graph(), then make_plan(), makes a Trainer, and for each step:
 //
 //   const Loss loss = trainer.accumulate(examples, 1.0 / count_terms(objective, examples));
 //   const double norm = trainer.gradient_norm();
@@ -69,7 +69,7 @@ inline double clipping_scale(double norm, double most) { return most > 0 ? std::
 class Trainer {
  public:
   /// `scratch` is an empty uncached file, needed if the plan spills. Every part starts as zeros.
-  Trainer(const TrainingGraph& graph, const TrainingPlan& plan, std::vector<File> files, std::optional<File> scratch,
+  Trainer(const TrainingGraph& graph, const Plan& plan, std::vector<File> files, std::optional<File> scratch,
           Ranks& ranks = Ranks::alone());
   ~Trainer();
 

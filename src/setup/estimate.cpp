@@ -7,8 +7,8 @@
 #include "backends/cpu/matmul.h"
 #include "backends/cuda/matmul.h"
 #include "backends/cuda/panels.h"
+#include "graph/experts.h"
 #include "os/memory.h"
-#include "plan/experts.h"
 #include "util/stopwatch.h"
 
 namespace pintpot {
@@ -69,6 +69,38 @@ Rates measure_gpu(const GpuPlan& plan, DType operand, const Mapping& host, Rates
   return rates;
 }
 
+/// What a pass of `rows` probably needs of the experts, if all of them are chosen equally often.
+struct ExpertLoad {
+  double operations = 0;
+  double bytes_used = 0;
+  double bytes_read = 0;
+};
+
+ExpertLoad expert_load(const Graph& graph, const ExpertPlan& plan, double rows, double output_rows) {
+  ExpertLoad load;
+  for (const Node& node : graph.nodes) {
+    const auto* experts = node.op.as<op::Experts>();
+    if (experts == nullptr) continue;
+    const ExpertSet& set = *experts->set;
+    const double count = node.rows == Rows::kOutputs ? output_rows : rows;
+    const double used = 1 - std::pow(1 - static_cast<double>(set.chosen) / set.count, count);
+    load.operations += 2 * count * set.chosen * set.elements();
+    for (const ExpertMatmul& matmul : set.products) {
+      load.bytes_used += used * matmul.weights.size() * graph.weights[matmul.weights.front()].bytes();
+    }
+  }
+  load.bytes_read = load.bytes_used * (1 - plan.resident_fraction());
+  return load;
+}
+
+/// The elements of experts that an instruction multiplies each row by.
+uint64_t expert_elements(const Op& any) {
+  const op::Experts* experts = any.as<op::Experts>();
+  if (const auto* saving = any.as<op::ExpertsWithGates>()) experts = &saving->op;
+  if (const auto* back = any.as<op::ExpertsBackward>()) experts = &back->op;
+  return experts != nullptr ? experts->set->chosen * experts->set->elements() : 0;
+}
+
 }  // namespace
 
 size_t Workload::add(size_t source, size_t prompt, size_t most_new_tokens) {
@@ -99,7 +131,8 @@ Rates measure_rates(const Graph& graph, const Plan& plan, std::span<const File> 
   if (!files.empty()) {
     const uint64_t panel = plan.weights.slot_bytes > 0 ? plan.weights.slot_bytes : 2 * kMiB;
     rates.disk = reading_rate(files.front(), memory, plan.weights.readers, panel);
-    if (plan.cache.spills()) rates.requests = reading_rate(files.front(), memory, 1, kIoAlignment) / kIoAlignment;
+    if (plan.inference && plan.spills_cache())
+      rates.requests = reading_rate(files.front(), memory, 1, kIoAlignment) / kIoAlignment;
   }
   if (plan.gpu) return measure_gpu(*plan.gpu, operand, memory, rates);
 
@@ -123,6 +156,7 @@ Rates measure_rates(const Graph& graph, const Plan& plan, std::span<const File> 
 
 double estimate_seconds(const Graph& graph, const Plan& plan, const Workload& work, const Rates& rates) {
   if (work.tasks == 0) return 0;
+  const InferencePlan& pools = *plan.inference;
   const double mean_source = static_cast<double>(work.source_tokens) / work.tasks;
   const double mean_position = (work.prompt_tokens + work.new_tokens / 2.0) / work.tasks;
   std::map<Rows, double> operations;
@@ -141,8 +175,8 @@ double estimate_seconds(const Graph& graph, const Plan& plan, const Workload& wo
     operations[node.rows] += 2.0 * weight.rows * weight.columns;
   }
   const auto pass_seconds = [&](double computed, double visited, double streamed, double sent, double pages) {
-    const double cache_bytes = pages * plan.cache.page_bytes();
-    const double spilled = std::max(0.0, cache_bytes - plan.cache.resident_pages * plan.cache.page_bytes());
+    const double cache_bytes = pages * pools.cache.page_bytes();
+    const double spilled = std::max(0.0, cache_bytes - pools.cache.resident_pages * pools.cache.page_bytes());
     const double busy = std::max(computed / rates.operations, visited / rates.memory) + cache_bytes / rates.memory;
     const double waiting = std::max(streamed / rates.disk, sent / rates.link);
     // A ring of two slots has one being read or one being used for much of the time, rather than both.
@@ -150,12 +184,12 @@ double estimate_seconds(const Graph& graph, const Plan& plan, const Workload& wo
     if (spilled == 0) return std::max(busy, waiting) + unhidden;
     if (plan.gpu) return std::max(busy, waiting) + unhidden + spilled / rates.link;
     // Pages come back a layer and a few frames at a time, and each sequence's newest are written.
-    const double requests = spilled / plan.cache.frame_bytes / std::clamp<size_t>(plan.cache.frames, 1, 8) +
-                            2.0 * plan.cache.layers() * plan.sequences * spilled / cache_bytes;
+    const double requests = spilled / pools.cache.frame_bytes / std::clamp<size_t>(pools.cache.frames, 1, 8) +
+                            2.0 * pools.cache.layers() * pools.sequences * spilled / cache_bytes;
     return std::max(busy, waiting) + unhidden + spilled / rates.disk + requests / rates.requests;
   };
   const auto decoder_seconds = [&](double tokens, double rows, double pages) {
-    const double outputs = std::min<double>(rows, plan.rows.outputs);
+    const double outputs = std::min<double>(rows, pools.rows.outputs);
     const double computed = rows * operations[Rows::kAll] + outputs * operations[Rows::kOutputs];
     const double dense = pass_seconds(computed, weight_bytes[Rows::kAll] + weight_bytes[Rows::kOutputs],
                                       plan.weights.streamed_bytes, plan.gpu ? plan.gpu->streamed_bytes : 0, pages);
@@ -166,34 +200,59 @@ double estimate_seconds(const Graph& graph, const Plan& plan, const Workload& wo
            (dense + pass_seconds(experts.operations, experts.bytes_used, experts.bytes_read * (1 - kept),
                                  experts.bytes_used * (1 - kept), 0));
   };
-  const double running = std::min(plan.sequences, work.tasks * work.width);
+  const double running = std::min(pools.sequences, work.tasks * work.width);
   // A pass reads and writes all of each sequence's recurrent state.
-  const double state_bytes = running * plan.cache.states.slot_bytes;
+  const double state_bytes = running * pools.cache.states.slot_bytes;
   const double state_seconds =
-      2 * (state_bytes / rates.memory + std::max(0.0, state_bytes - plan.cache.states.resident_bytes) / rates.disk);
-  const double pages = running * plan.cache.pages_for(mean_position + mean_source / work.width, 1);
+      2 * (state_bytes / rates.memory + std::max(0.0, state_bytes - pools.cache.states.resident_bytes) / rates.disk);
+  const double pages = running * pools.cache.pages_for(mean_position + mean_source / work.width, 1);
   double decoding = decoder_seconds(work.new_tokens * work.width, running, pages);
   // A draft guesses as far ahead as pays. Making it is about as much work as a pass of this many rows.
   constexpr double kMakingRows = 64;
-  const double guess = std::max(plan.draft.bytes / rates.memory, running * operations[Rows::kAll] / rates.operations);
+  const double guess = std::max(pools.draft.bytes / rates.memory, running * operations[Rows::kAll] / rates.operations);
   double kept_each_pass = 1;
-  for (size_t depth = 1; plan.draft.bytes > 0 && depth * running <= plan.draft_tokens; ++depth) {
-    kept_each_pass += std::pow(plan.draft.agreement, depth);
+  for (size_t depth = 1; pools.draft.bytes > 0 && depth * running <= pools.draft_tokens; ++depth) {
+    kept_each_pass += std::pow(pools.draft.agreement, depth);
     const double passes = std::ceil(work.new_tokens * work.width / running / kept_each_pass);
     const double rows = (depth + 1) * running;
     decoding = std::min(decoding, decoder_seconds(passes * rows, rows, pages) + passes * depth * guess +
                                       decoder_seconds(kMakingRows, kMakingRows, 0));
   }
-  const double encodings = plan.rows.source == 0 ? 0 : ceil_div(work.source_tokens, plan.rows.source);
+  const double encodings = pools.rows.source == 0 ? 0 : ceil_div(work.source_tokens, pools.rows.source);
   // The first pass also reads the weights that stay.
   const double kept = weight_bytes[Rows::kAll] + weight_bytes[Rows::kOutputs] + weight_bytes[Rows::kSource] -
                       plan.weights.streamed_bytes - plan.weights.streamed_encoder_bytes;
-  return std::max(0.0, kept) / std::min(rates.disk, rates.fresh_memory) + plan.draft.bytes / rates.fresh_memory +
+  return std::max(0.0, kept) / std::min(rates.disk, rates.fresh_memory) + pools.draft.bytes / rates.fresh_memory +
          work.new_tokens * work.width / running * state_seconds +
-         encodings * pass_seconds(plan.rows.source * operations[Rows::kSource], weight_bytes[Rows::kSource],
+         encodings * pass_seconds(pools.rows.source * operations[Rows::kSource], weight_bytes[Rows::kSource],
                                   plan.weights.streamed_encoder_bytes, plan.gpu ? plan.gpu->streamed_encoder_bytes : 0,
                                   0) +
-         decoder_seconds(work.prompt_tokens, plan.rows.all, plan.cache.pages_for(mean_position / 2, 1)) + decoding;
+         decoder_seconds(work.prompt_tokens, pools.rows.all, pools.cache.pages_for(mean_position / 2, 1)) + decoding;
+}
+
+double training_operations(const TrainingGraph& graph, const RowCounts& rows) {
+  double elements = 0;
+  for (const Program* program : {graph.training.get(), graph.reference.get()}) {
+    if (program == nullptr) continue;
+    for (const Instruction& instruction : program->instructions) {
+      const double count = rows.of(instruction.rows);
+      elements += count * expert_elements(instruction.op);
+      const bool is_head = instruction.op.is<op::CrossEntropy>();
+      if (instruction.op.traits().weight == WeightUse::kPanels) {
+        const Weight& weight = graph.graph.weights[instruction.weight];
+        const bool goes_both_ways = is_head && program == graph.training.get();
+        elements +=
+            count * weight.rows * weight.columns * ((goes_both_ways ? 2 : 1) + (instruction.parameter ? 0.5 : 0));
+      }
+      for (const auto* operands : {&instruction.inputs, &instruction.outputs}) {
+        for (const BufferId id : *operands) {
+          if (id == kNoBuffer || !program->buffers[id].factor) continue;
+          elements += count * program->buffers[id].factor->rank * program->buffers[id].width;
+        }
+      }
+    }
+  }
+  return 2 * elements;
 }
 
 }  // namespace pintpot

@@ -4,7 +4,7 @@
 #include <span>
 
 #include "os/file.h"
-#include "plan/plan.h"
+#include "plan/planner.h"
 
 namespace pintpot {
 
@@ -28,13 +28,15 @@ struct Workload {
   /// Sequences whose caches stay even while they do not run.
   size_t cached_sequences = 0;
   size_t most_uncommitted = 0;
-  /// For work that is not known yet: see Limits. `bytes_per_sequence` is beside what the tasks themselves hold.
+  /// For work that is not known yet: see InferenceLimits. `bytes_per_sequence` is beside what the tasks themselves
+  /// hold.
   size_t usual_at_once = INT32_MAX;
   size_t remembered_sequences = 1;
   uint64_t bytes_per_sequence = 0;
 
   /// Returns the row's part of likely_tokens().
   size_t add(size_t source, size_t prompt, size_t most_new_tokens);
+  size_t most_sequences() const { return std::clamp<size_t>(tasks, 1, most_at_once) * width; }
   size_t likely_tokens() const { return source_tokens + prompt_tokens + new_tokens; }
 };
 
@@ -55,5 +57,8 @@ struct Rates {
 Rates measure_rates(const Graph& graph, const Plan& plan, std::span<const File> files);
 
 double estimate_seconds(const Graph& graph, const Plan& plan, const Workload& work, const Rates& rates);
+
+/// The floating-point operations of training on this many rows.
+double training_operations(const TrainingGraph& graph, const RowCounts& rows);
 
 }  // namespace pintpot

@@ -260,20 +260,28 @@ void ModelFiles::end_setup() {
   release_freed_memory();
 }
 
-uint64_t ModelFiles::held_bytes() const {
-  uint64_t total = program_bytes_ + bytes_among_ranks_ + (checkpoint_ ? checkpoint_->memory_bytes() : 0) +
-                   (tokenizer_ ? tokenizer_->memory_bytes() : 0) + (tune_record_ ? tune_record_->memory_bytes() : 0);
-  for (const AdapterSource& source : adapter_sources_) total += source.adapter ? source.adapter->memory_bytes() : 0;
-  for (const Repository* repository : repositories()) total += repository->retained_bytes();
-  return total;
+void ModelFiles::reserve(Ledger& ledger) const {
+  ledger.reserve_shared("program code and libraries", program_bytes_);
+  ledger.reserve("communication between processes", bytes_among_ranks_);
+  if (checkpoint_) ledger.reserve("checkpoint headers", checkpoint_->memory_bytes());
+  if (tokenizer_) {
+    ledger.reserve("tokenizer", tokenizer_->memory_bytes());
+    ledger.reserve("loading the tokenizer", tokenizer_->loading_bytes() - tokenizer_->memory_bytes(), Phase::kSetup);
+  }
+  if (tune_record_) ledger.reserve("model settings", tune_record_->memory_bytes());
+  for (const AdapterSource& source : adapter_sources_) {
+    if (source.adapter) ledger.reserve("checkpoint headers", source.adapter->memory_bytes());
+  }
+  for (const Repository* repository : repositories()) {
+    ledger.reserve("Hub client", repository->retained_bytes());
+    ledger.reserve("Hub requests", repository->working_bytes() - repository->retained_bytes(), Phase::kSetup);
+  }
 }
 
 uint64_t ModelFiles::peak_bytes() const {
-  uint64_t total = held_bytes() + (tokenizer_ ? tokenizer_->loading_bytes() - tokenizer_->memory_bytes() : 0);
-  for (const Repository* repository : repositories()) {
-    total += repository->working_bytes() - repository->retained_bytes();
-  }
-  return total;
+  Ledger ledger;
+  reserve(ledger);
+  return ledger.peak();
 }
 
 }  // namespace pintpot

@@ -10,6 +10,7 @@
 #include "checkpoint/config.h"
 #include "pintpot/options.h"
 #include "pintpot/row.h"
+#include "plan/ledger.h"
 #include "runtime/distributed/ranks.h"
 #include "text/chat_template.h"
 #include "text/tokenizer.h"
@@ -66,17 +67,17 @@ class ModelFiles {
   /// Whether a file has been rewritten, replaced or removed since it was first used.
   bool has_changed() const;
 
-  /// While `body` runs, this process is one of `ranks`, and held_bytes() counts what that takes.
+  /// While `body` runs, this process is one of `ranks`, and reserve() counts what that takes.
   void while_among(Ranks& ranks, FunctionRef<void()> body);
   Ranks& ranks() const { return *ranks_; }
   /// Counts more, until `body` ends.
   void hold_among_ranks(uint64_t bytes) { bytes_among_ranks_ += bytes; }
 
-  /// Gives back the difference between peak_bytes() and held_bytes().
+  /// Frees what reserve() counts only for Phase::kSetup.
   void end_setup();
 
-  /// The program and the parts read so far: what they keep, and the most that they took.
-  uint64_t held_bytes() const;
+  /// Reserves the program and the parts read so far. peak_bytes() is the peak of those reservations alone.
+  void reserve(Ledger& ledger) const;
   uint64_t peak_bytes() const;
 
  private:

@@ -1,12 +1,8 @@
 #include "setup/planned_model.h"
 
-#include <cmath>
-
-#include "backends/cpu/instruction_set.h"
 #include "graph/passes.h"
 #include "jobs/option_checks.h"
 #include "os/paths.h"
-#include "setup/gpu_report.h"
 
 namespace pintpot {
 namespace {
@@ -23,6 +19,13 @@ Architecture build(AdapterWeights& weights, const InferenceOptions& options, con
   keep_only_outputs(model.graph);
   assign_types(model.graph, [&](DType stored) { return resources.operand_type(stored); });
   return model;
+}
+
+/// Empty for a special token. Spaces are dropped, because decoders differ over the one that starts a text.
+std::string comparable_text(const Tokenizer& tokenizer, TokenId id) {
+  std::string text = tokenizer.decode({&id, 1}, true);
+  std::erase(text, ' ');
+  return text;
 }
 
 }  // namespace
@@ -57,21 +60,37 @@ Workload PlannedModel::with_unread(Workload work, const RowSizes& rows, size_t n
   return work;
 }
 
-void PlannedModel::fit(const Workload& work, uint64_t held_bytes, uint64_t setup_bytes) {
-  declare(work, held_bytes, setup_bytes);
-  fit_within(budgets());
+void PlannedModel::require_same_vocabulary(PlannedModel& other, bool may_pad) {
+  constexpr size_t kMostPadding = 1024;
+  const auto refuse = [&](const std::string& difference) {
+    throw InputError("{} and {} need the same vocabulary, but differ: {}", files_.name(), other.files_.name(),
+                     difference);
+  };
+  const bool has_texts = files_.tokenizer() != nullptr && other.files_.tokenizer() != nullptr;
+  const auto [fewer, more] = std::minmax(facts().vocabulary, other.facts().vocabulary);
+  if (more - fewer > (has_texts && may_pad ? kMostPadding : 0)) {
+    refuse(std::format("{} tokens and {}", facts().vocabulary, other.facts().vocabulary));
+  }
+  if (facts().decoder_start != other.facts().decoder_start)
+    refuse("one has an encoder, or another token to start decoding");
+  for (TokenId id = 0; has_texts && static_cast<size_t>(id) < fewer; ++id) {
+    const std::string ours = comparable_text(*files_.tokenizer(), id);
+    const std::string theirs = comparable_text(*other.files_.tokenizer(), id);
+    if (!ours.empty() && !theirs.empty() && ours != theirs) {
+      refuse(std::format("token {} is {} and {}", id, dump_json(ours), dump_json(theirs)));
+    }
+  }
 }
 
-void PlannedModel::declare(const Workload& work, uint64_t held_bytes, uint64_t setup_bytes) {
+PlanRequest PlannedModel::request(const Workload& work, const Ledger& reserved) const {
   // A sequence's tokens, scores and text, in buffers that may have doubled.
   constexpr uint64_t kBytesPerToken = 24;
-  work_ = work;
   const size_t sequences = std::max<size_t>(work.tasks, 1) * work.width;
   const uint64_t task_bytes = kKiB + (work.longest_sequence + work.longest_source) * kBytesPerToken;
-  limits_ = {
+  const InferenceLimits limits{
       .rows = std::max<size_t>(work.prompt_tokens, 1),
       .source_rows = work.source_tokens,
-      .sequences = std::clamp<size_t>(work.tasks, 1, work.most_at_once) * work.width,
+      .sequences = work.most_sequences(),
       .fewest_sequences = work.width,
       .cached_sequences = work.cached_sequences,
       .usual_sequences = work.usual_at_once * work.width,
@@ -84,69 +103,64 @@ void PlannedModel::declare(const Workload& work, uint64_t held_bytes, uint64_t s
       .most_uncommitted = work.most_uncommitted,
       .speculation = work.speculation,
       .new_tokens = work.new_tokens,
-      .held_bytes = files_.held_bytes() + weights_.held_bytes() + held_bytes + task_bytes,
-      .bytes_per_sequence = task_bytes * std::min(kTasksPerSequence, work.tasks) + work.bytes_per_sequence,
-      .setup_bytes = files_.peak_bytes() + weights_.held_bytes() + weights_.setup_bytes() + held_bytes + setup_bytes};
+      .bytes_per_sequence = task_bytes * std::min(kTasksPerSequence, work.tasks) + work.bytes_per_sequence};
+  PlanRequest request{.inference = {{architecture_.graph, limits}}, .file_bytes = weights_.file_bytes()};
+  files_.reserve(request.reserved);
+  weights_.reserve(request.reserved);
+  request.reserved.add(reserved);
+  // The scheduler holds one more task, which waits for room.
+  request.reserved.reserve("tokens and text of the sequences", task_bytes, Phase::kRun);
+  return request;
 }
 
-Plan PlannedModel::plan_within(const Budgets& budgets) const {
-  Machine machine{budgets.memory, resources_.threads, cpu::ample_scratch_bytes(), weights_.file_bytes(),
-                  resources_.gpu};
-  if (machine.gpu) machine.gpu->bytes = budgets.gpu;
-  return make_plan(architecture_.graph, limits_, machine);
+void PlannedModel::fit(const Workload& work, const Ledger& reserved, const std::optional<Auxiliary>& auxiliary) {
+  std::vector<PlanRequest> requests{request(work, reserved)};
+  if (auxiliary) {
+    PlanRequest& second = requests.emplace_back(auxiliary->model.request(auxiliary->work, auxiliary->reserved));
+    second.label = auxiliary->label;
+    second.is_draft = auxiliary->is_draft;
+  }
+  std::vector<Plan> plans = make_plans(requests, resources_.machine());
+  work_ = work;
+  plan_ = std::move(plans.front());
+  auxiliary_ = auxiliary ? &auxiliary->model : nullptr;
+  if (!auxiliary) return;
+  auxiliary->model.work_ = auxiliary->work;
+  auxiliary->model.plan_ = std::move(plans.back());
+  auxiliary->model.is_draft_ = auxiliary->is_draft;
 }
 
 JobPlan PlannedModel::plan() const {
-  const WeightPlan& weights = plan_.weights;
-  const CachePlan& cache = plan_.cache;
-  const std::string experts = weights.mapped ? "tables of the experts"
-                                             : std::format("cache for {:.0f}% of the experts",
-                                                           std::floor(100 * weights.experts.resident_share()));
-  const char* working = working_home(plan_.gpu);
-  JobPlan report{.items = {{"program, tokenizer and threads", plan_.overhead_bytes, "memory"},
-                           {"resident weights", weights.resident_bytes - weights.experts.bytes(), "memory"},
-                           {experts, weights.experts.bytes(), "memory"},
-                           {std::format("draft of {:.3g} bits", plan_.draft.mean_bits), plan_.draft.bytes, working},
-                           {"ring for streamed weights", weights.ring_bytes(), "memory"},
-                           {std::format("activations of {} tokens a pass", std::max(plan_.rows.all, plan_.rows.source)),
-                            plan_.arena.bytes, working},
-                           {std::format("KV cache of {} at once", plan_.sequences), cache.memory_bytes(), working},
-                           {"weights read in every pass", weights.streamed_bytes, "disk"},
-                           {"weights read to encode", weights.streamed_encoder_bytes, "disk"},
-                           {"KV cache at its longest", plan_.scratch_file_bytes(cache.pages), "disk"},
-                           {"weights derived from the adapter", weights_.scratch_bytes(), "disk"}},
-                 .budget_bytes = resources_.budget,
-                 .minimum_memory_bytes = plan_.minimum_bytes,
-                 .planned_memory_bytes = plan_.planned_bytes,
-                 .download_bytes = weights_.missing_bytes(),
-                 .disk_bytes = files_.ranks().neighbours().size() * plan_.scratch_file_bytes(cache.pages) +
-                               weights_.scratch_bytes()};
-  std::vector<File> files =
+  JobPlan report = resources_.report(plan_.ledger, plan_.smallest, files_.ranks().neighbours().size());
+  report.download_bytes = weights_.missing_bytes();
+  const std::vector<File> files =
       report.download_bytes == 0 ? files_.checkpoint().open(resources_.scratch) : std::vector<File>();
   files_.end_setup();
   const Rates rates = measure_rates(architecture_.graph, plan_, files);
   report.estimated_seconds = estimate_seconds(architecture_.graph, plan_, work_, rates);
   report.estimate_basis = std::format("{} prompt tokens and {} new ones on {}, with the disk {} {:.1f} GB/s",
                                       work_.prompt_tokens + work_.source_tokens, work_.new_tokens,
-                                      device_name(plan_.gpu), files.empty() ? "taken as" : "at", rates.disk / 1e9);
-  report_gpu(plan_.gpu, report);
+                                      resources_.device_name(), files.empty() ? "taken as" : "at", rates.disk / 1e9);
+  if (auxiliary_ != nullptr) {
+    report.download_bytes += auxiliary_->weights_.missing_bytes();
+    if (!auxiliary_->is_draft_) report.estimated_seconds += auxiliary_->plan().estimated_seconds;
+  }
   return report;
 }
 
 void PlannedModel::start() {
   if (engine_) return;
   std::optional<File> scratch;
-  if (plan_.needs_scratch_file()) {
+  if (plan_.spills_cache()) {
     scratch = resources_.scratch_file();
     // The most it could take is often far more than it will, so ask for the longest prompt or a typical batch.
-    const size_t batch_tokens = work_.likely_tokens() / std::max<size_t>(work_.tasks, 1) * plan_.sequences;
+    const size_t batch_tokens = work_.likely_tokens() / std::max<size_t>(work_.tasks, 1) * fitted().sequences;
     const size_t tokens = std::max(work_.longest_prompt + work_.longest_source, batch_tokens);
     const uint64_t needed =
-        plan_.scratch_file_bytes(std::min(plan_.cache.pages, plan_.cache.pages_for(tokens, plan_.rows.all)));
+        plan_.spilled_cache_bytes(std::min(fitted().cache.pages, fitted().cache.pages_for(tokens, fitted().rows.all)));
     require_disk_space(scratch->path().parent_path(), needed, "the KV cache", "change --scratch or raise --memory");
   }
-  std::vector<File> files =
-      weights_.open(resources_, plan_.planned_bytes - std::min(plan_.planned_bytes, plan_.minimum_bytes));
+  std::vector<File> files = weights_.open(resources_, plan_.spare_setup_bytes());
   files_.end_setup();
   engine_.emplace(architecture_.graph, plan_, std::move(files), std::move(scratch));
 }

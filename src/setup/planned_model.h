@@ -9,12 +9,6 @@
 
 namespace pintpot {
 
-/// Of RAM, and of the GPU if there is one.
-struct Budgets {
-  uint64_t memory;
-  uint64_t gpu;
-};
-
 /// A model for inference: its files, its graph, the plan that fits it to a budget, and the engine that runs the plan.
 /// A job makes one, encodes its rows, calls fit() with their sizes, and then either plan() or run().
 class PlannedModel {
@@ -22,6 +16,15 @@ class PlannedModel {
   /// The logits after each sequence's last token, or after any token; or the log-probability of any target.
   enum class Output { kLogits, kEveryLogit, kLogProbabilities };
   enum class Afterwards : bool { kStop, kKeepEngine };
+
+  /// A second model in the same budget. It must outlive the main model's plan. See PlanRequest.
+  struct Auxiliary {
+    PlannedModel& model;
+    Workload work;
+    Ledger reserved;
+    std::string label;
+    bool is_draft = false;
+  };
 
   /// Each of `adapters` is the same model under one more adapter, for the sequences that choose it.
   PlannedModel(ModelFiles& files, InferenceOptions options, const ResourceOptions& resources, Output output,
@@ -40,14 +43,13 @@ class PlannedModel {
   /// `work`, plus the most that the unread rows could add to it. Each of them may get `new_tokens` more.
   Workload with_unread(Workload work, const RowSizes& rows, size_t new_tokens = 0) const;
 
-  /// Plans the work. The caller keeps `held_bytes` while it runs, and took `setup_bytes` before. Throws BudgetError.
-  void fit(const Workload& work, uint64_t held_bytes, uint64_t setup_bytes);
-  /// The same in steps, for a model that gets only part of the budget.
-  void declare(const Workload& work, uint64_t held_bytes, uint64_t setup_bytes);
-  Plan plan_within(const Budgets& budgets) const;
-  void fit_within(const Budgets& budgets) { plan_ = plan_within(budgets); }
-  Budgets budgets() const { return {resources_.budget, resources_.gpu ? resources_.gpu->bytes : 0}; }
-  const Plan& fitted() const { return plan_; }
+  /// Throws InputError, naming a difference, unless `other` gives every token id the same meaning. With `may_pad`, one
+  /// embedding may have unused rows that the other lacks.
+  void require_same_vocabulary(PlannedModel& other, bool may_pad);
+
+  /// Plans the work. `reserved` is what the job itself holds, the encoder included. Throws BudgetError.
+  void fit(const Workload& work, const Ledger& reserved, const std::optional<Auxiliary>& auxiliary = std::nullopt);
+  const InferencePlan& fitted() const { return *plan_.inference; }
   /// The plan as --plan shows it, with an estimate of the time.
   JobPlan plan() const;
 
@@ -62,6 +64,8 @@ class PlannedModel {
   Stopwatch stopwatch;
 
  private:
+  PlanRequest request(const Workload& work, const Ledger& reserved) const;
+
   ModelFiles& files_;
   const InferenceOptions options_;
   const Resources resources_;
@@ -71,8 +75,10 @@ class PlannedModel {
   const size_t context_;
   RowEncoder encoder_;
   Workload work_;
-  Limits limits_;
-  Plan plan_{};
+  Plan plan_;
+  /// Set by fit(). The time of a draft model's passes is not estimated.
+  const PlannedModel* auxiliary_ = nullptr;
+  bool is_draft_ = false;
   std::optional<Engine> engine_;
 };
 

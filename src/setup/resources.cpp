@@ -1,5 +1,6 @@
 #include "setup/resources.h"
 
+#include <array>
 #include <charconv>
 
 #include "backends/cpu/instruction_set.h"
@@ -65,6 +66,32 @@ DType Resources::operand_type(DType stored) const {
   const bool is_natural =
       cpu::has_bf16_matmul() && (precision == "int8" || (precision == "auto" && stored == DType::kBF16));
   return is_natural || precision == "bf16" ? DType::kBF16 : DType::kF32;
+}
+
+Machine Resources::machine() const { return {budget, threads, cpu::ample_scratch_bytes(), gpu}; }
+
+std::string_view Resources::device_name() const { return gpu ? gpu->spec.name : cpu::instruction_set(); }
+
+JobPlan Resources::report(Ledger ledger, const Ledger& smallest, size_t processes) const {
+  // In the order of Tier and of Phase.
+  constexpr std::array kHomes = {"gpu", "memory", "ranks", "checkpoint", "disk"};
+  constexpr std::array kPhases = {"always", "setup", "calibration", "run"};
+  if (processes > 1) {
+    const uint64_t each = ledger.bytes_in(Phase::kRun, Tier::kDisk);
+    ledger.reserve("scratch files of the other processes", (processes - 1) * each, Phase::kRun, Tier::kDisk);
+  }
+  JobPlan plan{.budget_bytes = budget,
+               .minimum_memory_bytes = smallest.smallest_budget(),
+               .planned_memory_bytes = ledger.peak(),
+               .gpu_budget_bytes = gpu ? gpu->bytes : 0,
+               .minimum_gpu_memory_bytes = smallest.smallest_budget(Tier::kGpu),
+               .planned_gpu_memory_bytes = ledger.peak(Tier::kGpu),
+               .disk_bytes = ledger.peak(Tier::kDisk)};
+  for (const Reservation& one : ledger.reservations()) {
+    plan.items.push_back(
+        {one.name, one.bytes, kHomes[static_cast<size_t>(one.tier)], kPhases[static_cast<size_t>(one.phase)]});
+  }
+  return plan;
 }
 
 JobSummary Resources::close(JobSummary summary, const Stopwatch& stopwatch) const {

@@ -4,7 +4,7 @@
 #include "os/machine.h"
 #include "pintpot/job.h"
 #include "pintpot/options.h"
-#include "plan/gpu.h"
+#include "plan/planner.h"
 #include "tensor/dtype.h"
 #include "util/stopwatch.h"
 
@@ -20,6 +20,13 @@ struct Resources {
   File scratch_file() const;
   /// The type in which a weight's matmuls take their inputs.
   DType operand_type(DType stored) const;
+  /// What the planner needs to know of these resources.
+  Machine machine() const;
+  /// The GPU's name, or the CPU's instruction set.
+  std::string_view device_name() const;
+  /// The items and totals that --plan prints, for a job with these reservations and those of its smallest plan. Each of
+  /// this machine's `processes` has its own copy of the files that are reserved for Phase::kRun.
+  JobPlan report(Ledger ledger, const Ledger& smallest, size_t processes = 1) const;
   /// Adds the time, the peak memory since these were made, and the budget.
   JobSummary close(JobSummary summary, const Stopwatch& stopwatch) const;
 

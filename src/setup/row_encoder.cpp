@@ -411,21 +411,30 @@ uint64_t RowEncoder::planned_text(uint64_t text) const {
          prompting_.chat_template_kwargs.value_or("").size();
 }
 
-uint64_t RowEncoder::working_bytes(const RowSizes& row) const {
+void RowEncoder::reserve(Ledger& ledger, const RowSizes& row, Phase phase) const {
   constexpr uint64_t kParsedBytesPerByte = 16;
   const uint64_t text = planned_text(row.text);
   const uint64_t rendering = template_ ? ChatTemplate::rendering_bytes(text) + kParsedBytesPerByte * text : 0;
+  const uint64_t reading = row_reading_bytes(std::max(row.record, text));
+  const uint64_t encoding = std::max(rendering, Tokenizer::encoding_bytes(text + kTemplateText));
   // Not every job has the spool that read_all() leaves room for.
   const uint64_t spool = row.has_unread() ? TokenSpool::kBytes : 0;
-  return spool + reader_.working_bytes - reader_.retained_bytes + row_reading_bytes(std::max(row.record, text)) +
-         std::max(rendering, Tokenizer::encoding_bytes(text + kTemplateText));
+  if (template_) ledger.reserve("chat template", template_->memory_bytes());
+  ledger.reserve("data reader", reader_.retained_bytes);
+  ledger.reserve("data reader's buffers", reader_.working_bytes - reader_.retained_bytes + spool, phase);
+  ledger.reserve_shared("tokenizing the longest example", reading + encoding, phase);
 }
 
 RowSizes RowEncoder::read_all(RowSource& rows, uint64_t budget, FunctionRef<void(const Row&)> use) {
   // A budget that is too small anyway still reads ordinary rows, so that its refusal can name the exact minimum.
   constexpr uint64_t kLeastRoom = 16 * kMiB;
   constexpr uint64_t kUsualTemplateTokens = 256;
-  const auto in_use = [&] { return files_.peak_bytes() + held_bytes() + TokenSpool::kBytes; };
+  const auto needs = [&](const RowSizes& row) {
+    Ledger own;
+    reserve(own, row);
+    return own;
+  };
+  const auto in_use = [&] { return files_.peak_bytes() + needs({}).bytes_in(Phase::kAlways) + TokenSpool::kBytes; };
   // No process starts in less than this, so such a budget only asks for the minimum, which takes reading the rows.
   constexpr uint64_t kSmallestProcess = 4 * kMiB;
   const bool is_passed = budget < kSmallestProcess;
@@ -459,7 +468,7 @@ RowSizes RowEncoder::read_all(RowSource& rows, uint64_t budget, FunctionRef<void
     const uint64_t text = std::max(own_text_bytes(*row), row->rejected ? own_text_bytes(*row->rejected) : 0);
     count({row->source_bytes, text});
     if (!row->input_ids) files_.tokenizer();
-    if (!largest.has_unread() && working_bytes(largest) <= room()) {
+    if (!largest.has_unread() && needs(largest).bytes_in(Phase::kSetup) <= room()) {
       use(*row);
     } else {
       is_chat(*row);  // Loads the template, so that it counts.

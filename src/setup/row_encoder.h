@@ -47,9 +47,9 @@ class RowEncoder {
  public:
   RowEncoder(ModelFiles& files, const InferenceOptions& options, const ModelFacts& facts);
 
-  /// Shows `use` each row, until one would break the budget, and only measures the rest. Then working_bytes() of the
-  /// result is more than the budget has left, so the caller's plan is refused. It must allow for the unread rows, so
-  /// that the budget which it names works.
+  /// Shows `use` each row, until one would break the budget, and only measures the rest. Then what reserve() counts
+  /// for the result is more than the budget has left, so the caller's plan is refused. It must allow for the unread
+  /// rows, so that the budget which it names works.
   [[nodiscard]] RowSizes read_all(RowSource& rows, uint64_t budget, FunctionRef<void(const Row&)> use);
 
   /// What to continue, or for an encoder to read. Empty only for a blank prompt.
@@ -76,10 +76,10 @@ class RowEncoder {
   /// That which the row's conversation starts with, if any.
   std::optional<std::string> system_message(const Row& row);
 
-  uint64_t held_bytes() const { return (template_ ? template_->memory_bytes() : 0) + reader_.retained_bytes; }
-  /// The most further memory that a row of this size takes on its way to tokens.
-  uint64_t working_bytes(const RowSizes& row) const;
-  /// Refuses rows that the template makes longer than working_bytes() allows for in a row of this much text.
+  /// Reserves the template and the data reader, and during `phase` the memory that a row of this size takes on its way
+  /// to tokens. Rows are encoded one at a time, so several encoders share that memory.
+  void reserve(Ledger& ledger, const RowSizes& row, Phase phase = Phase::kSetup) const;
+  /// Refuses rows that the template makes longer than reserve() allows for in a row of this much text.
   void limit_rendering(uint64_t text) { longest_rendering_ = planned_text(text) + kTemplateText; }
 
  private:

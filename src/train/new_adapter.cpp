@@ -406,9 +406,11 @@ uint64_t NewAdapter::write(Trainer& trainer, std::span<const Parameter> paramete
   return bytes;
 }
 
-uint64_t NewAdapter::held_bytes() const {
-  const uint64_t own = 2 * config_.memory_bytes() + (tuning_.lora.size() + tuning_.whole_modules.size()) * 256;
-  return own + (initial_ ? 2 * initial_->memory_bytes() + initial_->checkpoint().repository().working_bytes() : 0);
+void NewAdapter::reserve(Ledger& ledger) const {
+  ledger.reserve("model settings",
+                 2 * config_.memory_bytes() + (tuning_.lora.size() + tuning_.whole_modules.size()) * 256);
+  if (!initial_) return;
+  ledger.reserve("initial adapter", 2 * initial_->memory_bytes() + initial_->checkpoint().repository().working_bytes());
 }
 
 std::vector<Path> NewAdapter::local_paths() const {

@@ -47,7 +47,7 @@ class NewAdapter {
   /// The weights, the settings, the tokenizer and the frozen adapters. Returns the weights' size.
   uint64_t write(Trainer& trainer, std::span<const Parameter> parameters, const OutputFolder& folder) const;
 
-  uint64_t held_bytes() const;
+  void reserve(Ledger& ledger) const;
   /// The files on this machine that it starts from.
   std::vector<Path> local_paths() const;
 

@@ -169,9 +169,9 @@ TaughtTokens::Findings TaughtTokens::findings() {
   return findings;
 }
 
-uint64_t TaughtTokens::held_bytes() const {
+void TaughtTokens::reserve(Ledger& ledger) const {
   const uint64_t text = system_.value_or("").size() + (turn_end_ ? turn_end_->markup.size() : 0);
-  return facts_.vocabulary / 4 + 4 * text;
+  ledger.reserve("statistics of the data", facts_.vocabulary / 4 + 4 * text);
 }
 
 }  // namespace pintpot

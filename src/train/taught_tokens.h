@@ -33,7 +33,7 @@ class TaughtTokens {
   };
   Findings findings();
 
-  uint64_t held_bytes() const;
+  void reserve(Ledger& ledger) const;
 
  private:
   /// What the chat template writes after an answer.

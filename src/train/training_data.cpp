@@ -118,12 +118,14 @@ TrainingLimits TrainingData::limits(size_t ranks) const {
           .may_shard_weights = settings_.may_shard_weights};
 }
 
-uint64_t TrainingData::held_bytes() const {
+void TrainingData::reserve(Ledger& ledger) const {
   const TrainingLimits step = limits(1);
   // A row is there twice while it is read, and the list of examples may have doubled.
   const size_t tokens = 2 * (step.step_tokens + longest_.all) + step.step_source_tokens + longest_.source;
-  return ExampleStore::kMemoryBytes + tokens * sizeof(int32_t) +
-         step.step_examples * 3 * (sizeof(Example) + heap_bytes(0));
+  ledger.reserve("example store", ExampleStore::kMemoryBytes);
+  ledger.reserve("examples of one step",
+                 tokens * sizeof(int32_t) + step.step_examples * 3 * (sizeof(Example) + heap_bytes(0)));
+  ledger.reserve("example store", stored_bytes(), Phase::kRun, Tier::kDisk);
 }
 
 RowCounts TrainingData::tokens_in(uint64_t rows) const {

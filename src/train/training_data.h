@@ -30,7 +30,7 @@ class TrainingData {
   TrainingData(const TrainingOptions& options, const TrainingSettings& settings, const Resources& resources)
       : options_(options), settings_(settings), store_(resources) {}
 
-  /// Reads and checks everything. Throws InputError. If rows stay unread, only limits() and held_bytes() hold.
+  /// Reads and checks everything. Throws InputError. If rows stay unread, only limits() and reserve() hold.
   RowSizes read(RowSource& rows, RowSource* eval_rows, RowEncoder& encoder, ExampleMaker& maker, uint64_t budget,
                 Progress& progress);
 
@@ -49,7 +49,7 @@ class TrainingData {
   /// For each of `ranks`, but for the bytes.
   TrainingLimits limits(size_t ranks) const;
   /// The store, and a step's examples.
-  uint64_t held_bytes() const;
+  void reserve(Ledger& ledger) const;
   uint64_t stored_bytes() const { return store_.bytes(); }
   uint64_t hash() const { return store_.hash(); }
   /// The rows of the model's values for so many rows of data, on average.

@@ -6,6 +6,7 @@
 
 #include "graph/passes.h"
 #include "models/family.h"
+#include "plan/planner.h"
 #include "runtime/engine.h"
 #include "runtime/memory/sequence.h"
 #include "util/json.h"
@@ -35,13 +36,14 @@ class Recurrent : public testing::TestWithParam<double> {
     std::vector<File> files;
     files.push_back(file.reopen(File::Caching::kCached));
 
-    const Limits limits{.rows = kLongest,
-                        .sequences = 4,
-                        .longest_sequence = kLongest,
-                        .outputs_every_row = true,
-                        .most_uncommitted = kMostUncommitted};
-    plan_ = make_plan(graph_, limits, {kGiB, 2, 256 * kKiB, round_up(bytes_, kIoAlignment)});
-    plan_.cache.states.resident_bytes = GetParam() * plan_.cache.states.all_bytes();
+    const InferenceLimits limits{.rows = kLongest,
+                                 .sequences = 4,
+                                 .longest_sequence = kLongest,
+                                 .outputs_every_row = true,
+                                 .most_uncommitted = kMostUncommitted};
+    plan_ = make_plan({.inference = {{graph_, limits}}, .file_bytes = round_up(bytes_, kIoAlignment)},
+                      {kGiB, 2, 256 * kKiB});
+    plan_.inference->cache.states.resident_bytes = GetParam() * plan_.inference->cache.states.all_bytes();
     engine_.emplace(graph_, plan_, std::move(files), File::temporary(testing::TempDir(), File::Caching::kUncached));
   }
 

@@ -9,6 +9,7 @@
 #include "backends/cpu/rowwise.h"
 #include "graph/passes.h"
 #include "models/family.h"
+#include "plan/planner.h"
 #include "runtime/memory/sequence.h"
 #include "util/json.h"
 
@@ -45,12 +46,15 @@ class Llama {
   ~Llama() { std::filesystem::remove_all(folder_); }
 
   Plan plan(uint64_t budget, size_t threads, size_t tokens) const {
-    const Limits limits{
+    const InferenceLimits limits{
         .rows = tokens, .longest_sequence = tokens, .typical_sequence = tokens, .outputs_every_row = true};
-    return make_plan(graph, limits, {budget, threads, 256 * kKiB, round_up(bytes_, kIoAlignment)});
+    return make_plan({.inference = {{graph, limits}}, .file_bytes = round_up(bytes_, kIoAlignment)},
+                     {budget, threads, 256 * kKiB});
   }
 
-  uint64_t minimum(size_t threads, size_t tokens) const { return plan(1024 * kGiB, threads, tokens).minimum_bytes; }
+  uint64_t minimum(size_t threads, size_t tokens) const {
+    return plan(1024 * kGiB, threads, tokens).smallest.smallest_budget();
+  }
 
   void write_weights() const {
     std::mt19937 random(1);
@@ -66,8 +70,8 @@ class Llama {
     Engine engine(graph, plan, std::move(files), File::temporary(folder_, File::Caching::kUncached));
     PageTable table;
     std::vector<float> results;
-    for (size_t first = 0; first < tokens; first += plan.rows.all) {
-      const size_t rows = std::min(plan.rows.all, tokens - first);
+    for (size_t first = 0; first < tokens; first += plan.inference->rows.all) {
+      const size_t rows = std::min(plan.inference->rows.all, tokens - first);
       table.prepare(engine.pages(), first, first + rows);
       Batch batch{.sequences = {.segments = {{0, rows, first, table.pages()}}}};
       for (size_t row = 0; row < rows; ++row) {
@@ -105,8 +109,8 @@ TEST(Planner, StaysInEveryBudgetAndStreamsLessWithMore) {
   uint64_t streamed = UINT64_MAX;
   for (uint64_t budget = minimum; budget < 64 * kGiB; budget *= 2) {
     const Plan plan = model.plan(budget, 8, 4096);
-    EXPECT_LE(plan.planned_bytes, budget);
-    EXPECT_EQ(plan.minimum_bytes, minimum);
+    EXPECT_LE(plan.ledger.peak(), budget);
+    EXPECT_EQ(plan.smallest.smallest_budget(), minimum);
     // Working space and the probable pages, 2 GiB here, come before weights.
     if (budget < 4 * kGiB) continue;
     EXPECT_TRUE(plan.weights.streamed_bytes + budget / 4 < streamed || plan.weights.streamed_bytes == 0) << budget;
@@ -121,7 +125,7 @@ TEST(Planner, TakesNoWorkingSpaceAwayWithMore) {
   Plan less = model.plan(minimum, 2, 2000);
   for (uint64_t spare = 256 * kKiB; spare < 48 * kMiB; spare += spare / 8) {
     const Plan more = model.plan(minimum + spare, 2, 2000);
-    EXPECT_GE(more.rows.all, less.rows.all) << spare;
+    EXPECT_GE(more.inference->rows.all, less.inference->rows.all) << spare;
     EXPECT_GE(more.weights.ring_slots, less.weights.ring_slots) << spare;
     EXPECT_GE(more.scratch_bytes_each, less.scratch_bytes_each) << spare;
     less = more;
@@ -135,7 +139,7 @@ TEST(Planner, SpreadsResidentWeightsAlongThePass) {
   for (size_t id = 0; id < model.graph.weights.size(); ++id) {
     const Weight& weight = model.graph.weights[id];
     if (!weight.name.starts_with("model.layers.")) continue;
-    layers[std::stoi(weight.name.substr(13))] += plan.weights.homes[id].resident_share(weight) * weight.bytes();
+    layers[std::stoi(weight.name.substr(13))] += plan.weights.homes[id].resident_fraction(weight) * weight.bytes();
   }
   EXPECT_GT(std::ranges::min(layers), 0.75 * std::ranges::max(layers));
   EXPECT_GT(plan.weights.resident_bytes, 3.9 * kGiB);
@@ -153,8 +157,8 @@ TEST(Engine, GivesTheSameBitsStreamedSpilledResidentAndMapped) {
 
   Plan smallest = model.plan(model.minimum(2, kTokens), 2, kTokens);
   ASSERT_GT(smallest.weights.streamed_bytes, 0U);
-  smallest.cache.resident_pages = 1;
-  smallest.cache.frames = kBlockPages;
+  smallest.inference->cache.resident_pages = 1;
+  smallest.inference->cache.frames = kBlockPages;
   EXPECT_EQ(model.score(smallest, kTokens), expected);
 
   Plan copied = ample;

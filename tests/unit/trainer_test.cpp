@@ -137,15 +137,15 @@ std::vector<Example> make_examples(const RandomModel& model, Objective objective
 
 constexpr TrainingLimits kLimits{136, 136, 270, 4, 203, 400};
 
-TrainingPlan plan_for(const RandomModel& model, const TrainingGraph& graph, uint64_t budget, size_t threads) {
+Plan plan_for(const RandomModel& model, const TrainingGraph& graph, uint64_t budget, size_t threads) {
   TrainingLimits limits = kLimits;
   if (!model.has_encoder()) limits.longest_source = limits.step_source_tokens = 0;
-  return plan_training(graph, limits, {budget, threads, 512 * kKiB, model.file_bytes()});
+  return make_plan({.training = {{graph, limits}}, .file_bytes = model.file_bytes()}, {budget, threads, 512 * kKiB});
 }
 
 /// A trainer whose factors are all away from zero, so that every parameter has a gradient.
 struct Session {
-  Session(const RandomModel& model, const TrainingGraph& tuned, TrainingPlan chosen)
+  Session(const RandomModel& model, const TrainingGraph& tuned, Plan chosen)
       : graph(tuned),
         plan(std::move(chosen)),
         trainer(graph, plan, model.open(), File::temporary(testing::TempDir(), File::Caching::kUncached)) {
@@ -177,7 +177,7 @@ struct Session {
   }
 
   const TrainingGraph& graph;
-  const TrainingPlan plan;
+  const Plan plan;
   Trainer trainer;
 };
 
@@ -288,7 +288,7 @@ TEST(Trainer, GivesTheSameBitsUnderEveryPlanAndDivisionOfAStep) {
     for (const DType operands : {DType::kF32, DType::kBF16, DType::kI8}) {
       const TrainingGraph graph = graph_of(model, tuning, operands);
       const std::vector<Example> examples = make_examples(model, tuning.objective);
-      const auto train = [&](const TrainingPlan& plan, size_t cut) {
+      const auto train = [&](const Plan& plan, size_t cut) {
         Session session(model, graph, plan);
         for (const size_t step : {1, 2}) {
           session.trainer.accumulate(std::span(examples).first(cut), 0.01);
@@ -299,16 +299,16 @@ TEST(Trainer, GivesTheSameBitsUnderEveryPlanAndDivisionOfAStep) {
         outcome.push_back(session.trainer.evaluate(examples).sum);
         return outcome;
       };
-      const TrainingPlan ample = plan_for(model, graph, kGiB, 1);
-      ASSERT_EQ(ample.scratch_file_bytes(), 0U);
+      const Plan ample = plan_for(model, graph, kGiB, 1);
+      ASSERT_EQ(ample.training->spilled_bytes(), 0U);
       const std::vector<float> expected = train(ample, 0);
 
-      const uint64_t minimum = plan_for(model, graph, kGiB, 3).minimum_bytes;
+      const uint64_t minimum = plan_for(model, graph, kGiB, 3).smallest.smallest_budget();
       EXPECT_THROW(plan_for(model, graph, minimum - 1, 3), BudgetError);
-      ASSERT_GT(plan_for(model, graph, minimum, 3).saved.spilled, 0U);
+      ASSERT_GT(plan_for(model, graph, minimum, 3).training->regions[kSavedRegion].spilled_bytes(), 0U);
       for (const uint64_t budget : {minimum, minimum + 4 * kMiB}) {
-        const TrainingPlan plan = plan_for(model, graph, budget, 3);
-        EXPECT_LE(plan.planned_bytes, budget);
+        const Plan plan = plan_for(model, graph, budget, 3);
+        EXPECT_LE(plan.ledger.peak(), budget);
         EXPECT_TRUE(train(plan, budget == minimum ? 2 : 0) == expected) << budget;
       }
     }
@@ -318,7 +318,7 @@ TEST(Trainer, GivesTheSameBitsUnderEveryPlanAndDivisionOfAStep) {
 TEST(Trainer, StartsDpoExactlyAtItsReference) {
   const RandomModel model = decoder();
   const TrainingGraph graph = graph_of(model, tune(model, Objective::kDpo, {"lm_head"}), DType::kBF16);
-  const TrainingPlan plan = plan_for(model, graph, kGiB, 2);
+  const Plan plan = plan_for(model, graph, kGiB, 2);
   Trainer trainer(graph, plan, model.open(), std::nullopt);
   trainer.initialize(1);
   EXPECT_DOUBLE_EQ(trainer.accumulate(make_examples(model, Objective::kDpo), 1).mean(), std::log(2));

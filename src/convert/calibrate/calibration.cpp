@@ -35,7 +35,7 @@ Calibration::Calibration(ModelFiles& files, SourceModel& model, const GptqOption
       resources_(resources),
       settings_(options),
       text_(files, facts_of_decoder(model, options), options, resources.budget),
-      recipe_bytes_(model.held_bytes()) {
+      recipe_bytes_(model.recipe_bytes()) {
   take_layers(model);
   graph_ = model.describe().graph;
   derived_ = add_adapters(graph_, model.tensors(), model.file_count() + 1);
@@ -43,7 +43,8 @@ Calibration::Calibration(ModelFiles& files, SourceModel& model, const GptqOption
   fit_to_context(graph_, text_.longest);
   assign_types(graph_, [&](DType stored) { return resources.operand_type(stored); });
   find_stages();
-  smallest_engine_bytes_ = plan_engine(INT64_MAX).minimum_bytes;
+  shape_ = PipelineShape::smallest(editing_);
+  engine_bytes_ = smallest_ledger(engine_request(), resources_.machine()).smallest_budget();
 
   for (const Layer& layer : layers_) {
     model.tensors().erase(layer.name);
@@ -91,54 +92,59 @@ void Calibration::find_stages() {
   saving_ = StagedRun::needs(graph_, stops);
 }
 
-Plan Calibration::plan_engine(uint64_t budget) const {
+PlanRequest Calibration::engine_request() const {
   constexpr size_t kAmpleRows = 512;
   const size_t typical = ceil_div(text_.token_count, text_.sequence_count);
-  const Limits limits{.rows = std::min(text_.token_count, kAmpleRows),
-                      .sequences = std::min(text_.sequence_count, ceil_div(kAmpleRows, typical) + 1),
-                      .longest_sequence = text_.longest,
-                      .typical_sequence = typical};
+  const InferenceLimits limits{.rows = std::min(text_.token_count, kAmpleRows),
+                               .sequences = std::min(text_.sequence_count, ceil_div(kAmpleRows, typical) + 1),
+                               .longest_sequence = text_.longest,
+                               .typical_sequence = typical};
   // The files cannot be mapped, because one is still being written.
-  return make_plan(graph_, limits, {budget, resources_.threads, cpu::ample_scratch_bytes(), UINT64_MAX});
+  return {.inference = {{graph_, limits}}, .file_bytes = kUnmappable};
 }
 
-uint64_t Calibration::held_bytes() const {
+void Calibration::reserve(Ledger& ledger) const {
+  constexpr Phase kPhase = Phase::kCalibration;
+  ledger.reserve("calibration tokens", text_.held_bytes());
   // Each layer has four recipes, their names and an encoding more than the model counts.
-  return text_.held_bytes() + recipe_bytes_ + layers_.size() * 4 * kKiB + graph_.nodes.size() * kKiB;
+  ledger.reserve("tensor recipes", recipe_bytes_ + layers_.size() * 4 * kKiB + graph_.nodes.size() * kKiB);
+  ledger.top_up("reading the calibration text", text_.reading_bytes, Phase::kSetup);
+  ledger.reserve("Hessian", HessianFactor::matrix_bytes(widest_) + HessianFactor::heap_bytes(widest_), kPhase);
+  ledger.reserve("GPTQ buffers", work_bytes_, kPhase);
+  ledger.reserve("buffers for reading weights", std::max(shape_.memory_bytes(), derived_file_.working_bytes()), kPhase);
+  ledger.reserve("thread stacks and kernel scratch", resources_.threads * (kThreadBytes + kernel_scratch_bytes_),
+                 kPhase);
+  ledger.reserve("engine for the forward passes", engine_bytes_, kPhase);
+  ledger.reserve("activations between layers", saving_.buffer_bytes + saved_room_, kPhase);
+  ledger.reserve("calibration's scratch files", scratch_bytes(), Phase::kAlways, Tier::kDisk);
 }
 
-uint64_t Calibration::fixed_bytes() const {
-  return HessianFactor::matrix_bytes(widest_) + HessianFactor::heap_bytes(widest_) + work_bytes_ +
-         saving_.buffer_bytes +
-         std::max(PipelineShape::smallest(editing_).memory_bytes(), derived_file_.working_bytes()) +
-         resources_.threads * (kThreadBytes + kMinScratchBytes);
+uint64_t Calibration::scratch_bytes() const {
+  const uint64_t saved = saving_.bytes_per_token * text_.token_count;
+  return quantized_bytes_ + derived_file_.bytes() + (saved > saved_room_ ? saved : 0) + plan_.ledger.peak(Tier::kDisk);
 }
 
-uint64_t Calibration::fit(uint64_t room) {
-  uint64_t spare = room - least_bytes();
+void Calibration::fit(uint64_t room) {
+  Ledger smallest;
+  reserve(smallest);
+  uint64_t spare = room - smallest.bytes_in(Phase::kCalibration);
   const uint64_t more_scratch =
       std::min(cpu::ample_scratch_bytes() - kMinScratchBytes, round_down(spare / 4 / resources_.threads, kIoAlignment));
   kernel_scratch_bytes_ += more_scratch;
   spare -= more_scratch * resources_.threads;
 
-  const uint64_t least_editing = PipelineShape::smallest(editing_).memory_bytes();
+  const uint64_t least_editing = shape_.memory_bytes();
   shape_ = PipelineShape::within(least_editing + std::min(spare / 8, 16 * kMiB), editing_, resources_.threads);
   spare -= shape_.memory_bytes() - least_editing;
 
   // Enough for large batches. A stage reads few weights, so keeping them resident would gain little.
   const uint64_t more_engine = std::min(spare, std::max(128 * kMiB, std::min(spare / 4, 512 * kMiB)));
-  plan_ = plan_engine(smallest_engine_bytes_ + more_engine);
+  Machine machine = resources_.machine();
+  machine.budget = engine_bytes_ += more_engine;
+  plan_ = make_plan(engine_request(), machine);
   spare -= more_engine;
 
   saved_room_ = std::min(spare, saving_.bytes_per_token * text_.token_count);
-  return room - (spare - saved_room_);
-}
-
-uint64_t Calibration::scratch_bytes() const {
-  const uint64_t saved = saving_.bytes_per_token * text_.token_count;
-  const CachePlan& cache = plan_.cache;
-  return quantized_bytes_ + derived_file_.bytes() + (saved > saved_room_ ? saved : 0) +
-         (cache.pages - cache.resident_pages) * cache.page_bytes();
 }
 
 double Calibration::estimated_seconds() const {

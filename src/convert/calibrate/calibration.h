@@ -16,15 +16,10 @@ class Calibration {
 
   const GptqSettings& settings() const { return settings_; }
 
-  /// What it holds throughout, what making it took besides, and the least that run() takes.
-  uint64_t held_bytes() const;
-  uint64_t setup_bytes() const { return text_.reading_bytes; }
-  uint64_t least_bytes() const { return fixed_bytes() + smallest_engine_bytes_; }
-
-  /// Shares out at least least_bytes(), and returns what run() will take.
-  uint64_t fit(uint64_t room);
-  /// Call these two after fit().
-  uint64_t scratch_bytes() const;
+  /// Reserves the smallest sizes, or after fit() the chosen ones. Reading the text reuses the ledger's setup memory.
+  void reserve(Ledger& ledger) const;
+  /// Grows the buffers, so that run() takes up to `room` bytes.
+  void fit(uint64_t room);
   double estimated_seconds() const;
 
   /// Adds its files to those that the model opened. Returns the bytes that it read of weights.
@@ -46,8 +41,8 @@ class Calibration {
 
   void take_layers(SourceModel& model);
   void find_stages();
-  Plan plan_engine(uint64_t budget) const;
-  uint64_t fixed_bytes() const;
+  PlanRequest engine_request() const;
+  uint64_t scratch_bytes() const;
 
   ModelFiles& files_;
   const Resources& resources_;
@@ -55,6 +50,7 @@ class Calibration {
   const CalibrationText text_;
   std::deque<Layer> layers_;
   uint64_t quantized_bytes_ = 0;
+  /// The size of the recipes that `graph_` was built from.
   uint64_t recipe_bytes_ = 0;
 
   Graph graph_;
@@ -66,9 +62,10 @@ class Calibration {
   StagedRun::Needs saving_;
   size_t widest_ = 0;
   uint64_t work_bytes_ = 0;
-  uint64_t smallest_engine_bytes_ = 0;
+  /// The part of the budget in which the engine is planned.
+  uint64_t engine_bytes_ = 0;
 
-  Plan plan_{};
+  Plan plan_;
   PipelineShape shape_{};
   uint64_t kernel_scratch_bytes_ = kMinScratchBytes;
   uint64_t saved_room_ = 0;

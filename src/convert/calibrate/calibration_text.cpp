@@ -47,7 +47,9 @@ CalibrationText::CalibrationText(ModelFiles& files, const ModelFacts& facts, con
     longest = std::max<size_t>(longest, std::min<uint64_t>(largest.longest_unread, limit));
   }
   if (token_count == 0) throw InputError("--calibration: {} holds no text", *options.calibration);
-  reading_bytes = encoder.held_bytes() + encoder.working_bytes(largest);
+  Ledger reading;
+  encoder.reserve(reading, largest);
+  reading_bytes = reading.peak();
 }
 
 /// Four bytes each, and the deques' bookkeeping.

@@ -58,7 +58,7 @@ void StagedRun::advance(ValueId stop, FunctionRef<void()> after_batch) {
   for (size_t at = next_; at < stop; ++at) {
     if (const ValueId id = graph_.nodes[at].result(); last_reader_[id] >= stop) keep(id);
   }
-  const Plan& plan = engine_.plan();
+  const InferencePlan& plan = engine_.plan();
   std::deque<PageTable> tables;
   auto length = text_.lengths.begin();
   size_t position = 0;

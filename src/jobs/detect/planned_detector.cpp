@@ -2,11 +2,9 @@
 
 #include <algorithm>
 
-#include "backends/cpu/instruction_set.h"
 #include "graph/passes.h"
 #include "media/resize.h"
 #include "setup/estimate.h"
-#include "setup/gpu_report.h"
 
 namespace pintpot {
 namespace {
@@ -69,46 +67,32 @@ void PlannedDetector::fit() {
   // There are a few copies of the labels and of the objects.
   const uint64_t lists = list_bytes_ + files_.config().memory_bytes() * 2 + facts.context * kKiB;
   const size_t source = pixels_[Rows::pixels(facts.source_halvings)];
-  const Limits limits{.rows = facts.context,
-                      .source_rows = source,
-                      .longest_sequence = facts.context,
-                      .typical_sequence = facts.context,
-                      .longest_source = source,
-                      .typical_source = source,
-                      .fewest_rows = facts.context,
-                      .other_rows = pixels_,
-                      .held_bytes = files_.held_bytes() + kCodecBytes + lists + image_bytes_,
-                      .setup_bytes = files_.peak_bytes() + kCodecBytes + lists};
-  plan_ = make_plan(model_.graph, limits,
-                    {resources_.budget, resources_.threads, cpu::ample_scratch_bytes(),
-                     files_.checkpoint().file_bytes(), resources_.gpu});
+  const InferenceLimits limits{.rows = facts.context,
+                               .source_rows = source,
+                               .longest_sequence = facts.context,
+                               .typical_sequence = facts.context,
+                               .longest_source = source,
+                               .typical_source = source,
+                               .fewest_rows = facts.context,
+                               .other_rows = pixels_};
+  PlanRequest request{.inference = {{model_.graph, limits}}, .file_bytes = files_.checkpoint().file_bytes()};
+  files_.reserve(request.reserved);
+  request.reserved.reserve("image codecs", kCodecBytes);
+  request.reserved.reserve("file names, labels and objects", lists);
+  request.reserved.reserve("the largest image", image_bytes_, Phase::kRun);
+  plan_ = make_plan(request, resources_.machine());
   is_fitted_ = true;
 }
 
 JobPlan PlannedDetector::plan(size_t images, double operations) const {
-  const WeightPlan& weights = plan_.weights;
-  const CachePlan& cache = plan_.cache;
-  const uint64_t streamed = weights.streamed_bytes + weights.streamed_encoder_bytes;
-  const uint64_t spilled = plan_.scratch_file_bytes(cache.pages);
-  JobPlan report{.items = {{"program and threads", plan_.overhead_bytes - image_bytes_, "memory"},
-                           {"the largest image", image_bytes_, "memory"},
-                           {"resident weights", weights.resident_bytes, "memory"},
-                           {"ring for streamed weights", weights.ring_bytes(), "memory"},
-                           {"feature maps", plan_.arena.bytes, working_home(plan_.gpu)},
-                           {"keys and values", cache.memory_bytes(), working_home(plan_.gpu)},
-                           {"weights read for every image", streamed, "disk"},
-                           {"keys and values", spilled, "disk"}},
-                 .budget_bytes = resources_.budget,
-                 .minimum_memory_bytes = plan_.minimum_bytes,
-                 .planned_memory_bytes = plan_.planned_bytes,
-                 .download_bytes = files_.checkpoint().missing_bytes(),
-                 .disk_bytes = spilled};
+  JobPlan report = resources_.report(plan_.ledger, plan_.smallest);
+  report.download_bytes = files_.checkpoint().missing_bytes();
   const std::vector<File> opened =
       report.download_bytes == 0 ? files_.checkpoint().open(resources_.scratch) : std::vector<File>();
   files_.end_setup();
   const Rates rates = measure_rates(model_.graph, plan_, opened);
-  report.estimated_seconds = std::max(operations / rates.operations, images * streamed / rates.disk);
-  report_gpu(plan_.gpu, report);
+  report.estimated_seconds =
+      std::max(operations / rates.operations, images * plan_.weights.nonresident_bytes() / rates.disk);
   return report;
 }
 
@@ -116,7 +100,7 @@ void PlannedDetector::start() {
   fit();
   if (engine_) return;
   std::optional<File> scratch;
-  if (plan_.needs_scratch_file()) scratch = resources_.scratch_file();
+  if (plan_.spills_cache()) scratch = resources_.scratch_file();
   std::vector<File> opened = files_.checkpoint().open(resources_.scratch);
   files_.end_setup();
   engine_.emplace(model_.graph, plan_, std::move(opened), std::move(scratch));

@@ -33,30 +33,34 @@ std::string plan_as_text(const JobPlan& plan) {
   const auto line = [&](std::string_view name, const std::string& value) {
     text += std::format("{:<{}}{:>10}\n", name, width, value);
   };
-  const std::string memory =
-      plan.processes > 1 ? std::format("In the memory of each of {} processes\n", plan.processes) : "In memory\n";
-  for (const auto& [home, heading] : {std::pair<std::string, std::string>{"gpu", "On the GPU\n"},
-                                      {"memory", memory},
-                                      {"ranks", "In the processes' shares\n"},
-                                      {"disk", "On disk\n"}}) {
+  const auto section = [&](std::string_view heading, std::string_view home, std::string_view phase = {}) {
     bool has_heading = false;
     for (const JobPlan::Item& item : plan.items) {
-      if (item.home != home || item.bytes == 0) continue;
-      if (!std::exchange(has_heading, true)) text += heading;
+      if (item.home != home || (!phase.empty() && item.phase != phase) || item.bytes == 0) continue;
+      if (!std::exchange(has_heading, true)) text += std::format("{}\n", heading);
       line("  " + item.name, format_size(item.bytes));
     }
-  }
+  };
+  section("On the GPU", "gpu");
+  section(plan.processes > 1 ? std::format("In the memory of each of {} processes", plan.processes) : "In memory",
+          "memory", "always");
+  section("Also in memory, during setup", "memory", "setup");
+  section("Also in memory, during calibration", "memory", "calibration");
+  section("Also in memory, during the run", "memory", "run");
+  section("From the other processes", "ranks");
+  section("From the checkpoint", "checkpoint");
+  section("Written to disk", "disk");
   text += '\n';
   line("Budget", format_size(plan.budget_bytes));
   line("Planned peak", format_size(plan.planned_memory_bytes));
   line("Smallest budget", std::format("{} MiB", ceil_div(plan.minimum_memory_bytes, kMiB)));
   if (plan.gpu_budget_bytes > 0) {
-    line("Budget of the GPU", format_size(plan.gpu_budget_bytes));
-    line("Planned on the GPU", format_size(plan.planned_gpu_memory_bytes));
-    line("Smallest budget of the GPU", std::format("{} MiB", plan.minimum_gpu_memory_bytes / kMiB));
+    line("GPU budget", format_size(plan.gpu_budget_bytes));
+    line("Planned GPU peak", format_size(plan.planned_gpu_memory_bytes));
+    line("Smallest GPU budget", std::format("{} MiB", plan.minimum_gpu_memory_bytes / kMiB));
   }
   line("To download", format_size(plan.download_bytes));
-  line("Disk needed besides, at most", format_size(plan.disk_bytes));
+  line("Disk space, at most", format_size(plan.disk_bytes));
   line("Estimated time", format_duration(plan.estimated_seconds));
   return text + std::format("  {}\n", plan.estimate_basis);
 }
@@ -64,7 +68,7 @@ std::string plan_as_text(const JobPlan& plan) {
 std::string plan_as_json(const JobPlan& plan) {
   Json items = Json::array();
   for (const JobPlan::Item& item : plan.items) {
-    items.push_back({{"name", item.name}, {"bytes", item.bytes}, {"home", item.home}});
+    items.push_back({{"name", item.name}, {"bytes", item.bytes}, {"home", item.home}, {"phase", item.phase}});
   }
   return dump_json({{"minimum_memory_bytes", plan.minimum_memory_bytes},
                     {"planned_memory_bytes", plan.planned_memory_bytes},

@@ -16,7 +16,7 @@ struct LastUse {
   void extend(const LastUse& other) { *this = {std::max(added, other.added), std::max(stored, other.stored)}; }
 };
 
-std::vector<LastUse> last_uses(const Program& program, const TrainingLayout& layout) {
+std::vector<LastUse> last_uses(const Program& program, const TrainingPlan& layout) {
   std::vector<LastUse> uses(layout.parameter_offsets.size());
   const auto use_buffer = [&](BufferId id, const LastUse& use) {
     if (id == kNoBuffer) return;
@@ -47,7 +47,7 @@ void over_chunk_parts(RegionPlace place, uint64_t bytes, FunctionRef<void(Region
 }  // namespace
 
 std::vector<ParameterExchange::Stripe> ParameterExchange::stripes_in_order(const Program& training,
-                                                                           const TrainingLayout& layout) {
+                                                                           const TrainingPlan& layout) {
   if (layout.ranks == 1) return {};
   const uint64_t stripe_bytes = layout.ranks * kChunkBytes;
   const std::vector<LastUse> uses = last_uses(training, layout);
@@ -70,7 +70,7 @@ std::vector<ParameterExchange::Stripe> ParameterExchange::stripes_in_order(const
   return ordered;
 }
 
-ParameterExchange::ParameterExchange(const Program& training, const TrainingLayout& layout, Regions& regions,
+ParameterExchange::ParameterExchange(const Program& training, const TrainingPlan& layout, Regions& regions,
                                      Ranks& ranks)
     : layout_(layout),
       regions_(regions),

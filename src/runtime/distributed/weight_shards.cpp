@@ -45,14 +45,14 @@ void WeightShards::read_from_disk(uint32_t file, uint64_t offset, uint64_t end, 
 }
 
 void WeightShards::fill() {
-  ThreadPool(kShardReaders).run(kShardReaders, [&](size_t reader, size_t) {
+  ThreadPool(ShardPlan::kReaders).run(ShardPlan::kReaders, [&](size_t reader, size_t) {
     for (const ShardPlan::Extent& extent : plan_.extents) {
       // A file's last page may be short, but no weight is.
       const uint64_t least = extent.offset + extent.bytes - kIoAlignment + 1;
       const uint64_t end = std::clamp(files_[extent.file].size(), least, extent.offset + extent.bytes);
       for (uint64_t offset = extent.offset; offset < end;) {
         const auto [bytes, owner, place] = piece_at(extent.file, offset, end);
-        if (owner == ranks_.rank() && place / plan_.block_bytes % kShardReaders == reader) {
+        if (owner == ranks_.rank() && place / plan_.block_bytes % ShardPlan::kReaders == reader) {
           read_from_disk(extent.file, offset, offset + bytes, pool_.data() + place);
         }
         offset += bytes;

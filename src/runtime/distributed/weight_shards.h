@@ -4,7 +4,7 @@
 #include <thread>
 
 #include "os/memory.h"
-#include "plan/shards.h"
+#include "plan/weights.h"
 #include "runtime/distributed/ranks.h"
 
 namespace pintpot {

@@ -44,7 +44,7 @@ class GpuDevice final : public Device {
   GpuDevice(const Graph& graph, const Plan& plan, WeightStore& weights, std::optional<File> scratch)
       : store_(weights),
         work_(*plan.gpu, plan.weights, weights, std::move(scratch)),
-        draft_(graph.weights, plan.draft, work_) {}
+        draft_(graph.weights, plan.inference->draft, work_) {}
 
   MemorySpace& site() override { return work_.site; }
   Draft& draft() override { return draft_; }

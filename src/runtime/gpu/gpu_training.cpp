@@ -7,13 +7,13 @@ namespace {
 
 class TrainingGpu final : public TrainingDevice {
  public:
-  TrainingGpu(const TrainingPlan& plan, WeightStore& weights, Regions& regions)
+  TrainingGpu(const Plan& plan, WeightStore& weights, Regions& regions)
       : regions_(regions),
-        saved_bytes_(plan.layout->saved_on_gpu),
+        saved_bytes_(plan.training->saved_on_gpu),
         work_(*plan.gpu, plan.weights, weights, std::nullopt),
-        arena_(gpu_.allocate(plan.layout->arena_bytes)),
+        arena_(gpu_.allocate(plan.training->arena_bytes)),
         saved_(gpu_.allocate(saved_bytes_)),
-        bounces_(plan.scratch_file_bytes() > 0 ? kCopyThreads * GpuPlan::kBounceBytes : 0) {
+        bounces_(plan.training->spilled_bytes() > 0 ? kCopyThreads * GpuPlan::kBounceBytes : 0) {
     static_assert(kCopyThreads == 2, "GpuPlan counts that many bounces");
     for (const size_t region :
          {static_cast<size_t>(Part::kValues), static_cast<size_t>(Part::kGradients), kSavedRegion}) {
@@ -93,7 +93,7 @@ class TrainingGpu final : public TrainingDevice {
 
 }  // namespace
 
-std::unique_ptr<TrainingDevice> make_training_gpu(const TrainingPlan& plan, WeightStore& weights, Regions& regions) {
+std::unique_ptr<TrainingDevice> make_training_gpu(const Plan& plan, WeightStore& weights, Regions& regions) {
   return std::make_unique<TrainingGpu>(plan, weights, regions);
 }
 

@@ -25,7 +25,7 @@ float first_value(const Parameter& parameter, uint64_t bits) {
 
 }  // namespace
 
-ParameterStore::ParameterStore(const std::vector<Parameter>& parameters, const TrainingLayout& layout, Regions& regions,
+ParameterStore::ParameterStore(const std::vector<Parameter>& parameters, const TrainingPlan& layout, Regions& regions,
                                ParameterExchange& exchange, Ranks& ranks, const Mapping& arena, const Workers& workers)
     : parameters_(parameters),
       layout_(layout),

@@ -12,7 +12,7 @@ namespace pintpot {
 class ParameterStore final : public WeightSource {
  public:
   /// It uses the arena and the workers only between passes.
-  ParameterStore(const std::vector<Parameter>& parameters, const TrainingLayout& layout, Regions& regions,
+  ParameterStore(const std::vector<Parameter>& parameters, const TrainingPlan& layout, Regions& regions,
                  ParameterExchange& exchange, Ranks& ranks, const Mapping& arena, const Workers& workers);
 
   void visit(WeightId index, const Workers& workers, Use use) override;
@@ -45,7 +45,7 @@ class ParameterStore final : public WeightSource {
   void over_chunks(size_t parts, FunctionRef<void(uint64_t offset, uint64_t bytes, std::byte* room)> use);
 
   const std::vector<Parameter>& parameters_;
-  const TrainingLayout& layout_;
+  const TrainingPlan& layout_;
   Regions& regions_;
   ParameterExchange& exchange_;
   Ranks& ranks_;

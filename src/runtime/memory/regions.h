@@ -9,7 +9,7 @@
 #include <thread>
 
 #include "os/memory.h"
-#include "plan/training_layout.h"
+#include "plan/plan.h"
 
 namespace pintpot {
 

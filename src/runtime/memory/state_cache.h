@@ -5,7 +5,7 @@
 #include <vector>
 
 #include "backends/shapes.h"
-#include "plan/states.h"
+#include "plan/cache.h"
 #include "runtime/batch.h"
 #include "runtime/memory/memory_space.h"
 #include "util/function_ref.h"

@@ -31,7 +31,7 @@ class WeightStore final : public WeightSource {
 
   /// Call it before the first pass of a plan with shards. It reads this rank's shard, and from then on weights come
   /// from the shards rather than the files. It is a barrier.
-  void shard_among(Ranks& ranks) { shards_.emplace(plan_.shares, files_, ranks); }
+  void shard_among(Ranks& ranks) { shards_.emplace(plan_.shards, files_, ranks); }
 
   /// Names the weights that visit() will be given next, in order. Readers then go on as if the pass repeated.
   void begin_pass(std::span<const WeightId> visits);

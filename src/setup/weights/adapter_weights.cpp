@@ -1,7 +1,6 @@
 #include "setup/weights/adapter_weights.h"
 
 #include "graph/multi_adapter.h"
-#include "os/machine.h"
 #include "setup/weights/bitsandbytes.h"
 #include "tensor/encoding.h"
 
@@ -72,29 +71,13 @@ uint64_t AdapterWeights::missing_bytes() const {
   return total;
 }
 
-uint64_t AdapterWeights::scratch_bytes() const {
-  uint64_t total = common_.scratch_bytes();
-  for (const Extra& extra : extras_) total += extra.weights.scratch_bytes();
-  return total;
-}
-
-uint64_t AdapterWeights::held_bytes() const {
-  uint64_t total = common_.held_bytes();
+void AdapterWeights::reserve(Ledger& ledger) const {
+  common_.reserve(ledger);
   for (const Extra& extra : extras_) {
-    total += extra.files.held_bytes() - program_bytes() + extra.weights.held_bytes() +
-             extra.encodings.size() * bitsandbytes::kBytesPerMatrix;
+    extra.files.reserve(ledger);
+    extra.weights.reserve(ledger);
+    ledger.reserve("tensor recipes", extra.encodings.size() * bitsandbytes::kBytesPerMatrix);
   }
-  return total;
-}
-
-uint64_t AdapterWeights::setup_bytes() const {
-  uint64_t most = common_.setup_bytes();
-  uint64_t unreleased = 0;
-  for (const Extra& extra : extras_) {
-    most = std::max(most, extra.weights.setup_bytes());
-    unreleased += extra.files.peak_bytes() - extra.files.held_bytes();
-  }
-  return most + unreleased;
 }
 
 }  // namespace pintpot

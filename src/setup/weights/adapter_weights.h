@@ -20,9 +20,7 @@ class AdapterWeights {
   std::vector<File> open(const Resources& resources, uint64_t spare_bytes);
   uint64_t file_bytes() const;
   uint64_t missing_bytes() const;
-  uint64_t scratch_bytes() const;
-  uint64_t held_bytes() const;
-  uint64_t setup_bytes() const;
+  void reserve(Ledger& ledger) const;
 
  private:
   struct Extra {

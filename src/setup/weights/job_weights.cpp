@@ -58,13 +58,13 @@ uint64_t JobWeights::missing_bytes() const {
 
 uint64_t JobWeights::scratch_bytes() const { return model_ ? model_->scratch_bytes() + derived_file_.bytes() : 0; }
 
-/// A derived weight repeats at most its tensor's recipe.
-uint64_t JobWeights::held_bytes() const {
-  return model_ ? model_->held_bytes() + (derived_.empty() ? 0 : model_->adapted().memory_bytes()) : 0;
-}
-
-uint64_t JobWeights::setup_bytes() const {
-  return model_ ? std::max(model_->setup_bytes(), derived_file_.working_bytes()) : 0;
+void JobWeights::reserve(Ledger& ledger) const {
+  if (!model_) return;
+  model_->reserve(ledger);
+  // A derived weight's recipe is no larger than its tensor's.
+  if (!derived_.empty()) ledger.reserve("tensor recipes", model_->adapted().memory_bytes());
+  ledger.reserve_shared(kDerivingBuffers, derived_file_.working_bytes(), Phase::kSetup);
+  ledger.reserve(kDerivedWeights, derived_file_.bytes(), Phase::kAlways, Tier::kDisk);
 }
 
 }  // namespace pintpot

@@ -13,8 +13,8 @@ class JobWeights {
   /// The family's graph, with the adapters in it. Call it once, before the rest.
   Architecture describe();
 
-  /// The files that the graph's weights point into, downloaded or derived first. Deriving takes setup_bytes(), and
-  /// up to `spare_bytes` more. Among ranks, it is a meeting.
+  /// The files that the graph's weights point into, downloaded or derived first. Deriving takes what reserve() counts,
+  /// and up to `spare_bytes` more. Among ranks, it is a meeting.
   std::vector<File> open(const Resources& resources, uint64_t spare_bytes) const;
 
   /// All those files, what is still to download of them, and what goes to scratch.
@@ -22,9 +22,8 @@ class JobWeights {
   uint64_t missing_bytes() const;
   uint64_t scratch_bytes() const;
 
-  /// Beyond what the ModelFiles count.
-  uint64_t held_bytes() const;
-  uint64_t setup_bytes() const;
+  /// Reserves what the ModelFiles do not.
+  void reserve(Ledger& ledger) const;
 
  private:
   std::vector<File> open_alone(const Resources& resources, uint64_t spare_bytes) const;

@@ -119,11 +119,15 @@ void SourceModel::set_scale_offsets(std::span<const float> offsets) const {
   for (size_t i = 0; Encoding* encoding : new_encodings()) encoding->scale_offset = offsets[i++];
 }
 
-/// The map that the family is given repeats at most the recipes.
-uint64_t SourceModel::held_bytes() const {
+/// The tensor map that the family is given takes no more than the recipes do.
+uint64_t SourceModel::recipe_bytes() const {
   return 2 * adapted_.memory_bytes() + copy_.tensor_count() * bitsandbytes::kBytesPerMatrix;
 }
 
-uint64_t SourceModel::setup_bytes() const { return std::max(adapted_.opening_bytes(), copy_.working_bytes()); }
+void SourceModel::reserve(Ledger& ledger) const {
+  ledger.reserve("tensor recipes", recipe_bytes());
+  ledger.reserve_shared(kDerivingBuffers, std::max(adapted_.opening_bytes(), copy_.working_bytes()), Phase::kSetup);
+  ledger.reserve(kDerivedWeights, scratch_bytes(), Phase::kAlways, Tier::kDisk);
+}
 
 }  // namespace pintpot

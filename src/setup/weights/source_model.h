@@ -7,6 +7,10 @@
 
 namespace pintpot {
 
+/// The reservations for weights that are quantized or adapted into scratch files, one file after another.
+constexpr std::string_view kDerivingBuffers = "buffers for deriving weights";
+constexpr std::string_view kDerivedWeights = "derived weights";
+
 /// A recipe for each tensor that a job starts from: the base, quantized first if `scheme` names one, and the adapters
 /// on top. Making one reads only headers and settings.
 class SourceModel {
@@ -26,7 +30,7 @@ class SourceModel {
   /// routers or experts. Throws InputError for an unknown family.
   std::vector<Weight> linear_layers() const;
 
-  /// Takes setup_bytes(), and up to `spare_bytes` more.
+  /// Takes what reserve() counts for setup, and up to `spare_bytes` more.
   std::vector<File> open(const Resources& resources, uint64_t spare_bytes) const;
   /// What open() has learnt in quantizing and is not in the files, for a process that takes those from another.
   std::vector<float> scale_offsets() const;
@@ -35,8 +39,8 @@ class SourceModel {
   /// What open() writes to the scratch folder.
   uint64_t scratch_bytes() const { return round_up(adapted_.scratch_bytes(), kIoAlignment) + copy_.bytes(); }
 
-  uint64_t held_bytes() const;
-  uint64_t setup_bytes() const;
+  uint64_t recipe_bytes() const;
+  void reserve(Ledger& ledger) const;
 
  private:
   void quantize(std::string_view scheme);
