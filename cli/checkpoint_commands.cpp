@@ -1,6 +1,6 @@
 #include "command.h"
-#include "os/signals.h"
 #include "pintpot/report.h"
+#include "pintpot/system.h"
 #include "pintpot/upload.h"
 
 namespace pintpot::cli {
@@ -10,15 +10,18 @@ class Rewrite : public Command {
  protected:
   Rewrite(CLI::App& program, Console& console, const std::string& name, const std::string& description)
       : Command(program, console, name, description) {
-    app_.add_option("-o,--output-dir,--output", options_.output_dir, "The folder of the new model")
-        ->required()
-        ->group("OUTPUT");
+    bind_own("OUTPUT");
+    flag_of(output_dir_)->required();
     bind(options_, "OUTPUT");
-    bind_upload(upload_);
+    bind(options_.gptq, "GPTQ");
+    bind(upload_, "HUB");
   }
 
-  /// A note that nobody reads is no reason to lose the model.
-  void prepare() override { outlive_closed_pipes(); }
+  void prepare() override {
+    options_.output_dir = *output_dir_;
+    // Failing to print a note must not lose the model.
+    outlive_closed_pipes();
+  }
 
   void write(std::unique_ptr<Job> job) {
     carry_out(*with_upload(std::move(job), Upload::kModel, upload_, options_.output_dir));
@@ -27,14 +30,17 @@ class Rewrite : public Command {
   RewriteOptions options_;
 
  private:
+  Option<std::string> output_dir_{
+      this, "output_dir output o", "The folder of the new model", {.path = PathRole::kOutput}};
   UploadOptions upload_;
 };
 
 class Merge final : public Rewrite {
  public:
   Merge(CLI::App& program, Console& console)
-      : Rewrite(program, console, "merge", "Write a model with its adapters folded in") {
-    app_.add_option("ADAPTER", adapters_, "Applied in turn")->excludes("--adapter");
+      : Rewrite(program, console, "merge", "Write a model with its adapters merged in") {
+    bind_own();
+    flag_of(adapters_)->excludes(flag_of(model_.adapter));
   }
 
   void run() override {
@@ -44,7 +50,7 @@ class Merge final : public Rewrite {
   }
 
  private:
-  std::vector<std::string> adapters_;
+  ListOption adapters_{this, "ADAPTER", "Adapters to merge, in order", {.path = PathRole::kInput}};
 };
 
 class Convert : public Rewrite {
@@ -63,15 +69,14 @@ class Quantize final : public Convert {
  public:
   Quantize(CLI::App& program, Console& console)
       : Convert(program, console, "quantize", "Write a model in nf4, int8, gptq, or a GGUF type such as q4_k_m") {
-    app_.get_option("--to")->required();
+    flag_of(options_.to)->required();
   }
 };
 
 class Inspect final : public Command {
  public:
   Inspect(CLI::App& program, Console& console)
-      : Command(program, console, "inspect",
-                "Say what a model or adapter is, what it needs and what is wrong with it") {}
+      : Command(program, console, "inspect", "Describe a model or adapter, its memory needs and its problems") {}
 
   void run() override {
     const Inspection report = Model(model_, console_).inspect();

@@ -1,12 +1,11 @@
 #pragma once
 
-#include <CLI/CLI.hpp>
-#include <string>
+#include "command.h"
 
 namespace pintpot::cli {
 
-/// Gives each option that a YAML file names its value from there, unless the command line gave it one. `model` is the
-/// key for MODEL. Throws InputError, naming the line.
-void apply_config_file(const std::string& path, CLI::App& command);
+/// Sets the options that a YAML file names, except those that the command line has set. `model` is the key for MODEL.
+/// Throws InputError, naming the line.
+void apply_config_file(const std::string& path, const Command& command);
 
 }  // namespace pintpot::cli

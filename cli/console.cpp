@@ -1,17 +1,12 @@
 #include "console.h"
 
-#include <sys/ioctl.h>
-#include <unistd.h>
-
 #include <cstdio>
 #include <cstring>
 #include <indicators/progress_bar.hpp>
 #include <iostream>
 
-#include "os/signals.h"
-#include "pintpot/error.h"
-#include "util/ascii.h"
-#include "util/size.h"
+#include "pintpot/strings.h"
+#include "pintpot/system.h"
 
 namespace pintpot::cli {
 namespace {
@@ -22,14 +17,7 @@ std::string format_amount(uint64_t amount, Progress::Unit unit) {
   return unit == Progress::Unit::kBytes ? format_size(amount) : std::to_string(amount);
 }
 
-size_t terminal_columns(int descriptor) {
-  winsize size{};
-  return ioctl(descriptor, TIOCGWINSZ, &size) == 0 && size.ws_col > 0 ? size.ws_col : 80;
-}
-
 }  // namespace
-
-bool is_terminal(int descriptor) { return isatty(descriptor) == 1; }
 
 Console::Console() = default;
 Console::~Console() { clear_bar(); }
@@ -65,15 +53,15 @@ void Console::count(std::string_view task, uint64_t done) {
 }
 
 bool Console::shows_progress() const {
-  static const bool has_terminal = is_terminal(STDERR_FILENO);
+  static const bool has_terminal = is_terminal(StandardStream::kError);
   return has_terminal && !quiet && !is_mute;
 }
 
-/// A line that wrapped could not be drawn over, so it is cut to fit: the task first, down to a word.
+/// A line that wrapped could not be drawn over, so it is cut to fit, starting with the task's name.
 void Console::draw(std::string_view task, std::string_view figures) {
   constexpr size_t kShortestTask = 12;
   if (is_mid_line_) return;
-  const size_t room = terminal_columns(STDERR_FILENO) - 1;
+  const size_t room = terminal_columns() - 1;
   const size_t task_room = std::max(kShortestTask, room - std::min(room, figures.size()));
   std::cerr << std::format("\r{:.{}}\x1b[K", std::format("{:.{}}{}", excerpt(task), task_room, figures), room);
   next_draw_ = std::chrono::steady_clock::now() + kDrawInterval;
@@ -86,13 +74,13 @@ void Console::print_above_bar(std::string_view lines) {
 }
 
 void Console::clear_bar() {
-  // The terminal's echo of Ctrl-C goes too.
+  // This also erases the terminal's echo of Ctrl-C.
   if (std::exchange(is_drawn_, false) || (stop_was_signalled() && shows_progress())) std::cerr << "\r\x1b[K";
 }
 
-void Console::note(std::string_view message) {
+void Console::note(const Message& message) {
   clear_bar();
-  if (!is_mute) std::cerr << "pintpot: " << message << '\n';
+  if (!is_mute) std::cerr << "pintpot: " << message.text() << '\n';
 }
 
 void Console::tell(std::string_view line) {
@@ -101,12 +89,12 @@ void Console::tell(std::string_view line) {
 }
 
 void Console::print(std::string_view text) {
-  static const bool has_terminal = is_terminal(STDOUT_FILENO);
+  static const bool has_terminal = is_terminal(StandardStream::kOutput);
   if (is_mute) return;
   if (has_terminal && !text.empty()) {
     clear_bar();
     is_mid_line_ = text.back() != '\n';
-    next_draw_ = std::chrono::steady_clock::now() + 5 * kDrawInterval;  // Text that flows is its own sign of life.
+    next_draw_ = std::chrono::steady_clock::now() + 5 * kDrawInterval;  // Streaming text already shows progress.
   }
   if (std::fwrite(text.data(), 1, text.size(), stdout) != text.size() || std::fflush(stdout) != 0) {
     const char* cause = std::strerror(errno);

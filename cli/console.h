@@ -13,27 +13,28 @@ class ProgressBar;
 
 namespace pintpot::cli {
 
-/// Results on stdout; a bar and notes on stderr. The bar gives way whenever anything else is written.
+/// Prints results on stdout, and a progress bar and notes on stderr. The bar is erased whenever anything else is
+/// written.
 class Console final : public Progress {
  public:
   Console();
   ~Console() override;
 
   void advance(std::string_view task, uint64_t done, uint64_t total, Unit unit) override;
-  void note(std::string_view message) override;
-  /// In the bar's place, for a task whose total is not known.
+  void note(const Message& message) override;
+  /// Shows a count in the bar's place, for a task whose total is not known.
   void count(std::string_view task, uint64_t done);
 
-  /// To stdout, at once. Throws Error if that fails.
+  /// Writes to stdout and flushes. Throws Error if that fails.
   void print(std::string_view text);
-  /// The same for whole lines, after which the bar comes back at once.
+  /// Prints whole lines, and then redraws the bar at once.
   void print_above_bar(std::string_view lines);
-  /// A line on stderr, unless quiet.
+  /// Writes a line on stderr, unless quiet.
   void tell(std::string_view line);
   void clear_bar();
 
   bool quiet = false;
-  /// Nothing at all is shown, since another process speaks for the job.
+  /// Shows nothing at all, because another rank prints for the job.
   bool is_mute = false;
   /// Shown after the bar's count.
   std::string status;
@@ -47,10 +48,8 @@ class Console final : public Progress {
   std::string task_;
   std::chrono::steady_clock::time_point next_draw_;
   bool is_drawn_ = false;
-  /// Text on the terminal that a bar would overwrite.
+  /// The terminal's last line holds text that a bar would overwrite.
   bool is_mid_line_ = false;
 };
-
-bool is_terminal(int descriptor);
 
 }  // namespace pintpot::cli

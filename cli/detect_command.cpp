@@ -7,7 +7,7 @@ namespace {
 class Detect final : public Command {
  public:
   Detect(CLI::App& program, Console& console) : Command(program, console, "detect", "Find objects in images") {
-    app_.add_option("IMAGE", images_, "JPEG, PNG or PPM files, folders of them, or - for a stream of them on stdin");
+    bind_own();
     bind(options_, "DETECTION");
   }
 
@@ -19,7 +19,8 @@ class Detect final : public Command {
   }
 
  private:
-  std::vector<std::string> images_;
+  ListOption images_{
+      this, "IMAGE", "JPEG, PNG or PPM files, folders of them, or - for a stream on stdin", {.path = PathRole::kInput}};
   DetectionOptions options_;
 };
 

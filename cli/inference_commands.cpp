@@ -1,15 +1,9 @@
-#include <unistd.h>
-
 #include "command.h"
-#include "ctrl_c.h"
-#include "line_reader.h"
-#include "os/mpi/launcher.h"
 #include "pintpot/interruption.h"
+#include "pintpot/processes.h"
 #include "pintpot/report.h"
 #include "pintpot/session.h"
-#include "piped_text.h"
-#include "setup/ranks/joining.h"
-#include "util/strings.h"
+#include "stdin.h"
 
 namespace pintpot::cli {
 namespace {
@@ -27,12 +21,13 @@ class OneRow final : public RowSource {
 class RowCommand : public Command {
  protected:
   RowCommand(CLI::App& program, Console& console, const std::string& name, const std::string& description,
-             std::string argument_name)
-      : Command(program, console, name, description), argument_name_(std::move(argument_name)) {
-    CLI::Option* input = bind_text("--input", input_, kRowsHelp);
-    bind_text(argument_name_, argument_, "One row's text")->excludes(input);
-    for (CLI::Option* option : bind(format_, "ROWS")) option->needs(input);
-    bind(inference_, "INPUT");
+             std::string_view argument_name)
+      : Command(program, console, name, description), argument_(this, argument_name, "The text of one row") {
+    bind_own("ROWS");
+    flag_of(argument_)->excludes(flag_of(input_));
+    bind(format_, "ROWS");
+    for (const AnyOption* option : format_.options()) flag_of(*option)->needs(flag_of(input_));
+    bind(inference_, "PROMPTS");
   }
 
   bool has_rows() const { return input_ || argument_; }
@@ -40,14 +35,13 @@ class RowCommand : public Command {
   /// Puts any text that is piped in before the argument, with a space between them as Ollama has.
   void join_piped_text() {
     if (input_ || argument_ == "-") return;
-    Ranks& ranks = ranks_for(resources_);
-    // A launcher passes even a terminal on as a pipe, which then never ends.
+    // A launcher turns even a terminal into a pipe, which then never ends.
     const bool may_stay_silent = argument_ && was_launched();
-    const std::string text = ranks.from_first(ranks.is_first() ? read_piped_text(console_, may_stay_silent) : "");
-    if (without_space(text).empty()) return;
+    const std::string text = from_first_rank(resources_, [&] { return read_piped_text(console_, may_stay_silent); });
+    if (text.find_first_not_of(" \t\r\n") == std::string::npos) return;
     if (argument_) {
-      console_.note(
-          std::format("the {} bytes on stdin come before {}; --no-stdin leaves them out", text.size(), argument_name_));
+      console_.note(Message::format("the {} bytes on stdin come before {}; --no-stdin leaves them out", text.size(),
+                                    argument_.name));
     }
     argument_ = argument_ ? text + ' ' + *argument_ : text;
   }
@@ -55,9 +49,9 @@ class RowCommand : public Command {
   /// The argument becomes the row's `field`.
   std::unique_ptr<RowSource> open(std::optional<std::string> Row::* field) const {
     if (input_) return rows_named(*input_, format_);
-    if (!argument_) throw InputError("give {}, or rows with --input FILE (- for stdin)", argument_name_);
+    if (!argument_) throw InputError("give {}, or rows with --input FILE (- for stdin)", argument_.name);
     if (argument_ == "-") throw InputError("to read rows from stdin, use --input -");
-    Row row{.origin = argument_name_, .source_bytes = argument_->size()};
+    Row row{.origin = std::string(argument_.name), .source_bytes = argument_->size()};
     row.*field = argument_;
     return std::make_unique<OneRow>(std::move(row));
   }
@@ -65,9 +59,8 @@ class RowCommand : public Command {
   InferenceOptions inference_;
 
  private:
-  std::string argument_name_;
-  std::optional<std::string> argument_;
-  std::optional<std::string> input_;
+  Option<std::string> argument_;
+  Option<std::string> input_{this, "input", kRowsHelp, {.path = PathRole::kInput}};
   RowFormat format_;
 };
 
@@ -92,11 +85,11 @@ class Run final : public RowCommand {
  public:
   Run(CLI::App& program, Console& console)
       : RowCommand(program, console, "run", "Answer a prompt, or each row of a file", "PROMPT") {
-    app_.add_flag("--no-stdin", no_stdin_, "Do not read text that is piped in, which otherwise joins PROMPT");
+    bind_own("ROWS");
     bind(generation_, "GENERATION");
   }
 
-  bool can_share_its_rows() const override { return true; }
+  bool runs_on_ranks() const override { return true; }
 
   void run() override {
     const bool plans_for_any_prompt = plan_ && !has_rows();
@@ -109,14 +102,14 @@ class Run final : public RowCommand {
 
  private:
   GenerationOptions generation_;
-  bool no_stdin_ = false;
+  Flag no_stdin_{this, "no_stdin", "Ignore text on stdin, which otherwise goes before PROMPT"};
 };
 
 class Chat final : public Command {
  public:
   Chat(CLI::App& program, Console& console)
-      : Command(program, console, "chat", "Talk with a model, a line a turn; Ctrl-D or /exit ends") {
-    bind(inference_, "INPUT");
+      : Command(program, console, "chat", "Talk with a model, one line per turn; Ctrl-D or /exit ends") {
+    bind(inference_, "PROMPTS");
     bind(generation_, "GENERATION");
   }
 
@@ -124,7 +117,7 @@ class Chat final : public Command {
     LineReader lines;
     Model model(model_, console_);
     AnswerPrinter printer(console_, json_);
-    const bool is_typed = is_terminal(STDIN_FILENO);
+    const bool is_typed = is_terminal(StandardStream::kInput);
     std::optional<CtrlC> while_answering;
     const auto next_message = [&, greets = is_typed]() mutable {
       if (std::exchange(greets, false)) console_.tell("Each line is a message. Ctrl-C stops an answer; Ctrl-D ends.");
@@ -145,8 +138,6 @@ class Chat final : public Command {
  private:
   static std::optional<std::string> read_message(LineReader& lines) {
     while (std::optional<std::string> line = lines.read_line("> ")) {
-      if (line->starts_with("\xEF\xBB\xBF")) line->erase(0, 3);
-      if (line->ends_with('\r')) line->pop_back();
       if (line == "/exit") break;
       if (!line->empty()) return line;
     }
@@ -160,11 +151,11 @@ class Chat final : public Command {
 class Score final : public RowCommand {
  public:
   Score(CLI::App& program, Console& console)
-      : RowCommand(program, console, "score", "Give the log-probability of each token, or a reward", "TEXT") {
-    bind_text("--against", against_, "Another model: add the KL divergence from it, and the top-1 agreement");
+      : RowCommand(program, console, "score", "Print the log-probability of each token, or a reward", "TEXT") {
+    bind_own("MODEL");
   }
 
-  bool can_share_its_rows() const override { return true; }
+  bool runs_on_ranks() const override { return true; }
 
   void run() override {
     const auto rows = open(&Row::text);
@@ -188,7 +179,8 @@ class Score final : public RowCommand {
     carry_out(*model.score_against(other, rows, inference_, resources_, print));
   }
 
-  std::optional<std::string> against_;
+  Option<std::string> against_{
+      this, "against", "Another model: report KL divergence from it and top-1 agreement", {.path = PathRole::kInput}};
 };
 
 class Tokenize final : public RowCommand {

@@ -1,12 +1,9 @@
-#include <fcntl.h>
-#include <unistd.h>
-
 #include <iostream>
 
 #include "command.h"
 #include "completion.h"
-#include "os/mpi/mpiexec.h"
-#include "pintpot/model.h"
+#include "pintpot/processes.h"
+#include "pintpot/system.h"
 #include "pintpot/version.h"
 #include "usage.h"
 
@@ -15,7 +12,7 @@ namespace {
 
 enum ExitStatus { kDone = 0, kFailed = 1, kBadInput = 2, kBudgetTooSmall = 3 };
 
-/// Lets every option be spelt with underscores, as Python spells it. CLI11 wants the arguments last to first.
+/// Lets every option be spelled with underscores, as Python spells it. CLI11 wants the arguments last to first.
 std::vector<std::string> arguments_with_dashes(CLI::App& program, std::span<char*> given) {
   std::vector<std::string> arguments(given.rbegin(), given.rend());
   for (std::string& argument : arguments) {
@@ -38,8 +35,8 @@ int run(std::span<char*> arguments, Console& console) {
   add_detect_command(program, console, commands);
   add_training_commands(program, console, commands);
   add_checkpoint_commands(program, console, commands);
-  for (const auto& command : commands) command->watch_paths();
-  const CLI::App& completion = add_completion_command(program, console);
+  add_completion_command(program, console, commands);
+  add_option_listing_command(program, console, commands);
   try {
     program.parse(arguments_with_dashes(program, arguments));
   } catch (const CLI::Success& request) {
@@ -47,20 +44,13 @@ int run(std::span<char*> arguments, Console& console) {
   } catch (const CLI::ParseError& error) {
     throw InputError("{}", explain_misuse(program, error));
   }
-  if (completion.parsed()) return kDone;
   for (const auto& command : commands) {
-    if (command->was_chosen()) return command->execute().value_or(kDone);
+    if (command->app().parsed()) return command->execute().value_or(kDone);
   }
+  // The commands that describe the program have run during parsing.
+  if (!program.get_subcommands().empty()) return kDone;
   std::cerr << program.help();
   return kBadInput;
-}
-
-/// Otherwise the next file to be opened would take a closed stream's place, and get what is written to that.
-/// Results that have nowhere to go must still fail, so stdout cannot be written.
-void fill_closed_streams() {
-  for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
-    if (fcntl(stream, F_GETFD) < 0) open("/dev/null", stream == STDERR_FILENO ? O_WRONLY : O_RDONLY);
-  }
 }
 
 int run_and_report(std::span<char*> arguments) {
@@ -79,7 +69,6 @@ int run_and_report(std::span<char*> arguments) {
 
 int main(int argc, char** argv) {
   using namespace pintpot;
-  cli::fill_closed_streams();
   own_process();
   const StartedRank process(std::span(argv, argc));
   return process.ending_with(cli::run_and_report(process.arguments()));

@@ -1,7 +1,7 @@
 #include "command.h"
-#include "os/environment.h"
+#include "pintpot/json.h"
+#include "pintpot/system.h"
 #include "server.h"
-#include "util/json.h"
 
 namespace pintpot::cli {
 namespace {
@@ -10,13 +10,10 @@ class Serve final : public Command {
  public:
   Serve(CLI::App& program, Console& console)
       : Command(program, console, "serve", "Answer requests in OpenAI's protocol, until Ctrl-C") {
-    app_.get_option("--adapter")->description("[NAME=]ADAPTER: serve it as a model beside MODEL; may be repeated");
     bind(server_, "SERVER");
-    bind(inference_, "INPUT");
-    bind(generation_, "DEFAULTS FOR REQUESTS");
-    app_.get_option("--max-concurrency")
-        ->description("Plan for this many answers at once (default: for the speed of one, and run up to 16)")
-        ->group("SERVER");
+    bind(server_.session, "SERVER");
+    bind(inference_, "PROMPTS");
+    bind(generation_, "GENERATION");
   }
 
   void prepare() override {

@@ -1,8 +1,8 @@
 #include "command.h"
 #include "config_file.h"
-#include "os/signals.h"
 #include "pintpot/processes.h"
 #include "pintpot/report.h"
+#include "pintpot/system.h"
 #include "pintpot/upload.h"
 
 namespace pintpot::cli {
@@ -27,8 +27,8 @@ class TrainingPrinter final : public TrainingListener {
     try {
       console_.print_above_bar(json_ ? report.as_json() : training_report_as_text(report));
     } catch (const Error& error) {
-      // Ctrl-C ends the reader of a pipe too, which then needs no mention.
-      if (!std::exchange(has_lost_stdout_, true) && !stop_was_signalled()) console_.note(error.what());
+      // Ctrl-C also ends a pipe's reader, and that is not worth a note.
+      if (!std::exchange(has_lost_stdout_, true) && !stop_was_signalled()) console_.note(error.message);
     }
   }
 
@@ -44,24 +44,20 @@ class TrainingPrinter final : public TrainingListener {
 class Train final : public Command {
  public:
   Train(CLI::App& program, Console& console) : Command(program, console, "train", "Tune a LoRA adapter") {
-    app_.get_option("MODEL")->required(false);
-    bind_text("--config", config_, "A YAML file of options, with `model` for MODEL; the command line wins");
-    app_.add_option("-o,--output-dir,--output", options_.output_dir, "The folder of the new adapter")
-        ->group("TRAINING");
+    flag_of(model_name_)->required(false);
+    bind_own("TRAINING");
     bind(options_, "TRAINING");
-    bind_text("--data,--dataset-name", data_, kRowsHelp)->group("ROWS");
-    bind_text("--eval-data", eval_data_, "Rows to evaluate on")->group("ROWS");
-    bind_text("--eval-split", eval_split_, "The split to evaluate on, of --eval-data or else of --data")->group("ROWS");
     bind(format_, "ROWS");
-    bind(inference_, "INPUT");
-    bind_upload(upload_);
+    bind(inference_, "PROMPTS");
+    bind(upload_, "HUB");
   }
 
-  bool can_share_its_rows() const override { return true; }
+  bool runs_on_ranks() const override { return true; }
 
   void prepare() override {
-    if (config_) apply_config_file(*config_, app_);
-    if (model_.model.empty()) throw InputError("name the MODEL to tune");
+    if (config_) apply_config_file(*config_, *this);
+    options_.output_dir = output_dir_.get();
+    if (model_name_.get().empty()) throw InputError("name the MODEL to tune");
     if (!data_) throw InputError("give the rows to learn from with --data");
     if (options_.output_dir.empty() && !plan_ && !options_.preview)
       throw InputError("name the adapter's folder with -o");
@@ -88,10 +84,13 @@ class Train final : public Command {
   }
 
  private:
-  std::optional<std::string> config_;
-  std::optional<std::string> data_;
-  std::optional<std::string> eval_data_;
-  std::optional<std::string> eval_split_;
+  Option<std::string> data_{this, "data dataset_name", kRowsHelp, {.path = PathRole::kInput}};
+  Option<std::string> eval_data_{this, "eval_data", "Rows to evaluate on", {.path = PathRole::kInput}};
+  Option<std::string> eval_split_{this, "eval_split", "The split to evaluate on, of --eval-data or else --data"};
+  Option<std::string> output_dir_{
+      this, "output_dir output o", "The folder of the new adapter", {.path = PathRole::kOutput}};
+  Option<std::string> config_{
+      this, "config", "A YAML file of options, with `model` for MODEL; flags override it", {.path = PathRole::kInput}};
   TrainingOptions options_;
   UploadOptions upload_;
   RowFormat format_;

@@ -3,8 +3,7 @@
 #include <algorithm>
 #include <format>
 
-#include "util/ascii.h"
-#include "util/edit_distance.h"
+#include "pintpot/strings.h"
 
 namespace pintpot::cli {
 namespace {
@@ -26,7 +25,7 @@ class HelpLayout final : public CLI::Formatter {
     label("SUBCOMMAND", "COMMAND");
   }
 
-  /// Without the options that it needs or excludes, which an error names when they matter.
+  /// Omits the options that it needs or excludes. An error names those when they matter.
   std::string make_option_opts(const CLI::Option* option) const override {
     const bool shows_type = option->get_type_size() != 0 && !option->get_positional();
     return (shows_type ? " " + option->get_type_name() : "") + (option->get_required() ? " (required)" : "");
@@ -35,7 +34,7 @@ class HelpLayout final : public CLI::Formatter {
   std::string make_footer(const CLI::App* app) const override { return app->get_parent() == nullptr ? kExamples : ""; }
 };
 
-/// Empty unless one of `known` is so near that `typed` may be a slip for it.
+/// Empty unless one of `known` is so near that `typed` may be a typo for it.
 std::string suggestion_for(std::string_view typed, const std::vector<std::string>& known) {
   const auto nearest =
       std::ranges::min_element(known, {}, [&](const std::string& name) { return edit_distance(typed, name); });
@@ -53,7 +52,7 @@ std::string explain_extra(const CLI::App& app, const std::string& extra) {
     return std::format("{} has no option {}{}", app.get_name(), name, suggestion_for(name, known));
   }
   if (app.get_parent() != nullptr) {
-    return std::format("'{}' is an argument too many; text with spaces needs quotes.", extra);
+    return std::format("'{}' is an extra argument; text with spaces needs quotes.", extra);
   }
   for (const CLI::App* command : app.get_subcommands({})) known.push_back(command->get_name());
   return std::format("there is no command '{}'{}", extra, suggestion_for(extra, known));

@@ -26,7 +26,7 @@ list(TRANSFORM architectures REPLACE ".+" "--generate-code=arch=compute_\\0,code
 
 set(module_folder ${PROJECT_SOURCE_DIR}/src/backends/cuda/module)
 add_library(cuda_driver OBJECT ${module_folder}/driver.cpp ${module_folder}/cublas_matmul.cpp)
-target_include_directories(cuda_driver PUBLIC src)
+target_include_directories(cuda_driver PUBLIC include src)
 target_include_directories(cuda_driver SYSTEM PUBLIC ${cuda_headers})
 target_link_options(cuda_driver INTERFACE -static-libstdc++ -static-libgcc LINKER:--no-undefined
                     LINKER:--version-script=${module_folder}/exports.map)
@@ -40,8 +40,8 @@ add_custom_command(
   COMMAND ${CMAKE_CXX_COMPILER_LAUNCHER} ${PINTPOT_NVCC} -ccbin ${CMAKE_CXX_COMPILER} -std=c++20 -O2
           --expt-relaxed-constexpr --fmad=false --threads=0 --Werror=all-warnings -Wno-deprecated-gpu-targets
           ${architectures} --generate-code=arch=compute_${newest},code=compute_${newest} ${compression}
-          -Xcompiler=-fPIC,-fvisibility=hidden -I${PROJECT_SOURCE_DIR}/src -MD -MF cuda_kernels.d
-          -c ${module_folder}/kernels.cu -o cuda_kernels.o
+          -Xcompiler=-fPIC,-fvisibility=hidden -I${PROJECT_SOURCE_DIR}/src -I${PROJECT_SOURCE_DIR}/include
+          -MD -MF cuda_kernels.d -c ${module_folder}/kernels.cu -o cuda_kernels.o
   DEPENDS ${module_folder}/kernels.cu
   DEPFILE cuda_kernels.d
   COMMENT "Compiling the CUDA kernels")

@@ -5,7 +5,7 @@
 namespace pintpot::python {
 namespace {
 
-/// Taking the GIL from a busy thread costs 5 ms, so what recurs takes it only this often.
+/// Taking the GIL from a busy thread costs 5 ms, so repeated calls take it only this often.
 constexpr std::chrono::milliseconds kGilInterval(200);
 
 bool is_due(std::chrono::steady_clock::time_point& next) {
@@ -23,6 +23,28 @@ nb::str to_python(std::string_view text) {
   return nb::steal<nb::str>(decoded);
 }
 
+std::string with_keywords(const Message& message) {
+  return message.text([](std::string_view option, std::string_view value) {
+    if (value.empty()) return std::format("`{}`", option);
+    const bool is_number = value.find_first_not_of("0123456789.e+-") == std::string_view::npos;
+    return std::format("{0}={2}{1}{2}", option, value, is_number ? "" : "\"");
+  });
+}
+
+void read_options(nb::handle given, OptionGroup& group) {
+  for (AnyOption* option : group.options()) {
+    const nb::object value = given.attr("get")(to_python(option->name));
+    if (value.is_none()) continue;
+    if (option->type == OptionType::kFlag) {
+      option->parse(nb::cast<bool>(value) ? "true" : "false");
+    } else if (option->type == OptionType::kList) {
+      for (const nb::handle each : value) option->parse(from_python(each));
+    } else {
+      option->parse(from_python(value));
+    }
+  }
+}
+
 Call::Call(nb::handle call)
     : call_(call), only_plans_(nb::cast<bool>(call.attr("only_plans"))), streams_(!call.attr("on_text").is_none()) {}
 
@@ -36,9 +58,9 @@ void Call::with_gil(const std::function<void()>& body) {
   }
 }
 
-void Call::raise_deferred(const std::exception* outcome) {
+void Call::raise_deferred(const Error* outcome) {
   if (!deferred_) return;
-  if (outcome != nullptr) note(outcome->what());  // It says what was saved.
+  if (outcome != nullptr) note(outcome->message);  // It says what was saved.
   throw std::move(*deferred_);
 }
 

@@ -6,9 +6,7 @@
 #include <optional>
 #include <string>
 
-#include "os/environment.h"
 #include "pintpot/model.h"
-#include "setup/files/path_options.h"
 
 namespace pintpot::python {
 
@@ -21,31 +19,20 @@ inline std::string from_python(nb::handle bytes) {
   return {checked.c_str(), checked.size()};
 }
 
-/// Options from a dict that _options.py has checked. Keys of other groups are passed over.
+/// With options spelled as keywords.
+std::string with_keywords(const Message& message);
+
+/// Sets a group's options from a dict that _options.py has checked. Keys of other groups are ignored.
+void read_options(nb::handle given, OptionGroup& group);
+
 template <class Options>
 Options options_from(nb::handle given) {
   Options options;
-  options.declare([&]<class Field>(std::string_view names, Field& field, const char* /*help*/) {
-    const std::string_view name = names.substr(0, names.find(','));
-    const nb::object value = given.attr("get")(to_python(name));
-    if (value.is_none()) return;
-    [[maybe_unused]] const auto text_of = [&](nb::handle text) {
-      return names_a_path(name) ? expand_home(from_python(text)) : from_python(text);
-    };
-    if constexpr (std::is_same_v<Field, bool>) {
-      field = nb::cast<bool>(value);
-    } else if constexpr (std::is_same_v<Field, std::vector<std::string>>) {
-      for (const nb::handle each : value) field.push_back(text_of(each));
-    } else if constexpr (std::is_arithmetic_v<typename Field::value_type>) {
-      field = nb::cast<typename Field::value_type>(value);
-    } else {
-      field = text_of(value);
-    }
-  });
+  read_options(given, options);
   return options;
 }
 
-/// One job's side of _workspace.Call. It is made with the GIL, and hears the job without it.
+/// The C++ side of _workspace.Call. It is constructed with the GIL held, and the job calls it without the GIL.
 class Call final : public Progress, public GenerationListener, public TrainingListener {
  public:
   explicit Call(nb::handle call);
@@ -56,15 +43,15 @@ class Call final : public Progress, public GenerationListener, public TrainingLi
   }
   bool only_plans() const { return only_plans_; }
 
-  /// Lets Python handle its signals, if it has not lately.
+  /// Lets Python run its signal handlers, at a limited rate.
   void poll();
-  /// A line of JSON.
+  /// Passes one line of JSON results to Python.
   void report(std::string_view line) { tell("on_line", line); }
-  /// Raises the exception that training was asked to stop for, if there is one. Needs the GIL.
-  void raise_deferred(const std::exception* outcome);
+  /// Raises the Python exception that stopped training, if there is one. Needs the GIL.
+  void raise_deferred(const Error* outcome);
 
   void advance(std::string_view task, uint64_t done, uint64_t total, Unit unit) override;
-  void note(std::string_view message) override { tell("note", message); }
+  void note(const Message& message) override { tell("note", with_keywords(message)); }
 
   void on_text(std::string_view piece) override;
   void on_answer(const Generation& answer) override;

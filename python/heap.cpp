@@ -3,7 +3,7 @@
 #include <cstddef>
 #include <new>
 
-#include "os/memory.h"
+#include "pintpot/system.h"
 
 void operator delete(void* block) noexcept { pintpot::free_tightly(block); }
 void operator delete(void* block, std::size_t /*size*/) noexcept { pintpot::free_tightly(block); }

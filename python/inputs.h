@@ -6,7 +6,7 @@
 
 namespace pintpot::python {
 
-/// Rows as _inputs.py gives them: a path, or an iterator of JSON objects, which must outlive this. Made with the GIL.
+/// Rows from _inputs.py: a path, or an iterator of JSON objects that must outlive this. Construct it with the GIL.
 class GivenRows {
  public:
   explicit GivenRows(nb::handle rows);
@@ -21,10 +21,10 @@ class GivenRows {
   std::optional<std::string> path_;
 };
 
-/// Paths, and views of arrays that stay where they are for as long as this lives. Made and ended with the GIL.
+/// Paths, and buffer views that pin their arrays while this lives. Construct and destroy it with the GIL.
 class GivenImages {
  public:
-  /// Throws InputError for an array that is no image.
+  /// Throws InputError for an array that is not an image.
   explicit GivenImages(nb::handle images);
 
   const std::vector<ImageInput>& inputs() const { return inputs_; }

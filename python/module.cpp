@@ -4,9 +4,9 @@
 #include "pintpot/interruption.h"
 #include "pintpot/loaded_model.h"
 #include "pintpot/report.h"
+#include "pintpot/size.h"
 #include "pintpot/upload.h"
 #include "pintpot/version.h"
-#include "util/size.h"
 
 namespace pintpot::python {
 namespace {
@@ -127,6 +127,7 @@ class BoundModel final : Progress {
   nb::tuple rewrite(nb::handle given, bool merges, nb::handle folder, nb::handle python) {
     Call call(given);
     auto options = call.options<RewriteOptions>();
+    options.gptq = call.options<GptqOptions>();
     options.output_dir = from_python(folder);
     const auto resources = call.options<ResourceOptions>();
     const auto upload = call.options<UploadOptions>();
@@ -148,7 +149,7 @@ class BoundModel final : Progress {
     model_->release();
   }
 
-  /// For a fork's child, where ending it would wait for threads that are not there.
+  /// For a forked child, where the destructor would wait for threads that do not exist.
   void abandon() { std::ignore = model_.release(); }
 
  private:
@@ -190,45 +191,48 @@ class BoundModel final : Progress {
   void advance(std::string_view task, uint64_t done, uint64_t total, Unit unit) override {
     call_->advance(task, done, total, unit);
   }
-  void note(std::string_view message) override { call_->note(message); }
+  void note(const Message& message) override { call_->note(message); }
 
-  /// The latest. The model tells of progress only during one.
+  /// The latest call. The model reports progress only during a call.
   Call* call_ = nullptr;
   std::unique_ptr<LoadedModel> model_;
 };
 
-template <class Options>
-nb::list declared() {
+nb::list declared(const OptionGroup& group) {
   nb::list options;
-  Options().declare([&]<class Field>(const char* names, Field& /*field*/, const char* help) {
-    const char* kind = std::is_same_v<Field, bool>                       ? "flag"
-                       : std::is_same_v<Field, std::optional<int64_t>>   ? "whole number"
-                       : std::is_same_v<Field, std::optional<double>>    ? "number"
-                       : std::is_same_v<Field, std::vector<std::string>> ? "texts"
-                                                                         : "text";
-    options.append(nb::make_tuple(names, kind, help));
-  });
+  for (const AnyOption* option : group.options()) {
+    nb::list names;
+    for (const std::string_view name : option->names()) names.append(to_python(name));
+    options.append(nb::make_tuple(names, option->type, to_python(option->description())));
+  }
   return options;
 }
 
 nb::dict declared_options() {
   nb::dict groups;
-  groups["model"] = declared<ModelOptions>();
-  groups["resources"] = declared<ResourceOptions>();
-  groups["rows"] = declared<RowFormat>();
-  groups["inference"] = declared<InferenceOptions>();
-  groups["generation"] = declared<GenerationOptions>();
-  groups["detection"] = declared<DetectionOptions>();
-  groups["training"] = declared<TrainingOptions>();
-  groups["rewrite"] = declared<RewriteOptions>();
-  groups["upload"] = declared<UploadOptions>();
+  groups["model"] = declared(ModelOptions());
+  groups["resources"] = declared(ResourceOptions());
+  groups["rows"] = declared(RowFormat());
+  groups["inference"] = declared(InferenceOptions());
+  groups["generation"] = declared(GenerationOptions());
+  groups["detection"] = declared(DetectionOptions());
+  groups["training"] = declared(TrainingOptions());
+  groups["rewrite"] = declared(RewriteOptions());
+  groups["gptq"] = declared(GptqOptions());
+  groups["upload"] = declared(UploadOptions());
   return groups;
 }
 
 void raise_in_python(const std::exception_ptr& thrown, void* /*payload*/) {
-  const auto raise = [](const char* type, const std::exception& error, auto... more) {
-    const nb::module_ errors = nb::module_::import_("pintpot._errors");
-    const nb::object raised = errors.attr(type)(errors.attr("with_keywords")(to_python(error.what())), more...);
+  const auto raise = [](const char* type, const Error& error, auto... more) {
+    const nb::object raised =
+        nb::module_::import_("pintpot._errors").attr(type)(to_python(with_keywords(error.message)), more...);
+    const auto set = [&](const char* name, std::string_view value) {
+      if (!value.empty()) raised.attr(name) = nb::steal(PyUnicode_DecodeFSDefaultAndSize(value.data(), value.size()));
+    };
+    set("kind", name_of(error.fields.kind));
+    set("option", error.fields.option);
+    set("path", error.fields.path);
     PyErr_SetObject(raised.type().ptr(), raised.ptr());
   };
   try {
@@ -237,12 +241,14 @@ void raise_in_python(const std::exception_ptr& thrown, void* /*payload*/) {
     raise("BudgetError", error, error.minimum_memory_bytes);
   } catch (const InputError& error) {
     raise("InputError", error);
+  } catch (const Error& error) {
+    raise("Error", error);
   } catch (const std::bad_alloc&) {
     PyErr_NoMemory();
   } catch (nb::python_error& error) {
     error.restore();
   } catch (const std::exception& error) {
-    raise("Error", error);
+    raise("Error", Error("{}", error.what()));
   }
 }
 
@@ -257,6 +263,15 @@ NB_MODULE(_core, module) {
   nb::set_leak_warnings(false);
   nb::register_exception_translator(raise_in_python);
   module.attr("__version__") = to_python(version());
+  nb::enum_<OptionType>(module, "OptionType")
+      .value("FLAG", OptionType::kFlag)
+      .value("INTEGER", OptionType::kInteger)
+      .value("NUMBER", OptionType::kNumber)
+      .value("SIZE", OptionType::kSize)
+      .value("TEXT", OptionType::kText)
+      .value("JSON_OBJECT", OptionType::kJsonObject)
+      .value("FLAG_OR_TEXT", OptionType::kFlagOrText)
+      .value("LIST", OptionType::kList);
   module.def("declared_options", declared_options);
   module.def("format_size", [](uint64_t bytes) { return to_python(format_size(bytes)); });
   module.def("format_duration", [](double seconds) { return to_python(format_duration(seconds)); });

@@ -1,40 +1,34 @@
 #include "api_error.h"
 
-#include <array>
-
+#include "pintpot/json.h"
 #include "pintpot/session.h"
-#include "util/json.h"
 
 namespace pintpot::server {
+
+namespace {
+
+std::string request_field_of(std::string_view option) {
+  static const GenerationOptions declared;
+  for (const AnyOption* each : declared.options()) {
+    if (each->name == option) return std::string(each->rules.request_field);
+  }
+  return "";
+}
+
+}  // namespace
 
 ApiError ApiError::from(const std::exception& error) {
   if (const auto* own = dynamic_cast<const ApiError*>(&error)) return *own;
   if (dynamic_cast<const BusyError*>(&error) != nullptr) return {429, error.what(), "", "rate_limit_exceeded"};
-  if (dynamic_cast<const InputError*>(&error) == nullptr) return {500, error.what()};
-
-  static constexpr auto kFields = std::to_array<std::pair<std::string_view, std::string_view>>({
-      {"--max-new-tokens", "max_tokens"},
-      {"--min-new-tokens", "min_tokens"},
-      {"--num-return-sequences", "n"},
-      {"--temperature", "temperature"},
-      {"--top-p", "top_p"},
-      {"--top-k", "top_k"},
-      {"--min-p", "min_p"},
-      {"--typical-p", "typical_p"},
-      {"--repetition-penalty", "repetition_penalty"},
-      {"--no-repeat-ngram-size", "no_repeat_ngram_size"},
-      {"--stop", "stop"},
-  });
-  std::string message = error.what();
-  std::string param;
-  for (const auto& [flag, field] : kFields) {
-    const size_t at = message.find(flag);
-    if (at == std::string::npos) continue;
-    message.replace(at, flag.size(), field);
-    param = field;
-  }
-  const bool is_too_long = message.find(" the context of ") != std::string::npos;
-  return {400, message, param, is_too_long ? "context_length_exceeded" : ""};
+  const auto* input = dynamic_cast<const InputError*>(&error);
+  if (input == nullptr) return {500, error.what()};
+  // Options that only the server's operator can set keep their flags.
+  const auto spell = [](std::string_view option, std::string_view value) {
+    const std::string field = request_field_of(option);
+    return field.empty() ? Message::as_flag(option, value) : value.empty() ? field : std::format("{} {}", field, value);
+  };
+  return {400, input->message.text(spell), request_field_of(input->fields.option),
+          std::string(name_of(input->fields.kind))};
 }
 
 std::string ApiError::as_json() const {

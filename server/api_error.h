@@ -6,12 +6,12 @@
 
 namespace pintpot::server {
 
-/// A refusal, as OpenAI's protocol states one.
+/// An error response in OpenAI's protocol.
 struct ApiError : std::runtime_error {
   ApiError(int http_status, const std::string& message, std::string field = "", std::string kind = "")
       : std::runtime_error(message), status(http_status), param(std::move(field)), code(std::move(kind)) {}
 
-  /// Any exception, with the command line's names for options turned into the protocol's.
+  /// Converts any exception. Options are named as the request's fields, and `param` and `code` come from ErrorFields.
   static ApiError from(const std::exception& error);
   std::string as_json() const;
 

@@ -3,7 +3,6 @@
 #include <array>
 
 #include "pintpot/error.h"
-#include "util/json_walk.h"
 
 namespace pintpot::server {
 

@@ -4,15 +4,15 @@
 #include <string>
 
 #include "api_error.h"
-#include "util/json.h"
+#include "pintpot/json.h"
 
 namespace pintpot::server {
 
-/// A request's JSON, within limits that keep its memory and time in step with `most_bytes`. Throws ApiError.
+/// A request's JSON, parsed within limits that keep memory and time proportional to `most_bytes`. Throws ApiError.
 Json parse_body(std::string_view text, std::string_view source, uint64_t most_bytes);
 
-/// An object of a request. Each field is taken out as it is read, so that what is left over can be refused.
-/// Null is the same as absent. Everything throws ApiError, naming the field.
+/// A JSON object in a request. Each field is removed as it is read, so that unknown ones can be refused. Null counts as
+/// absent. All methods throw ApiError, naming the field.
 class Fields {
  public:
   /// `path` is the object's own name, such as "messages[2]".

@@ -7,9 +7,10 @@
 #include <string>
 #include <vector>
 
+#include "pintpot/strings.h"
 #include "spool.h"
 
-// As much of HTTP as the server needs. Only the files in http/ see the library.
+// The subset of HTTP that the server needs. Only the files in http/ include Boost.
 namespace pintpot::server {
 
 struct HttpRequest {
@@ -19,7 +20,7 @@ struct HttpRequest {
   std::string method;
   /// Decoded, and without its query.
   std::string path;
-  /// Each is a line break, its name in lower case, a colon and its value.
+  /// Each header is a line break, its name in lower case, a colon and its value.
   std::string headers;
 };
 
@@ -30,43 +31,43 @@ struct HttpResponse {
   std::vector<std::pair<std::string, std::string>> headers;
 };
 
-/// Takes a response as it is written, and never waits for the client.
+/// Buffers a response as it is written, and never blocks on the client.
 class HttpOutput {
  public:
   virtual ~HttpOutput() = default;
-  /// Sends `head` now, and from then on whatever is written. Without this, the response is JSON that goes once it is
-  /// whole.
+  /// Sends `head` now, and streams whatever is written afterwards. Without this call, the response is JSON that is sent
+  /// once it is complete.
   virtual void begin_stream(HttpResponse head) = 0;
   virtual void write(std::string_view text) = 0;
 };
 
-/// A response that takes time. It is destroyed early if the client leaves.
+/// A response that is produced over time. It is destroyed early if the client disconnects.
 class HttpExchange {
  public:
   enum class State { kBusy, kWaiting, kDone };
 
   virtual ~HttpExchange() = default;
-  /// Writes a little more, without waiting. It is called again at once if it is busy, and otherwise after a wake.
+  /// Writes more without blocking. It is called again at once if it is busy, and otherwise after `wake` is called.
   virtual State advance(HttpOutput& output) = 0;
 };
 
-/// What a method or an exchange throws goes to refuse().
+/// Exceptions from its methods or from an exchange go to refuse().
 class HttpHandler {
  public:
   virtual ~HttpHandler() = default;
-  /// In the event loop, so it must be quick. Nothing for a request whose body should go to accept().
+  /// Runs in the event loop, so it must be quick. Returns nothing if the request's body should go to accept().
   virtual std::optional<HttpResponse> respond(const HttpRequest& request) = 0;
-  /// One at a time, on a thread of its own. Any thread may call `wake` for as long as the exchange lives.
+  /// Runs on the reader thread, one call at a time. Any thread may call `wake` while the exchange lives.
   virtual std::unique_ptr<HttpExchange> accept(const HttpRequest& request, std::string_view body,
                                                std::function<void()> wake) = 0;
-  /// On any thread.
+  /// May run on any thread.
   virtual HttpResponse refuse(const std::exception& error) const = 0;
-  /// In the event loop, for each response. 499 stands for a client that left before its response began.
+  /// Runs in the event loop for each response. 499 means that the client left before its response began.
   virtual void count(int status) = 0;
 };
 
 struct HttpLimits {
-  /// At this many, the one that has kept the server waiting for longest makes way for the next.
+  /// At this limit, a new connection evicts the one that the server has waited for longest.
   size_t connections;
   uint64_t body_bytes;
 };
@@ -78,10 +79,10 @@ class HttpServer {
   static constexpr uint64_t kConnectionBytes = 32 * kKiB;
 
   HttpServer(HttpHandler& handler, const HttpLimits& limits, Spool::Room& room);
-  /// Gives the responses under way a moment to go out.
+  /// Waits briefly for responses in progress to be sent.
   ~HttpServer();
 
-  /// Returns the port, of which 0 asks for any. Throws InputError.
+  /// Returns the bound port. Port 0 asks for any free one. Throws InputError.
   int listen(const std::string& host, int port);
   /// Runs the event loop on this thread.
   void run_for(std::chrono::milliseconds time);

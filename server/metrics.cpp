@@ -23,12 +23,12 @@ std::string metrics_text(const SessionStatus& status, const SessionLimits& limit
   add("requests_limit", limits.requests, "The most requests that may run or wait.");
   add("requests_cancelled_total", status.cancelled_requests, "Requests whose client left before the end.");
   add("sequences_limit", limits.concurrency, "The most sequences in the batch.");
-  add("prompt_tokens_total", totals.prompt_tokens, "Tokens of prompts.");
-  add("cached_tokens_total", totals.reused_tokens, "Tokens of prompts that were not computed again.");
-  add("generated_tokens_total", totals.new_tokens, "Tokens of answers.");
-  add("draft_tokens_total", totals.draft_tokens, "Tokens that speculation guessed.");
-  add("accepted_draft_tokens_total", totals.accepted_draft_tokens, "Guesses that were kept.");
-  add("passes_total", totals.passes, "Passes over the weights.");
+  add("prompt_tokens_total", totals.prompt_tokens, "Prompt tokens.");
+  add("cached_tokens_total", totals.reused_tokens, "Prompt tokens found in the prefix cache.");
+  add("generated_tokens_total", totals.new_tokens, "Generated tokens.");
+  add("draft_tokens_total", totals.draft_tokens, "Draft tokens proposed.");
+  add("accepted_draft_tokens_total", totals.accepted_draft_tokens, "Draft tokens accepted.");
+  add("passes_total", totals.passes, "Forward passes.");
   add("prefill_seconds_total", totals.prefill_seconds, "Time in passes that held a prompt.");
   add("decode_seconds_total", totals.decode_seconds, "Time in the other passes.");
   add("read_bytes_total", totals.read_bytes, "Weights and cache read from files.");
@@ -36,7 +36,7 @@ std::string metrics_text(const SessionStatus& status, const SessionLimits& limit
   add("pages_cached", status.cached_pages, "Pages that only the prefix cache holds.");
   add("pages_resident", status.resident_pages, "Pages that fit in memory.");
   add("peak_memory_bytes", totals.peak_memory_bytes, "The peak resident size of the process.");
-  add("memory_budget_bytes", totals.budget_bytes, "The budget.");
+  add("memory_budget_bytes", totals.budget_bytes, "The memory budget.");
   return text;
 }
 

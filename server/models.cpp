@@ -5,7 +5,7 @@
 
 #include "api_error.h"
 #include "pintpot/error.h"
-#include "util/strings.h"
+#include "pintpot/strings.h"
 
 namespace pintpot::server {
 

@@ -13,16 +13,16 @@ struct ServedModel {
   std::optional<size_t> adapter;
 };
 
-/// What a request may name as its model. Names are only ever compared: none leads to a file.
+/// The model names that a request may use. A request's name is only compared, never opened as a path.
 class ModelNames {
  public:
-  /// An adapter is NAME=ADAPTER, or goes by what was typed. Throws InputError if two share a name.
+  /// Each adapter is NAME=ADAPTER, or else is named as it was typed. Throws InputError if two share a name.
   ModelNames(const std::string& model, const std::optional<std::string>& name,
              const std::vector<std::string>& adapters);
 
   /// The base, then its adapters.
   const std::vector<ServedModel>& all() const { return models_; }
-  /// By its name, or by the last part of a name that is a path, if only one ends so. Throws ApiError.
+  /// Matches a whole name, or else the last part of a path if that is unambiguous. Throws ApiError.
   const ServedModel& find(std::string_view name) const;
 
  private:

@@ -1,59 +1,55 @@
 #include "requests.h"
 
-#include <charconv>
-
 #include "fields.h"
 
 namespace pintpot::server {
 namespace {
 
 constexpr int64_t kMostAnswers = 128;
-constexpr size_t kMostStops = 16;
-constexpr size_t kLongestStop = 256;
 
-void read_stops(Fields& fields, std::vector<std::string>& stops) {
-  Json given = fields.take("stop");
+void read_list(Fields& fields, std::string_view name, AnyOption& option) {
+  constexpr size_t kMostItems = 16, kLongestItem = 256;
+  Json given = fields.take(name);
   if (given.is_null()) return;
   if (!given.is_array()) given = Json::array({std::move(given)});
-  for (const Json& stop : given) {
-    if (!stop.is_string() || stop.get_ref<const std::string&>().size() > kLongestStop || given.size() > kMostStops) {
-      fields.refuse("stop", std::format("must be up to {} strings of up to {} bytes", kMostStops, kLongestStop));
+  for (const Json& item : given) {
+    if (!item.is_string() || item.get_ref<const std::string&>().size() > kLongestItem || given.size() > kMostItems) {
+      fields.refuse(name, std::format("must be up to {} strings of up to {} bytes", kMostItems, kLongestItem));
     }
-    stops.push_back(stop.get<std::string>());
+    option.parse(item.get_ref<const std::string&>());
   }
 }
 
-void read_biases(Fields& fields, Request& request) {
-  const Json biases = fields.take("logit_bias");
-  if (biases.is_null()) return;
-  const auto refuse = [&] { fields.refuse("logit_bias", "must map token ids to numbers"); };
-  if (!biases.is_object()) refuse();
-  for (const auto& [key, bias] : biases.get_ref<const Json::object_t&>()) {
-    int32_t token = 0;
-    const auto [end, error] = std::from_chars(key.data(), key.data() + key.size(), token);
-    if (error != std::errc() || end != key.data() + key.size() || !bias.is_number()) refuse();
-    request.logit_bias.emplace_back(token, std::clamp(bias.get<double>(), -1e9, 1e9));
+/// Sets each option that declares a request field from that field.
+void read_options(Fields& fields, OptionGroup& group) {
+  for (AnyOption* option : group.options()) {
+    const std::string_view name = option->rules.request_field;
+    if (name.empty()) continue;
+    const auto set = [&](const auto& value) {
+      if (value) option->parse(std::format("{}", *value));
+    };
+    switch (option->type) {
+      case OptionType::kFlag:
+        set(fields.flag(name));
+        break;
+      case OptionType::kInteger:
+      case OptionType::kSize:
+        set(fields.integer(name));
+        break;
+      case OptionType::kNumber:
+        set(fields.number(name));
+        break;
+      case OptionType::kText:
+      case OptionType::kFlagOrText:
+        set(fields.text(name));
+        break;
+      case OptionType::kJsonObject:
+        if (const Json value = fields.take(name); !value.is_null()) option->parse(dump_json(value));
+        break;
+      case OptionType::kList:
+        read_list(fields, name, *option);
+    }
   }
-}
-
-/// What both endpoints take.
-void read_sampling(Fields& fields, Request& request) {
-  GenerationOptions& options = request.generation;
-  options.max_new_tokens = fields.integer("max_tokens");
-  options.min_new_tokens = fields.integer("min_tokens");
-  options.temperature = fields.number("temperature");
-  options.top_p = fields.number("top_p");
-  options.top_k = fields.integer("top_k");
-  options.min_p = fields.number("min_p");
-  options.typical_p = fields.number("typical_p");
-  options.repetition_penalty = fields.number("repetition_penalty");
-  options.no_repeat_ngram_size = fields.integer("no_repeat_ngram_size");
-  options.num_return_sequences = fields.integer("n", 1, kMostAnswers).value_or(1);
-  options.seed = fields.integer("seed");
-  request.presence_penalty = fields.number("presence_penalty").value_or(0);
-  request.frequency_penalty = fields.number("frequency_penalty").value_or(0);
-  read_stops(fields, options.stop);
-  read_biases(fields, request);
 }
 
 std::string content_of(Fields& message, bool is_required) {
@@ -116,7 +112,7 @@ Json message_from(Fields message, uint64_t most_bytes) {
   return result;
 }
 
-/// The template gets them as they came, since it prints their keys in order.
+/// Only checks the tools. The template gets them unchanged, because it prints their keys in order.
 void check_tools(const Fields& fields, const Json& tools) {
   for (size_t i = 0; i < tools.size(); ++i) {
     Fields tool = fields.item(tools[i], "tools", i);
@@ -151,7 +147,7 @@ Json template_variables(Fields& fields) {
 void read_chat(Fields& fields, Request& request, Style& style, uint64_t most_bytes) {
   Json messages = fields.list("messages");
   if (messages.empty()) fields.refuse("messages", "must hold a message", "missing_required_parameter");
-  // Each goes back to text at once, so that the arguments of only one are ever held parsed.
+  // Each message is serialized again at once, so that only one message's tool arguments are held parsed.
   std::string text;
   for (size_t i = 0; i < messages.size(); ++i) {
     text +=
@@ -162,7 +158,7 @@ void read_chat(Fields& fields, Request& request, Style& style, uint64_t most_byt
   if (!fields.flag("parallel_tool_calls").value_or(true)) style.most_tool_calls = 1;
 
   if (const auto most = fields.integer("max_completion_tokens", 1, INT32_MAX)) request.generation.max_new_tokens = most;
-  const auto likeliest = fields.integer("top_logprobs");
+  const auto likeliest = fields.integer("top_logprobs", 0, kMostTopLogprobs);
   if (fields.flag("logprobs").value_or(false)) {
     request.top_logprobs = likeliest.value_or(0);
   } else if (likeliest.value_or(0) != 0) {
@@ -173,7 +169,7 @@ void read_chat(Fields& fields, Request& request, Style& style, uint64_t most_byt
   fields.only("store", false);
   fields.only("verbosity", "medium");
   fields.only("function_call", "none");
-  // Labels, like `user`, and hints of speed. None can change an answer.
+  // These are labels or performance hints, so ignoring them cannot change an answer.
   for (const char* name : {"safety_identifier", "prompt_cache_key", "prompt_cache_retention", "service_tier"}) {
     fields.text(name);
   }
@@ -198,7 +194,7 @@ void read_completions(Fields& fields, Request& request, Style& style) {
     fields.refuse("prompt", std::format("and n ask for more than {} answers", kMostAnswers));
   }
   for (Json& prompt : prompts) request.rows.push_back(row_of(fields, std::move(prompt)));
-  request.top_logprobs = fields.integer("logprobs");
+  request.top_logprobs = fields.integer("logprobs", 0, kMostTopLogprobs);
   if (fields.flag("echo").value_or(false)) {
     for (const Row& row : request.rows) {
       if (!row.text || request.top_logprobs) {
@@ -220,7 +216,9 @@ std::pair<Request, Style> read_request(Endpoint endpoint, std::string_view body,
   const ServedModel& model = models.find(fields.text("model").value_or(models.all().front().name));
   request.adapter = model.adapter;
   Style style{.endpoint = endpoint, .model = model.name, .adapter = model.adapter};
-  read_sampling(fields, request);
+  // The server allows fewer answers than the option does.
+  request.generation.num_return_sequences = fields.integer("n", 1, kMostAnswers).value_or(1);
+  read_options(fields, request.generation);
   if (endpoint == Endpoint::kChat) {
     read_chat(fields, request, style, most_bytes);
   } else {

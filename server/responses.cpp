@@ -5,8 +5,8 @@
 #include <random>
 
 #include "api_error.h"
-#include "util/json.h"
-#include "util/strings.h"
+#include "pintpot/json.h"
+#include "pintpot/strings.h"
 
 namespace pintpot::server {
 namespace {
@@ -19,7 +19,7 @@ std::string random_word(size_t length) {
   return word;
 }
 
-/// Log-probabilities take a hundred times an answer's room as JSON, so text is passed on as it is written.
+/// As JSON, log-probabilities are a hundred times the size of their answer, so text is flushed as it is written.
 class Output {
  public:
   explicit Output(std::function<void(std::string_view)> take) : take_(std::move(take)) {}
@@ -93,7 +93,7 @@ class Responder final : public HttpExchange {
 
   struct Choice {
     AnswerUpdate whole;
-    /// Its JSON, if it ended before its turn.
+    /// The choice's JSON, if it finished before the earlier choices.
     Kept early;
     bool has_begun = false;
     size_t tool_calls = 0;
@@ -103,7 +103,7 @@ class Responder final : public HttpExchange {
   bool is_chat() const { return style_.endpoint == Endpoint::kChat; }
   std::optional<AnswerUpdate> next_update() { return reply_->next(std::chrono::milliseconds(0)); }
 
-  Kept keep(FunctionRef<void(Output&)> write) {
+  Kept keep(const std::function<void(Output&)>& write) {
     const uint64_t offset = kept_.size();
     Output out([&](std::string_view text) { kept_.append(text); });
     write(out);
@@ -137,7 +137,7 @@ class Responder final : public HttpExchange {
 
   void end_chunk(Output& out) const { out << (style_.streams_usage ? "],\"usage\":null}\n\n" : "]}\n\n"); }
 
-  /// OpenAI's clients put a stream together only if its choices open in order, with nothing in them yet.
+  /// OpenAI's clients assemble a stream correctly only if its choices open in order, each with an empty delta.
   void open_stream(Output& out) const {
     for (size_t i = 0; is_chat() && i < choices_.size(); ++i) {
       write_head(out << "data: ")
@@ -235,10 +235,10 @@ class Responder final : public HttpExchange {
     out << "}";
   }
 
-  /// A token's entry and then those of the likeliest.
+  /// A token's entry, followed by those of its top alternatives.
   size_t stride() const { return 1 + *style_.top_logprobs; }
 
-  /// As JSON text. Part of a character is spelt in hexadecimal.
+  /// Returns a JSON string. The bytes of an incomplete character are written in hexadecimal.
   static std::string token_text(int32_t token, const std::string& bytes) {
     if (bytes.empty()) return std::format("\"token_id:{}\"", token);
     constexpr std::string_view kReplacement = "\uFFFD";
@@ -284,7 +284,7 @@ class Responder final : public HttpExchange {
       choice.characters += character_count(bytes_of(token[0]));
     });
     for_each_token(R"(],"top_logprobs":[)", [&](auto token) {
-      // The chosen token is always among them.
+      // The sampled token is always included.
       const bool is_listed = std::ranges::count(token.subspan(1), token[0].token, &TokenLogprob::token) > 0;
       (out << "{").join(is_listed ? stride() - 1 : stride(), [&](size_t rank) {
         const TokenLogprob& entry = token[(rank + 1) % stride()];
@@ -304,7 +304,7 @@ class Responder final : public HttpExchange {
   Spool kept_;
   std::vector<Kept> echoes_;
   bool has_begun_ = false;
-  /// The choices of a whole response that have gone to the output, which takes them in order.
+  /// How many choices of a non-streaming response have been written. They are written in order.
   size_t written_ = 0;
 };
 

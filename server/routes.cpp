@@ -5,9 +5,8 @@
 
 #include "api_error.h"
 #include "metrics.h"
+#include "pintpot/json.h"
 #include "responses.h"
-#include "util/ascii.h"
-#include "util/json.h"
 
 namespace pintpot::server {
 namespace {
@@ -15,7 +14,7 @@ namespace {
 constexpr std::string_view kChatPath = "/v1/chat/completions";
 constexpr std::string_view kCompletionsPath = "/v1/completions";
 
-/// In a time that does not tell how much of `given` was right.
+/// Compares in constant time, so that timing does not reveal how much of `given` is right.
 bool is_secret(std::string_view given, std::string_view secret) {
   size_t difference = given.size() ^ secret.size();
   for (size_t i = 0; i < given.size(); ++i)
@@ -37,8 +36,8 @@ Routes::Routes(Session& session, const ModelNames& models, std::optional<std::st
       started_(std::time(nullptr)),
       room_(room) {}
 
-/// A browser names the page behind any request that could do something. A page whose own name has been pointed at this
-/// machine is its own origin, but still sends that name as the host.
+/// Browsers send an Origin header with any request that has effects. A page that uses DNS rebinding is same-origin, but
+/// still sends its own name as the Host.
 void Routes::check_caller(const HttpRequest& request) const {
   if (request.header("origin")) throw ApiError(403, "web pages may not use this server", "", "origin_not_allowed");
   if (!api_key_) {
@@ -67,7 +66,7 @@ std::unique_ptr<HttpExchange> Routes::accept(const HttpRequest& request, std::st
     asked.on_news = std::move(wake);
     return respond_with(session_.submit(asked), std::move(style), session_, room_);
   };
-  // On a stack that is given back, since JSON and templates recurse.
+  // JSON and templates recurse, so they run on a temporary thread whose stack is then freed.
   return std::async(std::launch::async, submit).get();
 }
 

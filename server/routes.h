@@ -7,10 +7,10 @@
 
 namespace pintpot::server {
 
-/// Decides who may ask, and answers each path.
+/// Authenticates and routes requests.
 class Routes final : public HttpHandler {
  public:
-  /// For each byte of the largest request: one body, parsed and copied.
+  /// The memory that parsing and copying a body takes, per byte of it.
   static constexpr uint64_t kBytesPerByte = 38;
 
   Routes(Session& session, const ModelNames& models, std::optional<std::string> api_key, Spool::Room& room);

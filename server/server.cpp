@@ -1,29 +1,24 @@
 #include "server.h"
 
-#include "os/environment.h"
-#include "os/signals.h"
+#include "pintpot/system.h"
 #include "responses.h"
 #include "routes.h"
-#include "util/size.h"
 
 namespace pintpot::server {
 namespace {
 
-/// Beyond those of the requests under way: for requests that are arriving, responses that are leaving, and refusals.
+/// Connections beyond the session's requests: those that are still sending, receiving or being refused.
 constexpr size_t kSpareConnections = 256;
-/// The memory that spools share: this much, and this many of the largest request.
+/// Spools share kSpoolBytes, plus the size of kSpooledRequests of the largest request.
 constexpr uint64_t kSpoolBytes = 2 * kMiB;
 constexpr uint64_t kSpooledRequests = 2;
 
 ServerOptions with_checks(ServerOptions options) {
-  options.host = options.host.value_or("127.0.0.1");
-  options.port = options.port.value_or(8000);
   if (!options.api_key) options.api_key = environment_variable({"PINTPOT_API_KEY"});
-  if (*options.port < 0 || *options.port > UINT16_MAX) throw InputError("--port must be from 0 to 65535");
   if (options.api_key && options.api_key->empty()) throw InputError("--api-key must not be empty");
-  if (options.host->empty()) throw InputError("--host must not be empty");
-  if (!options.api_key && !is_loopback(*options.host)) {
-    throw InputError("--host {} lets other machines use the model, so it needs --api-key", *options.host);
+  if (options.host.get().empty()) throw InputError("--host must not be empty");
+  if (!options.api_key && !is_loopback(options.host.get())) {
+    throw InputError("--host {} lets other machines use the model, so it needs --api-key", options.host.get());
   }
   return options;
 }
@@ -34,7 +29,7 @@ class ServerJob final : public Job {
             const InferenceOptions& inference, const ResourceOptions& resources, Progress& progress,
             std::function<void(const std::string& url)> on_listening)
       : options_(with_checks(options)),
-        names_(model.model, options.served_model_name, std::exchange(model.adapter, {})),
+        names_(model.model, options.served_model_name, std::exchange<std::vector<std::string>>(model.adapter, {})),
         model_(model, progress),
         session_(model_.session(session_options(defaults), defaults, inference, resources)),
         scratch_(resources.scratch),
@@ -47,8 +42,8 @@ class ServerJob final : public Job {
     Spool::Room room(kSpoolBytes + kSpooledRequests * limits.request_bytes, scratch_);
     Routes routes(*session_, names_, options_.api_key, room);
     HttpServer http(routes, {limits.requests + kSpareConnections, limits.request_bytes}, room);
-    const std::string& host = *options_.host;
-    const int port = http.listen(host, *options_.port);
+    const std::string host = options_.host.get();
+    const int port = http.listen(host, options_.port.get());
     session_->start();
     catch_stop_signals();
     on_listening_(std::format("http://{}:{}/v1", host.find(':') == std::string::npos ? host : "[" + host + "]", port));
@@ -68,7 +63,7 @@ class ServerJob final : public Job {
     }
     session.callers_bytes_per_request = HttpServer::kConnectionBytes + kResponderBytes;
     session.callers_bytes_per_byte = Routes::kBytesPerByte + kSpooledRequests;
-    // And the threads that parse and write, and the resolver.
+    // The last MiB is for the reader and writer threads and the DNS resolver.
     session.callers_bytes = kSpareConnections * HttpServer::kConnectionBytes + kSpoolBytes + kMiB;
     return session;
   }

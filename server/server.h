@@ -6,24 +6,20 @@
 
 namespace pintpot::server {
 
-struct ServerOptions {
-  std::optional<std::string> host;
-  std::optional<int64_t> port;
-  std::optional<std::string> api_key;
-  std::optional<std::string> served_model_name;
+struct ServerOptions : OptionGroup {
+  Option<std::string> host{
+      this, "host", "The address to listen on; any but loopback needs an API key", {.default_value = "127.0.0.1"}};
+  Option<int64_t> port{
+      this, "port", "The port to listen on; 0 for any free one", {.default_value = "8000", .range = {0, UINT16_MAX}}};
+  Option<std::string> api_key{
+      this, "api_key", "Clients must send this as a bearer token", {.default_help = "$PINTPOT_API_KEY"}};
+  Option<std::string> served_model_name{
+      this, "served_model_name", "The model's name in requests", {.default_help = "MODEL"}};
   SessionOptions session;
-
-  void declare(auto&& option) {
-    option("host", host, "The address to listen on; any but loopback needs --api-key (default: 127.0.0.1)");
-    option("port", port, "The port to listen on; 0 for any that is free (default: 8000)");
-    option("api_key", api_key, "Clients must send this as a bearer token (default: $PINTPOT_API_KEY)");
-    option("served_model_name", served_model_name, "What requests call the model (default: MODEL)");
-    session.declare(option);
-  }
 };
 
 /// A job that speaks OpenAI's protocol until SIGINT or SIGTERM. Each of the model's `adapter`s is served as a model of
-/// its own. `on_listening` hears the address.
+/// its own. `on_listening` gets the URL.
 std::unique_ptr<Job> make_server(const ServerOptions& options, ModelOptions model, const GenerationOptions& defaults,
                                  const InferenceOptions& inference, const ResourceOptions& resources,
                                  Progress& progress, std::function<void(const std::string& url)> on_listening);

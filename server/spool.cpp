@@ -2,19 +2,16 @@
 
 #include <algorithm>
 
-#include "os/machine.h"
-#include "pintpot/error.h"
-
 namespace pintpot::server {
 namespace {
 
-/// Whether a transfer has passed one of the points at which a file's pages leave the page cache.
-bool passes_checkpoint(uint64_t offset, uint64_t size) { return (offset + size) / kMiB != offset / kMiB; }
+/// The file's pages are dropped from the page cache once per MiB.
+bool crosses_mebibyte(uint64_t offset, uint64_t size) { return (offset + size) / kMiB != offset / kMiB; }
 
 }  // namespace
 
 bool Spool::add_block() {
-  // One long response leaves half of the room to the others.
+  // One long response may take only half of the shared memory.
   if (file_ || blocks_.size() > room_.blocks_ / 2) return false;
   if (!blocks_.empty() && ++room_.taken_ > room_.blocks_) {
     --room_.taken_;
@@ -25,14 +22,9 @@ bool Spool::add_block() {
 }
 
 void Spool::overflow(std::string_view bytes) {
-  try {
-    if (!file_) file_ = File::temporary(scratch_folder(room_.scratch_));
-  } catch (const InputError& error) {
-    // The fault is not in the client's input.
-    throw Error("{}", error.what());
-  }
-  file_->write(size_ - memory_bytes(), std::as_bytes(std::span(bytes)));
-  if (passes_checkpoint(size_, bytes.size())) file_->drop_cached_pages();
+  if (!file_) file_ = ScratchFile::create(room_.scratch_);
+  file_->write(size_ - memory_bytes(), bytes);
+  if (crosses_mebibyte(size_, bytes.size())) file_->drop_cached_pages();
   size_ += bytes.size();
 }
 
@@ -45,15 +37,15 @@ void Spool::append(std::string_view bytes) {
   }
 }
 
-void Spool::read(uint64_t offset, uint64_t size, FunctionRef<void(std::string_view)> use) const {
+void Spool::read(uint64_t offset, uint64_t size, const std::function<void(std::string_view)>& use) const {
   for (const uint64_t end = offset + size; offset < end;) {
     const size_t count = std::min(end - offset, kBlockBytes - offset % kBlockBytes);
     if (offset < memory_bytes()) {
       use({blocks_[offset / kBlockBytes]->data() + offset % kBlockBytes, count});
     } else {
       Block block;
-      file_->read(offset - memory_bytes(), std::as_writable_bytes(std::span(block).first(count)));
-      if (passes_checkpoint(offset, count)) file_->drop_cached_pages();
+      file_->read(offset - memory_bytes(), std::span(block).first(count));
+      if (crosses_mebibyte(offset, count)) file_->drop_cached_pages();
       use({block.data(), count});
     }
     offset += count;

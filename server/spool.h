@@ -2,20 +2,20 @@
 
 #include <array>
 #include <atomic>
+#include <functional>
 #include <memory>
 #include <string_view>
 #include <vector>
 
-#include "os/file.h"
-#include "util/function_ref.h"
+#include "pintpot/system.h"
 
 namespace pintpot::server {
 
-/// Bytes that have come from a client, or wait for one. What memory has no room for goes to a scratch file, so a slow
-/// client never holds anything that another needs. It is for one thread at a time.
+/// Buffers a request or response body. What does not fit in memory spills to a scratch file, so a slow client never
+/// holds memory that another needs. It is not thread-safe.
 class Spool {
  public:
-  /// Every spool may have one block beyond the room.
+  /// Each spool may hold one block beyond the shared memory.
   static constexpr size_t kBlockBytes = 4096;
 
   /// The memory that spools share.
@@ -38,8 +38,8 @@ class Spool {
   uint64_t size() const { return size_; }
   /// Throws Error if the scratch file cannot be written.
   void append(std::string_view bytes);
-  /// Shows `use` a range, a part at a time.
-  void read(uint64_t offset, uint64_t size, FunctionRef<void(std::string_view)> use) const;
+  /// Passes a range to `use`, one piece at a time.
+  void read(uint64_t offset, uint64_t size, const std::function<void(std::string_view)>& use) const;
   void clear();
 
  private:
@@ -51,8 +51,8 @@ class Spool {
 
   Room& room_;
   std::vector<std::unique_ptr<Block>> blocks_;
-  /// What follows the blocks.
-  std::optional<File> file_;
+  /// The bytes that follow the blocks in memory.
+  std::unique_ptr<ScratchFile> file_;
   uint64_t size_ = 0;
 };
 

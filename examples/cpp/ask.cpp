@@ -1,5 +1,6 @@
 // ask MODEL QUESTION: prints the answer as it is written, inside 64 MiB.
 #include <pintpot/model.h>
+#include <pintpot/system.h>
 
 #include <iostream>
 #include <utility>
@@ -35,9 +36,12 @@ int main(int argc, char** argv) {
     Question question(argv[2]);
     Printer printer;
     // A job borrows what it is made from.
-    const pintpot::GenerationOptions generation{.max_new_tokens = 16, .temperature = 0};
+    pintpot::GenerationOptions generation;
+    generation.max_new_tokens = 16;
+    generation.temperature = 0;
     const pintpot::InferenceOptions inference;
-    const pintpot::ResourceOptions resources{.memory = "64MiB"};
+    pintpot::ResourceOptions resources;
+    resources.memory = 64 * pintpot::kMiB;
     model.generate(&question, generation, inference, resources, printer)->run();
   } catch (const pintpot::Error& error) {
     std::cerr << error.what() << '\n';

@@ -12,7 +12,7 @@ namespace pintpot {
 /// A view of 8-bit red, green and blue values. Strides are in bytes and may be negative, as numpy's are, so it can
 /// also show a crop, RGBA, BGR or planes without a copy.
 struct RgbArray {
-  /// The red of the top left pixel.
+  /// The red channel of the top left pixel.
   const uint8_t* data;
   size_t height;
   size_t width;
@@ -25,7 +25,7 @@ struct RgbArray {
 using ImageInput = std::variant<std::string, RgbArray>;
 
 struct DetectedObject {
-  /// In pixels of the upright image. It may reach a little beyond the edges.
+  /// In pixels, after any EXIF rotation. A box may extend a little beyond the image.
   struct Box {
     int64_t xmin, ymin, xmax, ymax;
   };
@@ -37,7 +37,7 @@ struct DetectedObject {
 
 /// What was found in one image.
 struct Detection {
-  /// Its path, or such as "frame 3" or "array 1".
+  /// The image's path, or a label such as "frame 3" or "array 1".
   std::string image;
   size_t height;
   size_t width;

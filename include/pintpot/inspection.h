@@ -8,7 +8,7 @@
 
 namespace pintpot {
 
-/// What a checkpoint is, from its settings and headers alone.
+/// Describes a checkpoint from its config and tensor headers, without reading weights.
 struct Inspection {
   struct Weights {
     uint64_t tensors = 0;
@@ -26,7 +26,7 @@ struct Inspection {
     Weights weights;
     /// config.json's quant_method.
     std::optional<std::string> quantization;
-    /// With the adapters applied. Nothing where it cannot be told.
+    /// These two include the adapters' changes. They are empty if unknown.
     std::optional<uint64_t> vocabulary;
     std::optional<bool> tied;
   };
@@ -38,27 +38,26 @@ struct Inspection {
     double alpha = 0;
     /// The last parts of the adapted modules' names, such as "q_proj".
     std::vector<std::string> targets;
-    /// Tensors that it holds whole.
+    /// The tensors that it replaces in full (modules_to_save).
     std::vector<std::string> replaced;
     /// peft's names for the options that are set, such as "use_dora".
     std::vector<std::string> variants;
     Weights weights;
   };
 
-  /// Nothing if an adapter's base cannot be read.
+  /// Empty if an adapter's base model cannot be read.
   std::optional<Base> base;
   std::vector<Adapter> adapters;
-  /// The options that it was tuned with, which jobs take as their defaults, under their declared names.
+  /// The options used in training, by their declared names. Jobs take them as defaults.
   std::vector<std::pair<std::string, std::string>> tuned_with;
   /// The tokens and texts that end an answer. A token with no spelling is shown by its id.
   std::vector<std::string> stops;
-  /// The smallest budget that runs any prompt of the model's context, or else why pintpot can only merge and convert
-  /// it.
+  /// Either the smallest budget for a full context, or the reason why the model can only be merged and converted.
   std::optional<uint64_t> minimum_memory_bytes;
   std::optional<std::string> cannot_run;
-  /// Then that budget is the one to detect objects.
+  /// If set, `minimum_memory_bytes` is the budget for object detection.
   bool reads_images = false;
-  /// What stops a job, and what a job would only mention.
+  /// A problem would stop a job. A note would only be reported.
   std::vector<std::string> problems;
   std::vector<std::string> notes;
 };

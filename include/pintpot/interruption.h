@@ -12,7 +12,7 @@ class Interruptible {
   Interruptible(const Interruptible&) = delete;
   ~Interruptible();
 
-  /// The innermost one's of this thread, if it has any.
+  /// Calls the `poll` of this thread's innermost Interruptible, if there is one.
   static void poll();
 
  private:

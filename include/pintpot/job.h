@@ -44,32 +44,32 @@ struct JobPlan {
 struct Divergence {
   /// KL(other || model), in nats.
   double kl;
-  /// The share of tokens at which both find the same one likeliest.
+  /// The fraction of positions at which both models rank the same token first.
   double top1_agreement;
 };
 
-/// What rounding left of an adapter's update, over all the matrices that it changes.
+/// How much of an adapter's update survived rounding, over all the matrices that it changes.
 struct UpdateSurvival {
-  /// How far the written weights moved from the base's along the update: 1 is all the way.
+  /// The written weights' change from the base, projected onto the update. 1 means that all of it survived.
   double share;
-  /// Their distance from the exact merge, over the update's length.
+  /// The written weights' distance from the exact merge, divided by the update's norm.
   double relative_error;
 };
 
-/// What a job did. Over several processes, counts are sums, and times and memory are the most of any.
+/// What a job did. With several processes, counts are summed, and times and memory are the maximum over ranks.
 struct JobSummary {
   uint64_t processes = 1;
   uint64_t rows = 0;
   bool rows_are_images = false;
   uint64_t prompt_tokens = 0;
-  /// Prompt tokens whose keys and values were already there, from an earlier turn or a row that starts alike.
+  /// Prompt tokens found in the prefix cache.
   uint64_t reused_tokens = 0;
   uint64_t new_tokens = 0;
   uint64_t passes = 0;
-  /// Tokens that were guessed ahead and checked, and those of them that were kept.
+  /// Speculative decoding's proposed tokens, and those that the model accepted.
   uint64_t draft_tokens = 0;
   uint64_t accepted_draft_tokens = 0;
-  /// Passes that held prompt tokens, and the others.
+  /// A pass counts as prefill if it held any prompt token, and otherwise as decode.
   double prefill_seconds = 0;
   double decode_seconds = 0;
   uint64_t decode_tokens = 0;
@@ -80,7 +80,7 @@ struct JobSummary {
   /// In training: the part of `read_bytes` that is weights, and the weights that came from other processes.
   uint64_t weight_read_bytes = 0;
   uint64_t gathered_bytes = 0;
-  /// How often a pass needed an expert, and how often that had to be read.
+  /// How often a pass needed an expert, and how often that expert had to be read from disk.
   uint64_t expert_uses = 0;
   uint64_t expert_misses = 0;
   uint64_t written_bytes = 0;
@@ -96,15 +96,15 @@ struct JobSummary {
   std::optional<std::string> hub_url;
 };
 
-/// Work that has been checked and fitted to its budget. It borrows all that it was made from.
+/// Work that has been checked and planned within its budget. The objects that it was made from must outlive it.
 class Job {
  public:
   virtual ~Job() = default;
 
   virtual JobPlan plan() const = 0;
-  /// Once.
+  /// Call it at most once.
   virtual JobSummary run() = 0;
-  /// Of several processes, only the first does.
+  /// False on every rank but the first.
   virtual bool writes_the_files() const { return true; }
 };
 

@@ -6,10 +6,10 @@
 
 namespace pintpot {
 
-/// A model for a program that calls it again and again. The engine of the latest job stays, with its resident weights
-/// and its cache, and serves the next job if that is of the same kind and has the same resources. Any other job ends it
-/// first, so the budget holds throughout. Results are those of Model's jobs, on the files as they are at the call. One
-/// thread at a time may use it.
+/// A model for a program that runs many jobs. The latest job's engine is kept, with its resident weights and prefix
+/// cache, and is reused if the next job has the same kind and resources. Any other job frees it first, so the budget
+/// always holds. Results equal those of Model's jobs on the files as they are at the time of the call. It is not
+/// thread-safe.
 class LoadedModel {
  public:
   /// `progress` must outlive it.
@@ -25,15 +25,15 @@ class LoadedModel {
                    ScoreListener listener, RewardListener rewards = {});
   JobSummary detect(const std::vector<ImageInput>& images, const DetectionOptions& options,
                     const ResourceOptions& resources, const DetectionListener& listener);
-  /// Short rows leave the engine as it is.
+  /// Keeps the engine if the rows are short.
   JobSummary tokenize(RowSource& rows, const InferenceOptions& inference, const ResourceOptions& resources,
                       TokenListener listener);
 
-  /// For any other job or plan: the model as a new process would have it, until the next call.
+  /// Returns a Model with nothing cached, for any other job or plan. It is valid until the next call.
   Model& afresh(const InferenceOptions& inference = {});
-  /// Gives back the pools, but keeps the headers and the tokenizer.
+  /// Frees the memory pools, but keeps the tensor headers and the tokenizer.
   void end_engine();
-  /// Gives all memory back. The next call starts over.
+  /// Frees all memory. The next call opens the files again.
   void release();
 
  private:

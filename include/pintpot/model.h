@@ -19,15 +19,15 @@
 namespace pintpot {
 
 struct Generation {
-  /// The new tokens, a final end of text included.
+  /// The generated tokens, including a final EOS.
   std::vector<int32_t> token_ids;
-  /// Nothing if the checkpoint has no tokenizer.
+  /// Empty if the checkpoint has no tokenizer.
   std::optional<std::string> text;
   /// "stop" or "length".
   std::string finish_reason;
 };
 
-/// Hears the answers, in the order of the rows.
+/// Receives the answers, in the order of the rows.
 class GenerationListener {
  public:
   virtual ~GenerationListener() = default;
@@ -36,19 +36,18 @@ class GenerationListener {
   virtual void on_answer(const Generation& answer) = 0;
 };
 
-/// Gives the user's next message, or nothing to end the conversation.
+/// Returns the user's next message, or nothing to end the conversation.
 using MessageSource = std::function<std::optional<std::string>()>;
-/// Hears the log-probability of each token that a row predicts.
+/// Receives the log-probability of each token that a row predicts.
 using ScoreListener = std::function<void(const std::vector<float>& logprobs)>;
-/// The same, with the row's divergence if it predicts a token.
+/// Also receives the row's divergence, unless the row predicts no token.
 using ComparisonListener = std::function<void(const std::vector<float>& logprobs, std::optional<Divergence>)>;
-/// Hears a reward model's score for a row.
+/// Receives a reward model's score for a row.
 using RewardListener = std::function<void(float score)>;
 using TokenListener = std::function<void(const std::vector<int32_t>& token_ids, const std::string& text)>;
 
 class ModelFiles;
 class Session;
-struct SessionOptions;
 
 /// A checkpoint, as files. Nothing is loaded: each job reads what its plan calls for.
 /// Making a job reads and checks all its rows, and throws InputError or BudgetError before any weight is read.
@@ -62,7 +61,7 @@ class Model {
   std::unique_ptr<Job> generate(RowSource* rows, const GenerationOptions& generation, const InferenceOptions& inference,
                                 const ResourceOptions& resources, GenerationListener& listener);
 
-  /// For any number of requests, which are not known yet: see session.h.
+  /// Plans for requests that arrive later: see session.h.
   std::unique_ptr<Session> session(const SessionOptions& options, const GenerationOptions& defaults,
                                    const InferenceOptions& inference, const ResourceOptions& resources);
 
@@ -71,7 +70,7 @@ class Model {
                             const InferenceOptions& inference, const ResourceOptions& resources,
                             GenerationListener& listener);
 
-  /// A reward model tells `rewards`, and any other `listener`. A pair counts as two rows.
+  /// A reward model's results go to `rewards`, and any other model's to `listener`. A pair counts as two rows.
   std::unique_ptr<Job> score(RowSource& rows, const InferenceOptions& inference, const ResourceOptions& resources,
                              ScoreListener listener, RewardListener rewards = {});
   /// Also compares each prediction with that of `other`, which must have the same vocabulary. Both share the budget.
@@ -92,7 +91,7 @@ class Model {
   std::unique_ptr<Job> tokenize(RowSource& rows, const InferenceOptions& inference, const ResourceOptions& resources,
                                 TokenListener listener);
 
-  /// Writes a whole model, with its adapters folded in. It goes by names and shapes, so it works for any family.
+  /// Writes the model with its adapters merged in. It uses only tensor names and shapes, so it works for any family.
   std::unique_ptr<Job> convert(const RewriteOptions& options, const ResourceOptions& resources);
   /// The same, but refuses a model without an adapter.
   std::unique_ptr<Job> merge(const RewriteOptions& options, const ResourceOptions& resources);
@@ -106,8 +105,5 @@ class Model {
   ModelOptions options_;
   std::unique_ptr<ModelFiles> files_;
 };
-
-/// Call first in a program that owns its process, so that the heap gives back what it frees.
-void own_process();
 
 }  // namespace pintpot

@@ -1,11 +1,16 @@
 #pragma once
 
+#include <span>
 #include <string>
 
 #include "pintpot/model.h"
 
 // Results as text, the same for every front end. All but the closing line and a duration end with a newline.
 namespace pintpot {
+
+/// Runs the job, and writes its summary_as_json() to `path` if it succeeds. First it throws InputError if that file
+/// cannot be written, holds anything but earlier statistics, or clashes with a path among `options`.
+JobSummary run_with_stats(Job& job, const std::string& path, std::span<const AnyOption* const> options);
 
 std::string format_duration(double seconds);
 

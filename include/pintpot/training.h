@@ -7,9 +7,9 @@
 
 namespace pintpot {
 
-/// How training stands after a step.
+/// The state of training after a step.
 struct TrainingReport {
-  /// From 1.
+  /// Counted from 1.
   uint64_t step;
   uint64_t total_steps;
   double epoch;
@@ -19,7 +19,7 @@ struct TrainingReport {
   double grad_norm;
   double learning_rate;
   std::optional<double> eval_loss;
-  /// For pairs: the share whose chosen side came out ahead.
+  /// For pairs: the fraction whose chosen side scored higher.
   std::optional<double> accuracy;
   std::optional<double> eval_accuracy;
 
@@ -33,24 +33,24 @@ struct RowPreview {
   /// What the encoder reads, if there is one.
   std::vector<int32_t> source_ids;
   std::vector<int32_t> token_ids;
-  /// For each token: itself if it carries loss or a reward is read at it, and else kNoLabel.
+  /// For each token: its id if it carries loss or a reward is read at it, and otherwise kNoLabel.
   std::vector<int32_t> labels;
-  /// With those tokens between ⟦ and ⟧.
+  /// The decoded text, with the labeled tokens between ⟦ and ⟧.
   std::string text;
 };
 
-/// Hears a training job, always on the thread that runs it.
+/// Receives a training job's events, always on the thread that runs it.
 class TrainingListener {
  public:
   virtual ~TrainingListener() = default;
 
   virtual void on_preview(const RowPreview& /*row*/) {}
-  /// From now on there is work to lose, and wants_stop() is asked.
+  /// Training has begun. From now on, wants_stop() is polled.
   virtual void on_start() {}
-  /// Told of every step, reported or not.
+  /// Called after every step, whether or not it is reported.
   virtual void on_step(uint64_t /*step*/, uint64_t /*total_steps*/, double /*loss*/) {}
   virtual void on_report(const TrainingReport& /*report*/) {}
-  /// Asked between the ops of a pass. If true, the job saves the last whole step and throws Error.
+  /// Polled between the ops of a pass. If it returns true, the job saves the last complete step and throws Error.
   virtual bool wants_stop() { return false; }
 };
 

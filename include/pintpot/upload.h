@@ -12,9 +12,9 @@ namespace pintpot {
 /// What a job writes. A repository holds one kind, since loaders would apply an adapter to a model that lay beside it.
 enum class Upload { kModel, kAdapter };
 
-/// `job`, and then the push of the files that it wrote at `folder` to the Hub, if the options ask for one. The token is
-/// checked and the repository made before the job runs. That takes a Python with huggingface_hub, in a process of its
-/// own: `python`, or else the one that pintpot is installed in, or else the first on PATH.
+/// Wraps `job` so that the files it writes in `folder` are then pushed to the Hub, if the options ask for that. The
+/// token is checked and the repository created before the job runs. Pushing runs huggingface_hub in a Python
+/// subprocess: `python` if given, else the interpreter that pintpot is installed in, else the first on PATH.
 std::unique_ptr<Job> with_upload(std::unique_ptr<Job> job, Upload kind, const UploadOptions& options,
                                  const std::string& folder, const std::optional<std::string>& python = std::nullopt);
 

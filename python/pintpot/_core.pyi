@@ -1,4 +1,5 @@
 from collections.abc import Iterator
+from enum import Enum, auto
 from typing import Any, TypeAlias
 
 from pintpot._workspace import Call
@@ -10,7 +11,17 @@ _Outcome: TypeAlias = tuple[str, str]
 
 __version__: str
 
-def declared_options() -> dict[str, list[tuple[str, str, str]]]: ...
+class OptionType(Enum):
+    FLAG = auto()
+    INTEGER = auto()
+    NUMBER = auto()
+    SIZE = auto()
+    TEXT = auto()
+    JSON_OBJECT = auto()
+    FLAG_OR_TEXT = auto()
+    LIST = auto()
+
+def declared_options() -> dict[str, list[tuple[list[str], OptionType, str]]]: ...
 def format_size(bytes: int, /) -> str: ...
 def format_duration(seconds: float, /) -> str: ...
 

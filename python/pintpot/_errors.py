@@ -1,12 +1,17 @@
-"""What goes wrong, in Python's terms."""
-
-import re
+"""The package's exceptions and warnings."""
 
 
 class Error(Exception):
     """A job failed for a reason outside its input, such as a full disk."""
 
     __module__ = "pintpot"
+
+    kind: str | None = None
+    """Such as "invalid_value", "not_found", "context_length_exceeded", "unknown_columns" or "budget_too_small"."""
+    option: str | None = None
+    """The keyword to change."""
+    path: str | None = None
+    """The file or folder at fault."""
 
 
 class InputError(Error, ValueError):
@@ -18,9 +23,13 @@ class InputError(Error, ValueError):
 class ArgumentError(InputError, TypeError):
     """An unknown keyword, or a value of the wrong type."""
 
+    def __init__(self, message: str, option: str | None = None) -> None:
+        super().__init__(message)
+        self.kind, self.option = "invalid_value", option
+
 
 class BudgetError(Error):
-    """The job cannot fit in `memory`, or `gpu_memory` if it says so. It does fit in `minimum_memory_bytes` of that."""
+    """The job cannot fit in the budget that `option` names. It does fit in `minimum_memory_bytes`."""
 
     __module__ = "pintpot"
 
@@ -30,12 +39,6 @@ class BudgetError(Error):
 
 
 class Note(UserWarning):
-    """Something to know although the job goes on. A sound job has none."""
+    """A warning from a job that continues."""
 
     __module__ = "pintpot"
-
-
-def with_keywords(message: str) -> str:
-    """The engine names options as the command line spells them."""
-    message = re.sub(r"(?<!\S)--memory (\d+MiB)", r'memory="\1"', message)
-    return re.sub(r"(?<!\S)--([a-z][a-z0-9-]*)", lambda flag: f"`{flag[1].replace('-', '_')}`", message)

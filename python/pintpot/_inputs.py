@@ -12,12 +12,12 @@ from pintpot._options import as_path
 
 
 def is_instance(value: Any, module: str, name: str) -> bool:
-    """Without importing the module: if nobody has, the value is not one of its."""
+    """Avoids importing the module: if it is not imported yet, the value cannot be an instance of its class."""
     return isinstance(value, getattr(sys.modules.get(module), name, ()))
 
 
 def plain(value: Any) -> Any:
-    """For what JSON has no type for. A column that is never used may hold anything."""
+    """Converts a value that JSON has no type for. An unused column may hold anything."""
     if hasattr(value, "tolist"):
         return value.tolist()
     if hasattr(value, "isoformat"):
@@ -75,7 +75,7 @@ def open_rows(name: str, rows: Any, text_column: str) -> bytes | Iterator[bytes]
 
 
 def open_data(name: str, rows: Any) -> bytes | Iterator[bytes]:
-    """Nobody trains on one text, so here a string names a file, a folder or a Hub data set."""
+    """In training data, a string names a file, a folder or a Hub data set."""
     return as_path(name, rows) if isinstance(rows, str) else open_rows(name, rows, "text")
 
 
@@ -115,7 +115,7 @@ def pixels_of(image: Any) -> memoryview:
 
 
 def in_batches(images: Iterable[Any], together: bool) -> Iterator[Sequence[Any]]:
-    """A batch is checked before its first result. But frames may arrive slowly, and PIL's are copied."""
+    """Batches files, so that all are checked first. Frames go singly, as they may arrive slowly or be copied."""
     if together or isinstance(images, Sequence) and all(map(is_path, images)):
         batches: Iterable[Sequence[Any]] = filter(None, [list(images)])
     else:

@@ -28,7 +28,7 @@ from pintpot._workspace import Call, Source, Workspace
 
 Text: TypeAlias = str | os.PathLike[str]
 Row: TypeAlias = str | Mapping[str, Any] | Sequence[int]
-# One conversation or many rows: its type does not tell.
+# This type may be either one conversation or many rows.
 Dicts: TypeAlias = list[dict[str, Any]]
 Rows: TypeAlias = Iterable[Any] | os.PathLike[str]
 Job: TypeAlias = Callable[[_core.LoadedModel, Call], tuple[str, str]]
@@ -71,7 +71,7 @@ class Model:
         self.summary: Summary | None = None
         """What the latest job did."""
         self.history: list[TrainingReport] = []
-        """For a model that `train` returned: how that went."""
+        """For a model that `train` returned: its training log."""
 
     @overload
     def generate(self, rows: Row = ..., **options: Any) -> Generation: ...
@@ -164,11 +164,11 @@ class Model:
         """Tunes a LoRA adapter into `output_dir`, and returns the model with it applied, which shares this budget.
 
         `data` and `eval_data` are rows, or name a file, a folder or a Hub data set. `eval_split` is the split to
-        evaluate on, of `eval_data` or else of `data`. `on_report` hears of each logged step. Ctrl-C, or an exception
-        from `on_report`, first saves the last whole step, which `resume=True` goes on from.
+        evaluate on, of `eval_data` or else of `data`. `on_report` is called for each logged step. Ctrl-C, or an exception
+        from `on_report`, first saves the last whole step, from which `resume=True` continues.
         """
         if on_report is not None and not callable(on_report):
-            raise ArgumentError("`on_report` takes a function")
+            raise ArgumentError("`on_report` takes a function", "on_report")
         call = self._call(checked("train", options))
         history: list[TrainingReport] = []
 
@@ -193,25 +193,25 @@ class Model:
         self._run(call, self._training(data, ""))
         return [RowPreview(json.loads(line)) for line in call.lines]
 
-    @takes("rewrite", "upload", "resources")
+    @takes("rewrite", "gptq", "upload", "resources")
     def merge(self, output_dir: Text, **options: Any) -> Path:
-        """Writes the model with its adapters folded in, and returns the folder."""
+        """Writes the model with its adapters merged in, and returns the folder."""
         return self._rewrite("merge", output_dir, options)
 
-    @takes("rewrite", "upload", "resources")
+    @takes("rewrite", "gptq", "upload", "resources")
     def convert(self, output_dir: Text, **options: Any) -> Path:
         """Writes the model as safetensors or GGUF, in another type or other shards, and returns the folder."""
         return self._rewrite("convert", output_dir, options)
 
-    @takes("rewrite", "upload", "resources")
+    @takes("rewrite", "gptq", "upload", "resources")
     def quantize(self, output_dir: Text, **options: Any) -> Path:
         """Writes the model with its linear layers in the encoding that `to` names, and returns the folder."""
         if options.get("to") is None:
-            raise ArgumentError('quantize() needs `to`: "nf4", "int8" or "gptq"')
+            raise ArgumentError('quantize() needs `to`: "nf4", "int8" or "gptq"', "to")
         return self._rewrite("quantize", output_dir, options)
 
     def inspect(self) -> Inspection:
-        """Says what the model is, what it needs and what is wrong with it."""
+        """Describes the model, its memory needs and its problems."""
         return Inspection(*self._execute(self._call({}), _core.LoadedModel.inspect))
 
     def plan(self, rows: Any = None, *, job: JobName = "generate", **options: Any) -> Plan:
@@ -226,7 +226,7 @@ class Model:
         (folder,) = take("output_dir")
         if job in ("merge", "convert", "quantize"):
             if not (folder := folder or rows):
-                raise ArgumentError(f"a plan to {job} needs `output_dir`")
+                raise ArgumentError(f"a plan to {job} needs `output_dir`", "output_dir")
             work = self._rewriting(job, folder)
         elif job == "train":
             work = self._training(rows, folder or "", *take("eval_data", "eval_split"))
@@ -243,7 +243,7 @@ class Model:
         return Plan(*self._execute(call, self._generating(rows, call) if job == "generate" else work))
 
     def close(self) -> None:
-        """Stops a job that is running, and gives all the memory back."""
+        """Stops a job that is running, and frees all memory."""
         self._workspace.close(self._source)
 
     def __enter__(self) -> Model:

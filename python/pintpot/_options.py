@@ -11,7 +11,8 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from pintpot import _core
-from pintpot._errors import ArgumentError, InputError
+from pintpot._core import OptionType
+from pintpot._errors import ArgumentError
 
 Function = TypeVar("Function", bound=Callable[..., Any])
 
@@ -22,16 +23,16 @@ def as_flag(value: Any) -> bool:
     return bool(value)
 
 
-def as_whole_number(value: Any) -> int:
+def as_whole_number(value: Any) -> bytes:
     if isinstance(value, bool) or not -(2**63) <= operator.index(value) < 2**63:
         raise TypeError
-    return operator.index(value)
+    return b"%d" % operator.index(value)
 
 
-def as_number(value: Any) -> float:
+def as_number(value: Any) -> bytes:
     if isinstance(value, bool) or not isinstance(value, numbers.Real):
         raise TypeError
-    return float(value)
+    return b"%r" % float(value)
 
 
 def as_text(value: Any) -> bytes:
@@ -48,7 +49,7 @@ def as_texts(value: Any) -> list[bytes]:
 
 
 def as_size(value: Any) -> bytes:
-    return as_text(value if isinstance(value, str) else str(int(as_number(value))))
+    return as_text(value if isinstance(value, str) else str(int(float(as_number(value)))))
 
 
 def as_object(value: Any) -> bytes:
@@ -66,20 +67,14 @@ class Kind(NamedTuple):
 
 
 KINDS = {
-    "flag": Kind("bool", "True or False", as_flag),
-    "whole number": Kind("int", "a whole number", as_whole_number),
-    "number": Kind("float", "a number", as_number),
-    "text": Kind("Text", "text with no NUL in it", as_text),
-    "texts": Kind("Text | Iterable[Text]", "text or a list of texts", as_texts),
-}
-SIZE = Kind("str | int", 'a size such as "512MiB", or a count of bytes', as_size)
-# The command line has only text for these, where Python has something better too.
-WIDER_KINDS = {
-    "memory": SIZE,
-    "gpu_memory": SIZE,
-    "max_shard_size": SIZE,
-    "chat_template_kwargs": Kind("str | Mapping[str, Any]", "a dict that JSON can hold", as_object),
-    "push_to_hub": Kind("bool | str", "True, False or a Hub id", as_switch),
+    OptionType.FLAG: Kind("bool", "True or False", as_flag),
+    OptionType.INTEGER: Kind("int", "a whole number", as_whole_number),
+    OptionType.NUMBER: Kind("float", "a number", as_number),
+    OptionType.SIZE: Kind("str | int", 'a size such as "512MiB", or a count of bytes', as_size),
+    OptionType.TEXT: Kind("Text", "text with no NUL in it", as_text),
+    OptionType.JSON_OBJECT: Kind("str | Mapping[Any, Any]", "a dict that JSON can hold", as_object),
+    OptionType.FLAG_OR_TEXT: Kind("bool | str", "True, False or text", as_switch),
+    OptionType.LIST: Kind("Text | Iterable[Text]", "text or a list of texts", as_texts),
 }
 
 
@@ -92,16 +87,12 @@ class Option(NamedTuple):
         try:
             return self.kind.convert(value)
         except (TypeError, ValueError, OverflowError, RecursionError):
-            raise ArgumentError(f"`{name}` takes {self.kind.description}, not {reprlib.repr(value)}") from None
+            raise ArgumentError(f"`{name}` takes {self.kind.description}, not {reprlib.repr(value)}", name) from None
 
 
 # Each group's options, under every name that they have.
 GROUPS = {
-    group: {
-        alias: Option(names.split(",")[0], WIDER_KINDS.get(names, KINDS[kind]), help)
-        for names, kind, help in declared
-        for alias in names.split(",")
-    }
+    group: {alias: Option(names[0], KINDS[type], help) for names, type, help in declared for alias in names}
     for group, declared in _core.declared_options().items()
 }
 # By the name of the function that takes them.
@@ -134,18 +125,18 @@ def as_path(name: str, value: Any) -> bytes:
 
 
 def checked(function: str, given: Mapping[str, Any]) -> dict[str, Any]:
-    """As the engine takes them: under their first names, and with text as bytes. None leaves an option unset."""
+    """Returns the options under their first names, as bytes for the engine to parse. None leaves an option unset."""
     options, values = KEYWORDS[function], {}
     for name, value in given.items():
         if name not in options:
             import difflib
 
             likely = "".join(f": did you mean `{each}`?" for each in difflib.get_close_matches(name, options, 1))
-            raise ArgumentError(f"{function}() has no option `{name}`{likely}")
+            raise ArgumentError(f"{function}() has no option `{name}`{likely}", name)
         option = options[name]
         if value is None:
             continue
         if option.name in values:
-            raise InputError(f"`{option.name}` is given under two of its names")
+            raise ArgumentError(f"`{option.name}` is given under two of its names", option.name)
         values[option.name] = option.converted(name, value)
     return values

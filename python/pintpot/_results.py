@@ -57,7 +57,7 @@ class Tokens(Record):
 
 
 class Box(Record):
-    """In pixels of the upright image. It may reach a little beyond the edges."""
+    """In pixels, after any EXIF rotation. A box may extend a little beyond the image."""
 
     xmin: int
     ymin: int
@@ -66,7 +66,7 @@ class Box(Record):
 
 
 class DetectedObject(Record):
-    """As transformers' pipeline gives it."""
+    """One detected object, with the keys of transformers' pipeline."""
 
     label: str
     score: float
@@ -89,7 +89,7 @@ class Detection(list[DetectedObject]):
 
 
 class TrainingReport(Record):
-    """How training stands after a step: a line of log.jsonl."""
+    """The state of training after a step: a line of log.jsonl."""
 
     step: int
     epoch: float
@@ -147,7 +147,7 @@ class Summary(Report):
 
 
 class Inspection(Report):
-    """What a checkpoint is, from its settings and headers alone."""
+    """Describes a checkpoint from its config and tensor headers."""
 
     family: str | None
     parameters: int | None

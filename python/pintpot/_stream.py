@@ -10,7 +10,7 @@ from pintpot._workspace import Call
 
 
 def pieces_of(call: Call, job: Callable[[], object]) -> Generator[str, None, None]:
-    """The job runs on a thread of its own and never waits for the reader, who may thus call the model meanwhile."""
+    """The job runs on its own thread and never blocks on the reader, which may therefore call the model."""
     pieces: queue.SimpleQueue[str | BaseException | None] = queue.SimpleQueue()
     process = os.getpid()
 

@@ -1,4 +1,4 @@
-"""One budget's worth of engine: whose it is, one call at a time, and what becomes of it at a fork or an exit."""
+"""Owns the engine of one memory budget, serializes calls to it, and handles fork and exit."""
 
 import atexit
 import os
@@ -9,20 +9,20 @@ from collections.abc import Callable
 from typing import Any, TypeVar
 
 from pintpot import _core
-from pintpot._errors import Error, InputError, Note, with_keywords
+from pintpot._errors import Error, InputError, Note
 from pintpot._progress import Bar
 
 Result = TypeVar("Result")
 
 
 class Call:
-    """What the engine needs to know of one job, and how it answers. A method that raises stops the job."""
+    """One job's options and callbacks. A method that raises stops the job."""
 
     def __init__(self, options: dict[str, Any], quiet: bool) -> None:
         self.options = options
         self.only_plans = False
         self.bar = Bar(quiet)
-        # One that spans several jobs, so that the engine cannot count it.
+        # A progress task that spans several jobs, which the engine therefore cannot count.
         self.own_task: str | None = None
         self.lines: list[str] = []
         self.on_line: Callable[[str], object] = self.lines.append
@@ -35,7 +35,7 @@ class Call:
 
     def note(self, message: str) -> None:
         self.bar.end()
-        warnings.warn(with_keywords(message), Note, stacklevel=6)
+        warnings.warn(message, Note, stacklevel=6)
 
     def on_step(self, step: int, total_steps: int, loss: float) -> None:
         self.bar.status = f"step {step}/{total_steps}, loss {loss:.4f}"
@@ -55,7 +55,7 @@ class Source:
 
 
 class Workspace:
-    """A model and those that were tuned from it share one, so that together they stay within one budget."""
+    """A model and those tuned from it share a workspace, so that together they stay within one budget."""
 
     def __init__(self) -> None:
         self.start_afresh()
@@ -121,7 +121,7 @@ is_exiting = threading.Event()
 
 
 def abandon_engines() -> None:
-    """A fork's child has none of their threads, so it can neither use them nor wait for them to end."""
+    """A forked child lacks the engines' threads, so it can neither use the engines nor destroy them."""
     for workspace in workspaces:
         if workspace.engine is not None:
             workspace.engine.abandon()

@@ -6,16 +6,14 @@
 #include <cstring>
 #include <format>
 
-#include "util/ascii.h"
-
 namespace pintpot::server {
 namespace {
 
-/// A body that is refused is read and dropped, up to this much, since clients only listen once they have sent it.
+/// Up to this much of a refused body is read and discarded, since clients read only after they finish sending.
 constexpr uint64_t kMostDroppedBytes = 256 * kMiB;
 constexpr uint64_t kMostSentAtOnce = 8 * kKiB;
 constexpr std::chrono::seconds kPatience(10);
-/// A response that is all written costs no more work, so its client may pause for longer.
+/// A complete response needs no more compute, so its client may pause for longer.
 constexpr std::chrono::seconds kPatienceOnceWritten(60);
 
 std::string head_text(const HttpResponse& head, std::string_view framing) {
@@ -60,7 +58,7 @@ void Connection::later(void (Connection::*step)()) {
   asio::post(context_.events, std::bind_front(step, shared_from_this()));
 }
 
-// Reading goes on after the request, because that is how a client's leaving shows.
+// Reading continues after the request, to detect a client that disconnects.
 void Connection::read() {
   socket_.async_read_some(asio::buffer(input_) + unparsed_, [self = shared_from_this()](auto failure, size_t size) {
     if (!failure) return self->on_read(size);
@@ -121,7 +119,7 @@ void Connection::on_head() {
 
 void Connection::accept() {
   if (is_closed_) return;
-  // The caller of a wake must not become the connection's last owner, which would destroy the exchange under it.
+  // The caller of `wake` must not become the connection's last owner, or it would destroy the exchange that called it.
   const auto wake = [&writer = context_.writer, weak = weak_from_this()] {
     asio::post(writer, [weak] {
       if (const auto self = weak.lock()) self->advance();
@@ -154,7 +152,7 @@ void Connection::advance() {
     end(std::nullopt);
   } catch (const std::exception& error) {
     exchange_.reset();
-    // A stream has sent its status, so only its being cut short can tell of the failure.
+    // A stream has already sent its status, so it can signal a failure only by ending early.
     if (streams_) return later(&Connection::close);
     end(context_.handler.refuse(error));
   }
@@ -169,7 +167,7 @@ void Connection::begin_stream(HttpResponse head) {
 
 void Connection::write(std::string_view text) {
   const std::scoped_lock lock(mutex_);
-  // Otherwise the event loop has yet to take the earlier text, and will find this with it.
+  // Otherwise earlier text is still queued, and the event loop will send this with it.
   if (streams_ && body_.size() == 0) later(&Connection::send);
   body_.append(text);
 }

@@ -12,12 +12,12 @@ namespace pintpot::server {
 namespace asio = boost::asio;
 using Clock = std::chrono::steady_clock;
 
-/// What all connections work with.
+/// The state that all connections share.
 struct HttpContext {
   HttpHandler& handler;
   const HttpLimits limits;
   Spool::Room& room;
-  /// Those that take memory, which a closed one does until the threads below have let go of it.
+  /// The connections that hold memory. A closed one still does until the threads below release it.
   std::atomic<size_t> connections = 0;
   asio::io_context events{1};
   /// Reading a body and writing a long answer both take time, which the event loop cannot spare.
@@ -31,15 +31,15 @@ class Connection final : public std::enable_shared_from_this<Connection>, privat
   Connection(HttpContext& context, asio::ip::tcp::socket socket);
   ~Connection() override { --context_.connections; }
 
-  /// Goes on until the connection is closed.
+  /// Starts serving the connection, until it is closed.
   void read();
   void close();
 
   bool is_closed() const { return is_closed_; }
   bool owes_response() const { return phase_ == Phase::kResponding; }
-  /// Since when the server has waited for the client to send or to read. Nothing while the client is the one waiting.
+  /// When the server began waiting for the client to send or read. Empty while the client waits for the server.
   std::optional<Clock::time_point> awaited_since() const;
-  /// Whether it is awaited, and no byte has passed for too long.
+  /// Whether the server has waited too long for the client's next byte.
   bool has_stalled() const;
 
  private:
@@ -77,7 +77,7 @@ class Connection final : public std::enable_shared_from_this<Connection>, privat
   RequestParser parser_;
   bool wants_body_ = true;
 
-  /// What the socket is taking.
+  /// The bytes being written to the socket.
   std::string output_;
   bool is_sending_ = false;
   bool has_sent_head_ = false;

@@ -3,7 +3,6 @@
 
 #include "http/connection.h"
 #include "pintpot/error.h"
-#include "util/ascii.h"
 
 namespace pintpot::server {
 
@@ -34,7 +33,7 @@ class HttpServer::Loop {
         accept();
         return acceptor_.local_endpoint().port();
       } catch (const boost::system::system_error& error) {
-        // Another of the name's addresses would hide that a server is there already.
+        // Trying the name's other addresses would hide that another server is already running.
         failure = error.code();
         if (failure == asio::error::address_in_use) break;
       }
@@ -48,14 +47,14 @@ class HttpServer::Loop {
   }
 
  private:
-  void close_each(FunctionRef<bool(const Connection&)> should_close) {
+  void close_each(const std::function<bool(const Connection&)>& should_close) {
     for (const auto& connection : open_) {
       if (should_close(*connection)) connection->close();
     }
     std::erase_if(open_, std::mem_fn(&Connection::is_closed));
   }
 
-  /// Closes the connection that has kept the server waiting for longest, unless each may still be a prompt client.
+  /// Closes the connection that the server has waited for longest, unless all are too recent to count as slow.
   void make_way() {
     constexpr std::chrono::milliseconds kGrace(500);
     Clock::time_point earliest = Clock::now() - kGrace;

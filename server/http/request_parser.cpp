@@ -4,7 +4,6 @@
 #include <format>
 
 #include "api_error.h"
-#include "util/ascii.h"
 
 namespace pintpot::server {
 namespace {
@@ -34,7 +33,7 @@ std::optional<std::string_view> HttpRequest::header(std::string_view name) const
 RequestParser::RequestParser(uint64_t most_body_bytes, Spool::Room& room)
     : body(room), most_body_bytes_(most_body_bytes) {
   header_limit(kMostHeadBytes);
-  // The size is checked here, after the handler has seen who is asking.
+  // The size is checked here, after the handler has authenticated the request.
   body_limit(UINT64_MAX);
 }
 

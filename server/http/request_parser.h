@@ -9,7 +9,7 @@ namespace pintpot::server {
 /// Reads one request from the bytes that have arrived so far.
 class RequestParser final : private boost::beast::http::basic_parser<true> {
  public:
-  /// The request line and all headers.
+  /// The limit on the request line and all headers together.
   static constexpr size_t kMostHeadBytes = 8 * kKiB;
 
   RequestParser(uint64_t most_body_bytes, Spool::Room& room);

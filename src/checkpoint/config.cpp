@@ -98,7 +98,7 @@ double Config::positive(std::string_view key, std::optional<double> fallback) co
 
 InputError Config::error(std::string_view key, std::string_view problem) const {
   const std::string value = has(key) ? std::format(" ({:.80})", dump_python_json(object_->at(key))) : "";
-  return InputError("{}: \"{}\"{} {}", source_, key, value, problem);
+  return InputError({.path = source_}, "{}: \"{}\"{} {}", source_, key, value, problem);
 }
 
 }  // namespace pintpot

@@ -6,7 +6,7 @@
 #include "checkpoint/adapter/tune_record.h"
 #include "os/paths.h"
 #include "util/ascii.h"
-#include "util/json_walk.h"
+#include "util/json.h"
 
 namespace pintpot {
 namespace {

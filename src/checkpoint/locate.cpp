@@ -48,7 +48,10 @@ Place place_of(const std::string& name, const std::optional<std::string>& revisi
   const Path path(name);
   std::error_code error;
   const std::filesystem::file_status status = std::filesystem::status(path, error);
-  if (error) throw InputError("cannot open {}: {}", name, error.message());
+  if (error) {
+    throw InputError({.kind = is_absent(name) ? ErrorKind::kNotFound : ErrorKind::kOther, .path = name},
+                     "cannot open {}: {}", name, error.message());
+  }
   if (revision) throw InputError("--revision applies to Hub ids, but {} is on this machine", name);
   if (is_directory(status)) return {.root = name};
   return {.root = path.has_parent_path() ? path.parent_path() : ".", .file = path.filename()};

@@ -4,7 +4,7 @@
 #include <cstring>
 
 #include "pintpot/error.h"
-#include "util/json_walk.h"
+#include "util/json.h"
 
 namespace pintpot {
 namespace {

@@ -2,7 +2,7 @@
 
 #include "os/memory.h"
 #include "pintpot/error.h"
-#include "util/json_walk.h"
+#include "util/json.h"
 
 namespace pintpot {
 

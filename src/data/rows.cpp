@@ -72,7 +72,13 @@ class FileRows final : public RowSource {
       try {
         if (const std::optional<Record> record = container_->next()) return row_from(*record);
       } catch (const InputError& error) {
-        throw InputError("{}: {}", container_->origin(), error.what());
+        ErrorFields fields = error.fields;
+        if (fields.path.empty()) fields.path = local_path().value_or("");
+        const Message advice = format_.takes_templates
+                                   ? Message(". Name other columns in a template, as in --prompt '{question}'")
+                                   : Message(". Rename the column to read to `text`");
+        throw InputError(fields, "{}: {}{}", container_->origin(), error.message,
+                         fields.kind == ErrorKind::kUnknownColumns ? advice : "");
       } catch (const RecordsSkipped& skipped) {
         throw RecordsSkipped(skipped.minimum_memory_bytes, through_templates(skipped.sizes));
       }

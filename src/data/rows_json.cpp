@@ -3,7 +3,7 @@
 #include <optional>
 
 #include "pintpot/error.h"
-#include "util/json_walk.h"
+#include "util/json.h"
 #include "util/strings.h"
 
 namespace pintpot {

@@ -64,7 +64,7 @@ void for_each_message(const Column& column, FunctionRef<void(const Record&)> vis
     try {
       visit(Record::from_json(message));
     } catch (const InputError& error) {
-      throw InputError("message {} of `{}`: {}", count, column.name, error.what());
+      throw InputError("message {} of `{}`: {}", count, column.name, error.message);
     }
   });
   if (count == 0) throw InputError("`{}` has no messages", column.name);
@@ -254,7 +254,7 @@ void with_json(const Column& column, FunctionRef<void(JsonView)> visit) {
   try {
     if (!text.empty()) visit(JsonView::checked(text));
   } catch (const InputError& error) {
-    throw InputError("`{}`: {}", column.name, error.what());
+    throw InputError("`{}`: {}", column.name, error.message);
   }
 }
 
@@ -332,9 +332,10 @@ Row row_from_columns(const Record& record) {
   if (prompt) return prompt_row(record, *prompt);
   if (const Column* text = record.filled("text")) return {.text = text->text()};
   throw InputError(
+      {.kind = ErrorKind::kUnknownColumns},
       "expected `text`, `prompt`, `messages`, `conversations`, Alpaca's columns, `chosen` and `rejected`, or "
-      "`input_ids`; found {}. {}",
-      record.column_names(), kTemplateAdvice);
+      "`input_ids`; found {}",
+      record.column_names());
 }
 
 std::optional<std::string> template_variables_of(const Record& record) {

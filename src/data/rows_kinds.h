@@ -7,9 +7,6 @@
 
 namespace pintpot {
 
-/// Ends the error for a record whose columns are not recognized. A job that takes no templates replaces it.
-constexpr std::string_view kTemplateAdvice = "Name other columns in a template, as in --prompt '{question}'";
-
 /// Infers a record's kind from its columns. Throws InputError if they are not recognized, or are malformed.
 Row row_from_columns(const Record& record);
 

@@ -1,13 +1,12 @@
 #include "generate/generation_settings.h"
 
-#include "jobs/option_checks.h"
+#include <charconv>
+
 #include "models/settings.h"
 #include "util/json.h"
 
 namespace pintpot {
 namespace {
-
-constexpr int64_t kMostTokens = INT32_MAX;
 
 /// Refuses the keys that would change what transformers generates and that are not implemented.
 void refuse_unsupported(const Config& config) {
@@ -22,19 +21,37 @@ void refuse_unsupported(const Config& config) {
   }
 }
 
-/// Reads each setting from the option of the same name, or else from the file.
+std::vector<std::pair<TokenId, float>> read_logit_bias(const std::string& text, size_t vocabulary) {
+  std::vector<std::pair<TokenId, float>> biases;
+  const Json object = parse_json(text, "logit_bias");
+  for (const auto& [key, bias] : object.get_ref<const Json::object_t&>()) {
+    TokenId token = 0;
+    const auto [end, error] = std::from_chars(key.data(), key.data() + key.size(), token);
+    if (error != std::errc() || end != key.data() + key.size() || !bias.is_number()) {
+      throw InputError({.kind = ErrorKind::kInvalidValue}, "--logit-bias must map token ids to numbers");
+    }
+    check_range("a token of --logit-bias", token, 0, vocabulary - 1);
+    check_range("--logit-bias", bias.get<double>(), -100, 100);
+    biases.emplace_back(token, bias.get<float>());
+  }
+  return biases;
+}
+
+/// Reads each setting from its option, or else from the file's key of the same name.
 struct Reader {
   template <class T>
-  std::optional<T> find(std::string key, const std::optional<T>& option, std::type_identity_t<T> low,
-                        std::type_identity_t<T> high) const {
-    if (option) {
-      std::ranges::replace(key, '_', '-');
-      check_range("--" + key, option, low, high);
-      return option;
-    }
+  std::optional<T> from_file(std::string_view key, Range range) const {
     const auto value = config.find<T>(key);
-    check_range(std::format("{}: \"{}\"", config.source(), key), value, low, high);
+    check_range(std::format("{}: \"{}\"", config.source(), key), value, range.low, range.high);
     return value;
+  }
+  template <class T>
+  std::optional<T> find(const Option<T>& option) const {
+    return option ? option.given() : from_file<T>(option.name, option.rules.range);
+  }
+  template <class T>
+  T get(const Option<T>& option) const {
+    return find(option).value_or(option.get());
   }
 
   /// Ids that the model cannot produce are dropped, since they can never match.
@@ -58,20 +75,18 @@ GenerationSettings::GenerationSettings(const GenerationOptions& options, const C
   refuse_unsupported(config);
 
   const Reader read{config, vocabulary};
-  const std::optional<int64_t> no_option;
 
-  max_new_tokens = read.find("max_new_tokens", options.max_new_tokens, 1, kMostTokens);
-  max_length = read.find("max_length", no_option, 1, kMostTokens);
-  const auto fewest_new = read.find("min_new_tokens", options.min_new_tokens, 0, kMostTokens);
-  min_new_tokens = fewest_new.value_or(0);
-  if (!fewest_new) min_length = read.find("min_length", no_option, 0, kMostTokens).value_or(0);
+  max_new_tokens = read.find(options.max_new_tokens);
+  max_length = read.from_file<int64_t>("max_length", kPositiveCount);
+  min_new_tokens = read.get(options.min_new_tokens);
+  if (!read.find(options.min_new_tokens)) min_length = read.from_file<int64_t>("min_length", kCount).value_or(0);
   usual_length = facts.usual_length;
   decoder_start =
       facts.decoder_start ? read_token(config, "decoder_start_token_id", *facts.decoder_start, vocabulary) : 0;
   std::ranges::copy_if(stop_tokens, std::back_inserter(eos), [&](size_t id) { return id < vocabulary; });
   for (std::string& text :
-       options.stop.empty() ? config.get<std::vector<std::string>>("stop_strings", {}) : std::vector(options.stop)) {
-    if (text.empty()) throw InputError("--stop must not be empty");
+       options.stop.empty() ? config.get<std::vector<std::string>>("stop_strings", {}) : options.stop.texts()) {
+    if (text.empty()) throw InputError({.kind = ErrorKind::kInvalidValue}, "--stop must not be empty");
     stops.push_back({std::move(text)});
   }
 
@@ -79,15 +94,18 @@ GenerationSettings::GenerationSettings(const GenerationOptions& options, const C
   const bool asks_to_sample =
       options.temperature || options.top_k || options.top_p || options.min_p || options.typical_p;
   const bool samples = asks_to_sample || (config.get("do_sample", false) && options.num_beams.value_or(1) == 1);
-  temperature = samples ? read.find("temperature", options.temperature, 0, 1e6).value_or(1) : 0;
-  top_k = std::max<int64_t>(read.find("top_k", options.top_k, -1, kMostTokens).value_or(50), 0);
-  top_p = read.find("top_p", options.top_p, 0, 1).value_or(1);
-  min_p = read.find("min_p", options.min_p, 0, 1).value_or(0);
-  typical_p = read.find("typical_p", options.typical_p, 0, 1).value_or(1);
+  temperature = samples ? read.get(options.temperature) : 0;
+  top_k = std::max<int64_t>(read.get(options.top_k), 0);
+  top_p = read.get(options.top_p);
+  min_p = read.get(options.min_p);
+  typical_p = read.get(options.typical_p);
   seed = options.seed;
 
-  repetition_penalty = read.find("repetition_penalty", options.repetition_penalty, 0.001, 1000).value_or(1);
-  no_repeat_ngram_size = read.find("no_repeat_ngram_size", options.no_repeat_ngram_size, 0, kMostTokens).value_or(0);
+  repetition_penalty = read.get(options.repetition_penalty);
+  presence_penalty = options.presence_penalty.get();
+  frequency_penalty = options.frequency_penalty.get();
+  if (options.logit_bias) logit_bias = read_logit_bias(*options.logit_bias, vocabulary);
+  no_repeat_ngram_size = read.get(options.no_repeat_ngram_size);
   for (const auto& word : config.get<std::vector<std::vector<int64_t>>>("bad_words_ids", {})) {
     const bool is_possible = !word.empty() && std::ranges::all_of(word, [&](size_t id) { return id < vocabulary; });
     if (is_possible && !(word.size() == 1 && is_eos(word[0]))) bad_words.emplace_back(word.begin(), word.end());
@@ -98,15 +116,13 @@ GenerationSettings::GenerationSettings(const GenerationOptions& options, const C
   begin_suppress_tokens = read.tokens("begin_suppress_tokens");
 
   // Asking to sample overrides the model's own num_beams.
-  num_beams = temperature > 0 && asks_to_sample && !options.num_beams
-                  ? 1
-                  : read.find("num_beams", options.num_beams, 1, 64).value_or(1);
+  num_beams = temperature > 0 && asks_to_sample && !options.num_beams ? 1 : read.get(options.num_beams);
   renormalize_logits = config.get("renormalize_logits", false);
-  length_penalty = read.find("length_penalty", options.length_penalty, -100, 100).value_or(1);
+  length_penalty = read.get(options.length_penalty);
   early_stopping = config.json().value("early_stopping", Json()) == "never" ? EarlyStopping::kNever
                    : config.get("early_stopping", false)                    ? EarlyStopping::kYes
                                                                             : EarlyStopping::kNo;
-  num_return_sequences = read.find("num_return_sequences", options.num_return_sequences, 1, 65536).value_or(1);
+  num_return_sequences = read.get(options.num_return_sequences);
   if (num_beams > 1 && temperature > 0) {
     throw InputError("beam search cannot also sample: use --temperature 0 or --num-beams 1");
   }

@@ -52,6 +52,9 @@ struct GenerationSettings {
   std::optional<uint64_t> seed;
 
   float repetition_penalty;
+  float presence_penalty;
+  float frequency_penalty;
+  std::vector<std::pair<TokenId, float>> logit_bias;
   size_t no_repeat_ngram_size;
   std::vector<std::vector<TokenId>> bad_words;
   std::vector<TokenId> forced_bos;
@@ -64,11 +67,6 @@ struct GenerationSettings {
   bool renormalize_logits;
   double length_penalty;
   EarlyStopping early_stopping;
-
-  // Only a session's requests have these.
-  float presence_penalty = 0;
-  float frequency_penalty = 0;
-  std::vector<std::pair<TokenId, float>> logit_bias;
 };
 
 }  // namespace pintpot

@@ -2,7 +2,6 @@
 
 #include "generate/speculator.h"
 #include "generate/stop_tokens.h"
-#include "jobs/option_checks.h"
 #include "text/sentences.h"
 #include "util/strings.h"
 
@@ -10,9 +9,7 @@ namespace pintpot {
 namespace {
 
 Speculation speculation_for(const GenerationOptions& options, const GenerationSettings& settings) {
-  check_range("--num-assistant-tokens", options.num_assistant_tokens, 1, kMostDraftTokens);
-  const bool is_on =
-      check_choice("--speculate", options.speculate, {"auto", "off"}) == "auto" && settings.num_beams == 1;
+  const bool is_on = options.speculate.get() == "auto" && settings.num_beams == 1;
   if (!is_on && (options.draft_model || options.num_assistant_tokens)) {
     throw InputError(
         "--draft-model and --num-assistant-tokens are for speculation, which --speculate off and beams rule out");
@@ -89,7 +86,6 @@ Generator::Generator(ModelFiles& files, const GenerationOptions& generation, con
       default_settings(settings_for(generation, default_text)),
       sampler_space(model.facts().vocabulary),
       speculation_(speculation_for(generation, default_settings)) {
-  check_range("--max-concurrency", generation.max_concurrency, 1, INT32_MAX);
   if (!generation.draft_model) return;
   naming("--draft-model", [&] {
     draft_files_.emplace(ModelOptions{.model = *generation.draft_model}, files.progress());

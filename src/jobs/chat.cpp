@@ -26,7 +26,8 @@ class ChatJob final : public Job {
       messages.push_back(chat_message("user", *message));
       const Row row{.messages = dump_json(messages), .origin = "the conversation"};
       if (row.messages->size() > limits.request_bytes) {
-        throw InputError("the conversation is too long for the context of {} tokens", limits.context);
+        throw InputError({.kind = ErrorKind::kContextLength},
+                         "the conversation is too long for the context of {} tokens", limits.context);
       }
       if (auto answer = relay(*session_->submit({.rows = {row}, .parses_answers = true, .keeps_written_text = true}))) {
         messages.push_back(*std::move(answer));
@@ -79,9 +80,10 @@ std::unique_ptr<Job> Model::chat(MessageSource messages, const GenerationOptions
   }
   GenerationOptions one_answer = generation;
   one_answer.max_concurrency = one_answer.num_return_sequences = 1;
-  return std::make_unique<ChatJob>(*files_,
-                                   session({.max_queue = 0, .only_chats = true}, one_answer, inference, resources),
-                                   std::move(messages), listener);
+  SessionOptions alone{.only_chats = true};
+  alone.max_queue = 0;
+  return std::make_unique<ChatJob>(*files_, session(alone, one_answer, inference, resources), std::move(messages),
+                                   listener);
 }
 
 }  // namespace pintpot

@@ -4,7 +4,6 @@
 #include "convert/calibrate/calibration.h"
 #include "convert/gguf_output.h"
 #include "convert/update_check.h"
-#include "jobs/option_checks.h"
 #include "models/spellings.h"
 #include "os/output_folder.h"
 #include "pintpot/interruption.h"
@@ -28,8 +27,9 @@ struct FloatType {
 
 constexpr FloatType kBfloat16{DType::kBF16, "bfloat16"};
 
-const std::initializer_list<std::string_view> kTypeNames = {"auto", "bfloat16", "float16", "float32", "bf16",
-                                                            "f16",  "f32",      "fp16",    "fp32"};
+bool is_type_name(const RewriteOptions& options, std::string_view name) {
+  return std::ranges::count(options.dtype.choices(), name) > 0;
+}
 
 /// Whether --to names an encoding that safetensors files cannot hold.
 bool needs_gguf(const RewriteOptions& options) {
@@ -41,28 +41,26 @@ bool is_gguf(const RewriteOptions& options) {
   if (!options.format && needs_gguf(options)) return true;
   const bool is_file = ModelPlace(options.output_dir).is_file;
   if (!options.format) return is_file;
-  if (check_choice("--format", options.format, {"safetensors", "gguf"}) == "gguf") return true;
+  if (options.format == "gguf") return true;
   if (is_file) throw InputError("-o {} names a GGUF file: drop --format {}", options.output_dir, *options.format);
   return false;
 }
 
 /// The mix of GGUF's blocks that --to names, or nothing.
 std::optional<std::string> chosen_mix(const RewriteOptions& options) {
-  if (!options.to || std::ranges::count(kTypeNames, *options.to) > 0) return std::nullopt;
+  if (!options.to || is_type_name(options, *options.to)) return std::nullopt;
   if (is_gguf(options)) return ascii_lower(*options.to);
   if (needs_gguf(options)) throw InputError("--to {} is for GGUF: drop --format {}", *options.to, *options.format);
   return std::nullopt;
 }
 
 /// The quantization of safetensors that --to names, or nothing.
-std::string_view chosen_scheme(const RewriteOptions& options) {
-  const std::string_view to = check_choice(
-      "--to", chosen_mix(options) ? std::nullopt : options.to,
-      {"auto", "nf4", "int8", "gptq", "bf16", "f16", "f32", "bfloat16", "float16", "float32", "fp16", "fp32"});
-  GptqOptions(options.gptq).declare([&](std::string name, const auto& value, const char* /*help*/) {
-    std::ranges::replace(name, '_', '-');
-    if (value && to != "gptq") throw InputError("--{} is for --to gptq", name);
-  });
+std::string chosen_scheme(const RewriteOptions& options) {
+  const std::string to = chosen_mix(options) ? "auto" : options.to.value_or("auto");
+  check_choice("--to", to, std::format("nf4 int8 gptq {}", options.dtype.rules.choices));
+  for (const AnyOption* option : options.gptq.options()) {
+    if (option->is_set() && to != "gptq") throw InputError("{} is for --to gptq", Message::of_option(option->name));
+  }
   return bitsandbytes::is_scheme(to) || to == "gptq" ? to : "";
 }
 
@@ -70,7 +68,7 @@ std::string_view chosen_scheme(const RewriteOptions& options) {
 std::optional<FloatType> chosen_type(const RewriteOptions& options, const RecipeMap& tensors) {
   const bool to_is_type = options.to && chosen_scheme(options).empty() && !chosen_mix(options);
   if (to_is_type && options.dtype) throw InputError("give --dtype or --to, not both");
-  const std::string_view name = check_choice("--dtype", to_is_type ? options.to : options.dtype, kTypeNames);
+  const std::string name = to_is_type ? *options.to : options.dtype.get();
   if (name.starts_with("bf")) return kBfloat16;
   if (name != "auto") {
     return name.ends_with("16") ? FloatType{DType::kF16, "float16"} : FloatType{DType::kF32, "float32"};
@@ -82,17 +80,6 @@ std::optional<FloatType> chosen_type(const RewriteOptions& options, const Recipe
            entry.second.dtype == DType::kF32;
   };
   return std::ranges::any_of(tensors, decodes_to_f32) ? std::optional(kBfloat16) : std::nullopt;
-}
-
-uint64_t vocabulary_multiple(const RewriteOptions& options) {
-  check_range("--pad-to-multiple-of", options.pad_to_multiple_of, 1, 1 << 16);
-  return options.pad_to_multiple_of.value_or(1);
-}
-
-uint64_t shard_limit(const RewriteOptions& options) {
-  const uint64_t bytes = naming("--max-shard-size", [&] { return parse_size(options.max_shard_size.value_or("5GB")); });
-  if (bytes == 0) throw InputError("--max-shard-size must be above 0");
-  return bytes;
 }
 
 /// Rounding onto the grid that the base already lies on would remove an update that is below half a step. Rounding the
@@ -124,7 +111,8 @@ class RewriteJob final : public Job {
         resources_(resources),
         scheme_(chosen_scheme(options)),
         model_(files, starting_scheme(files, scheme_),
-               scheme_.empty() ? Orientation::kAsPlain : Orientation::kLayersAsQuantized, vocabulary_multiple(options)),
+               scheme_.empty() ? Orientation::kAsPlain : Orientation::kLayersAsQuantized,
+               options.pad_to_multiple_of.get()),
         type_(chosen_type(options, model_.tensors())),
         side_files_(is_gguf(options) ? std::map<std::string, Repository*>() : carried_files(files)),
         place_(options.output_dir),
@@ -182,7 +170,7 @@ class RewriteJob final : public Job {
   OutputRules output_rules(const RewriteOptions& options) {
     JobFiles guard;
     for (const Path& path : files_.local_paths()) guard.add_input(path);
-    guard.add_options(options);
+    guard.add_options(options.gptq.options());
     FileList carried;
     for (const auto& [name, _] : side_files_) carried.push_back(name);
     return place_.rules(is_gguf(options), options.overwrite, carried, guard);
@@ -192,7 +180,7 @@ class RewriteJob final : public Job {
     stack_listed_experts(model_.tensors());
     config_ = new_config();
     output_memory_.reserve("model settings", 2 * model_.adapted().config().memory_bytes());
-    shards_ = lay_out_safetensors(model_.tensors(), "model", shard_limit(options));
+    shards_ = lay_out_safetensors(model_.tensors(), "model", options.max_shard_size.get());
     for (const FileLayout& shard : shards_) {
       // The header and its lines of the index, in strings that may have doubled and been copied.
       output_memory_.reserve("output headers",
@@ -214,7 +202,7 @@ class RewriteJob final : public Job {
     const Config& config = model_.adapted().config();
     const gguf::Architecture& architecture = find_gguf_architecture(config);
     gguf_.emplace(files_, architecture, model_.tensors(), model_.describe(), chosen_mix(options),
-                  options.max_shard_size ? shard_limit(options) : UINT64_MAX, place_.stem);
+                  options.max_shard_size ? options.max_shard_size.get() : UINT64_MAX, place_.stem);
     output_memory_.reserve("output headers", gguf_->held_bytes());
     output_memory_.reserve("building the GGUF header", gguf_->making_bytes(), Phase::kSetup);
     shards_ = gguf_->take_shards();
@@ -318,7 +306,7 @@ class RewriteJob final : public Job {
   const Stopwatch stopwatch_;
   ModelFiles& files_;
   const Resources resources_;
-  const std::string_view scheme_;
+  const std::string scheme_;
   SourceModel model_;
   const std::optional<FloatType> type_;
   const std::map<std::string, Repository*> side_files_;

@@ -86,10 +86,12 @@ class NoListener final : public GenerationListener {
 
 uint64_t smallest_budget(Model& model, Modality reads) {
   NoListener listener;
+  ResourceOptions one_byte;
+  one_byte.memory = 1;
   try {
     // No job fits in a byte, and the refusal comes before anything is tried or read.
-    if (reads == Modality::kImages) model.detect({"-"}, {}, {.memory = "1"}, {});
-    model.generate(nullptr, {}, {}, {.memory = "1"}, listener);
+    if (reads == Modality::kImages) model.detect({"-"}, {}, one_byte, {});
+    model.generate(nullptr, {}, {}, one_byte, listener);
   } catch (const BudgetError& error) {
     return error.minimum_memory_bytes;
   }

@@ -1,7 +1,5 @@
 #include "pintpot/model.h"
 
-#include "os/machine.h"
-#include "os/signals.h"
 #include "setup/model_files.h"
 
 namespace pintpot {
@@ -10,10 +8,5 @@ Model::Model(const ModelOptions& options, Progress& progress)
     : options_(options), files_(std::make_unique<ModelFiles>(options, progress)) {}
 
 Model::~Model() = default;
-
-void own_process() {
-  keep_heap_tight();
-  TidyExit::handle_signals();
-}
 
 }  // namespace pintpot

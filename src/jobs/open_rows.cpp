@@ -102,7 +102,7 @@ std::vector<std::string> without_training_runs(std::vector<std::string> files) {
 }
 
 void refuse_split_of_file(const std::string& name, const RowFormat& format) {
-  if (format.split.value_or("train") != "train" || format.dataset_config) {
+  if (format.split.get() != "train" || format.dataset_config) {
     throw InputError("{} is one file: splits and subsets are for a folder or a Hub data set", name);
   }
 }

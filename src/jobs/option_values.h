@@ -1,26 +1,22 @@
 #pragma once
 
-#include <algorithm>
-#include <format>
-
-#include "util/json.h"
+#include "pintpot/json.h"
+#include "pintpot/option.h"
 
 namespace pintpot {
 
 /// Every option of these groups under its flag, null if it is unset.
 template <class... Groups>
-Json values_by_flag(Groups... groups) {
+Json values_by_flag(const Groups&... groups) {
   Json values;
-  const auto add = [&]<class Field>(std::string_view names, const Field& field, std::string_view /*help*/) {
-    std::string flag = std::format("--{}", names.substr(0, names.find(',')));
-    std::ranges::replace(flag, '_', '-');
-    if constexpr (requires { field.has_value(); }) {
-      values[flag] = field ? Json(*field) : Json();
-    } else {
-      values[flag] = field;
+  for (const auto& options : {groups.options()...}) {
+    for (const AnyOption* option : options) {
+      const std::vector<std::string> texts = option->texts();
+      values[Message::as_flag(option->name)] = texts.empty()       ? Json()
+                                               : texts.size() == 1 ? Json(texts[0])
+                                                                   : Json(texts);
     }
-  };
-  (groups.declare(add), ...);
+  }
   return values;
 }
 

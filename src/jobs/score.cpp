@@ -4,7 +4,6 @@
 #include "jobs/example_task.h"
 #include "jobs/ranks/spread_rows.h"
 #include "jobs/score_job.h"
-#include "jobs/watched_rows.h"
 
 namespace pintpot {
 namespace {

@@ -1,7 +1,6 @@
 #include <thread>
 
 #include "generate/session/request.h"
-#include "jobs/option_checks.h"
 #include "pintpot/interruption.h"
 #include "text/tokenizer/byte_spelling.h"
 #include "text/tokenizer/pipeline.h"
@@ -11,24 +10,9 @@ namespace pintpot {
 namespace {
 
 constexpr int64_t kDefaultConcurrency = 16;
-constexpr int64_t kDefaultQueue = 64;
-constexpr int64_t kLongestQueue = 1024;
 constexpr size_t kMostRemembered = 16;
-constexpr int64_t kMostTopLogprobs = 20;
 /// An order's settings, mailbox and lists.
 constexpr uint64_t kOrderBytes = 8 * kKiB;
-
-/// `options`, with `defaults` for all that is unset.
-GenerationOptions with_defaults(GenerationOptions options, GenerationOptions defaults) {
-  options.declare([&]<class Field>(std::string_view name, Field& field, std::string_view) {
-    defaults.declare([&]<class Other>(std::string_view other, Other& fallback, std::string_view) {
-      if constexpr (std::is_same_v<Field, Other>) {
-        if (name == other && field == Field()) field = fallback;
-      }
-    });
-  });
-  return options;
-}
 
 /// Templates pass over the variables that they do not know, which would leave the model unaware of them.
 void require_template_support(const ChatTemplate& chat_template, const Json& variables, const std::string& model) {
@@ -54,7 +38,6 @@ class SessionJob final : public Session {
   SessionJob(ModelFiles& files, std::span<const ModelOptions> variants, const SessionOptions& options,
              const GenerationOptions& generation, const InferenceOptions& inference, const ResourceOptions& resources)
       : generator_(files, generation, inference, resources, variants), defaults_(generation) {
-    check_range("--max-queue", options.max_queue, 0, kLongestQueue);
     if (options.only_chats) {
       if (model_.facts().decoder_start)
         throw InputError("{} is an encoder-decoder, which cannot chat: use run", files.name());
@@ -81,11 +64,8 @@ class SessionJob final : public Session {
     work.remembered_sequences = std::min(4 * concurrency, kMostRemembered);
     work.bytes_per_sequence = work.longest_sequence * Order::kTextBytesPerToken;
     longest_sequence_ = work.longest_sequence;
-    const size_t queue = options.max_queue.value_or(kDefaultQueue);
-    const uint64_t text = options.max_request_size
-                              ? naming("--max-request-size", [&] { return parse_size(*options.max_request_size); })
-                              : 32 * kKiB + 8 * generator_.usual_context();
-    check_range<uint64_t>("--max-request-size", text, 1, 256 * kMiB);
+    const size_t queue = options.max_queue.get();
+    const uint64_t text = options.max_request_size.value_or(32 * kKiB + 8 * generator_.usual_context());
     // Every request may fill the context; and one may hold many rows, or a text of very short sentences.
     order_room_ = (concurrency + queue) * (kOrderBytes + generator_.usual_context() * sizeof(TokenId)) +
                   text * (model_.encoder().translates() ? 64 : 8);
@@ -199,7 +179,8 @@ class SessionJob final : public Session {
   }
 
   GenerationSettings settings_of(const Request& request, const TextSettings& text_settings) const {
-    const GenerationOptions options = with_defaults(request.generation, defaults_);
+    GenerationOptions options = request.generation;
+    options.fill_from(defaults_);
     const auto fixed = [](const GenerationOptions& o) {
       return std::tie(o.speculate, o.draft_model, o.num_assistant_tokens, o.max_concurrency);
     };
@@ -211,15 +192,6 @@ class SessionJob final : public Session {
       throw InputError("{} beams are more than the {} sequences that were planned", settings.num_beams,
                        limits_.concurrency);
     }
-    check_range<double>("presence_penalty", request.presence_penalty, -2, 2);
-    check_range<double>("frequency_penalty", request.frequency_penalty, -2, 2);
-    for (const auto& [token, bias] : request.logit_bias) {
-      check_range<int64_t>("a token of logit_bias", token, 0, model_.facts().vocabulary - 1);
-      check_range<float>("logit_bias", bias, -100, 100);
-    }
-    settings.presence_penalty = request.presence_penalty;
-    settings.frequency_penalty = request.frequency_penalty;
-    settings.logit_bias = request.logit_bias;
     return settings;
   }
 
@@ -240,7 +212,7 @@ class SessionJob final : public Session {
     auto order = std::make_shared<Order>(settings_of(request, text_settings), text_settings.tokenizer, adapter_id,
                                          request.top_logprobs);
     order->keeps_written_text = request.keeps_written_text;
-    order->bytes = kOrderBytes + request.logit_bias.size() * sizeof(request.logit_bias[0]);
+    order->bytes = kOrderBytes + order->settings.logit_bias.size() * sizeof(order->settings.logit_bias[0]);
     for (const auto& stop : order->settings.stops) order->bytes += sizeof(stop) + heap_bytes(stop.text.size());
     constexpr uint64_t kMapEntryBytes = 128;
     order->bytes += (order->settings.shown_tokens.size() + order->settings.unseen_tokens.size()) * kMapEntryBytes;
@@ -265,7 +237,8 @@ class SessionJob final : public Session {
   void check_passage(const Order& order, const Order::Passage& passage) const {
     for (const auto& [prompt, _] : passage.pieces) {
       if (prompt.source.size() > generator_.usual_context() || prompt.length_limit > longest_sequence_) {
-        throw InputError("{} tokens are more than the context of {} that was planned: raise --max-context",
+        throw InputError({.kind = ErrorKind::kContextLength},
+                         "{} tokens are more than the context of {} that was planned: raise --max-context",
                          std::max(prompt.source.size(), prompt.length_limit), generator_.usual_context());
       }
     }

@@ -4,7 +4,6 @@
 #include "checkpoint/adapter/frozen.h"
 #include "checkpoint/content_hash.h"
 #include "graph/passes.h"
-#include "jobs/option_checks.h"
 #include "jobs/option_values.h"
 #include "jobs/ranks/ranked_job.h"
 #include "os/paths.h"
@@ -292,7 +291,8 @@ class TrainingJob final : public TuningJob {
 
   JobFiles inputs(const RowSource& rows, const RowSource* eval_rows) const {
     JobFiles guard;
-    guard.add_options(options_, inference_);
+    guard.add_options(options_.options());
+    guard.add_options(inference_.options());
     for (const auto& paths : {files_.local_paths(), adapter_.local_paths()}) {
       for (const Path& path : paths) guard.add_input(path);
     }
@@ -358,7 +358,7 @@ class TrainingJob final : public TuningJob {
                 {"--max-grad-norm", settings_.max_grad_norm},
                 {"AdamW's betas and epsilon", {settings_.adam_beta1, settings_.adam_beta2, settings_.adam_epsilon}},
                 {kStepRowsKey, settings_.rows_per_step},
-                {"--no-shuffle", options_.no_shuffle},
+                {"--no-shuffle", bool{options_.no_shuffle}},
                 {"--seed", settings_.seed},
                 {"training rows", data_.training_rows()},
                 {"held-out rows", data_.evaluation_rows()}});

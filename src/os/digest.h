@@ -9,7 +9,7 @@ struct evp_md_ctx_st;
 
 namespace pintpot {
 
-/// A running hash. The first one loads libcrypto.
+/// An incremental hash. Creating the first one loads libcrypto.
 class Digest {
  public:
   enum class Algorithm { kSha1, kSha256 };

@@ -7,6 +7,8 @@
 #include <span>
 #include <string>
 
+#include "pintpot/error.h"
+#include "pintpot/system.h"
 #include "util/size.h"
 
 namespace pintpot {
@@ -24,7 +26,7 @@ constexpr uint64_t covering_bytes(uint64_t offset, uint64_t size) {
 /// An open file. Transfers are whole or throw, and may run on several threads at once.
 class File {
  public:
-  /// kUncached leaves nothing in the page cache: by direct transfers, or else by dropping the pages afterwards.
+  /// kUncached leaves nothing in the page cache. It uses direct I/O, or else drops the pages afterwards.
   enum class Caching { kCached, kUncached };
 
   /// Changes whenever the file under a name is written or replaced.
@@ -36,9 +38,9 @@ class File {
     bool operator==(const Version&) const = default;
   };
 
-  /// For reading. Throws InputError, as does any read once the file has been written to.
+  /// Opens for reading. Throws InputError, as does any later read if the file has been modified.
   static File open(const Path& path, Caching caching = Caching::kCached);
-  /// For reading and writing, made if absent and not truncated.
+  /// Opens for reading and writing. The file is created if absent, and never truncated.
   static File create(const Path& path, Caching caching = Caching::kCached);
   /// A file with no name, so that it vanishes with the process however that ends.
   static File temporary(const Path& folder, Caching caching = Caching::kCached);
@@ -49,14 +51,14 @@ class File {
   File& operator=(File&& other) noexcept;
   ~File();
 
-  /// Another handle to the same file, whatever has become of its name.
+  /// Another handle to the same file, even if it has been renamed or removed.
   File reopen(Caching caching) const;
   /// Gives a nameless() file its name.
   void link(const Path& path) const;
 
   const Path& path() const { return path_; }
   int descriptor() const { return descriptor_; }
-  /// A name that opens this same file for as long as it is open, whatever has become of path().
+  /// A path that opens this same file while it is open, even if it has been renamed or removed.
   std::string descriptor_path() const;
   uint64_t size() const { return version().size; }
   Version version() const;
@@ -71,11 +73,11 @@ class File {
   std::byte* read_covering(uint64_t offset, uint64_t size, std::byte* buffer) const;
 
   void resize(uint64_t size) const;
-  /// Claims the disk space at once, so that writes in any order can run side by side.
+  /// Preallocates the disk space, so that writes can run in parallel and in any order.
   void reserve(uint64_t size) const;
   /// Returns once the data is on the disk.
   void sync() const;
-  /// Takes what cached reads have left out of the page cache.
+  /// Drops the file's pages from the page cache.
   void drop_cached_pages() const;
 
  private:
@@ -88,7 +90,15 @@ class File {
   std::optional<Version> opened_version_;
 };
 
-/// The whole of a small file. Throws InputError if it is larger than `limit`.
-std::string read_file(const Path& path, uint64_t limit = 16 * kMiB);
+/// Calls `body`, and makes `path` the file at fault in any Error from it that has none.
+template <class Body>
+auto reading(const Path& path, const Body& body) {
+  try {
+    return body();
+  } catch (Error& error) {
+    if (error.fields.path.empty()) error.fields.path = path;
+    throw;
+  }
+}
 
 }  // namespace pintpot

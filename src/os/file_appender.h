@@ -15,7 +15,7 @@ class FileAppender {
   using Observer = std::function<void(std::span<const std::byte>)>;
 
   static constexpr uint64_t kBlockBytes = kMiB;
-  /// The blocks, and the thread's stack, heap and code.
+  /// The memory for the blocks and for the thread's stack, heap and code.
   static constexpr uint64_t kMemoryBytes = 2 * kBlockBytes + 768 * kKiB;
 
   /// `offset` is a multiple of kIoAlignment. `observe` sees every byte in order, on the thread that writes.
@@ -34,7 +34,7 @@ class FileAppender {
   Mapping writing_{kBlockBytes};
   uint64_t offset_;
   uint64_t filled_ = 0;
-  // Last, so that its destructor waits before the blocks go.
+  // Declared last, so that its destructor waits for the write before the blocks are freed.
   std::future<void> written_;
 };
 

@@ -19,7 +19,7 @@ class FileLock {
   std::optional<File> file_;
 };
 
-/// An advisory lock on a name in a folder, which leaves no file behind. It binds only the processes of one machine.
+/// An advisory lock on a name in a folder, which leaves no file behind. It excludes only processes on this machine.
 class NameLock {
  public:
   explicit NameLock(const Path& path);

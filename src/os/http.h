@@ -37,7 +37,7 @@ struct HttpResponse {
 /// Receives the body of a 2xx response piece by piece, and returns whether it wants more. It may throw.
 using HttpBodySink = FunctionRef<bool(const HttpResponse&, std::string_view)>;
 
-/// Keeps connections open between requests, and follows no redirect. The first one loads libcurl.
+/// Keeps connections open between requests, and follows no redirect. Creating the first one loads libcurl.
 class HttpClient {
  public:
   HttpClient();

@@ -19,9 +19,10 @@ class InputStream {
   /// The path, or "stdin".
   const std::string& name() const { return name_; }
 
-  /// The bytes at hand: at least `count`, unless the input or the buffer ends first. Valid until the next peek.
+  /// Returns the buffered bytes: at least `count`, unless the input or the buffer ends first. Valid until the next
+  /// peek.
   std::string_view peek(size_t count = 1);
-  /// Passes over bytes that peek() has shown.
+  /// Consumes bytes that peek() has returned.
   void skip(size_t count) { begin_ += count; }
 
  private:

@@ -9,7 +9,7 @@ namespace pintpot {
 /// The modes of files that are being replaced, so that what was private stays private.
 class KeptModes {
  public:
-  /// Notes those of `files`, and of the subfolders of `folder` that they lie in.
+  /// Records the modes of `files`, and of the subfolders of `folder` that contain them.
   void add(const Path& folder, const FileList& files);
 
   /// Gives `staged` the mode of the old file at `destination`. If there was none, as for a new shard or checkpoint, it

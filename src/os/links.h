@@ -6,8 +6,8 @@
 
 namespace pintpot {
 
-/// Point-to-point messages between the processes of a job, its ranks. Every collective
-/// is built on them, so that we fix the order of every sum. Any thread may call it.
+/// Point-to-point messages between a job's ranks. Every collective is built on them, so that pintpot fixes the order of
+/// every sum. It is thread-safe.
 class Links {
  public:
   using Transfer = uintptr_t;
@@ -19,7 +19,7 @@ class Links {
   virtual size_t rank() const = 0;
   virtual size_t size() const = 0;
 
-  /// The bytes must stay until the transfer has ended. A message may be shorter than the room for it.
+  /// The buffers must stay valid until the transfer ends. A message may be shorter than the receive buffer.
   virtual Transfer begin_send(size_t to, int channel, std::span<const std::byte> bytes) = 0;
   virtual Transfer begin_receive(size_t from, int channel, std::span<std::byte> room) = 0;
   /// Never waits, and makes progress on all transfers. After it returns true, the handle is no longer valid.
@@ -29,7 +29,7 @@ class Links {
   virtual uint64_t memory_bytes(size_t on_machine) const = 0;
   /// Whether pintpot, rather than a host program, opened the transport and must close it at exit.
   virtual bool is_ours() const = 0;
-  /// Ends every rank at once.
+  /// Aborts every rank.
   virtual void abort() = 0;
 };
 

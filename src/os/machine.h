@@ -8,19 +8,19 @@
 
 namespace pintpot {
 
-/// RAM that this process can take without swapping: reclaimable cache counts, and every cgroup above it limits.
-/// `root` holds proc/ and sys/.
+/// The RAM that this process can take without swapping. It includes reclaimable cache, and respects the limit of every
+/// enclosing cgroup. `root` holds proc/ and sys/.
 uint64_t available_memory(const Path& root = "/");
 
-/// One thread for each core that the process may use, within its cgroup's share of time.
+/// One thread for each core that the process may use, within its cgroup's CPU quota.
 size_t default_threads(const Path& root = "/");
 
-/// The size of a core's second-level cache.
+/// The size of a core's L2 cache.
 uint64_t core_cache_bytes();
 
-/// The most that the program and its libraries can have resident, stack and start-up heap included. It depends on
-/// the binaries alone, so it is the same on every run. The first call fixes it: make that before loading a library.
-/// As a guest in another program, such as Python, it leaves out what is the host's.
+/// An upper bound on the resident size of the program and its libraries, including the stack and start-up heap. It
+/// depends only on the binaries, so it is the same on every run. The result is cached, so call it before loading a
+/// library. Inside a host program, such as Python, it excludes the host's own memory.
 uint64_t program_bytes();
 
 /// Measures what a budget bounds: the process's peak resident size, or inside a host program the growth of that size.
@@ -30,7 +30,7 @@ class MemoryGauge {
 
   /// If the host's earlier peak hides ours, this is the largest of the current size and the sizes at each sample().
   uint64_t peak_bytes() const;
-  /// Call before giving much memory back.
+  /// Call it before freeing much memory.
   static void sample();
 
  private:
@@ -41,7 +41,7 @@ class MemoryGauge {
 /// Makes the heap give back what it frees, which the budget relies on. For programs; a library leaves its host alone.
 void keep_heap_tight();
 
-/// `chosen`, made if need be, or else a folder that can be written and is not kept in RAM. Throws InputError.
+/// Returns `chosen`, created if need be, or else a writable folder that is not in RAM. Throws InputError.
 Path scratch_folder(const std::optional<std::string>& chosen);
 
 }  // namespace pintpot

@@ -16,11 +16,11 @@ class MappedFiles {
 
   const Mapping& operator[](size_t file) const { return mappings_[file]; }
 
-  /// Where a range of a file lies. Throws InputError if the file ends before it does.
+  /// The address of a range of a file. Throws InputError if the range is beyond the file's end.
   const std::byte* find(size_t file, uint64_t offset, uint64_t size) const;
 
-  /// Only during `body` may the bytes be read, from any thread. Pages that are gone then read as zeros rather than end
-  /// the process, and it throws InputError afterwards. The handler of SIGBUS is ours for just that long.
+  /// The mapped bytes may be read only during `body`, from any thread. A SIGBUS handler is installed for that long, so
+  /// that a truncated file reads as zeros instead of ending the process. InputError is then thrown afterwards.
   void while_reading(FunctionRef<void()> body) const;
 
  private:

@@ -48,7 +48,4 @@ constexpr uint64_t map_node_bytes() {
 /// Gives freed heap memory back to the kernel, so that it stops counting against the budget.
 void release_freed_memory();
 
-/// Like free(), but returns a large block's pages to the kernel however the heap is tuned.
-void free_tightly(void* block);
-
 }  // namespace pintpot

@@ -28,9 +28,9 @@ struct OutputRules {
   std::string keystone;
 };
 
-/// Files that appear together or not at all. They have no names until commit(), so they vanish with the process however
-/// that ends. They get them in a hidden folder, from the start on a file system that has no nameless files. The next
-/// job with the same path clears what a kill has left of that folder.
+/// Files that appear together or not at all. They are unnamed until commit(), so they vanish if the process dies.
+/// commit() first links them into a hidden staging folder, where they start on a file system without unnamed files. The
+/// next job with the same path removes a staging folder that a killed job has left.
 class OutputFolder {
  public:
   /// Changes nothing yet. Throws InputError if something is in the way, or without `overwrite` if anything is there.
@@ -38,7 +38,7 @@ class OutputFolder {
   OutputFolder(const OutputFolder&) = delete;
   ~OutputFolder();
 
-  /// Where the files will lie.
+  /// The files' destination folder.
   const Path& folder() const { return folder_; }
   /// What commit() would remove or replace. Nothing that has appeared since begin() is among it.
   FileList old_files() const;
@@ -53,8 +53,8 @@ class OutputFolder {
   /// A path in the hidden folder, for a file that must have a name at once. Its subfolder is made.
   Path path_for(const std::string& name) const;
 
-  /// Syncs every file, and only then puts them in place of the old ones: in one step, if the folder holds nothing else
-  /// and can be replaced. They get the modes of those, or of `earlier` ones that are gone. Returns their names.
+  /// Syncs every file, and then replaces the old ones: atomically, if the folder holds nothing else and can be swapped.
+  /// New files inherit the modes of those they replace, or of `earlier` ones that are gone. Returns their names.
   FileList commit(KeptModes earlier = {});
 
  private:
@@ -65,7 +65,7 @@ class OutputFolder {
   void check_destination() const;
   void check_names_in(const std::string& subfolder, const FileList& own) const;
   void check_removable(const FileList& own) const;
-  /// Throws Error, and keeps the new files under another name, if something has come to lie in their way.
+  /// Throws Error, and keeps the new files under another name, if another file has appeared in their way.
   void check_still_vacant(const FileList& written, const FileList& old) const;
 
   OutputRules rules_;

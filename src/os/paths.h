@@ -11,7 +11,6 @@ namespace pintpot {
 /// Relative paths, with `/`.
 using FileList = std::vector<std::string>;
 
-enum class StandardStream { kInput, kOutput, kError };
 /// The name under which a standard stream can be opened as a file.
 const char* standard_stream_path(StandardStream stream);
 
@@ -42,14 +41,14 @@ bool is_kept_by_sticky_bit(const Path& path);
 /// Throws InputError unless the disk of an existing folder has room for `bytes` more.
 void require_disk_space(const Path& folder, uint64_t bytes, std::string_view purpose, std::string_view remedy);
 
-/// What lies directly in a folder, sorted. Nothing if it cannot be listed.
+/// A folder's direct entries, sorted. Empty if it cannot be listed.
 FileList names_in(const Path& folder);
-/// Whether `files` are all that lies under `folder`.
+/// Whether `folder` contains nothing but `files`.
 bool holds_only(const Path& folder, const FileList& files);
 /// Removes the folders between `folder` and each of `files`, as far as they are empty.
 void remove_emptied_folders(const Path& folder, const FileList& files);
 
-/// The places at or under a resolved path where something is mounted.
+/// The mount points at or under a resolved path.
 std::vector<Path> mount_points_in(const Path& folder);
 bool is_mount_point(const Path& folder);
 

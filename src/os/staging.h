@@ -6,9 +6,9 @@
 
 namespace pintpot {
 
-/// The hidden folder in which a job's files get their names, on their way into `destination`. Whatever a kill or an
-/// error has left half done is finished or undone when one is made, and again when it ends. Its lock binds the other
-/// machines of a network file system too.
+/// The hidden folder in which a job's files are named before they move into `destination`. The constructor and the
+/// destructor both complete or roll back a move that a kill or an error interrupted. Its lock also excludes other
+/// machines on a network file system.
 class Staging {
  public:
   /// Throws InputError if `folder` cannot be made, is another job's, or is the user's.
@@ -25,8 +25,8 @@ class Staging {
   /// Makes the staged folder the destination, in one step, and discards the old one. False if that cannot be done, and
   /// then nothing has changed.
   bool replace_folder() const;
-  /// Takes `old_files` out of the destination and moves the staged files in. `keystone` goes first and comes last. If
-  /// it is empty, a file with a successor is replaced in one step.
+  /// Removes `old_files` from the destination and moves the staged files in. `keystone`, the file that marks an output
+  /// as complete, is removed first and added last. Without one, each file is replaced atomically.
   void replace_files(const FileList& old_files, const std::string& keystone) const;
 
  private:

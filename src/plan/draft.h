@@ -4,11 +4,9 @@
 #include <vector>
 
 #include "graph/graph.h"
+#include "pintpot/options.h"
 
 namespace pintpot {
-
-/// The most draft tokens for one sequence in one pass.
-constexpr size_t kMostDraftTokens = 48;
 
 /// How a job speculates.
 struct Speculation {

@@ -5,7 +5,6 @@
 #include "checkpoint/adapter/frozen.h"
 #include "checkpoint/content_hash.h"
 #include "checkpoint/discovery.h"
-#include "jobs/option_checks.h"
 #include "models/family.h"
 #include "models/settings.h"
 #include "os/machine.h"
@@ -19,7 +18,6 @@ ModelFiles::ModelFiles(const ModelOptions& options, Progress& progress)
       quantize_(options.quantize),
       progress_(progress),
       program_bytes_(program_bytes()) {
-  check_choice("--quantize", quantize_, {"nf4", "int8", "none"});
   Location location = locate(options.model, options.revision, gguf_architectures(), progress, options.subfolder);
   if (is_adapter(location)) {
     named_adapter_ = location.repository;
@@ -28,7 +26,8 @@ ModelFiles::ModelFiles(const ModelOptions& options, Progress& progress)
     throw InputError("--base is for a MODEL that is an adapter, and {} has no {}", name_, kAdapterConfigFile);
   } else {
     if (options.adapter.empty() && !location.weights_file && location.repository->contains(kAdapterConfigFile)) {
-      progress.note(std::format("{} holds a whole model and an adapter; add --adapter {} to apply that", name_, name_));
+      progress.note(
+          Message::format("{} holds a whole model and an adapter; add --adapter {} to apply that", name_, name_));
     }
     base_name_ = location.name;
     base_revision_ = location.revision;
@@ -75,8 +74,9 @@ const Location& ModelFiles::base() {
     const auto revision = std::filesystem::exists(name) ? std::nullopt : base_revision_of(settings);
     return locate_base(name, revision);
   } catch (const InputError& error) {
-    throw InputError("{} names the base {}: {}. If it is elsewhere, give it with --base", settings.source(), name,
-                     error.what());
+    throw InputError({.kind = error.fields.kind, .option = "base", .path = error.fields.path},
+                     "{} names the base {}: {}. If it is elsewhere, give it with --base", settings.source(), name,
+                     error.message);
   }
 }
 

@@ -1,14 +1,12 @@
 #include "setup/planned_model.h"
 
 #include "graph/passes.h"
-#include "jobs/option_checks.h"
 #include "os/paths.h"
 
 namespace pintpot {
 namespace {
 
 size_t context_of(const InferenceOptions& options, const ModelFacts& facts) {
-  check_range("--max-context", options.max_context, 1, INT32_MAX);
   return options.max_context ? std::min<size_t>(*options.max_context, facts.longest_context) : facts.context;
 }
 
@@ -44,9 +42,9 @@ PlannedModel::PlannedModel(ModelFiles& files, InferenceOptions options, const Re
 void PlannedModel::check_length(const Row& row, size_t tokens, size_t more) const {
   if (tokens + more <= context_) return;
   naming(row.origin, [&] {
-    throw InputError("{} tokens {} the context of {}{}", tokens,
+    throw InputError({.kind = ErrorKind::kContextLength}, "{} tokens {} the context of {}{}", tokens,
                      tokens > context_ ? "are more than" : "leave no room for an answer in", context_,
-                     tokens + more <= facts().longest_context ? ": raise --max-context" : "");
+                     tokens + more <= facts().longest_context ? Message(": raise --max-context") : Message(""));
   });
 }
 

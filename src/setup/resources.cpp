@@ -4,32 +4,28 @@
 #include <charconv>
 
 #include "backends/cpu/instruction_set.h"
-#include "jobs/option_checks.h"
 #include "os/environment.h"
 
 namespace pintpot {
 namespace {
 
-uint64_t size_option(std::string_view option, const std::string& text) {
-  return naming(option, [&] { return parse_size(text); });
-}
-
 /// Leaves a little for the kernel's page tables and for other programs' growth.
 uint64_t default_budget() { return round_down(available_memory() / 16 * 15, kMiB); }
 
 GpuBudget find_gpu(int number, const ResourceOptions& options, std::string_view precision) {
-  const auto spec = naming("--device " + *options.device, [&] { return GpuSpec(number); });
+  const auto spec = naming(Message::format("--device {}", *options.device), [&] { return GpuSpec(number); });
   if (precision == "int8") throw InputError("--precision int8 is for the CPU: leave it out, or use --device cpu");
   if (precision == "bf16" && !spec.has_bf16()) throw InputError("--precision bf16: {} has none, so use f16", spec.name);
-  return {spec, options.gpu_memory ? size_option("--gpu-memory", *options.gpu_memory) : spec.available_bytes()};
+  return {spec, options.gpu_memory ? *options.gpu_memory : spec.available_bytes()};
 }
 
 }  // namespace
 
 DeviceOption::DeviceOption(const ResourceOptions& options) {
-  const std::string device = options.device.value_or("auto");
+  const std::string device = options.device.get();
   const size_t colon = device.find(':');
-  is_gpu = check_choice("--device", device.substr(0, colon), {"auto", "cpu", "cuda"}) == "cuda";
+  check_choice("--device", device.substr(0, colon), options.device.rules.choices);
+  is_gpu = device.starts_with("cuda");
   if (colon == std::string::npos) return;
   const char* end = device.data() + device.size();
   if (!is_gpu || std::from_chars(device.data() + colon + 1, end, number.emplace(-1)).ptr != end || *number < 0) {
@@ -38,17 +34,15 @@ DeviceOption::DeviceOption(const ResourceOptions& options) {
 }
 
 Resources::Resources(const ResourceOptions& options, Work work)
-    : budget(options.memory ? size_option("--memory", *options.memory) : default_budget()),
+    : budget(options.memory ? *options.memory : default_budget()),
       threads(options.threads ? *options.threads : default_threads()),
       scratch(options.scratch),
-      precision(check_choice("--precision", options.precision, {"auto", "f32", "bf16", "f16", "int8"})) {
-  check_range("--threads", options.threads, 1, 4096);
+      precision(options.precision.get()) {
   // A job that shares its rows out gives each rank options of its own.
   if (options.num_processes.value_or(1) != 1) throw InputError("--num-processes is for train, run and score");
   const DeviceOption device(options);
   if (precision == "f16" && !device.is_gpu)
     throw InputError("--precision f16 is for a GPU: leave it out, or use --device cuda");
-  if (options.gpu_memory) size_option("--gpu-memory", *options.gpu_memory);
   if (scratch) scratch_file();  // Fails now rather than in mid-job.
   if (const auto limit = environment_variable({"PINTPOT_CPU"})) cpu::limit_instruction_set(*limit);
   if (!device.is_gpu || work == Work::kOnCpu) return;

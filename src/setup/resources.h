@@ -34,7 +34,7 @@ struct Resources {
   uint64_t budget;
   size_t threads;
   std::optional<std::string> scratch;
-  std::string_view precision;
+  std::string precision;
   std::optional<GpuBudget> gpu;
 };
 

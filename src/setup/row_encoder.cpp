@@ -83,7 +83,7 @@ void RowEncoder::read_languages() {
 bool RowEncoder::has_template() {
   if (std::exchange(sought_template_, true)) return template_.has_value();
   const bool was_tuned_raw = prompting_.raw && !options_.raw && !facts_.decoder_start && files_.tokenizer() != nullptr;
-  template_ = files_.chat_template(was_tuned_raw ? bare_template(*files_.tokenizer()) : options_.chat_template);
+  template_ = files_.chat_template(was_tuned_raw ? bare_template(*files_.tokenizer()) : options_.chat_template.given());
   return template_.has_value();
 }
 

@@ -7,8 +7,6 @@
 namespace pintpot {
 namespace {
 
-constexpr size_t kUsualMaxLength = 1024;
-
 size_t first_target(const EncodedRow& encoded) {
   return std::ranges::find_if(encoded.targets, [](TokenId id) { return id != kNoLabel; }) - encoded.targets.begin();
 }
@@ -46,7 +44,8 @@ ExampleMaker::ExampleMaker(RowEncoder& encoder, TaughtTokens& taught, const Mode
       facts_(facts),
       options_(options),
       settings_(settings),
-      max_length_(std::min<size_t>(options.max_length.value_or(std::min(kUsualMaxLength, facts.context)), context)),
+      max_length_(std::min<size_t>(
+          options.max_length.value_or(std::min<size_t>(options.max_length.get(), facts.context)), context)),
       max_target_length_(std::min<size_t>(options.max_target_length.value_or(max_length_), context)) {}
 
 void ExampleMaker::check_kind(const Row& row) const {

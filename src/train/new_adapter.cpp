@@ -9,7 +9,6 @@
 #include "checkpoint/adapter/frozen.h"
 #include "checkpoint/adapter/names.h"
 #include "generate/stop_tokens.h"
-#include "jobs/option_checks.h"
 #include "util/strings.h"
 
 namespace pintpot {
@@ -92,7 +91,7 @@ NewAdapter::NewAdapter(ModelFiles& files, const Architecture& model, const std::
   config["task_type"] = is_reward ? "SEQ_CLS" : has_encoder_ ? "SEQ_2_SEQ_LM" : "CAUSAL_LM";
   config["inference_mode"] = true;
   // As in TRL, pairs are compared without the noise of dropout, unless it is asked for.
-  if (options.lora_dropout || settings.has_pairs()) config["lora_dropout"] = options.lora_dropout.value_or(0);
+  if (options.lora_dropout || settings.has_pairs()) config["lora_dropout"] = options.lora_dropout.get();
   if (Json& whole = config["modules_to_save"]; is_reward && std::ranges::count(whole, Json("score")) == 0) {
     whole.push_back("score");
   }
@@ -236,12 +235,12 @@ Json NewAdapter::fresh_config(const std::vector<Module>& modules) const {
     const bool is_new_head = word == "score" && settings_.objective == Objective::kReward;
     if (!is_new_head && std::ranges::none_of(modules, is_meant)) fail_to_match("--modules-to-save", word, modules);
   }
-  const int64_t rank = options_.lora_r.value_or(16);
+  const int64_t rank = options_.lora_r.get();
   return {{"peft_type", "LORA"},
           {"r", rank},
           {"lora_alpha", as_written(options_.lora_alpha.value_or(2 * rank))},
           {"lora_dropout", 0.0},
-          {"use_rslora", options_.use_rslora},
+          {"use_rslora", bool{options_.use_rslora}},
           {"target_modules", leaves_suffice ? leaves : targets},
           {"modules_to_save", whole.empty() ? Json() : Json(whole)},
           {"bias", "none"},

@@ -106,7 +106,7 @@ void restore_trainer(const Path& checkpoint, Trainer& trainer, std::span<const P
     restore(checkpoint, kAdapterWeightsFile, values, trainer, parameters);
     restore(checkpoint, kOptimizerFile, optimizer_entries(parameters), trainer, parameters);
   } catch (const InputError& error) {
-    throw InputError("--resume: {}. Remove that checkpoint to go on from the one before it", error.what());
+    throw InputError("--resume: {}. Remove that checkpoint to go on from the one before it", error.message);
   }
 }
 

@@ -15,12 +15,12 @@ struct TrainingSettings {
 
   bool has_pairs() const { return objective != Objective::kSft; }
 
-  std::string_view task;
+  std::string task;
   Objective objective;
   double beta;
 
   double learning_rate;
-  std::string_view scheduler;
+  std::string scheduler;
   double weight_decay;
   double max_grad_norm;
   double adam_beta1;

@@ -17,7 +17,7 @@ enum Purpose : uint8_t { kHoldingOut = 101, kShuffling, kDropout };
 
 RowSizes TrainingData::read(RowSource& rows, RowSource* eval_rows, RowEncoder& encoder, ExampleMaker& maker,
                             uint64_t budget, Progress& progress) {
-  const double val_size = options_.val_size.value_or(0);
+  const double val_size = options_.val_size.get();
   if (eval_rows != nullptr && val_size > 0) throw InputError("give --eval-data or --val-size, not both");
   if (eval_rows == nullptr && val_size == 0 && options_.eval_steps) {
     throw InputError("--eval-steps needs rows to evaluate on: give --eval-data or --val-size");

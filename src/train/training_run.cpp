@@ -44,8 +44,10 @@ JobSummary TrainingRun::finish() {
       throw Error("stopped after step {} of {}", state_.step, job_.schedule.total_steps);
     }
   } catch (const std::runtime_error& error) {
-    if (!checkpoint_) throw Error("{}", error.what());
-    throw Error("{}. {} is kept: go on from it with --resume, or with other settings as --init-adapter", error.what(),
+    const auto* own = dynamic_cast<const Error*>(&error);
+    const Message cause = own != nullptr ? own->message : Message(error.what());
+    if (!checkpoint_) throw Error("{}", cause);
+    throw Error("{}. {} is kept: go on from it with --resume, or with other settings as --init-adapter", cause,
                 checkpoint_->string());
   }
   return summary_;

@@ -1,7 +1,6 @@
 #include "util/json.h"
 
 #include "pintpot/error.h"
-#include "util/json_walk.h"
 #include "util/python_json.h"
 
 namespace pintpot {
@@ -20,15 +19,20 @@ Json parse_json(std::istream& stream, std::string_view source, const Json::parse
   try {
     return Json::parse(stream, limit_depth);
   } catch (const Json::exception& error) {
-    const std::string_view cause = error.what();
-    throw InputError("{}: not valid JSON: {}", source, cause.substr(cause.find(']') + 2, 200));
+    throw InputError("{}: not valid JSON: {}", source, cause_of(error));
   }
 }
 
 Json read_json_object(const Path& path) {
-  Json value = parse_json(as_strict_json(read_file(path)), path.string());
-  if (!value.is_object()) throw InputError("{}: expected a JSON object, found {}", path.string(), value.type_name());
+  Json value = reading(path, [&] { return parse_json(as_strict_json(read_file(path)), path.string()); });
+  if (!value.is_object())
+    throw InputError({.path = path}, "{}: expected a JSON object, found {}", path.string(), value.type_name());
   return value;
+}
+
+std::string_view cause_of(const Json::exception& error) {
+  const std::string_view text = error.what();
+  return text.substr(text.find(']') + 2, 200);
 }
 
 std::string dump_json(const Json& value, int indent) {

@@ -1,28 +1,20 @@
 #pragma once
 
-#include <nlohmann/json.hpp>
-#include <string>
-#include <string_view>
-
 #include "os/file.h"
+#include "pintpot/json.h"
 
 namespace pintpot {
 
-/// Keeps keys in order, as Python does. Finding a key is linear, so read large objects with a SAX handler.
-using Json = nlohmann::ordered_json;
-
-constexpr int kMaxJsonDepth = 128;
-
-/// Throws InputError, starting with `source`, for text that is not JSON or nests deeper than kMaxJsonDepth.
-Json parse_json(std::string_view text, std::string_view source);
-
-/// Parses a stream, and holds only the parts that `keeps` accepts.
+/// parse_json(), holding only the parts that `keeps` accepts.
 Json parse_json(std::istream& stream, std::string_view source, const Json::parser_callback_t& keeps);
 
-/// A small file that holds one object.
+/// Reads a small file that holds one JSON object.
 Json read_json_object(const Path& path);
 
-/// Bytes that are not UTF-8 become U+FFFD. A negative indent gives one line.
-std::string dump_json(const Json& value, int indent = -1);
+/// walk_json() for a file, which is never held in memory.
+uint64_t walk_json_file(const Path& path, const JsonVisitor& visit);
+
+/// The library's description of a fault, without the identifier that it puts in front.
+std::string_view cause_of(const Json::exception& error);
 
 }  // namespace pintpot

@@ -1,4 +1,4 @@
-#include "util/json_walk.h"
+#include "util/json.h"
 
 #include <algorithm>
 #include <vector>
@@ -11,7 +11,7 @@ namespace {
 
 struct Walker {
   std::string_view source;
-  FunctionRef<void(JsonPath, const Json&)> visit;
+  const JsonVisitor& visit;
   std::vector<std::string> path;
   size_t longest_string = 0;
 
@@ -50,13 +50,12 @@ struct Walker {
     return true;
   }
   bool parse_error(size_t, const std::string&, const Json::exception& error) const {
-    const std::string_view cause = error.what();
-    throw InputError("{}: not valid JSON: {}", source, cause.substr(cause.find(']') + 2, 200));
+    throw InputError("{}: not valid JSON: {}", source, cause_of(error));
   }
 };
 
 template <class Input>
-uint64_t walk(Input& input, std::string_view source, FunctionRef<void(JsonPath, const Json&)> visit) {
+uint64_t walk(Input& input, std::string_view source, const JsonVisitor& visit) {
   Walker walker{source, visit};
   Json::sax_parse(input, &walker);
   // The lexer holds a string twice, raw and unescaped, in buffers that grow by doubling.
@@ -65,13 +64,13 @@ uint64_t walk(Input& input, std::string_view source, FunctionRef<void(JsonPath, 
 
 }  // namespace
 
-uint64_t walk_json(std::string_view text, std::string_view source, FunctionRef<void(JsonPath, const Json&)> visit) {
+uint64_t walk_json(std::string_view text, std::string_view source, const JsonVisitor& visit) {
   return walk(text, source, visit);
 }
 
-uint64_t walk_json_file(const Path& path, FunctionRef<void(JsonPath, const Json&)> visit) {
+uint64_t walk_json_file(const Path& path, const JsonVisitor& visit) {
   PythonJsonStream file(path);
-  return walk<std::istream>(file, path.string(), visit);
+  return reading(path, [&] { return walk<std::istream>(file, path.string(), visit); });
 }
 
 }  // namespace pintpot

@@ -13,7 +13,7 @@ namespace pintpot {
 /// Rewrites such text as strict JSON, piece by piece.
 class StrictJsonWriter {
  public:
-  /// Appends to `out` all but a word that may go on in the next piece. An empty piece ends the text.
+  /// Appends the piece to `out`, except a final word that may continue in the next piece. An empty piece ends the text.
   void write(std::string_view piece, std::string& out);
 
  private:
@@ -41,7 +41,7 @@ class PythonJsonStream final : private std::streambuf, public std::istream {
   std::string ready_;
 };
 
-/// Like dump_json, with those numbers as Python writes them.
+/// Like dump_json, but writes Infinity and NaN as Python does.
 std::string dump_python_json(const Json& value, int indent = -1);
 
 }  // namespace pintpot

@@ -32,7 +32,8 @@ uint64_t parse_size(std::string_view text) {
   }
   const double bytes = number * unit_bytes(unit);
   if (error != std::errc() || !(bytes >= 1 && bytes < 0x1p62)) {
-    throw InputError("'{}' is not a size: write it like 512MiB, 4G, 1.5GB or a count of bytes", text);
+    throw InputError({.kind = ErrorKind::kInvalidValue},
+                     "'{}' is not a size: write it like 512MiB, 4G, 1.5GB or a count of bytes", text);
   }
   return static_cast<uint64_t>(std::llround(bytes));
 }

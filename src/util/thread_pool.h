@@ -14,7 +14,7 @@
 
 namespace pintpot {
 
-/// What to count against a budget for each thread's touched stack and bookkeeping.
+/// The memory to reserve for each thread's stack and bookkeeping.
 constexpr uint64_t kThreadBytes = 96 * kKiB;
 
 /// Threads that run until they are asked to stop, which also happens if a later one cannot be started.

@@ -34,7 +34,7 @@ def test_help_fits_80_columns():
         ("run m hi --max-tokens 3", "run has no option --max-tokens; did you mean --max-new-tokens? See"),
         ("run m --temprature=1", "did you mean --temperature?"),
         ("merge m --load-in-4bit", "merge has no option --load-in-4bit. See `pintpot merge --help`"),
-        ("run m Why is it", "'is' is an argument too many; text with spaces needs quotes"),
+        ("run m Why is it", "'is' is an extra argument; text with spaces needs quotes"),
         ("run", "MODEL is required. See `pintpot run --help`"),
     ],
 )

@@ -13,6 +13,13 @@ namespace {
 using Strings = std::vector<std::string>;
 using namespace std::string_literals;
 
+RowFormat templates(const std::optional<std::string>& prompt, const std::optional<std::string>& completion = {}) {
+  RowFormat format;
+  format.prompt = prompt;
+  format.completion = completion;
+  return format;
+}
+
 class Rows : public testing::Test {
  protected:
   void SetUp() override { std::filesystem::create_directory(folder_); }
@@ -65,8 +72,11 @@ TEST_F(Rows, AFirstRowOfUnitsIsNotTakenForData) {
 TEST_F(Rows, AMarginGoesWithEveryFormOfPair) {
   const std::string record = R"({"q": "a", "chosen": "b", "rejected": "c", "margin": 0.5})";
   EXPECT_EQ(one(record).margin, 0.5);
-  EXPECT_EQ(one(record, {.prompt = "{q}"}).margin, 0.5);
-  EXPECT_EQ(one(record, {.chosen = "{q}{chosen}", .rejected = "{q}{rejected}"}).margin, 0.5);
+  EXPECT_EQ(one(record, templates("{q}")).margin, 0.5);
+  RowFormat pair;
+  pair.chosen = "{q}{chosen}";
+  pair.rejected = "{q}{rejected}";
+  EXPECT_EQ(one(record, pair).margin, 0.5);
   EXPECT_EQ(one(R"({"instruction": "a", "output": ["b", "c"], "margin": 0.5})").margin, 0.5);
 }
 
@@ -206,15 +216,16 @@ TEST_F(Rows, MasksChooseTheLabels) {
 }
 
 TEST_F(Rows, ColumnTemplates) {
-  const Row row = one(R"({"q":"{n}\\n","n":4,"none":null})", {R"({{{q}}}\n\\n\d{none})", "{n}"});
+  const Row row = one(R"({"q":"{n}\\n","n":4,"none":null})", templates(R"({{{q}}}\n\\n\d{none})", "{n}"));
   EXPECT_EQ(row.prompt, "{{n}\\n}\n\\n\\d");
   EXPECT_EQ(row.completion, "4");
-  const Row line = one("hi", {"{text}, {text}"});
+  const Row line = one("hi", templates("{text}, {text}"));
   EXPECT_EQ(line.prompt, "hi, hi");
   EXPECT_EQ(line.source_bytes, 6U);
-  expect_refusal(R"({"a":1,"b":2})", "there is no `c`; found `a`, `b`", "rows", {"{c}"});
-  expect_refusal(R"({"text":"a"})", "add --prompt", "rows", {.completion = "{text}"});
-  for (const char* pattern : {"{a", "a}", "{}", "{a{b}"}) expect_refusal("", "--prompt: expected", "rows", {pattern});
+  expect_refusal(R"({"a":1,"b":2})", "there is no `c`; found `a`, `b`", "rows", templates("{c}"));
+  expect_refusal(R"({"text":"a"})", "add --prompt", "rows", templates({}, "{text}"));
+  for (const char* pattern : {"{a", "a}", "{}", "{a{b}"})
+    expect_refusal("", "--prompt: expected", "rows", templates(pattern));
 }
 
 }  // namespace

@@ -18,12 +18,10 @@ const Module* load_module() {
     const std::string name = environment_variable({"PINTPOT_CUDA_MODULE"}).value_or("pp_cuda.so");
     return SharedLibrary(name.c_str()).find<const Module>("pintpot_cuda");
   } catch (const Error& error) {
-    const bool lacks_library = std::string_view(error.what()).find("libcublas") != std::string_view::npos;
-    throw InputError("{} ({})",
-                     lacks_library
-                         ? "NVIDIA's libraries are missing: install pintpot[cuda]"
-                         : "this install has no CUDA module, since it was built with no NVIDIA driver or toolkit",
-                     error.what());
+    throw InputError(
+        "{}. For NVIDIA's libraries, install pintpot[cuda]. The CUDA module itself is missing from a build made with "
+        "no NVIDIA driver or toolkit",
+        error.message);
   }
 }
 

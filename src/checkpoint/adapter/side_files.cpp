@@ -6,7 +6,7 @@
 
 #include "checkpoint/known_files.h"
 #include "pintpot/error.h"
-#include "util/json_walk.h"
+#include "util/json.h"
 
 namespace pintpot {
 namespace {

@@ -95,7 +95,6 @@ TuneRecord TuneRecord::followed_by(const InferenceOptions& options) const {
   if (options.tgt_lang) followed.tgt_lang = options.tgt_lang;
   if (options.chat_template_kwargs) {
     const Json given = parse_json(*options.chat_template_kwargs, "--chat-template-kwargs");
-    if (!given.is_object()) throw InputError("--chat-template-kwargs must be a JSON object");
     Json variables = parse_json(followed.chat_template_kwargs.value_or("{}"), kTuneRecordFile);
     variables.update(given);
     followed.chat_template_kwargs = dump_json(variables);

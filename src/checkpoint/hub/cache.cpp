@@ -7,7 +7,7 @@
 #include "checkpoint/discovery.h"
 #include "checkpoint/folder.h"
 #include "pintpot/error.h"
-#include "util/json_walk.h"
+#include "util/json.h"
 
 namespace pintpot {
 namespace {

@@ -3,7 +3,7 @@
 #include "checkpoint/folder.h"
 #include "pintpot/error.h"
 #include "util/ascii.h"
-#include "util/json_walk.h"
+#include "util/json.h"
 
 namespace pintpot {
 namespace {

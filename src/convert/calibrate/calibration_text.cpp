@@ -1,36 +1,18 @@
 #include "convert/calibrate/calibration_text.h"
 
-#include "data/rows_kinds.h"
-#include "jobs/option_checks.h"
 #include "setup/row_encoder.h"
 
 namespace pintpot {
-namespace {
-
-/// Calibration takes no templates, so it must not advise one.
-RowSizes read_calibration(RowEncoder& encoder, RowSource& rows, uint64_t budget, FunctionRef<void(const Row&)> use) {
-  try {
-    return encoder.read_all(rows, budget, use);
-  } catch (const InputError& error) {
-    std::string_view message = error.what();
-    if (!message.ends_with(kTemplateAdvice)) throw;
-    message.remove_suffix(kTemplateAdvice.size());
-    throw InputError("--calibration: {}Rename the column to calibrate on to `text`", message);
-  }
-}
-
-}  // namespace
 
 CalibrationText::CalibrationText(ModelFiles& files, const ModelFacts& facts, const GptqOptions& options,
                                  uint64_t budget) {
-  constexpr size_t kUsualLength = 2048;
   constexpr uint64_t kShortRowBytes = 16;
   check_range("--max-length", options.max_length, 1, facts.longest_context);
-  const size_t limit = options.max_length.value_or(std::min(facts.context, kUsualLength));
+  const size_t limit = options.max_length.value_or(std::min<size_t>(facts.context, options.max_length.get()));
   const InferenceOptions as_usual;
   RowEncoder encoder(files, as_usual, facts);
-  const RowSizes largest = read_calibration(
-      encoder, *open_rows(options.calibration.value(), {}, &files.progress()), budget, [&](const Row& row) {
+  const RowSizes largest = encoder.read_all(
+      *open_rows(*options.calibration, {.takes_templates = false}, &files.progress()), budget, [&](const Row& row) {
         const std::vector<TokenId> ids =
             naming(row.origin, [&] { return encoder.whole(row.is_bare_line ? Row{.text = row.prompt} : row); });
         token_count += ids.size();

@@ -1,7 +1,6 @@
 #include "convert/calibrate/gptq_matrix.h"
 
 #include "backends/cpu/rowwise.h"
-#include "jobs/option_checks.h"
 #include "tensor/encoding.h"
 #include "util/json.h"
 
@@ -28,13 +27,7 @@ void pack(size_t count, size_t bits, const auto& code_at, uint32_t* words, size_
 }  // namespace
 
 GptqSettings::GptqSettings(const GptqOptions& options)
-    : bits(options.bits.value_or(4)),
-      group_size(options.group_size.value_or(128)),
-      damping(options.damp_percent.value_or(0.05)) {
-  check_choice("--bits", std::to_string(options.bits.value_or(4)), {"2", "3", "4", "8"});
-  check_choice("--group-size", std::to_string(group_size), {"16", "32", "64", "128", "256", "512", "1024", "-1"});
-  check_range("--damp-percent", options.damp_percent, 0.0001, 0.99);
-}
+    : bits(options.bits.get()), group_size(options.group_size.get()), damping(options.damp_percent.get()) {}
 
 Json GptqSettings::json() const {
   return {{"quant_method", "gptq"},

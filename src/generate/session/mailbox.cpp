@@ -27,11 +27,11 @@ class Mailbox::Reader final : public Reply {
   size_t answer_count() const override { return box_->answers_; }
   bool is_done() const override { return ended_ == box_->answers_; }
 
-  std::optional<AnswerUpdate> next(std::chrono::milliseconds patience) override {
+  std::optional<AnswerUpdate> next(std::chrono::milliseconds timeout) override {
     std::unique_lock lock(box_->mutex_);
     box_->claim(-std::exchange(taken_bytes_, 0));
-    if (patience.count() > 0) {
-      box_->has_news_.wait_for(lock, patience, [&] { return !box_->unread_.empty() || box_->is_over_; });
+    if (timeout.count() > 0) {
+      box_->has_news_.wait_for(lock, timeout, [&] { return !box_->unread_.empty() || box_->is_over_; });
     }
     if (box_->unread_.empty()) {
       if (box_->failure_) std::rethrow_exception(box_->failure_);

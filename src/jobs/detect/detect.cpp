@@ -3,7 +3,6 @@
 #include "backends/cpu/instruction_set.h"
 #include "jobs/detect/drawings.h"
 #include "jobs/detect/planned_detector.h"
-#include "jobs/option_checks.h"
 #include "media/codecs.h"
 #include "media/draw.h"
 #include "pintpot/model.h"
@@ -39,8 +38,7 @@ class DetectJob final : public Job {
  public:
   DetectJob(std::shared_ptr<PlannedDetector> detector, const std::vector<ImageInput>& images,
             const DetectionOptions& options, DetectionListener listener)
-      : detector_(std::move(detector)), threshold_(options.threshold.value_or(0.5)), listener_(std::move(listener)) {
-    check_range("--threshold", options.threshold, 0, 1);
+      : detector_(std::move(detector)), threshold_(options.threshold.get()), listener_(std::move(listener)) {
     if (options.draw) drawings_.emplace(*options.draw, options.overwrite);
     if (images.empty()) throw InputError("give an image, a folder of them, or - for a stream on stdin");
     for (const ImageInput& image : images) std::visit([&](const auto& input) { add(input); }, image);

@@ -33,11 +33,13 @@ std::optional<Row> PeekedRows::next() {
 }
 
 GenerationOptions KeptSession::fixed_part(const GenerationOptions& options) {
-  return {.num_beams = options.num_beams,
-          .speculate = options.speculate,
-          .draft_model = options.draft_model,
-          .num_assistant_tokens = options.num_assistant_tokens,
-          .max_concurrency = options.max_concurrency};
+  GenerationOptions fixed;
+  fixed.num_beams = options.num_beams;
+  fixed.speculate = options.speculate;
+  fixed.draft_model = options.draft_model;
+  fixed.num_assistant_tokens = options.num_assistant_tokens;
+  fixed.max_concurrency = options.max_concurrency;
+  return fixed;
 }
 
 std::unique_ptr<KeptSession> KeptSession::start(Model& model, const PeekedRows& rows, size_t answers,
@@ -50,13 +52,12 @@ std::unique_ptr<KeptSession> KeptSession::start(Model& model, const PeekedRows& 
   kept->bytes_ = std::clamp(4 * rows.bytes(), 4 * kKiB, kMostBytes);  // A conversation grows.
   GenerationOptions fixed = fixed_part(generation);
   if (!fixed.max_concurrency) fixed.max_concurrency = kept->answers_;
-  // A request that was given up may still be in the queue.
-  const SessionOptions options{
-      .max_queue = 1,
-      .max_request_size = std::to_string(kept->bytes_),
+  SessionOptions options{
       .usual_prompt_tokens = std::max(rows.likely_tokens(), kLeastTokens / kept->answers_),
       .usual_new_tokens = std::clamp<int64_t>(generation.max_new_tokens.value_or(INT32_MAX), kLeastTokens, INT32_MAX),
       .callers_bytes = 2 * kept->bytes_};
+  options.max_queue = 1;  // A cancelled request may still be in the queue.
+  options.max_request_size = kept->bytes_;
   try {
     kept->session_ = model.session(options, fixed, inference, resources);
   } catch (const Error&) {

@@ -4,7 +4,6 @@
 #include "jobs/loaded/kept_session.h"
 #include "jobs/option_values.h"
 #include "jobs/score_job.h"
-#include "jobs/watched_rows.h"
 #include "setup/ranks/joining.h"
 
 namespace pintpot {

@@ -16,8 +16,9 @@ namespace {
 
 template <class Failure = Error>
 [[noreturn]] void fail(std::string_view action, const Path& path) {
+  const ErrorKind kind = errno == ENOENT ? ErrorKind::kNotFound : ErrorKind::kOther;
   const char* cause = std::strerror(errno);
-  throw Failure("cannot {} {}: {}", action, path.string(), cause);
+  throw Failure({.kind = kind, .path = path}, "cannot {} {}: {}", action, path.string(), cause);
 }
 
 /// Some file systems accept O_DIRECT and then refuse the transfers, so try one.
@@ -42,7 +43,8 @@ File File::open(const Path& path, Caching caching) {
   const int descriptor = ::open(path.c_str(), O_RDONLY | O_CLOEXEC);
   if (descriptor < 0) fail<InputError>("open", path);
   File file(path, descriptor, caching);
-  if (std::filesystem::is_directory(path)) throw InputError("{} is a folder, not a file", path.string());
+  if (std::filesystem::is_directory(path))
+    throw InputError({.path = path}, "{} is a folder, not a file", path.string());
   file.opened_version_ = file.version();
   return file;
 }
@@ -112,7 +114,7 @@ File::Version File::version() const {
 
 void File::check_unchanged() const {
   if (!opened_version_ || version() == opened_version_) return;
-  throw InputError("{} was {} while it was in use", path_.string(),
+  throw InputError({.path = path_}, "{} was {} while it was in use", path_.string(),
                    size() < opened_version_->size ? "cut short" : "changed");
 }
 
@@ -121,7 +123,8 @@ void File::read_at_least(uint64_t offset, std::span<std::byte> bytes, uint64_t n
     const ssize_t count = pread(descriptor_, bytes.data() + done, bytes.size() - done, offset + done);
     if (count < 0 && errno == EINTR) continue;
     if (count < 0) fail("read", path_);
-    if (count == 0) throw InputError("{} is cut short: it ends before byte {}", path_.string(), offset + needed);
+    if (count == 0)
+      throw InputError({.path = path_}, "{} is cut short: it ends before byte {}", path_.string(), offset + needed);
     done += count;
   }
   // A write sets the time first, so bytes that were read before this are the old ones.
@@ -170,7 +173,8 @@ std::string read_file(const Path& path, uint64_t limit) {
   const File file = File::open(path);
   const uint64_t size = file.size();
   if (size > limit) {
-    throw InputError("{} has {}, over the limit of {}", path.string(), format_size(size), format_size(limit));
+    throw InputError({.path = path}, "{} has {}, over the limit of {}", path.string(), format_size(size),
+                     format_size(limit));
   }
   std::string text(size, '\0');
   file.read(0, std::as_writable_bytes(std::span(text)));

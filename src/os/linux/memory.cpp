@@ -11,6 +11,7 @@
 
 #include "os/machine.h"
 #include "pintpot/error.h"
+#include "pintpot/system.h"
 
 namespace pintpot {
 namespace {

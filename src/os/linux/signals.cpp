@@ -1,10 +1,12 @@
 #include "os/signals.h"
 
+#include <fcntl.h>
 #include <unistd.h>
 
 #include <atomic>
 #include <csignal>
 
+#include "os/machine.h"
 #include "pintpot/error.h"
 
 namespace pintpot {
@@ -13,6 +15,7 @@ namespace {
 constexpr unsigned kTidyingSeconds = 10;
 
 std::atomic<bool> signalled = false;
+std::atomic<bool> ctrl_c_was_pressed = false;
 std::atomic<int> untidy_holders = 0;
 std::atomic<int> waiting_signal = 0;
 
@@ -38,11 +41,17 @@ TidyExit::~TidyExit() {
   if (--untidy_holders == 0 && waiting_signal != 0) end_by_waiting_signal();
 }
 
-void TidyExit::handle_signals() {
+void own_process() {
+  // Results that have nowhere to go must still fail, so the stand-in for stdout is read-only.
+  for (const int stream : {STDIN_FILENO, STDOUT_FILENO, STDERR_FILENO}) {
+    if (fcntl(stream, F_GETFD) < 0) open("/dev/null", stream == STDERR_FILENO ? O_WRONLY : O_RDONLY);
+  }
+  keep_heap_tight();
   for (const int number : {SIGINT, SIGTERM, SIGHUP}) {
     // nohup, or a shell that starts a job in the background, has asked for it to be ignored.
     if (std::signal(number, on_ending_signal) == SIG_IGN) std::signal(number, SIG_IGN);
   }
+  // A file that outgrows its limit then fails like one on a full disk.
   std::signal(SIGXFSZ, SIG_IGN);
 }
 
@@ -62,5 +71,14 @@ void catch_stop_signals() {
 bool stop_was_signalled() { return signalled; }
 
 void outlive_closed_pipes() { std::signal(SIGPIPE, SIG_IGN); }
+
+CtrlC::CtrlC() : usual_handler_(std::signal(SIGINT, [](int) { ctrl_c_was_pressed = true; })) {}
+
+CtrlC::~CtrlC() {
+  std::signal(SIGINT, usual_handler_);
+  ctrl_c_was_pressed = false;
+}
+
+bool CtrlC::was_pressed() { return ctrl_c_was_pressed; }
 
 }  // namespace pintpot

@@ -6,23 +6,21 @@
 
 #include "os/shared_library.h"
 
-// Who started this process, and where that kind of MPI is.
+// Detects the MPI launcher that started this process, and finds its library.
 namespace pintpot {
 
-/// The two binary interfaces. Intel's and Cray's MPI have MPICH's.
+/// The two MPI ABIs. Intel's and Cray's MPI use MPICH's.
 enum class MpiKind { kMpich, kOpenMpi };
 
 struct Launcher {
-  /// Nothing if only MPI can tell.
+  /// Empty if it is known only after MPI starts.
   std::optional<size_t> ranks;
-  /// Nothing if it gives its ranks no way to find each other.
+  /// Empty if the launcher gives its ranks no way to find each other.
   std::optional<MpiKind> kind;
 };
 
 /// The mpirun or srun that started this process as one of several, by what it left in the environment.
 std::optional<Launcher> find_launcher();
-/// Whether a launcher started this process, even as its only rank.
-bool was_launched();
 /// Removes the launcher's variables from the environment, for a process that starts ranks of its own.
 void forget_launcher();
 

@@ -17,7 +17,9 @@ enum class RankStatus : char { kOk, kEnding, kBudgetTooSmall, kFailed, kBadInput
 struct RankFailure {
   RankStatus status = RankStatus::kOk;
   uint64_t minimum_bytes = 0;
+  /// Message::encoded(), and the error's fields.
   std::string text;
+  ErrorFields fields;
 
   bool operator==(const RankFailure&) const = default;
 };
@@ -26,9 +28,11 @@ RankFailure failure_of(const std::exception_ptr& failure) {
   try {
     std::rethrow_exception(failure);
   } catch (const BudgetError& error) {
-    return {RankStatus::kBudgetTooSmall, error.minimum_memory_bytes, error.what()};
+    return {RankStatus::kBudgetTooSmall, error.minimum_memory_bytes, error.message.encoded(), error.fields};
   } catch (const InputError& error) {
-    return {RankStatus::kBadInput, 0, error.what()};
+    return {RankStatus::kBadInput, 0, error.message.encoded(), error.fields};
+  } catch (const Error& error) {
+    return {RankStatus::kFailed, 0, error.message.encoded(), error.fields};
   } catch (const std::exception& error) {
     return {RankStatus::kFailed, 0, error.what()};
   } catch (...) {
@@ -36,10 +40,16 @@ RankFailure failure_of(const std::exception_ptr& failure) {
   }
 }
 
+std::string packed_failure(const RankFailure& failure) {
+  const auto& [kind, option, path] = failure.fields;
+  return packed(failure.status, failure.minimum_bytes, failure.text, kind, option, path);
+}
+
 RankFailure failure_in(std::string_view message) {
   RankFailure failure;
   unpack(message, failure.status);
-  if (failure.status != RankStatus::kOk) unpack(message, failure.minimum_bytes, failure.text);
+  auto& [kind, option, path] = failure.fields;
+  if (failure.status != RankStatus::kOk) unpack(message, failure.minimum_bytes, failure.text, kind, option, path);
   return failure;
 }
 
@@ -63,8 +73,7 @@ Ranks::Ranks(std::unique_ptr<Links> links)
 Ranks::~Ranks() {
   if (!links_ || !links_->is_ours()) return;
   // Ranks that go on to another job get this error at each of that job's barriers.
-  const std::string ending =
-      packed(RankStatus::kEnding, uint64_t{0}, std::string("it has ended, but the others go on"));
+  const std::string ending = packed_failure({RankStatus::kEnding, 0, "it has ended, but the others go on"});
   for (size_t ended = 0; ended < size_;) {
     ended = std::ranges::count(gather_from_all(*links_, kBarrierChannel, ending), ending);
   }
@@ -75,7 +84,7 @@ uint64_t Ranks::memory_bytes() const { return links_ ? links_->memory_bytes(neig
 std::vector<std::string> Ranks::barrier_with(std::string message, const std::exception_ptr& failure) {
   if (size_ == 1) return {std::move(message)};
   const RankFailure own = failure ? failure_of(failure) : RankFailure();
-  message.insert(0, failure ? packed(own.status, own.minimum_bytes, own.text) : packed(own.status));
+  message.insert(0, failure ? packed_failure(own) : packed(own.status));
   std::vector<std::string> messages = gather_from_all(*links_, kBarrierChannel, message);
 
   std::vector<RankFailure> failures;
@@ -94,8 +103,8 @@ std::vector<std::string> Ranks::barrier_with(std::string message, const std::exc
   const size_t source = worst - failures.begin();
   const std::string text = source == 0 ? worst->text : std::format("rank {}: {}", source, worst->text);
   if (worst->status == RankStatus::kBudgetTooSmall) throw BudgetError(worst->minimum_bytes, "{}", text);
-  if (worst->status == RankStatus::kBadInput) throw InputError("{}", text);
-  throw Error("{}", text);
+  if (worst->status == RankStatus::kBadInput) throw InputError(worst->fields, "{}", text);
+  throw Error(worst->fields, "{}", text);
 }
 
 void Ranks::run_with_barrier(FunctionRef<void()> body) {

@@ -7,7 +7,6 @@
 #include "checkpoint/known_files.h"
 #include "pintpot/error.h"
 #include "setup/files/model_output.h"
-#include "setup/files/path_options.h"
 #include "util/ascii.h"
 
 namespace pintpot {
@@ -44,9 +43,13 @@ void JobFiles::add_input(const Path& path) {
   if (fs::is_regular_file(place, absent) || fs::is_directory(place, absent)) inputs_.push_back(place);
 }
 
-void JobFiles::add(std::string_view option, const std::string& value) {
-  if (names_an_input(option)) add_input(value);
-  if ((option == "output_dir" || option == "draw") && !value.empty()) outputs_.emplace_back(value);
+void JobFiles::add_options(std::span<const AnyOption* const> options) {
+  for (const AnyOption* option : options) {
+    for (const std::string& value : option->texts()) {
+      if (option->rules.path == PathRole::kInput) add_input(value);
+      if (option->rules.path == PathRole::kOutput && !value.empty()) outputs_.emplace_back(value);
+    }
+  }
 }
 
 void JobFiles::check_output_folder(const Path& folder) const {

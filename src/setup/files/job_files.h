@@ -6,6 +6,7 @@
 #include <vector>
 
 #include "os/paths.h"
+#include "pintpot/option.h"
 #include "setup/files/own_files.h"
 
 namespace pintpot {
@@ -16,22 +17,8 @@ class JobFiles {
  public:
   /// Adds a file or a folder. A name that is not on this machine, such as a Hub id, is ignored, and "-" is stdin.
   void add_input(const Path& path);
-  /// The value of an option, which counts if path_options.h lists that.
-  void add(std::string_view option, const std::string& value);
-
-  /// The same for every option that these groups declare.
-  template <class... Groups>
-  void add_options(Groups... groups) {
-    const auto visit = [&]<class Field>(std::string_view names, const Field& field, std::string_view /*help*/) {
-      const std::string_view option = names.substr(0, names.find(','));
-      if constexpr (std::is_same_v<Field, std::optional<std::string>>) {
-        if (field) add(option, *field);
-      } else if constexpr (std::is_same_v<Field, std::vector<std::string>>) {
-        for (const std::string& value : field) add(option, value);
-      }
-    };
-    (groups.declare(visit), ...);
-  }
+  /// Adds the paths of those options that declare themselves inputs or outputs.
+  void add_options(std::span<const AnyOption* const> options);
 
   /// Throws InputError if the folder is or holds an input, or if its name says that a file was meant.
   void check_output_folder(const Path& folder) const;

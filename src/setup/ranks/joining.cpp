@@ -1,6 +1,5 @@
 #include "setup/ranks/joining.h"
 
-#include "jobs/option_checks.h"
 #include "os/machine.h"
 #include "os/mpi/mpi_links.h"
 #include "pintpot/processes.h"
@@ -23,7 +22,7 @@ void take_a_gpu(Ranks& ranks, std::optional<int> named, ResourceOptions& resourc
   resources.device = std::format("cuda:{}", named.value_or(place % gpus));
   const Resources whole(resources, Resources::Work::kOnDevice);
   const size_t sharers = ceil_div(neighbours.size() - place % gpus, gpus);
-  if (!resources.gpu_memory) resources.gpu_memory = std::to_string(round_down(whole.gpu->bytes / sharers, kMiB));
+  if (!resources.gpu_memory) resources.gpu_memory = round_down(whole.gpu->bytes / sharers, kMiB);
 }
 
 }  // namespace
@@ -59,12 +58,17 @@ ResourceOptions own_resources(Ranks& ranks, ResourceOptions resources) {
   resources.num_processes.reset();
   if (ranks.size() == 1) return resources;
   const Resources whole(resources);
-  if (!resources.memory) resources.memory = std::to_string(round_down(whole.budget / ranks.neighbours().size(), kMiB));
+  if (!resources.memory) resources.memory = round_down(whole.budget / ranks.neighbours().size(), kMiB);
   if (!resources.threads) resources.threads = std::max<size_t>(whole.threads / ranks.on_same_cores(), 1);
   if (const DeviceOption device(resources); device.is_gpu) take_a_gpu(ranks, device.number, resources);
   // No rank may start to fill its budget before all have seen what is free.
   ranks.barrier();
   return resources;
+}
+
+std::string from_first_rank(const ResourceOptions& resources, const std::function<std::string()>& produce) {
+  Ranks& ranks = ranks_for(resources);
+  return ranks.from_first(ranks.is_first() ? produce() : "");
 }
 
 void on_every_rank(const ResourceOptions& resources, const std::function<void(size_t rank)>& body) {

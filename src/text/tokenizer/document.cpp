@@ -21,11 +21,11 @@ void blame(const Path& path, FunctionRef<void()> read) {
   try {
     read();
   } catch (const InputError& error) {
-    if (std::string_view(error.what()).starts_with(label_of(path))) throw;
-    throw InputError("{}: {}", label_of(path), error.what());
+    if (error.fields.path == label_of(path)) throw;
+    throw InputError({.path = label_of(path)}, "{}: {}", label_of(path), error.message);
   } catch (const Json::exception& error) {
-    const std::string_view cause = error.what();
-    throw InputError("{}: not laid out as a tokenizer's file: {}", label_of(path), cause.substr(cause.find(']') + 2));
+    throw InputError({.path = label_of(path)}, "{}: not laid out as a tokenizer's file: {}", label_of(path),
+                     cause_of(error));
   }
 }
 

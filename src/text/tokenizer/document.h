@@ -8,7 +8,6 @@
 #include "pintpot/error.h"
 #include "util/function_ref.h"
 #include "util/json.h"
-#include "util/json_walk.h"
 
 namespace pintpot::tokenizing {
 

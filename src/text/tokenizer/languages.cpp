@@ -6,8 +6,8 @@
 #include <tuple>
 
 #include "pintpot/error.h"
+#include "pintpot/strings.h"
 #include "text/tokenizer/hash_index.h"
-#include "util/edit_distance.h"
 
 namespace pintpot::tokenizing {
 namespace {

@@ -4,7 +4,7 @@
 #include <deque>
 
 #include "text/tokenizer/added_tokens.h"
-#include "util/json_walk.h"
+#include "util/json.h"
 
 namespace pintpot::tokenizing {
 

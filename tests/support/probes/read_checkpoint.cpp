@@ -25,7 +25,7 @@ struct Recorder : Progress {
     // Few enough to leave the memory figures alone.
     if (events.size() < 200 || done == total) events.push_back({task, done, total});
   }
-  void note(std::string_view message) override { std::cerr << message << '\n'; }
+  void note(const Message& message) override { std::cerr << message.text() << '\n'; }
 
   Json events = Json::array();
 };

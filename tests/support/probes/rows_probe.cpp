@@ -45,11 +45,11 @@ void probe(std::string_view mode, const std::string& path, const RowFormat& form
 int main(int argc, char** argv) {
   if (argc < 3) return 125;
   pintpot::RowFormat format;
-  format.declare([&](std::string_view name, auto& field, std::string_view /*help*/) {
+  for (pintpot::AnyOption* option : format.options()) {
     for (int i = 3; i + 1 < argc; i += 2) {
-      if (argv[i] == name) field = argv[i + 1];
+      if (argv[i] == option->name) option->parse(argv[i + 1]);
     }
-  });
+  }
   try {
     pintpot::probe(argv[1], argv[2], format);
   } catch (const pintpot::InputError& error) {

@@ -7,7 +7,7 @@
 #include <vector>
 
 #include "os/environment.h"
-#include "pintpot/error.h"
+#include "pintpot/processes.h"
 
 namespace pintpot {
 namespace {

@@ -1,4 +1,5 @@
-#include "os/mpi/mpiexec.h"
+// Runs copies of this program as ranks on this machine. mpiexec starts and ends them. This file only gives the first
+// rank the program's own terminal, input and exit status.
 
 #include <fcntl.h>
 #include <sys/prctl.h>
@@ -15,7 +16,7 @@
 
 #include "os/environment.h"
 #include "os/mpi/launcher.h"
-#include "pintpot/error.h"
+#include "pintpot/processes.h"
 
 namespace pintpot {
 namespace {

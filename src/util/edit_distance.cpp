@@ -1,14 +1,12 @@
-#pragma once
-
 #include <algorithm>
 #include <numeric>
-#include <string_view>
 #include <vector>
+
+#include "pintpot/strings.h"
 
 namespace pintpot {
 
-/// Levenshtein's distance, blind to letter case and to the choice of separator.
-inline size_t edit_distance(std::string_view a, std::string_view b) {
+size_t edit_distance(std::string_view a, std::string_view b) {
   const auto fold = [](char c) { return c == '-' ? '_' : c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c; };
   std::vector<size_t> row(b.size() + 1);
   std::iota(row.begin(), row.end(), 0);
