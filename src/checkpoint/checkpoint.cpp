@@ -16,13 +16,13 @@
 namespace pintpot {
 namespace {
 
-/// A guess is counted whether or not there is one, so that the total is the same once the file is downloaded.
+/// Room for a ZipGuess is always counted, so that the total is the same before and after the download.
 uint64_t entry_bytes(const std::string& name, const StoredTensor& tensor) {
   return map_node_bytes<TensorMap>() + heap_bytes(name.size() + 1) +
          heap_bytes(tensor.shape.size() * sizeof(uint64_t)) + 2 * sizeof(ZipGuess);
 }
 
-/// Writers list the names of tied matrices and of computed buffers, and then leave them out of the shards.
+/// Some writers list tied matrices and computed buffers in the index, but omit them from the shard files.
 bool needs_no_storing(Repository& repository, std::string_view name) {
   const auto ends_name = [&](std::string_view ending) { return name.ends_with(ending); };
   if (ends_name(".inv_freq")) return true;
@@ -32,13 +32,13 @@ bool needs_no_storing(Repository& repository, std::string_view name) {
   const auto path = repository.fetch_if_present("config.json");
   const Config config = path ? Config(*path) : Config();
   constexpr const char* kTie = "tie_word_embeddings";
-  // An encoder and its decoder share their embedding whatever the flag says of the head.
+  // An encoder and its decoder share their embedding, whether or not the head is tied.
   return ends_name("coder.embed_tokens.weight") || config.get(kTie, true) ||
          config.get("text_config", Config()).get(kTie, false);
 }
 
-/// Takes the tensors out of the headers. A shard may hold more than the index says, or what it places in another; where
-/// two hold one name, the index decides.
+/// Moves the tensors out of the headers. A shard file may hold tensors that the index omits or assigns to another file.
+/// If two files hold one name, the index decides.
 TensorMap join_shards(Repository& repository, const std::string& index_name, const ShardIndex& index,
                       std::vector<WeightsHeader>& headers) {
   const std::string source = repository.describe(index_name);
@@ -83,7 +83,7 @@ Checkpoint::Checkpoint(Location location, Kind kind) : location_(std::move(locat
     WeightsHeader& header = headers.emplace_back(read_weights_header(repository(), file));
     for (auto& [key, tensor] : header.tensors) {
       tensor.file = files_.size();
-      // A view is held twice more: by the header, and then by views_.
+      // A strided tensor is stored twice more: in the header's strides, and in views_.
       memory_bytes_ += entry_bytes(key, tensor) * (header.strides.contains(key) ? 3 : 1);
     }
     working_bytes = std::max(working_bytes, header.working_bytes);

@@ -23,11 +23,10 @@ class Checkpoint {
   explicit Checkpoint(Location location, Kind kind = Kind::kModel);
 
   Repository& repository() const { return *location_.repository; }
-  /// Names in the repository. If some tensors are not stored row-major, a last entry stands for the scratch file
-  /// that open() copies them to.
+  /// File names in the repository. If some tensors are not stored row-major, the last entry is the scratch file that
+  /// open() copies them to.
   const std::vector<std::string>& files() const { return files_; }
-  /// The tensors of a quantized module count as one, which has an encoding.
-  /// files(), less the scratch file.
+  /// files(), without the scratch file.
   std::span<const std::string> stored_files() const { return std::span(files_).first(guesses_.size()); }
   const TensorMap& tensors() const { return tensors_; }
   /// Null if absent.
@@ -36,10 +35,10 @@ class Checkpoint {
 
   /// The size of all files(), each in whole pages.
   uint64_t file_bytes() const;
-  /// What open() would still download.
+  /// The bytes that open() would still download.
   uint64_t missing_bytes() const;
-  /// Each of files(), uncached, downloaded first if need be. Checks the disk space before it starts.
-  /// `scratch` is the folder that the user chose for scratch files.
+  /// Opens each of files() uncached. Missing files are downloaded, after a check of the disk space. `scratch` is the
+  /// user's scratch folder.
   std::vector<File> open(const std::optional<std::string>& scratch = std::nullopt) const;
 
   /// The heap that this object holds or takes while reading headers and in open(). The same on every run.

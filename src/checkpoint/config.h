@@ -27,13 +27,13 @@ class Config {
   /// A bound on the heap that the object takes.
   uint64_t memory_bytes() const;
 
-  /// Even if null.
+  /// Whether the key is present, even with a null value.
   bool has(std::string_view key) const;
   /// Whether the value is anything but absent, null, false, 0 or empty.
   bool is_set(std::string_view key) const;
 
-  /// Nothing if absent or null. T is bool, int64_t, double, std::string or Config, or a vector of int64_t, of such
-  /// vectors or of strings, for which a lone value is a list of one.
+  /// Returns nothing if the key is absent or null. T is bool, int64_t, double, std::string, Config or a vector. A lone
+  /// value is read as a vector of one.
   template <class T>
   std::optional<T> find(std::string_view key) const;
 

@@ -14,11 +14,12 @@ namespace pintpot {
 namespace {
 
 constexpr uint64_t kHashedBlockBytes = 512 * kKiB;
-/// Reads that wait for the disk side by side.
+/// The number of concurrent reads.
 constexpr size_t kHashingThreads = 4;
 static_assert(kHashingThreads * (kHashedBlockBytes + kThreadBytes) <= kContentHashBytes);
 
-/// Several chains, since each step of one waits for two multiplications. `block` has room to be padded with zeros.
+/// Uses several independent hash chains to hide the latency of the multiplications. `block` must have room for zero
+/// padding.
 uint64_t hash_block(std::byte* block, size_t size, uint64_t key) {
   std::array<uint64_t, 8> chains{};
   std::fill(block + size, block + round_up(size, sizeof chains), std::byte{0});
@@ -66,7 +67,7 @@ uint64_t content_hash(const Checkpoint& checkpoint, Progress& progress) {
 }
 
 uint64_t content_hash(const Adapter& adapter, Progress& progress) {
-  // With its keys in order, and without those that only say where it comes from.
+  // This JSON type sorts its keys. The keys that only record the adapter's origin are dropped.
   nlohmann::json settings = adapter.settings().config().json();
   for (const char* key : {"base_model_name_or_path", "revision", "inference_mode"}) settings.erase(key);
   const std::string text = dump_json(settings);

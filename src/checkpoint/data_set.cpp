@@ -64,7 +64,7 @@ Splits splits_by_name(const Files& files) {
   return splits.empty() ? Splits{{"train", files}} : splits;
 }
 
-/// As a shell matches, with `**` for any folders.
+/// Matches a shell glob, in which `**` spans folders.
 bool matches(const std::string& pattern, const std::string& file) {
   const size_t folders = pattern.find("**");
   if (folders == kNowhere) return matches_glob(pattern, file);
@@ -100,7 +100,7 @@ Splits splits_of_subset(const YAML::Node& subset, const Files& files) {
   return splits;
 }
 
-/// Nothing if the card declares no subsets.
+/// Returns nothing if the dataset card declares no subsets.
 std::optional<Splits> splits_by_card(std::string_view card, const Files& files,
                                      const std::optional<std::string>& wanted) {
   if (!card.starts_with("---")) return std::nullopt;
@@ -129,7 +129,7 @@ Files files_of_split(const Files& files, std::string_view card, const std::optio
   const bool is_declared = splits.has_value();
   if (!splits) splits = splits_by_name(files);
 
-  // Beside files that are in no split, a lone eval.jsonl is not the data set.
+  // A lone eval.jsonl is not the default split if other files belong to no split.
   const bool is_only = splits->size() == 1 && (is_declared || splits->begin()->second.size() == files.size());
   const auto found = !split && is_only ? splits->begin() : splits->find(split.value_or("train"));
   if (found == splits->end()) {

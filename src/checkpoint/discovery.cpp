@@ -34,7 +34,7 @@ bool has_extension(std::string name, Names extensions) {
   return std::ranges::any_of(extensions, [&](std::string_view extension) { return name.ends_with(extension); });
 }
 
-/// model-00001-of-00002.safetensors stands for model.safetensors.index.json; any other file for itself.
+/// Maps a shard file, such as model-00001-of-00002.safetensors, to its index. Any other name is unchanged.
 std::string whole_of(const std::string& name) {
   constexpr std::string_view kNumbering = "-00000-of-00000";
   const size_t dot = name.rfind('.');
@@ -66,7 +66,7 @@ std::optional<std::string> named_by_quantizer(Repository& repository) {
   return stays_inside(name) && repository.contains(name) ? std::optional(name) : std::nullopt;
 }
 
-/// The only file with one of the extensions, leaving out what belongs to the other kind.
+/// The only file with one of the extensions, ignoring the standard names of the other kind (model or adapter).
 std::optional<std::string> lone_candidate(Repository& repository, Names extensions, Names other_kind) {
   std::set<std::string> candidates;
   for (const std::string& file : repository.list()) {

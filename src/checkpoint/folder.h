@@ -15,8 +15,8 @@ bool is_listed(std::string_view name);
 /// The relative names of all the files in a folder and its subfolders, sorted.
 std::vector<std::string> files_under(const Path& folder);
 
-/// A repository whose files are all on this machine. Once part of a file has been read, no other version of it is
-/// given out: its header would not describe it.
+/// A repository in a local folder. Once part of a file has been read, opening a changed version of it throws, since the
+/// header would no longer describe it.
 class FolderRepository : public Repository {
  public:
   explicit FolderRepository(Path folder) : folder_(std::move(folder)) {}
@@ -37,7 +37,7 @@ class FolderRepository : public Repository {
   File open(const std::string& name);
 
   Path folder_;
-  /// As first opened, and as first read from.
+  /// Each file's version when it was first opened, and when it was first read.
   std::map<std::string, File::Version> versions_opened_;
   std::map<std::string, File::Version> versions_read_;
 };

@@ -23,7 +23,7 @@ void find_modules_in_configs(Repository& repository, FileSink found) {
       if (keys.empty() || !value.is_string() || (std::ranges::count(keys, "auto_map") == 0 && keys.back() != "impl"))
         return;
       const auto& reference = value.get_ref<const std::string&>();
-      // "owner/repository--module.Class" often names the very files that lie here.
+      // "owner/repository--module.Class" often refers to this repository's own files.
       const size_t start = reference.find("--") == kNowhere ? 0 : reference.find("--") + 2;
       found(reference.substr(start, reference.find('.', start) - start) + ".py");
     });
@@ -70,7 +70,7 @@ std::string tokenizer_kind_of(Repository& repository) {
   return ascii_lower(named.empty() ? type : named);
 }
 
-/// By the file names that transformers' classes declare.
+/// Whether transformers' class for this kind of tokenizer declares a file of this name.
 bool is_declared_by(std::string_view kind, std::string_view name) {
   if (name == "vocab.txt") {
     return fits_any(kind, {"bert*",       "distilbert*", "mobilebert*", "squeezebert*", "convbert*", "megatron-bert",

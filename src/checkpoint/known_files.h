@@ -13,28 +13,28 @@ namespace pintpot {
 /// Whether a name fits one of the shell's patterns, in which `#` stands for a digit.
 bool fits_any(std::string_view name, std::initializer_list<std::string_view> patterns);
 
-/// Each is enough to make a tokenizer of.
+/// A tokenizer can be built from any one of these.
 constexpr auto kVocabularyFiles =
     std::to_array<std::string_view>({"tokenizer.json", "tokenizer.model", "spiece.model", "sentencepiece.bpe.model",
                                      "spm.model", "vocab.json", "vocab.txt", "tekken.json"});
 /// Each holds the default chat template.
 constexpr auto kTemplateFiles = std::to_array<std::string_view>({"chat_template.jinja", "chat_template.json"});
 
-/// A vocabulary, or what goes with one.
+/// A vocabulary, or a tokenizer's settings, merges or added tokens.
 bool is_tokenizer_file(std::string_view name);
 bool is_template_file(std::string_view name);
-/// For generating, and for preparing inputs.
+/// Generation or preprocessing settings.
 bool is_settings_file(std::string_view name);
 bool is_licence_file(std::string_view name);
 
-/// Any of the above but a licence, or another small file with a standard name. Not config.json.
+/// Any of the above except a license, or another small file with a standard name. It excludes config.json.
 bool is_side_file(std::string_view name);
 
-/// Whether only some kinds of tokenizer have a file of this name, which people also give to their own: vocab.txt, say.
+/// Whether the name is generic, like vocab.txt: some tokenizers use it, but so might a user's own file.
 bool has_common_name(std::string_view name);
-/// Whether the names of the files beside it are enough to show that such a file is the tokenizer's.
+/// Whether the other files' names show that a file with a generic name belongs to the tokenizer.
 bool is_vouched_for(std::string_view name, const std::vector<std::string>& present);
-/// Whether a file has such a name, but the repository's tokenizer is of a kind that has no use for it.
+/// Whether a file has a generic tokenizer name, but this repository's tokenizer does not use it.
 bool is_namesake(Repository& repository, std::string_view name);
 
 /// The Python files that a model's configs name, those that they import in turn, and the vocabularies that they name.

@@ -12,7 +12,7 @@
 namespace pintpot {
 namespace {
 
-/// Where the user has pointed, before anything in it is chosen.
+/// What a MODEL argument points to, before a checkpoint or a GGUF file in it is chosen.
 struct Place {
   /// On this machine, the folder; else the repository's id.
   std::string root;
@@ -111,7 +111,7 @@ Location locate(const std::string& name, const std::optional<std::string>& revis
   }
 
   Location location = gguf::unfold({std::move(repository), place.file}, tag, architectures);
-  // With its tag a folder's name is no path, so no caller could make it absolute later.
+  // `folder:TAG` is not a path, so a caller could not make it absolute later.
   if (!tag.empty() && !place.is_on_hub) place.root = std::filesystem::absolute(place.root).lexically_normal();
   location.name = tag.empty() ? name_of(place) : std::format("{}:{}", name_of(place), tag);
   location.revision = place.revision;

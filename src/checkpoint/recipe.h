@@ -23,7 +23,7 @@ struct LowRank {
   bool operator==(const LowRank&) const = default;
 };
 
-/// Scales each row to the length given for it, as DoRA does.
+/// Scales each row to a given L2 norm, as DoRA does.
 struct NormalizeRows {
   StoredTensor lengths;
   /// The result is each row's multiplier, in place of the row.
@@ -32,7 +32,7 @@ struct NormalizeRows {
   bool operator==(const NormalizeRows&) const = default;
 };
 
-/// The same for each column of the first `rows` rows.
+/// Scales each column of the first `rows` rows to a given L2 norm.
 struct NormalizeColumns {
   StoredTensor lengths;
   uint64_t rows;
@@ -75,14 +75,14 @@ class Encoder;
 struct Recipe {
   static constexpr uint32_t kNoFile = UINT32_MAX;
 
-  /// The tensor as it is stored, or as the plain floats that it stands for.
+  /// Keeps the tensor as it is stored, or dequantizes it if it is encoded.
   explicit Recipe(const StoredTensor& stored);
   static Recipe zeros(DType type, const Shape& extents);
 
   StoredTensor source;
   /// Whether each matrix of an encoded source is read transposed. The edits and `shape` come after that.
   bool transposes = false;
-  /// Whether the source is a trained copy of a base's tensor, and so close to values that the base's type holds.
+  /// Whether the source is a trained copy of a base tensor, whose values are close to ones that the base's dtype holds.
   bool is_trained = false;
   DType dtype;
   Shape shape;

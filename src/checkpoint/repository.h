@@ -28,7 +28,7 @@ class Repository {
   virtual std::vector<std::string> list_below(const std::string& /*folder*/) { return {}; }
   virtual bool contains(const std::string& name) = 0;
   virtual uint64_t size(const std::string& name) = 0;
-  /// A few bytes, without downloading the file. Shorter than `size` only at the file's end.
+  /// Reads a range without downloading the whole file. The result is shorter than `size` only at the file's end.
   virtual std::string read(const std::string& name, uint64_t offset, uint64_t size) = 0;
   /// What fetch() would still download.
   virtual uint64_t missing_bytes(const std::string& name) = 0;
@@ -37,7 +37,7 @@ class Repository {
   /// Throws InputError unless the disk has room to download this much.
   virtual void check_space(uint64_t /*bytes*/) {}
 
-  /// Whether a file that was read or fetched is no longer what it was then.
+  /// Whether any file has changed since it was read or fetched.
   virtual bool has_changed() const { return false; }
 
   /// Whether a file is made in memory from the others, as a GGUF file's config.json is.
@@ -47,9 +47,9 @@ class Repository {
 
   /// The most memory that the calls above take, code included. The same on every run, cached or not.
   virtual uint64_t working_bytes() const = 0;
-  /// Gives that memory back, but for retained_bytes(). A later call that needs the network takes it again.
+  /// Frees that memory, except retained_bytes(). A later call that needs the network allocates it again.
   virtual void disconnect() = 0;
-  /// The part of working_bytes() that stays for good: the data of libraries that cannot be unloaded.
+  /// The part of working_bytes() that is never freed: the data of libraries that cannot be unloaded.
   virtual uint64_t retained_bytes() const { return 0; }
 
   std::optional<Path> fetch_if_present(const std::string& name) {
@@ -62,7 +62,7 @@ struct Location {
   std::shared_ptr<Repository> repository;
   /// Set when the argument is a weights file; the repository is then its folder.
   std::optional<std::string> weights_file;
-  /// What finds these very files again, with `revision`: a path, a Hub id, or for part of a repository its URL.
+  /// With `revision`, this locates the same files again: a path, a Hub id, or the URL of part of a repository.
   std::string name;
   std::optional<std::string> revision;
 };

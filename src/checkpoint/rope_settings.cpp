@@ -14,14 +14,14 @@ double yarn_scale(const Config& scaling, double factor) {
   const bool is_ratio = scaling.is_set("mscale") && scaling.is_set("mscale_all_dim");
   const double usual =
       is_ratio ? gain(scaling.get<double>("mscale")) / gain(scaling.get<double>("mscale_all_dim")) : gain(1);
-  // These two are vLLM's keys, which transformers passes over. DeepSeek's 0.878 is there to cancel the gain.
+  // These two are vLLM's keys, which transformers ignores. DeepSeek sets 0.878 to cancel the gain.
   return scaling.positive("attn_factor", 1) * (scaling.get("apply_yarn_scaling", true) ? usual : 1);
 }
 
 double longrope_scale(const Config& scaling, double positions, double original) {
   const double factor = scaling.positive("factor", positions / original);
   const double usual = factor <= 1 ? 1 : std::sqrt(1 + std::log(factor) / std::log(original));
-  // Unsloth's Phi-3.5 has the stretch itself under this key, which its own code never reads.
+  // Unsloth's Phi-3.5 stores the scaling factor itself under this key, which its own code never reads.
   const double stated = scaling.positive("attention_factor", usual);
   return stated == factor ? usual : stated;
 }

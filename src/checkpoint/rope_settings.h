@@ -2,16 +2,16 @@
 
 #include "checkpoint/config.h"
 
-// Readings of `rope_scaling` or `rope_parameters` that running a model and writing one share.
+// Reads `rope_scaling` or `rope_parameters`, both for running a model and for writing one.
 namespace pintpot {
 
-/// Under either of its keys.
+/// Reads `rope_type`, or the older key `type`.
 std::string rope_type_of(const Config& scaling);
 
 /// What YaRN multiplies the cosines and sines by.
 double yarn_scale(const Config& scaling, double factor);
 
-/// The same for LongRoPE, in a model that was stretched from `original` positions to `positions`.
+/// The same for LongRoPE, in a model whose context was extended from `original` to `positions`.
 double longrope_scale(const Config& scaling, double positions, double original);
 
 }  // namespace pintpot

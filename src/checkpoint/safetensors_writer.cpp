@@ -12,7 +12,7 @@
 namespace pintpot {
 namespace {
 
-/// It sorts before all else, so that nothing comes between the slices of a stack.
+/// Separates a stack's name from a slice number. It sorts first, so that a stack's slices stay adjacent.
 constexpr char kSliceMark = '\0';
 
 std::string_view written_name(std::string_view name) { return name.substr(0, name.find(kSliceMark)); }

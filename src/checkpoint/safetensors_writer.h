@@ -8,7 +8,7 @@
 
 namespace pintpot {
 
-/// What goes where in a file, known before a byte of it is made. Bytes that nothing covers are zero.
+/// The layout of an output file, computed before any tensor is. Gaps are filled with zeros.
 struct FileLayout {
   struct Piece {
     std::string_view name;

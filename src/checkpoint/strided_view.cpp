@@ -9,12 +9,12 @@
 namespace pintpot {
 namespace {
 
-/// The rows put in order at a time. The more there are, the longer each read of a transposed tensor.
+/// The output is gathered in slabs of this size. A larger slab gives longer reads of a transposed tensor.
 constexpr uint64_t kSlabBytes = 4 * kMiB;
 /// The longest single read, bytes between the wanted elements included.
 constexpr uint64_t kWindowBytes = 8 * kKiB;
 
-/// Puts one view in order, slab by slab. Offsets and strides here are in bytes.
+/// Copies one view to row-major order, slab by slab. Offsets and strides here are in bytes.
 class Gatherer {
  public:
   Gatherer(const StridedView& view, const File& source, std::byte* slab, FileAppender& output)

@@ -7,7 +7,7 @@ namespace pintpot {
 /// One subfolder of a repository, as a repository of its own.
 class Subfolder final : public Repository {
  public:
-  /// Whether the budget counts the memory of `whole` through this object, or does so already.
+  /// Whether this object reports the memory of `whole`, or the budget counts that elsewhere.
   enum class Memory { kCountedHere, kCountedElsewhere };
 
   Subfolder(std::shared_ptr<Repository> whole, std::string folder, Memory memory = Memory::kCountedHere)

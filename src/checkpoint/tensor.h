@@ -23,8 +23,8 @@ struct StoredTensor {
   /// From the start of the file.
   uint64_t offset;
   uint64_t bytes;
-  /// If set, this is a matrix, or a stack of them, in that encoding: `dtype` is the plain float that it stands for,
-  /// `shape` ends in [outputs, inputs], and the place and size are those of its codes.
+  /// If set, this is a quantized matrix or stack of matrices. `dtype` is then its dequantized type, `shape` ends in
+  /// [outputs, inputs], and `offset` and `bytes` locate its codes.
   std::shared_ptr<const Encoding> encoding;
 
   /// With all but the last axis as rows.
@@ -40,7 +40,7 @@ std::string format_shape(const Shape& shape);
 
 uint64_t element_count(const Shape& shape);
 
-/// Nothing if the size overflows or is no whole number of bytes.
+/// Returns nothing if the size overflows or is not a whole number of bytes.
 std::optional<uint64_t> tensor_bytes(DType dtype, const Shape& shape);
 
 }  // namespace pintpot

@@ -10,12 +10,12 @@
 
 namespace pintpot {
 
-/// What one weights file says of itself. Each tensor's `file` is 0.
+/// The header of one weights file. Each tensor's `file` is 0.
 struct WeightsHeader {
   TensorMap tensors;
   /// In elements, for the tensors that are not row-major.
   std::map<std::string, Shape> strides;
-  /// What the offsets in a file not yet downloaded rest on.
+  /// For a remote zip file: the guessed offsets, which are confirmed after the download.
   std::vector<ZipGuess> guesses;
   /// The heap that reading it took, beyond the result.
   uint64_t working_bytes = 0;

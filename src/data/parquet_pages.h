@@ -6,8 +6,8 @@
 
 namespace pintpot {
 
-// Just enough of Parquet's pages to measure rows in a budget that has no room for DuckDB. All throw InputError for what
-// is not sound.
+// Decodes just enough of Parquet's pages to measure rows when the budget has no room for DuckDB. Everything throws
+// InputError for damaged data.
 
 /// Decompresses Snappy, Parquet's usual codec, into `size` bytes.
 std::string unpack_snappy(std::string_view packed, size_t size);

@@ -109,7 +109,7 @@ constexpr size_t kMostLeafColumns = 16'384;
 
 constexpr uint64_t kLargestPageRead = 4 * kMiB;
 
-/// How deep in lists a column's values lie, and whether one can be missing.
+/// A column's list depth, and whether its values can be null.
 struct Nesting {
   unsigned lists = 0;
   bool is_optional = false;
@@ -168,7 +168,7 @@ struct PageHeader {
   uint64_t values = 0;
   uint64_t unpacked_bytes = 0;
   uint64_t packed_bytes = 0;
-  /// Version 2 puts the levels before what is packed.
+  /// Version 2 stores the levels uncompressed, before the values.
   uint64_t repetition_bytes = 0;
   uint64_t definition_bytes = 0;
 
@@ -193,7 +193,7 @@ PageHeader read_page_header(const File& file, uint64_t& offset) {
   return page;
 }
 
-/// The longest string and the longest list in a column, for as long as its pages can be read.
+/// Measures the longest string and the longest list in a column, if its pages can be decoded.
 class ColumnContents {
  public:
   ColumnContents(const ColumnChunk& column, ParquetDetail detail)
@@ -226,7 +226,7 @@ class ColumnContents {
     std::string_view repetitions = stored.substr(0, page.repetition_bytes);
     std::string_view values = stored.substr(level_bytes);
     std::string unpacked;
-    // Version 2 leaves a page as it is where packing gains nothing.
+    // Version 2 leaves a page uncompressed if compression gains nothing.
     if (column_.codec == kSnappy && !(page.is_v2 && page.packed_bytes == page.unpacked_bytes)) {
       values = unpacked = unpack_snappy(values, page.unpacked_bytes - level_bytes);
     }
@@ -240,7 +240,7 @@ class ColumnContents {
   const ColumnChunk& column_;
 };
 
-/// The most bytes in the pages that any `run` values in a row lie in.
+/// The largest total size of the pages that hold any `run` consecutive values.
 class LargestRun {
  public:
   explicit LargestRun(uint64_t run) : run_(run) {}
@@ -294,7 +294,7 @@ void add_column(const File& file, const ColumnChunk& column, uint64_t rows, uint
   group.largest_run_bytes += std::max(in_a_run(decoded), runs.largest + from_dictionary(run_values));
   group.total_bytes += decoded;
 
-  // Every row has a value, if only a null. Text gets escapes if it becomes a message, and in a list keys too.
+  // Every row has a value, if only a null. Text grows by JSON escapes in a message, and by keys too in a list.
   const uint64_t row_values = contents.is_known
                                   ? contents.longest_list.values()
                                   : std::min(most_values, column.values - std::min(column.values, rows) + 1);

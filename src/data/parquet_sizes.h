@@ -9,12 +9,12 @@ namespace pintpot {
 /// What a Parquet file's footer and page headers tell of its size once decoded, for its largest row group.
 struct ParquetSizes {
   uint64_t columns = 0;
-  /// Each column's dictionary and first page, both packed and unpacked.
+  /// Each column's dictionary and first page, both compressed and uncompressed.
   uint64_t page_bytes = 0;
-  /// A run of average rows.
+  /// The size of `run_rows` average rows.
   uint64_t run_bytes = 0;
 
-  // Bounds, for when the rows cannot be read.
+  // The rest are upper bounds, for when the rows cannot be read.
   uint64_t largest_run_bytes = 0;
   /// The text of any one row, and all of that row, as JSON.
   uint64_t row_text_bytes = 0;

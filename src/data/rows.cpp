@@ -147,7 +147,7 @@ class FileRows final : public RowSource {
     const auto given = [](const auto& own) { return own ? &*own : nullptr; };
     const auto fitting = [&](const auto& tuned) { return tuned && tuned->has_columns_in(record) ? &*tuned : nullptr; };
     const ColumnTemplate* prompt = container_->holds_bare_lines() ? nullptr : fitting(tuned_prompt_);
-    // A `prompt` column may hold messages, or have a `system` beside it. The model's template frames it later.
+    // A `prompt` column may hold messages, or have a `system` column beside it. The tuned template is applied later.
     if (prompt != nullptr && prompt->columns() == std::vector<std::string>{"prompt"}) prompt = nullptr;
     const bool has_own_answer = chosen_ || record.filled("completion") || record.filled("chosen");
     const bool takes_answer = needs_answer_ && !has_own_answer && (prompt != nullptr || record.filled("prompt"));

@@ -13,11 +13,11 @@ namespace pintpot {
 
 constexpr uint64_t kReadingBytesPerByte = 8;
 
-/// The most that a source from read_rows() holds beside its memory(), the row it returns included, if no
-/// Row::source_bytes is larger.
+/// A bound on the memory of a source from read_rows(), including the returned row but not memory(), if no
+/// Row::source_bytes exceeds `source_bytes`.
 constexpr uint64_t row_reading_bytes(uint64_t source_bytes) { return 512 * kKiB + kReadingBytesPerByte * source_bytes; }
 
-/// A source has skipped records that it has no memory for. It can still be asked for the records that follow.
+/// Thrown when a source skips records that do not fit in memory. The records that follow can still be read.
 struct RecordsSkipped : BudgetError {
   /// Bounds on the rows that the records would make.
   struct Sizes {
@@ -25,7 +25,7 @@ struct RecordsSkipped : BudgetError {
     uint64_t record = 0;
     /// The text of the largest, or of the larger side of a pair.
     uint64_t text = 0;
-    /// The text and the ids of them all.
+    /// The text and token ids of all the records.
     uint64_t total = 0;
   };
 
@@ -40,7 +40,7 @@ class RowFiles {
  public:
   virtual ~RowFiles() = default;
   virtual std::optional<std::string> next_path() = 0;
-  /// Gives back all but the retained memory.
+  /// Frees all but the retained memory.
   virtual void close() {}
   virtual ReaderMemory memory() const { return {}; }
 

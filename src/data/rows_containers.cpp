@@ -15,7 +15,7 @@ namespace {
 
 constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
 
-/// Looks no further than the first difference, so that a pipe's writer is never waited for in vain.
+/// Stops at the first difference, so that it never blocks on a pipe for bytes that it does not need.
 bool starts_with(InputStream& input, std::string_view prefix) {
   for (size_t length = 1; length <= prefix.size(); ++length) {
     if (!input.peek(length).starts_with(prefix.substr(0, length))) return false;
@@ -71,7 +71,7 @@ class JsonContainer : public TextContainer {
     }
   }
 
-  /// A broken record ends with its line where it can, so that it does not swallow the sound ones after it.
+  /// A malformed record ends at its line's end if possible, so that it does not swallow the valid ones after it.
   Record read_object(bool spans_lines) {
     JsonNesting nesting;
     const bool bracketed = starts_with(input_, "{") || starts_with(input_, "[");
@@ -207,7 +207,7 @@ std::string_view TextContainer::read_record(FunctionRef<size_t(std::string_view)
 }
 
 bool TextContainer::start_line() {
-  // The ending is taken only now, because a CR cannot be told from a CRLF without waiting.
+  // The line ending is consumed only now, because telling CR from CRLF means waiting for the next byte.
   if (std::exchange(has_line_ending_, false)) {
     skip_prefix(input_, "\r");
     skip_prefix(input_, "\n");

@@ -13,7 +13,7 @@ namespace pintpot {
 
 constexpr uint64_t kMaxRecordBytes = 16 * kMiB;
 
-/// A file's records, one at a time. Each format of file is one of these.
+/// Reads a file's records one at a time. Each file format has a subclass.
 class Container {
  public:
   virtual ~Container() = default;
@@ -27,15 +27,15 @@ class Container {
   virtual ReaderMemory memory() const { return {}; }
 
   uint64_t max_record_bytes = kMaxRecordBytes;
-  /// Rather than let memory() pass this, next() throws RecordsSkipped, as it does for a record over the limit above.
+  /// next() throws RecordsSkipped if memory() would exceed this, or if a record exceeds `max_record_bytes`.
   uint64_t room_bytes = UINT64_MAX;
 
  protected:
-  /// Throws RecordsSkipped if only the budget is in the way.
+  /// Throws InputError above kMaxRecordBytes, and RecordsSkipped if the record only exceeds the budget.
   void check_size(uint64_t record_bytes) const;
 };
 
-/// What the formats made of text share: the line count, and one record's bytes within the limit.
+/// The base of the text formats. It counts lines, and buffers one record within the size limit.
 class TextContainer : public Container {
  public:
   explicit TextContainer(InputStream input) : input_(std::move(input)) {}
@@ -45,7 +45,7 @@ class TextContainer : public Container {
  protected:
   /// Consumes a record. `find_end` sees the input piece by piece, and says where in a piece the record ends.
   std::string_view read_record(FunctionRef<size_t(std::string_view)> find_end);
-  /// Passes over the ending of the line that was read last. False at the end of the input.
+  /// Skips the previous line's ending. Returns false at the end of the input.
   bool start_line();
 
   InputStream input_;
@@ -57,7 +57,7 @@ class TextContainer : public Container {
   bool has_line_ending_ = false;
 };
 
-/// Tells the format by the extension, or else by the first bytes. Throws InputError.
+/// Detects the format by the extension, or else by the first bytes. Throws InputError.
 std::unique_ptr<Container> open_container(const std::string& path);
 std::unique_ptr<Container> open_table(InputStream input, char usual_delimiter);
 std::unique_ptr<Container> open_parquet(const std::string& path);

@@ -13,7 +13,7 @@ JsonView::JsonView(std::string_view text) : text_(text.substr(0, text.find_last_
 }
 
 JsonView JsonView::checked(std::string_view text) {
-  // The parser would stop at a NUL and skip a byte order mark, and so vouch for less than the whole text.
+  // The parser would stop at a NUL and skip a byte order mark, and so validate less than the whole text.
   if (text.find('\0') != std::string_view::npos || text.starts_with('\xEF')) throw InputError("not valid JSON");
   walk_json(text, "within the record", [](JsonPath, const Json&) {});
   return JsonView(text);

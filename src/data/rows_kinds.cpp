@@ -30,7 +30,7 @@ std::vector<int32_t> integers(const Column& column, bool are_labels = false) {
   return values;
 }
 
-/// As in TRL: the ids, less those at which any mask has a zero. Nothing for a row with no mask.
+/// As in TRL, the labels are the ids, masked wherever any mask is zero. Returns nothing for a row with no mask.
 std::optional<std::vector<int32_t>> masked_labels(const Record& record, const std::vector<int32_t>& ids) {
   std::optional<std::vector<int32_t>> labels;
   for (const char* name : {"completion_mask", "assistant_masks"}) {
@@ -126,7 +126,7 @@ const Column* nonempty_text(const Record& record, std::string_view name) {
   return column && !column->text().empty() ? column : nullptr;
 }
 
-/// Either column name is found with either spelling of a message.
+/// Accepts both OpenAI's role/content messages and ShareGPT's from/value ones, in either column.
 Row chat_row(const Record& record, const Column& messages) {
   Conversation conversation;
   const Column* system = nonempty_text(record, "system");
@@ -312,7 +312,7 @@ Row answered_from_columns(Row question, const Record& record) {
 }
 
 Row row_from_columns(const Record& record) {
-  // Data sets often carry several forms of a row. The one that says the most wins.
+  // Datasets often carry several forms of a row. The most informative one wins.
   if (record.filled("input_ids")) return token_row(record);
   for (const std::string ending : {"_input_ids", "_ids"}) {
     if (const Column* chosen = record.filled("chosen" + ending)) {

@@ -51,7 +51,7 @@ namespace {
 // All of DuckDB's code is 53 MiB. Its start-up data stay after it has been closed.
 constexpr uint64_t kLibraryBytes = 64 * kMiB;
 constexpr uint64_t kRetainedBytes = 8 * kMiB;
-/// Reading touches under half of the code, so DuckDB's buffers may take this much of what is counted for it.
+/// Reading touches under half of the code, so DuckDB's buffers may use this much of its reservation.
 constexpr uint64_t kUntouchedBytes = 24 * kMiB;
 
 constexpr uint64_t kChunkRows = 2048;
@@ -183,7 +183,7 @@ class ParquetScan {
 
   [[noreturn]] static void fail(std::string_view cause) {
     if (cause.starts_with("Out of Memory Error")) throw BuffersAreFull();
-    throw InputError("this is not a sound Parquet file: {}", cause.substr(0, cause.find('\n')));
+    throw InputError("this is not a valid Parquet file: {}", cause.substr(0, cause.find('\n')));
   }
 
   const DuckDb& db_ = duckdb();
@@ -196,8 +196,8 @@ class ParquetScan {
   uint64_t chunk_end_ = 0;
 };
 
-/// Declares its memory before it takes it. Where the rows prove longer than the file said, it declares more and scans
-/// again, by steps that depend on the file alone.
+/// Declares its memory before allocating it. If the rows prove longer than the footer said, it declares more and scans
+/// again, in steps that depend only on the file.
 class Parquet final : public Container {
  public:
   explicit Parquet(const std::string& path)

@@ -14,7 +14,7 @@ namespace pintpot {
 /// A named value. It points into its container's buffer.
 struct Column {
   std::string name;
-  /// Bare text, from a container that has no types, or JSON.
+  /// Plain text from an untyped format such as CSV, or else JSON.
   std::variant<std::string_view, JsonView> value;
 
   bool is_text() const;
@@ -24,7 +24,7 @@ struct Column {
   /// Each throws InputError if the value is of another type.
   std::string text() const;
   JsonView list() const;
-  /// Text as it is, nothing for null, and anything else as JSON.
+  /// Returns text unchanged, an empty string for null, and anything else as JSON.
   std::string printed() const;
 
   [[noreturn]] void reject(std::string_view expected) const;

@@ -131,7 +131,7 @@ class Table final : public TextContainer {
     const bool overflows =
         cells_.size() > header_.size() && !std::all_of(cells_.begin() + header_.size(), cells_.end(), is_blank);
     if (overflows || std::cmp_less(cells_.size(), named)) {
-      throw InputError("there are {} cells, but the header names {}: put quotes round a cell that holds {}",
+      throw InputError("there are {} cells, but the header names {}: put quotes around a cell that holds {}",
                        cells_.size(), named, overflows ? "the delimiter" : "a line break");
     }
     Record record{.bytes = record_bytes_};
@@ -158,7 +158,7 @@ class Table final : public TextContainer {
     return split_cells(ahead.substr(0, RecordEnd(delimiter_)(ahead)), delimiter_, is_spaced_).value_or(Cells());
   }
 
-  /// Passes over empty rows. False at the end of the input.
+  /// Reads the next non-empty row. Returns false at the end of the input.
   bool read_cells() {
     do {
       if (!start_line()) return false;

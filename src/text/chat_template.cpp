@@ -12,7 +12,7 @@ namespace {
 using jinja::Dict;
 using jinja::Value;
 
-/// A string's length has 32 bits, and this keeps the limit of memory below that.
+/// Jinja strings have 32-bit lengths, and this keeps the memory limit below 4 GiB.
 constexpr uint64_t kMaxInputBytes = 256 * kMiB;
 /// Streams, small strings and the parser's stack.
 constexpr uint64_t kLoadingOverhead = 256 * kKiB;
@@ -23,7 +23,7 @@ jinja::Meter::Limits rendering_limits(uint64_t input_bytes, uint64_t messages) {
   return {.bytes = kMiB + 10 * input_bytes, .steps = steps, .depth = 1000};
 }
 
-/// No more than the size of any JSON text for this value.
+/// A lower bound on the size of this value as JSON text.
 uint64_t least_text_bytes(const Json& json, int depth = 0) {
   if (depth > kMaxJsonDepth) throw InputError("the messages nest deeper than {} levels", kMaxJsonDepth);
   if (json.is_string()) return json.get_ref<const std::string&>().size() + 2;
@@ -110,7 +110,7 @@ struct ChatTemplate::Parsed {
   ChatTemplateFiles files;
   std::optional<jinja::Template> standard;
   std::optional<jinja::Template> tool_use;
-  /// A fault in the template for tools does not stop a chat without them.
+  /// An error in the tool-use template does not stop a chat without tools.
   std::string tool_use_error;
 };
 

@@ -26,10 +26,10 @@ class ChatTemplate {
 
   /// The Jinja text of the default template; empty if there is none.
   std::string text() const;
-  /// That of the template for tools; empty if there is no separate one.
+  /// The Jinja text of the tool-use template; empty if there is no separate one.
   std::string tool_use_text() const;
 
-  // Bounds for the memory budget, the same on every run.
+  // An upper bound on the peak of load() and on what it keeps. It is the same on every run.
   /// The peak of load(), and all that it keeps.
   uint64_t memory_bytes() const;
   /// The most that render() may take for messages and variables of this size as JSON text. It enforces this.

@@ -21,7 +21,7 @@ bool is_wanted(std::string_view key) {
   return key == "chat_template" || key == "extra_special_tokens" || key.ends_with("_token");
 }
 
-/// The keys of a JSON file that matter to chats. The rest, which may be megabytes of added tokens, streams past.
+/// The chat-related keys of a JSON file. The rest, which may be megabytes of added tokens, is skipped while parsing.
 struct Config {
   Config(FileFinder find, const std::string& name) {
     const std::optional<Path> path = find(name);
@@ -146,7 +146,7 @@ std::optional<Path> find_lone_tekken(FileFinder find) {
   return find("tokenizer.json") ? std::nullopt : find("tekken.json");
 }
 
-/// Templates in files of their own hide all those in a config.
+/// Templates in separate files override all those in a config.
 Shelf read_shelf(FileFinder find, const Config& config, const std::optional<std::string>& wanted, uint64_t& bytes) {
   Shelf shelf;
   const auto add_named = [&](const std::string& name) {

@@ -11,8 +11,8 @@
 namespace pintpot {
 namespace {
 
-/// Follows a character that belongs to no marker. It is a surrogate, which no UTF-8 text holds and Jinja copies as it
-/// is.
+/// Follows a character that must not be part of a marker. It is a surrogate, which valid UTF-8 never contains and Jinja
+/// copies unchanged.
 constexpr std::string_view kEscape = "\xED\xA0\x80";
 
 /// Gemma's added tokens include HTML's tags and runs of white space, which are ordinary text.

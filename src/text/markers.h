@@ -10,7 +10,9 @@
 
 namespace pintpot {
 
-/// The tokens that give a conversation its structure, which only the template and the model may write.
+/// The control tokens that structure a conversation, which only the template and the model may write. If other text
+/// spells one, escape() inserts an escape character in it. That survives whatever the template trims, joins or quotes,
+/// and encode() removes it. The conversation is still encoded as one text, so all other tokens are unchanged.
 ///
 /// Where other text spells one, escape() puts a mark in it. The mark travels through the template, whatever that trims,
 /// joins or quotes, and encode() takes it out again. The conversation is still encoded as one text, so all else in it

@@ -51,7 +51,7 @@ bool is_listed(std::string_view list, std::string_view word) {
 bool is_terminator(char32_t code) { return is_among(kSpacedTerminators, code) || is_among(kTerminators, code); }
 bool is_digit(char32_t code) { return utf8proc_category(code) == UTF8PROC_CATEGORY_ND; }
 
-/// Georgian counts as lowercase, but starts its sentences so too.
+/// Georgian letters count as lowercase, but also start sentences.
 bool is_lowercase(char32_t code) {
   return utf8proc_category(code) == UTF8PROC_CATEGORY_LL && static_cast<char32_t>(utf8proc_totitle(code)) != code;
 }
@@ -92,7 +92,7 @@ class Line {
   }
 
  private:
-  /// A space beyond the end.
+  /// Returns a space past the end of the text.
   char32_t code_at(size_t offset) const { return offset < text_.size() ? character_at(text_, offset).code : ' '; }
 
   size_t skip(size_t offset, bool (*matches)(char32_t)) const {

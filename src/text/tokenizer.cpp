@@ -16,7 +16,7 @@ constexpr uint64_t kMaxTextBytes = 256 * kMiB;
 // The pages of this code and of PCRE2 and utf8proc, with the allocator's slack and the scratch of short texts.
 constexpr uint64_t kFixedBytes = 2 * kMiB;
 
-// For a byte of normalized text: three spellings of it, a model's 16 bytes of scratch, and an id.
+// Per byte of normalized text: three copies of it, 16 bytes of the model's scratch, and an id.
 constexpr uint64_t kBytesPerNormalizedByte = 24;
 
 // Above this, encoding leaves more freed memory behind than kFixedBytes allows for.

@@ -73,7 +73,8 @@ class Tokenizer {
   /// Throws as language_id() does.
   void set_source_language(std::string_view tag);
 
-  // Bounds for the memory budget. They depend on the files alone, so they are the same on every run.
+  // These bounds depend only on the files, so they are the same on every run. This one covers what the object holds,
+  // including caches.
   /// Held for as long as this object lives, caches included.
   uint64_t memory_bytes() const;
   /// The peak during load(), memory_bytes() included.

@@ -358,7 +358,7 @@ uint64_t NewAdapter::fetch_side_files() {
       copies_.emplace(name, owner->fetch(name));
     } catch (const InputError& error) {
       // A merge takes the base's.
-      if (!is_for_cpu(name)) throw;
+      if (!is_processor_config(name)) throw;
       files_.progress().note(std::format("the adapter gets no {}: {}", name, error.what()));
     }
   }

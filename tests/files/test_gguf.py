@@ -191,7 +191,7 @@ REFUSED = {
         "blk.0.attn_q_norm.weight", np.zeros((1, 110), np.uint8), raw_dtype=Type.Q3_K
     ),
     "tensor blk.0.ssm_a": lambda w: w.add_tensor("blk.0.ssm_a", np.zeros(4, np.float32)),
-    "rope_freqs.weight is no scaling": lambda w: w.add_tensor("rope_freqs.weight", np.arange(8, 0, -1, np.float32)),
+    "rope_freqs.weight is not a Llama 3": lambda w: w.add_tensor("rope_freqs.weight", np.arange(8, 0, -1, np.float32)),
     "llama.expert_count": lambda w: w.add_expert_count(8),
     "general.type": lambda w: w.add_type("adapter"),
     '"mamba") is not implemented': lambda w: w.add_string("general.architecture", "mamba"),
@@ -220,7 +220,7 @@ def test_damaged_files(mixed, tmp_path):
         ("cut short", data[:300]),
         ("cut short", b""),
         ("Git LFS pointer", b"version https://git-lfs.github.com/spec/v1"),
-        ("no GGUF file", b"GGML" + data[4:]),
+        ("not a GGUF file", b"GGML" + data[4:]),
         ("version 1", data[:4] + struct.pack("<I", 1) + data[8:]),
         ("big-endian", data[:4] + struct.pack(">I", 3) + data[8:]),
         ("tensors, and the limit is", data[:8] + struct.pack("<Q", 1 << 60) + data[16:]),

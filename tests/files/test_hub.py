@@ -370,7 +370,7 @@ def test_whatever_an_earlier_run_left_the_result_is_right(hub, user, left, range
 def test_damaged_bytes_never_enter_the_cache(hub, user, name):
     etag = etag_of(name, FILES[name])
     hub.blobs[etag] = FILES[name][:-1] + b"!"
-    assert f"did not have the hash {etag}" in user.refusal("open", status=1)
+    assert f"did not match the hash {etag}" in user.refusal("open", status=1)
     assert not list(user.model.glob(f"blobs/{etag}*"))
 
 

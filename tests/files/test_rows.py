@@ -191,7 +191,7 @@ def test_parquet_reads_as_json_does(tmp_path, compression):
 def test_bad_parquet_is_refused(tmp_path):
     content = parquet([{"text": "a"}, {"text": None}])
     assert "a.parquet row 2: expected `text`" in refusal(saved(tmp_path / "a.parquet", content))
-    assert "not a sound Parquet file" in refusal(saved(tmp_path / "a.parquet", content[:-9]))
+    assert "not a valid Parquet file" in refusal(saved(tmp_path / "a.parquet", content[:-9]))
     assert "cannot come through a pipe" in refusal("-", stdin=content)
 
 

@@ -70,7 +70,7 @@ uint64_t AdaptedModel::missing_bytes() const {
 
 uint64_t AdaptedModel::memory_bytes() const {
   constexpr uint64_t kShapeBytes = heap_bytes(4 * sizeof(uint64_t));
-  // Vectors may have doubled.
+  // A vector's capacity may be twice its size.
   uint64_t total = 2 * config_.memory_bytes() + views_.size() * 2 * (sizeof(StridedView) + kShapeBytes);
   for (const auto& [name, recipe] : tensors_) {
     // The recipe, and its two names in the index that binding uses.

@@ -7,13 +7,13 @@
 
 namespace pintpot {
 
-/// A base with its adapters applied in turn, as a recipe for each tensor. Merging carries the recipes out, and running
-/// turns them into nodes. Making one reads only headers and settings.
+/// A base model with its adapters applied in order, as a recipe for each tensor. A merge evaluates the recipes, and
+/// inference turns them into graph nodes. Constructing one reads only headers and settings.
 class AdaptedModel {
  public:
   struct Layer {
     const Adapter* adapter;
-    /// The ids that the adapter's tokenizer has, if that is more than the base's has; else 0.
+    /// The size of the adapter's tokenizer if it is larger than the base's, and otherwise 0.
     uint64_t tokens;
   };
 
@@ -21,15 +21,15 @@ class AdaptedModel {
   AdaptedModel(const Checkpoint& base, const Config& config, const ModuleFacts& modules, std::span<const Layer> layers,
                uint64_t pad_to_multiple_of = 1, Orientation orientation = Orientation::kAsStored);
 
-  /// Their file numbers count through all that open() returns.
+  /// Their `file` fields index the result of open().
   const RecipeMap& tensors() const { return tensors_; }
   RecipeMap& tensors() { return tensors_; }
-  /// With the vocabulary's size, the ties and the head that the adapters leave.
+  /// The base's config, updated for the adapters' vocabulary size, tied weights and head.
   const Config& config() const { return config_; }
-  /// 0 if the embedding cannot be told by its name and shape.
+  /// 0 if the embedding cannot be identified by its name and shape.
   uint64_t vocabulary() const { return vocabulary_; }
   bool has_tied_head() const { return has_tied_head_; }
-  /// What the user should hear of.
+  /// Warnings for the user.
   const std::vector<std::string>& notes() const { return notes_; }
 
   /// Rounds every f32, f16 and bf16 tensor to `dtype` instead of to its own type.
@@ -49,7 +49,7 @@ class AdaptedModel {
  private:
   friend class AdapterBinder;
 
-  /// Where `tensor` will lie once it is read with these strides and written row-major in that shape.
+  /// Schedules a row-major copy of a strided view of `tensor`, and returns its place in the scratch file.
   StoredTensor reordered(StoredTensor tensor, Shape shape, Shape strides);
 
   std::vector<const Checkpoint*> checkpoints_;

@@ -43,7 +43,7 @@ Adapter::Adapter(std::string name, const Location& location)
   if (checkpoint_.tensors().empty()) throw InputError("{} holds no tensors", name_);
   for (const auto& [full_key, tensor] : checkpoint_.tensors()) {
     std::string key = full_key.substr(full_key.starts_with(kPeftPrefix) ? kPeftPrefix.size() : 0);
-    // A state dict that was saved as it stood still has the adapter's name in it.
+    // A raw state dict still has the adapter's name in its keys.
     strip_part(key, "default");
     if (key.ends_with(".default")) key.resize(key.rfind('.'));
 
@@ -89,7 +89,7 @@ void Adapter::take_whole(std::string key, const StoredTensor& tensor) {
 void Adapter::check_factors(const std::string& module, const Factors& factors) const {
   if (!factors.a || !factors.b) throw InputError("{}: {} lacks its lora_{}", name_, module, factors.a ? 'B' : 'A');
   if (factors.a->shape.size() < 2 || factors.b->shape.size() < 2) {
-    throw InputError("{}: the factors of {} are {} and {}, which are no matrices", name_, module,
+    throw InputError("{}: the factors of {} are {} and {}, which are not matrices", name_, module,
                      format_shape(factors.a->shape), format_shape(factors.b->shape));
   }
   if (settings_.config().get("use_dora", false) != factors.magnitudes.has_value()) {

@@ -16,14 +16,14 @@ class Adapter {
  public:
   struct Factors {
     std::optional<StoredTensor> a, b;
-    /// With lora_bias, and with DoRA.
+    /// Set with lora_bias and with DoRA, respectively.
     std::optional<StoredTensor> bias, magnitudes;
     bool is_embedding = false;
   };
 
   struct Replacement {
     StoredTensor tensor;
-    /// Else it is a frozen weight that was saved along, such as a resized embedding.
+    /// False for a frozen weight that was saved with the adapter, such as a resized embedding.
     bool was_trained;
   };
 

@@ -80,7 +80,7 @@ void AdapterBinder::fail_shape(const std::string& what, const Shape& found, cons
 }
 
 void AdapterBinder::replace_tensors() {
-  // A trained copy serves one use of a tied matrix. A frozen one was still tied, so it serves all the others.
+  // A trained copy replaces one use of a tied matrix. A frozen copy was still tied, so it replaces all the others.
   for (const bool trained : {true, false}) {
     for (const auto& [name, replacement] : adapter_.replacements()) {
       if (replacement.was_trained != trained) continue;

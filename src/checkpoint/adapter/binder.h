@@ -13,15 +13,15 @@ class AdapterBinder {
   AdapterBinder(AdaptedModel& model, VocabularyTensors& vocabulary, Json& config, const Adapter& adapter,
                 uint32_t first_file);
 
-  /// Makes room for `tokens` ids too. Throws InputError, listing what matches nothing or naming a wrong shape.
+  /// Also grows the vocabulary to `tokens`. Throws InputError for unmatched tensors or a wrong shape.
   void bind(uint64_t tokens);
 
  private:
   using Factors = Adapter::Factors;
 
-  /// The same bytes, in the model's numbering of files.
+  /// The same tensor, with its file index translated to the model's.
   StoredTensor placed(StoredTensor tensor) const;
-  /// The tensors that an edit of `tensor` goes to. Where tied uses share it, the first is edited for all.
+  /// The tensors that an edit of `tensor` applies to. If tied uses share the edit, only the first is edited.
   std::vector<std::string> claim(const std::string& tensor, bool is_shared);
   std::vector<std::string> claim(std::vector<std::string> uses);
   void add_edit(const std::string& tensor, uint64_t columns, const Edit& edit);

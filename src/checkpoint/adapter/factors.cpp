@@ -9,7 +9,7 @@ namespace {
 
 using NameParts = std::vector<std::string_view>;
 
-/// What files may call the parts of one expert's share of a fused parameter.
+/// The names under which files may store one expert's parts of a fused parameter.
 std::vector<NameParts> part_names(std::string_view parameter) {
   if (parameter == "gate_up_proj") return {{"gate_proj", "up_proj"}, {"w1", "w3"}};
   if (parameter == "down_proj") return {{parameter}, {"w2"}};
@@ -68,11 +68,11 @@ edit::LowRank AdapterBinder::product(const Factors& pair, uint64_t matrices, boo
           scale, outputs};
 }
 
-/// peft sets fan_in_fan_out anew at each layer, so the saved flag only tells of the last one.
+/// peft overwrites fan_in_fan_out at each layer, so the saved flag describes only the last one.
 bool AdapterBinder::is_input_major(const std::string& module, const Factors& pair, const Shape& shape) const {
   if (pair.is_embedding) return true;
   const bool flag = settings_.config().get("fan_in_fan_out", false);
-  // The flag alone vouches for a module that is named as GPT-2's are.
+  // The flag is trusted only for a module that is named like GPT-2's.
   if ((flag || model_.modules_.has_conv1d) && has_conv1d_name(module)) return true;
   return flag && shape != matmul_shape(pair);
 }
@@ -131,11 +131,11 @@ std::vector<std::string> AdapterBinder::find_stack(const std::string& module, co
   return {};
 }
 
-/// For square experts, whose shapes cannot tell.
+/// Needed for square experts, whose shapes do not show their orientation.
 bool AdapterBinder::is_stack_input_major(const std::string& name, const Recipe& base) const {
   if (model_.modules_.experts != ModuleFacts::Experts::kAsUsual) return !base.source.encoding || base.transposes;
   if (const auto known = settings_.stacks_are_input_major()) return *known;
-  throw InputError("{}: cannot tell which way round peft 0.19 took the square experts of {}", adapter_.name(), name);
+  throw InputError("{}: cannot tell how peft 0.19 oriented the square experts of {}", adapter_.name(), name);
 }
 
 void AdapterBinder::bind_stack(const std::string& name, const Factors& pair, const std::vector<std::string>& tensors) {

@@ -5,8 +5,8 @@
 
 #include "checkpoint/checkpoint.h"
 
-// An adapter that was trained over others holds copies of them, and names those in a file of its own, since peft warns
-// of keys in adapter_config.json that it does not know.
+// An adapter that was trained over other adapters holds copies of them. They are listed in a separate file, since peft
+// warns about unknown keys in adapter_config.json.
 namespace pintpot {
 
 constexpr const char* kFrozenRecordFile = "frozen_adapters.json";

@@ -10,7 +10,7 @@ namespace {
 constexpr auto kWrappers = std::to_array<std::string_view>(
     {"model.", "language_model.", "transformer.", "gpt_neox.", "bert.", "roberta.", "backbone."});
 
-/// A run of parts in files, and what transformers 5 calls it.
+/// Name fragments as files spell them, and as transformers 5 renames them.
 constexpr auto kRenamings = std::to_array<std::pair<std::string_view, std::string_view>>({
     {".block_sparse_moe.", ".mlp."},
     {".mlp.input_linear.weight.", ".mlp.experts.gate_up_proj."},

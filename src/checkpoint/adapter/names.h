@@ -13,14 +13,14 @@ inline std::string_view parent_of(std::string_view name) {
   return name.substr(0, name.size() - std::min(name.size(), leaf_of(name).size() + 1));
 }
 
-/// A tensor's name without what differs between transformers' modules and the files that they are loaded from.
+/// A tensor's name, normalized so that transformers' module names and the names in files compare equal.
 std::string canonical_name(std::string_view name);
 
 /// Finds a checkpoint's tensors by the names that they had in memory, which are those that peft saves.
 class NameIndex {
  public:
   void add(const std::string& stored);
-  /// The same name if it is there, or else the only one that is the same canonically.
+  /// Returns an exact match, or else the only tensor with the same canonical name.
   std::optional<std::string> find(const std::string& name) const;
 
  private:

@@ -15,17 +15,17 @@ using Words = std::vector<std::string>;
 /// peft keeps adding variants, some with ordinary tensors, so any other key that is set is refused.
 bool is_understood(std::string_view key) {
   static const std::set<std::string_view> kKeys = {
-      // Obeyed.
+      // These are implemented.
       "alpha_pattern", "base_model_name_or_path", "ensure_weight_tying", "fan_in_fan_out", "init_lora_weights",
       "lora_alpha", "modules_to_save", "peft_type", "peft_version", "r", "rank_pattern", "revision",
       "target_parameters", "task_type", "trainable_token_indices", "use_dora", "use_rslora",
-      // Plain from the tensors.
+      // These are implied by the tensors.
       "bias", "exclude_modules", "layers_pattern", "layers_to_transform", "lora_bias", "modules_to_tie",
       "target_modules", "target_modules_to_tie",
-      // Of no bearing once training is over, or without a key that is refused.
+      // These matter only in training, or only together with a key that is refused.
       "astra_config", "auto_mapping", "corda_config", "eva_config", "inference_mode", "loftq_config", "lora_dropout",
       "lora_ga_config", "megatron_core", "merge_weights", "qalora_group_size", "runtime_config",
-      // Notes that other tools add, and peft passes over.
+      // Other tools add these, and peft ignores them.
       "model_type", "transformers_version"};
   return kKeys.contains(key) || key.starts_with("unsloth_");
 }
@@ -45,7 +45,7 @@ void check_initialization(const Config& config) {
 
 Config read_adapter_config(Repository& repository) {
   const std::optional<Path> path = repository.fetch_if_present(kAdapterConfigFile);
-  if (!path) throw InputError("{} is missing, so this is no peft adapter", repository.describe(kAdapterConfigFile));
+  if (!path) throw InputError("{} is missing, so this is not a peft adapter", repository.describe(kAdapterConfigFile));
   return Config(*path);
 }
 
@@ -122,7 +122,7 @@ Words AdapterSettings::targeted_parameters(const std::string& module) const {
 }
 
 std::optional<bool> AdapterSettings::stacks_are_input_major() const {
-  // Of the versions before 0.18, only its previews name themselves.
+  // Before 0.18, only peft's preview releases recorded their version.
   const auto version = config_.get<std::string>("peft_version", "0.17.");
   if (version.starts_with("0.19.")) return std::nullopt;
   return version.starts_with("0.17.") || version.starts_with("0.18.");

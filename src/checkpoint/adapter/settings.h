@@ -16,10 +16,10 @@ constexpr std::string_view kPeftPrefix = "base_model.model.";
 
 /// Throws InputError if there is none.
 Config read_adapter_config(Repository& repository);
-/// The revision of the base that such settings ask for, if any.
+/// The base model's revision that adapter_config.json asks for, if any.
 std::optional<std::string> base_revision_of(const Config& settings);
 
-/// What adapter_config.json says about the result.
+/// The settings in adapter_config.json that affect the result.
 class AdapterSettings {
  public:
   /// Throws InputError for a variant that is not implemented, or one that was trained over altered weights.
@@ -30,14 +30,14 @@ class AdapterSettings {
   // `module` is a name as peft saw it, such as "model.layers.0.mlp.up_proj".
   uint64_t rank(std::string_view module) const;
   float scale(std::string_view module) const;
-  /// Whether modules_to_save covers the module or one around it.
+  /// Whether modules_to_save covers the module or one of its parents.
   bool saves_whole(std::string_view module) const;
   /// The rows that the module's trainable tokens stand for.
   std::vector<int64_t> token_rows(std::string_view module) const;
   /// The names of the module's own parameters that target_parameters can mean.
   std::vector<std::string> targeted_parameters(const std::string& module) const;
 
-  /// Whether peft took every stack of experts to be [experts, in, out]. Nothing for a version that may or may not.
+  /// Whether peft assumed that every stack of experts is [experts, in, out]. Empty if its version does not settle that.
   std::optional<bool> stacks_are_input_major() const;
 
   uint64_t memory_bytes() const { return memory_bytes_; }

@@ -35,7 +35,7 @@ bool has_template(Repository& repository) {
   return found;
 }
 
-/// One more than the largest id that the files state. It builds no tokenizer, so it serves kinds that pintpot lacks.
+/// One more than the largest token id in the files. It builds no tokenizer, so it works for unsupported kinds too.
 uint64_t count_tokens(Repository& repository) {
   uint64_t count = 0;
   uint64_t listed = 0;
@@ -67,7 +67,7 @@ bool adapter_may_bring(std::string_view name) {
          name.starts_with("tokenization_");
 }
 
-bool is_for_cpu(std::string_view name) { return name.ends_with("processor_config.json"); }
+bool is_processor_config(std::string_view name) { return name.ends_with("processor_config.json"); }
 
 SideFiles::SideFiles(std::vector<Repository*> layers) : layers_(std::move(layers)) {
   for (size_t layer = 1; layer < layers_.size(); ++layer) {
@@ -122,7 +122,7 @@ std::optional<std::string> SideFiles::displaced_template() const {
 }
 
 uint64_t SideFiles::grown_token_count(size_t layer) const {
-  // Some bases have more tokens than rows themselves, which is none of the adapter's doing.
+  // Some bases already have more tokens than embedding rows, which is not the adapter's doing.
   const uint64_t count = count_tokens(*layers_[layer]);
   return count > 0 && count > count_tokens(*layers_.front()) ? count : 0;
 }

@@ -8,11 +8,11 @@
 
 namespace pintpot {
 
-/// Trainers leave logs and states beside an adapter, so only what is known to matter is taken from one.
+/// Trainers leave logs and states beside an adapter, so only known files are taken from its folder.
 bool adapter_may_bring(std::string_view name);
 
-/// No job on text reads these.
-bool is_for_cpu(std::string_view name);
+/// Whether the file configures an image, audio or video processor. No text job reads one.
+bool is_processor_config(std::string_view name);
 
 /// The files of a model besides its weights and config.json, where adapters may bring their own. A tokenizer and a
 /// chat template each come whole from the last repository that has one.
@@ -23,12 +23,12 @@ class SideFiles {
 
   /// The file on this machine, downloaded first if need be.
   std::optional<Path> fetch(const std::string& name) const;
-  /// What a whole model carries, with the repository that each file comes from.
+  /// The files to copy into a written model, each with the repository that it comes from.
   std::map<std::string, Repository*> list() const;
-  /// Those of them that an adapter carries too. No other file is asked for.
+  /// The subset to copy into a written adapter. No other file is requested from the Hub.
   std::map<std::string, Repository*> list_for_adapter() const;
 
-  /// The ids of the tokenizer in `layer`, if it has one with more than the base's; else 0.
+  /// The size of the tokenizer in `layer` if it is larger than the base's, and otherwise 0.
   uint64_t grown_token_count(size_t layer) const;
 
   /// The chat template, if it lies in a tokenizer_config.json that an adapter replaces with one that has none.

@@ -118,7 +118,7 @@ std::string TuneRecord::text() const {
   return dump_json(stored, 2) + '\n';
 }
 
-/// It is there as the file's JSON, as itself, and again in each part that follows it.
+/// The record is held as JSON, as this struct, and again by each component that uses it.
 uint64_t TuneRecord::memory_bytes() const {
   constexpr uint64_t kCopies = 8;
   uint64_t bytes = 0;

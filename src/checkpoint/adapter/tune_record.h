@@ -10,7 +10,7 @@
 
 namespace pintpot {
 
-/// A file of its own, since peft warns of any key in adapter_config.json that it does not know.
+/// A separate file, since peft warns about unknown keys in adapter_config.json.
 constexpr const char* kTuneRecordFile = "pintpot_config.json";
 
 /// The text that a prompt template puts around a user's words.
@@ -32,10 +32,10 @@ struct TuneRecord {
   /// Nothing if the repository has no kTuneRecordFile.
   static std::optional<TuneRecord> of(Repository& repository);
 
-  /// The scheme that an adapter's base was rounded to.
+  /// The quantization of the base that the adapter was trained on.
   std::optional<std::string> quantize;
-  /// Of a whole model in plain floats: the encodings of the base that an adapter was merged into, such as "nf4". Its
-  /// weights lie close to their grids.
+  /// For a merged float model: the encodings of the quantized base, such as "nf4". Its weights lie close to those
+  /// quantization grids.
   std::vector<std::string> merged_over;
   std::optional<std::string> system;
   /// Templates over a data set's columns, as --prompt and --completion take them.
@@ -44,7 +44,7 @@ struct TuneRecord {
   /// The text that ends an answer, where the chat template has no token for that. transformers' generate() would
   /// fail if generation_config.json held it, unless given the tokenizer.
   std::optional<std::string> stop;
-  /// Whether prompts were learnt without the chat template.
+  /// Whether the model was trained without the chat template.
   bool raw = false;
   std::optional<std::string> chat_template_kwargs;
   std::optional<std::string> src_lang;
@@ -52,13 +52,13 @@ struct TuneRecord {
 
   /// What `prompt` does to a user's message. Nothing unless it has exactly one column.
   std::optional<PromptFrame> frame() const;
-  /// The part that is about prompts and answers, which holds however the weights are stored.
+  /// Only the prompt and answer settings, which do not depend on how the weights are stored.
   TuneRecord for_merged_model() const;
-  /// That part, and the grids that the tensors lie close to if they are written in plain floats.
+  /// The same, plus `merged_over` for these tensors when they are written as plain floats.
   TuneRecord for_plain_model(const RecipeMap& tensors) const;
-  /// Whether the recipe makes weights that are an encoding's own plus an update.
+  /// Whether the recipe adds an update to weights that were quantized with `encoding`.
   bool is_near_grid(std::string_view encoding, const Recipe& recipe) const;
-  /// The part that a job with these options follows.
+  /// The settings that still apply to a job with these options.
   TuneRecord followed_by(const InferenceOptions& options) const;
 
   bool operator==(const TuneRecord&) const = default;

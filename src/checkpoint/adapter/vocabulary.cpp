@@ -57,7 +57,7 @@ VocabularyTensors::VocabularyTensors(RecipeMap& tensors, const Config& config, c
   const uint64_t stated = text.get<int64_t>(kSizeKeys[1], text.get<int64_t>(kSizeKeys[0], 0));
   std::string embedding = find_table(tensors, kEmbeddings, stated);
   head_ = find_table(tensors, kHeads, stated);
-  // An absent flag means the family's default, which the files then show.
+  // Without the flag, the family's default applies, and the stored tensors show what that is.
   const bool may_tie = config.get(kTieKey, text.get(kTieKey, true));
   if (embedding.empty() && !head_.empty() && may_tie && tensors.contains("model.norm.weight")) {
     // Some writers keep the head of a tied pair, not the embedding.
@@ -148,7 +148,7 @@ void VocabularyTensors::finish(Json& config) {
   }
   const Recipe& embedding = tensors_.at(tied_.front());
   const auto is_shared = [&](const std::string& use) { return tensors_.at(use) == embedding; };
-  // A copy that was edited as the embedding was equals it if it did before.
+  // A copy with the same edits as the embedding still equals it, if it did before.
   const auto is_in_step = [&](const auto& copy) {
     const Recipe& recipe = tensors_.at(copy.first);
     return embedding.source == stored_embedding_ && recipe.source == copy.second && recipe.edits == embedding.edits;

@@ -14,24 +14,24 @@ namespace pintpot {
 /// matrix has a recipe of its own.
 class VocabularyTensors {
  public:
-  /// Adds the uses that the files leave out to `tensors`, which must outlive this.
+  /// Adds the tied uses that the files omit to `tensors`, which must outlive this.
   VocabularyTensors(RecipeMap& tensors, const Config& config, const ModuleFacts& modules);
 
-  /// 0 if the embedding cannot be told by its name and shape.
+  /// 0 if the embedding cannot be identified by its name and shape.
   uint64_t size() const { return size_; }
   /// Needs size() > 0.
   const std::string& embedding() const { return tied_.front(); }
   bool has_row_for_each_token(const std::string& tensor) const;
-  /// The uses of one matrix, the stored one first, if `tensor` is among them; or else just `tensor`.
+  /// The names tied to `tensor`, with the stored one first. For an untied tensor, only its own name.
   std::vector<std::string> tied_with(const std::string& tensor) const;
   /// The same, with the uses that the files hold as a copy.
   std::vector<std::string> declared_with(const std::string& tensor) const;
   /// Whether the head and the embedding began as one matrix.
   bool has_tied_head() const;
 
-  /// Cuts rows off, or adds the mean row. Tells whether any tensor gained rows.
+  /// Truncates the tensors, or pads them with the mean row. Returns whether any tensor gained rows.
   bool resize(uint64_t size);
-  /// For a model that now ends in something else.
+  /// For a model whose LM head is replaced, as by a score head.
   void remove_head();
 
   /// Stores tied uses once if they are still alike, and records the size and any broken tie in `config`.
@@ -52,7 +52,7 @@ class VocabularyTensors {
   /// Uses that the files hold as a copy, which may or may not equal the embedding.
   TensorMap copies_;
   StoredTensor stored_embedding_{};
-  /// Uses that the files list over the embedding's own bytes.
+  /// Uses that the files store as aliases of the embedding's bytes.
   std::set<std::string> stored_aliases_;
 };
 

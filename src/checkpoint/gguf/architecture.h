@@ -64,11 +64,11 @@ struct Architecture {
 
   bool is_from_ollama(const Config& values) const { return ollama.recognize != nullptr && ollama.recognize(values); }
 
-  /// Nothing for a tensor that the architecture lacks.
+  /// Returns nothing for a tensor that the architecture lacks.
   std::optional<std::string> to_transformers(std::string_view tensor) const;
   std::optional<std::string> to_gguf(std::string_view tensor) const;
 
-  // Of a tensor under GGUF's name.
+  // `tensor` is a GGUF name.
   bool is_interleaved(std::string_view tensor) const;
   bool has_one_added(std::string_view tensor) const;
 };
@@ -83,15 +83,15 @@ using Architectures = std::vector<ReadableArchitecture>;
 /// Finds the architecture that a file's header names. Throws InputError, listing the `known` ones.
 ReadableArchitecture architecture_of_file(const Config& values, const Architectures& known);
 
-/// The settings of every architecture, after its name and a dot.
+/// The settings that every architecture has. Their GGUF keys follow the architecture's name and a dot.
 std::span<const Names> usual_settings();
 /// Whether a setting is stored as a float, rather than as a count.
 bool is_real_setting(std::string_view gguf_key);
-/// After "rope.scaling.", and within rope_scaling.
+/// Maps the keys after "rope.scaling." to those of rope_scaling.
 std::span<const Names> rope_scaling_settings();
-/// Whole keys, and within generation_config.json.
+/// Maps full GGUF keys to those of generation_config.json.
 std::span<const Names> sampling_settings();
-/// Whole keys that hold a token's id, and the roles within tokenizer_config.json.
+/// Maps the GGUF keys of token ids to the token roles of tokenizer_config.json.
 std::span<const Names> token_roles();
 
 }  // namespace pintpot::gguf

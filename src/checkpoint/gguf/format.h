@@ -23,7 +23,7 @@ struct TensorType {
   uint32_t id;
   std::string_view name;
   Layout layout;
-  /// What it is, or what its blocks stand for.
+  /// The type itself, or for a block type its dequantized type.
   DType dtype = DType::kBF16;
 
   constexpr BlockSize block() const {

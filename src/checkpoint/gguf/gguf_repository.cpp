@@ -16,7 +16,7 @@ namespace {
 
 constexpr const char* kIndex = "gguf.index.json";
 constexpr const char* kTokenizer = "tokenizer.json";
-/// A shard for the vectors that GGUF stores otherwise than transformers does, since only matrices have encodings.
+/// A virtual shard file for vectors that need converting to transformers' form, since only matrices have encodings.
 constexpr const char* kRestored = "restored vectors";
 constexpr uint64_t kMaxRestoredBytes = 64 * kMiB;
 
@@ -83,7 +83,7 @@ class GgufRepository final : public Repository {
   void disconnect() override { stored().disconnect(); }
 
   uint64_t working_bytes() const override {
-    // A window of the file, the tokens' types, and the templates on their way.
+    // Reading holds a window of the file, the token types, and copies of the templates.
     const uint64_t reading = Header::kWindowBytes + 5 * header_.length(kTokens) + header_.memory_bytes();
     return stored().working_bytes() + own_bytes() + reading + making_bytes_;
   }
@@ -102,7 +102,7 @@ class GgufRepository final : public Repository {
       }
       if (architecture_.is_interleaved(name) &&
           (head_dim_ % 2 != 0 || head_dim_ == 0 || tensor.shape[0] % head_dim_ != 0)) {
-        throw InputError("{}: the {} rows of tensor {} are no whole heads of an even width {}", describe(file),
+        throw InputError("{}: the {} rows of tensor {} are not whole heads of an even width {}", describe(file),
                          tensor.shape[0], name, head_dim_);
       }
       if (is_restored(name)) {
@@ -178,7 +178,7 @@ class GgufRepository final : public Repository {
     }
   }
 
-  /// The files that cost something, or can be refused, wait until they are asked for.
+  /// Files that are costly to derive, or that may be refused, are made on first use.
   const MemoryFile& made(const std::string& name) {
     if (!contains(name)) throw InputError("{} holds nothing that stands for {}", describe(""), name);
     if (const auto found = made_.find(name); found != made_.end()) return found->second;

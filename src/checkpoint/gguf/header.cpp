@@ -38,7 +38,7 @@ double widen(float value) {
 
 }  // namespace
 
-/// Takes fields from a file in order, through a window.
+/// Reads a file's fields in order, through a buffered window.
 class Header::Reader {
  public:
   Reader(Repository& repository, const std::string& name, uint64_t offset)
@@ -135,7 +135,7 @@ void Header::read_part(uint32_t file) {
   file_sizes_.push_back(repository_->size(files_[file]));
   if (const std::string_view magic = reader.bytes(kMagic.size()); magic != kMagic) {
     if (magic == "vers") throw reader.error("is a Git LFS pointer, not the weights. Run `git lfs pull` in its folder");
-    throw reader.error("is no GGUF file: it does not start with {}", kMagic);
+    throw reader.error("is not a GGUF file: it does not start with {}", kMagic);
   }
   const auto version = reader.take<uint32_t>();
   if (version == __builtin_bswap32(kVersion)) throw reader.error("is big-endian, which is not implemented");

@@ -14,8 +14,7 @@
 
 namespace pintpot::gguf {
 
-/// What a GGUF file, or all the parts of a split one, say of themselves, under GGUF's own names. Arrays stay in the
-/// file.
+/// The metadata and tensor list of a GGUF file or of all its parts, under GGUF's names. Arrays are read on demand.
 class Header {
  public:
   struct Tensor {

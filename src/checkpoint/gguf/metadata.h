@@ -9,7 +9,7 @@
 
 namespace pintpot::gguf {
 
-/// Keys and values, as the bytes that a header holds.
+/// Serializes keys and values into a GGUF header.
 class Metadata {
  public:
   void add_text(std::string_view key, std::string_view text);

@@ -22,7 +22,7 @@ bool gets_more_bits(std::string_view tensor, size_t layers) {
   return layer < layers / 8 || layer >= 7 * layers / 8 || (layer - layers / 8) % 3 == 2;
 }
 
-/// For rows that are no whole number of blocks.
+/// The fallback type for rows that are not a whole number of blocks.
 TensorType fit_to(size_t columns, const TensorType& type) {
   if (columns % type.block().weights == 0) return type;
   if (columns % kQ8Zero.block().weights != 0) return kF16;
@@ -38,7 +38,7 @@ TensorType Mix::type_of(std::string_view tensor, const Shape& shape, bool is_hea
   const bool has_values = tensor.ends_with(".attn_v.weight") || tensor.ends_with(".attn_qkv.weight");
   if (is_medium && (has_values || tensor.ends_with(".ffn_down.weight"))) {
     const size_t layers = config.count("num_hidden_layers");
-    // The 70B models share their values so widely that a fifth bit costs next to nothing.
+    // In the 70B models, grouped-query attention makes V so small that a fifth bit costs almost nothing.
     const bool is_70b = layers == 80 && config.count("num_key_value_heads") < config.count("num_attention_heads");
     if (has_values && is_70b) type = kQ5K;
     if (gets_more_bits(tensor, layers)) type = kQ6K;

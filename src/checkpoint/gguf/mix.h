@@ -11,12 +11,12 @@ namespace pintpot::gguf {
 
 /// One of llama.cpp's file types: which type each tensor gets.
 struct Mix {
-  /// As --to has it.
+  /// The value of --to.
   std::string_view name;
   /// general.file_type
   uint32_t id;
   TensorType usual;
-  /// Whether the tensors that suffer most get more bits.
+  /// Whether the tensors most sensitive to quantization get more bits.
   bool is_medium = false;
 
   /// `tensor` is GGUF's name; `is_head` holds for a tied embedding too.

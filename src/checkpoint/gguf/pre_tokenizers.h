@@ -9,9 +9,9 @@ namespace pintpot::gguf {
 
 /// GGUF holds only a name for the way in which a byte-level tokenizer cuts text into words.
 struct PreTokenizer {
-  /// With spaces between. The first is the one that is written.
+  /// Separated by spaces. The first is used when writing.
   std::string_view names;
-  /// Regular expressions that cut in turn. GPT-2's own comes after them if `ends_as_gpt2`.
+  /// The split patterns, applied in order. GPT-2's follows them if `ends_as_gpt2`.
   std::span<const std::string_view> patterns;
   bool ends_as_gpt2 = false;
   bool ignores_merges = false;
@@ -21,7 +21,7 @@ struct PreTokenizer {
   bool composes = false;
 
   std::string_view name() const { return names.substr(0, names.find(' ')); }
-  /// As tokenizer.json has it.
+  /// The pre_tokenizer entry of tokenizer.json.
   Json stage() const;
 };
 

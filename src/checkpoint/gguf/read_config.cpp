@@ -11,7 +11,7 @@ namespace {
 
 constexpr size_t kMaxLayers = 4096;
 
-/// How often a pair turns within `positions`.
+/// The number of full rotations that a RoPE pair makes over `positions`.
 double turns_of(size_t pair, double theta, size_t head_dim, double positions) {
   return positions * std::pow(theta, -2.0 * pair / head_dim) / (2 * std::numbers::pi);
 }
@@ -24,7 +24,8 @@ Json llama3_scaling(double factor, double low, double high, size_t original) {
           {"original_max_position_embeddings", original}};
 }
 
-/// GGUF keeps only the outcome of Llama 3's scaling: a ramp, straight in the frequency, between a factor and none.
+/// GGUF stores only the result of Llama 3's RoPE scaling: divisors that ramp, by frequency, from 1 to a factor. This
+/// recovers the settings.
 std::optional<Json> fit_llama3_scaling(const std::vector<float>& factors, double theta, size_t context) {
   const size_t head_dim = 2 * factors.size();
   const double factor = std::ranges::max(factors);
@@ -39,7 +40,7 @@ std::optional<Json> fit_llama3_scaling(const std::vector<float>& factors, double
   const auto original = static_cast<size_t>(std::max(1.0, context / factor));
   const auto turns = [&](size_t pair) { return turns_of(pair, theta, head_dim, original); };
   const auto share = [&](size_t pair) { return (factor / factors[pair] - 1) / (factor - 1); };
-  // Any two points on the ramp give it.
+  // Any two points on the ramp determine it.
   const size_t first = std::ranges::count(factors, 1.0F);
   const size_t end = factors.size() - std::ranges::count(factors, static_cast<float>(factor));
   for (const auto& [fast, slow] : {std::pair(first, end - 1), {first - 1, first}, {first, end}}) {
@@ -52,7 +53,7 @@ std::optional<Json> fit_llama3_scaling(const std::vector<float>& factors, double
   return std::nullopt;
 }
 
-/// After the architecture's name: Ollama's key, and llama.cpp's.
+/// Pairs of Ollama's key and llama.cpp's, without the architecture's prefix.
 constexpr auto kOllamaKeys = std::to_array<std::pair<std::string_view, std::string_view>>({
     {"attention.head_dim", "attention.key_length"},
     {"rope.global.freq_base", "rope.freq_base"},
@@ -105,7 +106,7 @@ class ConfigReader {
   }
 
  private:
-  /// It counts as read from here on.
+  /// Returns the full key, and marks it as read.
   const std::string& key(std::string_view name) {
     return *read_.insert(std::format("{}.{}", architecture_.name, name)).first;
   }
@@ -216,7 +217,7 @@ class ConfigReader {
     const std::vector<float> factors = read_factors(kRopeFactors, width);
     if (std::ranges::count(factors, 1.0F) == std::ssize(factors)) return;
     const auto scaling = fit_llama3_scaling(factors, config_["rope_theta"], config_["max_position_embeddings"]);
-    if (!scaling) throw InputError("{}: {} is no scaling of Llama 3's kind", values_.source(), kRopeFactors);
+    if (!scaling) throw InputError("{}: {} is not a Llama 3 RoPE scaling", values_.source(), kRopeFactors);
     config_["rope_scaling"] = *scaling;
   }
 

@@ -11,7 +11,7 @@ constexpr const char* kRopeFactors = "rope_freqs.weight";
 constexpr const char* kLongRopeFactors = "rope_factors_long.weight";
 constexpr const char* kShortRopeFactors = "rope_factors_short.weight";
 
-/// config.json as transformers would have it. Throws InputError for a setting that cannot be said there.
+/// Builds transformers' config.json. Throws InputError for a setting that it cannot express.
 Json read_config(const Header& header, const ReadableArchitecture& readable);
 
 /// The settings that GGUF has no key for, as llama.cpp derives them from the others in `config`.

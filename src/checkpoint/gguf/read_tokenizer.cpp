@@ -80,7 +80,7 @@ class TokenizerJsonWriter {
     if (const auto table = header_.tensors().find("token_embd.weight"); table != header_.tensors().end()) {
       while (types_.size() > table->second.shape.front() && types_.back() != TokenType::kNormal) types_.pop_back();
     }
-    // Converters fill the vocabulary up to the rows of the embedding.
+    // Converters pad the vocabulary to the embedding's row count.
     while (!types_.empty() && types_.back() == TokenType::kUnused) types_.pop_back();
     size_t id = 0;
     header_.for_each_text(kTokens, [&](std::string_view token) {
@@ -107,7 +107,7 @@ class TokenizerJsonWriter {
     const auto name = values_.get<std::string>(kPre, "default");
     if (name == "default") {
       throw values_.error(kPre,
-                          "does not say how to cut text into words. The file is from an old converter: get a new one");
+                          "names no pre-tokenizer. The file is from an old converter: get a new one");
     }
     pre_tokenizer_ = find_pre_tokenizer(name);
     if (!pre_tokenizer_) throw values_.error(kPre, "is a pre-tokenizer that is not implemented");
@@ -211,7 +211,7 @@ class TokenizerJsonWriter {
     header_.for_each_text(kMerges, [&](std::string_view merge) { append_item(as_json(merge), is_first); });
   }
 
-  /// SentencePiece joins the neighbours that make the token with the best score.
+  /// SentencePiece merges the adjacent pair that makes the highest-scoring token.
   void write_scored_merges() {
     const std::vector<float> scores = per_token(header_, kScores, 0);
     const auto is_text = [&](TokenId id) {
@@ -268,7 +268,7 @@ TokenSettings::TokenSettings(const Header& header, const Architecture& architect
   for (const Names& role : token_roles()) {
     const auto id = token_id(header, role.gguf);
     if (id) roles.emplace(*id, role.transformers);
-    // Null keeps a class of transformers from adding its own.
+    // Null stops transformers' tokenizer class from adding its default token.
     tokenizer_config[role.transformers] = nullptr;
     if (role.transformers != "unk_token") ids[std::format("{}_id", role.transformers)] = id ? Json(*id) : Json();
   }

@@ -9,12 +9,12 @@
 namespace pintpot::gguf {
 namespace {
 
-/// One spelling for each setting: rope_theta and rope_scaling, as transformers 4 has them.
+/// Normalizes the RoPE settings to transformers 4's rope_theta and rope_scaling.
 void flatten_rope(const Config& text, Json& settings) {
   Config rope = text.get(text.is_set("rope_scaling") ? "rope_scaling" : "rope_parameters", Config());
   if (const auto local = rope.find<Config>("sliding_attention")) {
     if (local->get<std::string>("rope_type", "default") != "default") {
-      throw local->error("rope_type", "has no place in GGUF");
+      throw local->error("rope_type", "cannot be stored in GGUF");
     }
     if (local->has("rope_theta")) settings["rope_local_base_freq"] = local->positive("rope_theta");
   }
@@ -78,7 +78,7 @@ class ConfigWriter {
     const Json implied = implied_settings(config_, architecture_);
     for (const auto& [name, value] : implied.items()) {
       if (!config_.is_set(name) || config_.json().at(name) == value) continue;
-      throw config_.error(name, std::format("has no place in GGUF, and llama.cpp would use {:.80}", dump_json(value)));
+      throw config_.error(name, std::format("cannot be stored in GGUF, and llama.cpp would use {:.80}", dump_json(value)));
     }
     const Json assumed = parse_json(architecture_.file_defaults, architecture_.name);
     for (const auto& [name, _] : assumed.items()) {
@@ -87,10 +87,10 @@ class ConfigWriter {
     if (architecture_.window_period == 0) return;
     if (!config_.has("layer_types") &&
         config_.count("sliding_window_pattern", architecture_.window_period) != architecture_.window_period) {
-      throw config_.error("sliding_window_pattern", "has no place in GGUF");
+      throw config_.error("sliding_window_pattern", "cannot be stored in GGUF");
     }
     if (config_.is_set("use_bidirectional_attention")) {
-      throw config_.error("use_bidirectional_attention", "has no place in GGUF");
+      throw config_.error("use_bidirectional_attention", "cannot be stored in GGUF");
     }
   }
 
@@ -110,7 +110,7 @@ class ConfigWriter {
     const auto type = scaling.get<std::string>("rope_type");
     if (type == "default" || type == "dynamic") return;
     if (std::ranges::count(architecture_.rope_types, type) == 0) {
-      throw scaling.error("rope_type", std::format("is not something that llama.cpp has for {}", architecture_.name));
+      throw scaling.error("rope_type", std::format("is not implemented by llama.cpp for {}", architecture_.name));
     }
     if (type == "llama3") {
       written_.vectors[kRopeFactors] = llama3_rope_factors(scaling, config_.positive("rope_theta"), rotated);
@@ -131,18 +131,18 @@ class ConfigWriter {
   void write_yarn(const Config& scaling) {
     for (const auto& [name, usual] : {std::pair("beta_fast", 32.0), {"beta_slow", 1.0}}) {
       if (scaling.is_set(name) && scaling.positive(name) != usual) {
-        throw scaling.error(name, std::format("has no place in GGUF, and llama.cpp would use {}", usual));
+        throw scaling.error(name, std::format("cannot be stored in GGUF, and llama.cpp would use {}", usual));
       }
     }
-    if (scaling.has("truncate") && !scaling.is_set("truncate")) throw scaling.error("truncate", "has no place in GGUF");
+    if (scaling.has("truncate") && !scaling.is_set("truncate")) throw scaling.error("truncate", "cannot be stored in GGUF");
     for (const char* name : {"mscale", "mscale_all_dim"}) {
-      if (scaling.is_set(name)) throw scaling.error(name, "has no place in GGUF");
+      if (scaling.is_set(name)) throw scaling.error(name, "cannot be stored in GGUF");
     }
     const double usual = yarn_gain(scaling.positive("factor"));
     const double gain = yarn_scale(scaling, scaling.positive("factor"));
     if (std::abs(gain / usual - 1) < 1e-6) return;
     if (architecture_.window_period > 0) {
-      throw scaling.error("attention_factor", "has no place in GGUF: llama.cpp would apply it within the windows too");
+      throw scaling.error("attention_factor", "cannot be stored in GGUF: llama.cpp would apply it within the windows too");
     }
     metadata_.add_real(key("rope.scaling.attn_factor"), gain / usual);
   }

@@ -16,7 +16,7 @@ namespace {
 using tokenizing::kNoToken;
 using tokenizing::kSpaceMark;
 
-/// Each known way of cutting text into words cuts this differently.
+/// Each known pre-tokenizer splits this text differently.
 constexpr std::string_view kProbe =
     "Hello,  World!\n\n it's WE'LL camelCaseHTTP 1234567 x86 3.14 (a/b)/\n/ --flag=\"é\" \t\r\n   e\u0301a हिन्दी "
     "中文かな한글 Ünï ½² $100+€ 🙂🙂 _a #b end.  ";
@@ -27,7 +27,7 @@ std::vector<std::string> words_of(const tokenizing::PreTokenizer& stage) {
   return words;
 }
 
-/// Files spell one pattern in many ways, so it is known by what it does.
+/// Files spell one pattern in many ways, so a pre-tokenizer is recognized by its behavior.
 const PreTokenizer* recognize(const tokenizing::Stages& stages) {
   const auto& steps = stages.normalizer.steps;
   const auto* form = steps.size() == 1 ? std::get_if<tokenizing::NormalForm>(steps.data()) : nullptr;
@@ -76,14 +76,14 @@ class TokenizerWriter {
  private:
   bool is_sentencepiece() const { return pipeline_.stages.model.byte_fallback; }
 
-  /// Only a model's name makes llama.cpp's special tokens swallow the space after them, and it then needs these tokens.
+  /// llama.cpp strips the space after special tokens only for a model named Phi-3, which must have these tokens.
   bool is_phi3() const {
     const auto* end = pipeline_.added_tokens.find("<|end|>");
     const auto has = [&](const char* token) { return pipeline_.find(token) != kNoToken; };
     return end != nullptr && end->token.rstrip && has("<unk>") && has("<s>") && has("</s>") && has("<|endoftext|>");
   }
 
-  /// llama.cpp looks for added tokens before spaces become marks, and prints them as they are stored.
+  /// llama.cpp matches added tokens before it turns spaces into "▁", and prints them as they are stored.
   std::string text_of(size_t id) const {
     if (const auto* added = pipeline_.added_tokens.find(static_cast<TokenId>(id))) {
       std::string text = added->token.content;
@@ -131,7 +131,7 @@ class TokenizerWriter {
     };
     const std::string sample = spelled("A  ﬁ\n");
     if (sample != "▁A▁▁ﬁ\n" && sample != "A▁▁ﬁ\n") {
-      throw InputError("this tokenizer rewrites text before it cuts it, which GGUF has no place for");
+      throw InputError("this tokenizer normalizes text before splitting it, which GGUF cannot store");
     }
     metadata_.add_text("tokenizer.ggml.model", kSentencePieceModel);
     metadata_.add_text("tokenizer.ggml.pre", "default");
@@ -155,7 +155,7 @@ class TokenizerWriter {
     }
     const auto& [before, after] = pipeline_.frame;
     if (before.size() > 1 || after.size() > 1 || (!after.empty() && after.front() != ids["eos_token"])) {
-      throw InputError("this tokenizer puts more around a text than a BOS and an EOS, which GGUF has no place for");
+      throw InputError("this tokenizer puts more around a text than a BOS and an EOS, which GGUF cannot store");
     }
     if (!before.empty()) ids["bos_token"] = before.front();
     metadata_.add_flag("tokenizer.ggml.add_bos_token", !before.empty());
@@ -172,8 +172,8 @@ class TokenizerWriter {
 
   void write_stops(std::vector<TokenId> stops, TokenId eos, WrittenTokenizer& written) {
     std::erase_if(stops, [&](TokenId id) { return !is_row(id) || id == eos; });
-    // llama.cpp has two more keys. They go first to tokens that it would not know by their text, and among those to
-    // the last, which a tune added.
+    // llama.cpp has two more keys for stop tokens. Tokens that it would not recognize by their text get them first,
+    // starting with the last, which fine-tuning added.
     std::vector<TokenId> keyed(stops.rbegin(), stops.rend());
     std::ranges::stable_partition(keyed, [&](TokenId id) { return !is_known_turn_end(text_of(id)); });
     for (size_t i = 0; i < keyed.size(); ++i) {

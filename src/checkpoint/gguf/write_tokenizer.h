@@ -10,7 +10,7 @@
 
 namespace pintpot::gguf {
 
-/// What else must agree with the tokenizer in a file.
+/// What the chat template and the Modelfile need to know of the written tokenizer.
 struct WrittenTokenizer {
   /// The text of the token that llama.cpp puts before a prompt, if it does.
   std::string added_bos;

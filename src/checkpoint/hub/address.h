@@ -17,7 +17,7 @@ struct HubAddress {
   std::string path;
   /// Whether the URL says that `path` is a file.
   bool is_file = false;
-  /// Those that a data set's viewer shows.
+  /// The subset and split in a dataset viewer's URL.
   std::optional<std::string> subset;
   std::optional<std::string> split;
 };

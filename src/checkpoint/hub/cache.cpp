@@ -14,7 +14,7 @@ namespace {
 
 namespace fs = std::filesystem;
 
-// huggingface_hub keeps whole trees in the first. It would take ours, of the top level alone, for whole ones.
+// huggingface_hub keeps recursive listings in the first folder. Ours cover only the top level, so they are kept apart.
 constexpr const char* kTreesFolder = "trees";
 constexpr const char* kListingsFolder = ".listings";
 
@@ -28,7 +28,7 @@ bool is_file(const Path& path) {
   return fs::is_regular_file(path, absent);
 }
 
-/// Whole or not at all, since other processes may be reading.
+/// Writes atomically, since other processes may be reading.
 void try_to_save(const Path& path, std::string_view text) {
   const Path draft = std::format("{}.{:08x}.tmp", path.string(), std::random_device()());
   std::error_code ignored;

@@ -7,8 +7,8 @@
 
 namespace pintpot {
 
-/// One model's or data set's part of huggingface_hub's cache. Notes that only save requests are skipped where it is
-/// read-only.
+/// One repository's folder in huggingface_hub's cache. If that is read-only, metadata that only saves requests is not
+/// written.
 class HubCache {
  public:
   static constexpr const char* kPartialExtension = ".incomplete";
@@ -33,7 +33,7 @@ class HubCache {
 
   /// Makes the folders that a download writes to. Throws InputError.
   void prepare() const;
-  /// Shows a file's blob in the snapshot.
+  /// Links a file's blob into the snapshot.
   void link(const std::string& commit, const RemoteFile& file) const;
 
  private:

@@ -17,7 +17,7 @@ using namespace std::chrono_literals;
 
 constexpr int kMaxRedirects = 10;
 constexpr int kMetadataRetries = 3;
-// Half a minute in all, and counted afresh whenever bytes arrive.
+// The retries take half a minute in all. The count restarts whenever bytes arrive.
 constexpr int kTransferRetries = 7;
 constexpr std::chrono::milliseconds kFirstPause = 250ms;
 constexpr std::chrono::seconds kQuickTimeout = 2s;
@@ -42,7 +42,7 @@ std::optional<uint64_t> requested_pause(const HttpResponse& response) {
 
 bool is_denial(const HttpResponse& response) { return response.status == 401 || response.status == 403; }
 
-/// A pause can last minutes, so it heeds Ctrl-C.
+/// A pause can last minutes, so it polls for Ctrl-C.
 void pause_for(std::chrono::milliseconds pause) {
   for (; pause > 0ms; pause -= kFirstPause) {
     Interruptible::poll();
@@ -68,14 +68,14 @@ HttpResponse HubConnection::send(const HttpRequest& request, HttpBodySink sink) 
   HttpResponse response = client_->send(with_token, sink);
   if (!is_denial(response)) return response;
 
-  // 403 is for a good token that lacks a right.
+  // A 403, in contrast, means that a valid token lacks permission.
   if (response.status == 401) token_refusal_ = describe_failure(response);
   HttpResponse anonymous = client_->send(request, sink);
   if (is_denial(anonymous) && !anonymous.headers.contains("x-error-code")) return response;
-  if (!is_denial(anonymous) && !is_passing_failure(anonymous)) {
+  if (!is_denial(anonymous) && !is_transient_failure(anonymous)) {
     goes_without_token_ = true;
     progress_.note(
-        std::format("the Hub refuses the token in {}: {}. Going on without it; `hf auth login` gets a new one",
+        std::format("the Hub refuses the token in {}: {}. Continuing without it; `hf auth login` gets a new one",
                     settings_.token_source, describe_failure(response)));
   }
   return anonymous;
@@ -107,9 +107,9 @@ HttpResponse HubConnection::follow(HttpRequest request, HttpBodySink sink, std::
 }
 
 bool HubConnection::back_off(const HttpResponse& response, int failures, int allowed) {
-  // A limit on requests lasts longer than a server's hiccup.
+  // A rate limit lasts longer than a transient server error.
   if (allowed > 0 && response.status == kTooManyRequests) allowed = kTransferRetries;
-  if (!is_passing_failure(response) || failures >= allowed) return false;
+  if (!is_transient_failure(response) || failures >= allowed) return false;
   std::chrono::milliseconds pause = kFirstPause * (1 << failures);
   if (const auto seconds = requested_pause(response)) {
     pause = std::chrono::seconds(std::min(*seconds, kLongestPauseSeconds));
@@ -176,7 +176,7 @@ void HubConnection::close() {
   release_freed_memory();
 }
 
-bool is_passing_failure(const HttpResponse& response) {
+bool is_transient_failure(const HttpResponse& response) {
   return !response.failure.empty() || response.status == 408 || response.status == kTooManyRequests ||
          response.status >= 500;
 }

@@ -8,7 +8,7 @@
 
 namespace pintpot {
 
-/// Requests as the Hub wants them: with the token, through redirects, and again after a passing failure.
+/// Sends requests to the Hub. It adds the token, follows redirects and retries transient failures.
 class HubConnection {
  public:
   enum class Patience { kOneQuickTry, kRetry };
@@ -17,7 +17,7 @@ class HubConnection {
 
   /// Follows redirects until a response has the header `wanted`. The Hub's x- headers carry over from earlier ones.
   HttpResponse head(const std::string& url, std::string_view wanted, Patience patience = Patience::kRetry);
-  /// A small document.
+  /// Fetches a small document.
   HttpResponse get(const std::string& url, std::string& body);
   /// Gives `sink` each byte of [begin, end) once, in order, however often the connection breaks.
   HttpResponse get_range(const std::string& url, uint64_t begin, uint64_t end,
@@ -26,11 +26,12 @@ class HubConnection {
   /// What to do about the token when the Hub denies access, for the end of a message.
   std::string token_advice() const;
 
-  /// Gives back the memory of the connection and of its libraries.
+  /// Frees the memory of the connection and of its libraries.
   void close();
 
  private:
-  /// One hop. If the Hub refuses the token, it is tried without: a public repository needs none.
+  /// Sends one request, following no redirect. If the Hub refuses the token, it retries without one, since a public
+  /// repository needs none.
   HttpResponse send(const HttpRequest& request, HttpBodySink sink);
   HttpResponse follow(HttpRequest request, HttpBodySink sink, std::string_view wanted = "");
   /// Waits and returns true if the response is worth another try.
@@ -45,7 +46,7 @@ class HubConnection {
 };
 
 /// Whether the same request may succeed later.
-bool is_passing_failure(const HttpResponse& response);
+bool is_transient_failure(const HttpResponse& response);
 /// What went wrong, in a few words.
 std::string describe_failure(const HttpResponse& response);
 

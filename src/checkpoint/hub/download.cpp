@@ -68,7 +68,7 @@ uint64_t Download::resumable_bytes() const {
 
 uint64_t Download::missing_bytes() const { return has_blob() ? 0 : file_.size - resumable_bytes(); }
 
-// The last byte counts only once the hash is checked, because it ends the task.
+// The last byte is reported only after the hash is checked, because it ends the progress task.
 void Download::report(Progress& progress, uint64_t done) const {
   if (done < file_.size) progress.advance(task_, done, file_.size, Progress::Unit::kBytes);
 }
@@ -93,9 +93,9 @@ bool Download::transfer(HubRemote& remote, Progress& progress) const {
 }
 
 void Download::make_blob(HubRemote& remote, Progress& progress) const {
-  // A second try, because the damage may lie in what an earlier run left.
+  // Tries twice, because the damage may be in a partial file from an earlier run.
   for (int tries = 0; !has_blob(); ++tries) {
-    if (tries == 2) throw Error("cannot download {}: twice its bytes did not have the hash {}", file_.url, file_.etag);
+    if (tries == 2) throw Error("cannot download {}: two downloads did not match the hash {}", file_.url, file_.etag);
     std::error_code error;
     if (transfer(remote, progress)) {
       fs::rename(partial_, blob_, error);

@@ -12,7 +12,7 @@ class Download {
   Download(const HubCache& cache, RemoteFile file);
 
   uint64_t missing_bytes() const;
-  /// Waits for any other process that is at the same file.
+  /// Waits for any other process that is downloading the same file.
   void run(HubRemote& remote, const std::string& commit, Progress& progress) const;
 
  private:

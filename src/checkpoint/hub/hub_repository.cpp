@@ -20,14 +20,14 @@ namespace {
 constexpr uint64_t kWorkingBytes = 14 * kMiB;
 constexpr uint64_t kRetainedBytes = 4 * kMiB;
 
-/// A job must not go on without one of these that it asks for, since that would change its result.
+/// Whether the file can affect a job's result, so that the job must fail if the file is unavailable.
 bool holds_settings(const std::string& path) {
   const std::string file = Path(path).filename();
   return file.ends_with("config.json") || file.ends_with(".jinja") || file == "chat_template.json" ||
          file == "tokenizer.json" || file == "frozen_adapters.json";
 }
 
-/// What a model that is written may carry is listed even if the cache lacks it, so that none goes missing unnoticed.
+/// Files that a written model may include are listed even if the cache lacks them, so that none is silently omitted.
 bool may_be_carried(const std::string& name) {
   return is_side_file(name) || is_licence_file(name) || name.ends_with(".py");
 }
@@ -65,7 +65,7 @@ class HubRepository : public Repository {
     return {names.begin(), names.end()};
   }
 
-  // Files that are not in the cache are shown too: a missing shard's rows must not be lost without a word.
+  // Files that are not cached are listed too, so that a missing shard's rows are not silently lost.
   std::vector<std::string> list_below(const std::string& folder) override {
     const ListingScope scope{folder};
     if (!online() && !cache_.listing(commit_, scope)) reconnect();
@@ -77,7 +77,7 @@ class HubRepository : public Repository {
           id_, online() ? "the Hub gives none" : outage_, (cache_.snapshot(commit_) / folder).string());
     }
     std::vector<std::string> cached = files_under(cache_.snapshot(commit_));
-    // The checkpoints that happen to be here do not show which is the latest, or that their run is unfinished.
+    // The cached checkpoints alone do not show which is the latest, or whether their run is unfinished.
     const auto is_in_checkpoint = [&](const Path& name) {
       return name.parent_path().parent_path() == folder && checkpoint_step(name.parent_path().filename().string());
     };
@@ -94,7 +94,7 @@ class HubRepository : public Repository {
     if (!known->contains(name)) return false;
     if (holds_settings(name) || reconnect()) return true;
     if (skipped_.insert(name).second) {
-      progress_.note(std::format("going on without {}: it is not in the cache, and {}", describe(name), outage_));
+      progress_.note(std::format("continuing without {}: it is not in the cache, and {}", describe(name), outage_));
     }
     return false;
   }
@@ -155,11 +155,11 @@ class HubRepository : public Repository {
     return *commit;
   }
 
-  /// The revision's commit. If the Hub does not give it, the cache alone serves from here on.
+  /// Resolves the revision to a commit. If the Hub does not answer, only the cache is used from here on.
   std::optional<std::string> try_hub(const std::string& revision, const std::string& cached) {
-    // A slow network must neither hold up a model that is here nor keep one from ever arriving.
-    was_hasty_ = cache_.seems_complete(cached);
-    return ask_hub(revision, was_hasty_ ? HubConnection::Patience::kOneQuickTry : HubConnection::Patience::kRetry);
+    // A cached model gets one quick try, so that a slow network cannot delay it. Any other gets the full retries.
+    tried_only_once_ = cache_.seems_complete(cached);
+    return ask_hub(revision, tried_only_once_ ? HubConnection::Patience::kOneQuickTry : HubConnection::Patience::kRetry);
   }
 
   std::optional<std::string> ask_hub(const std::string& revision, HubConnection::Patience patience) {
@@ -170,9 +170,9 @@ class HubRepository : public Repository {
     return commit;
   }
 
-  /// Whether the Hub answers. One that missed the quick try is waited for, once the cache proves to lack something.
+  /// Whether the Hub answers. If the quick try failed and the cache lacks a file, it is retried in full.
   bool reconnect() {
-    if (!online() && std::exchange(was_hasty_, false)) ask_hub(commit_, HubConnection::Patience::kRetry);
+    if (!online() && std::exchange(tried_only_once_, false)) ask_hub(commit_, HubConnection::Patience::kRetry);
     return online();
   }
 
@@ -217,10 +217,10 @@ class HubRepository : public Repository {
   Progress& progress_;
   HubCache cache_;
   HubRemote remote_;
-  /// Why only the cache is used; empty while the Hub is too.
+  /// Why only the cache is used. Empty while the Hub is reachable.
   std::string outage_;
   bool hub_is_untried_ = false;
-  bool was_hasty_ = false;
+  bool tried_only_once_ = false;
   std::string commit_;
   FolderRepository snapshot_;
   std::map<ListingScope, std::optional<FileNames>> listings_;

@@ -48,7 +48,7 @@ std::string HubRemote::api_url(std::string_view route, const std::string& revisi
                      percent_encode(revision));
 }
 
-// The Hub names the commit even where the file is absent, and unlike its API this route notices a gate.
+// This route names the commit even if the file is absent. Unlike the API, it also detects a gated repository.
 HttpResponse HubRemote::ask_commit(const std::string& revision, Patience patience) {
   HttpResponse response = connection_.head(file_url(revision, "config.json"), "x-repo-commit", patience);
   const bool unexplained = response.header("x-repo-commit").empty() && response.header("x-error-code").empty();
@@ -91,7 +91,7 @@ bool HubRemote::list_folder(const std::string& first_page, const ListingScope& s
   for (int page = 0; !url.empty(); ++page) {
     std::string body;
     const HttpResponse response = connection_.get(url, body);
-    if (!response.ok() && scope.is_recursive && (page > 0 || is_passing_failure(response))) {
+    if (!response.ok() && scope.is_recursive && (page > 0 || is_transient_failure(response))) {
       throw Error("cannot list the files of {}: {}", id_, describe_failure(response));
     }
     if (!response.ok()) return false;

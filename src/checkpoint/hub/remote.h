@@ -15,7 +15,7 @@ using FileNames = std::set<std::string, std::less<>>;
 struct ListingScope {
   /// Empty for the root.
   std::string folder;
-  /// If not, it is what Repository::list() covers.
+  /// If false, it covers the same files as Repository::list().
   bool is_recursive = true;
 
   /// What is listed of a repository before any subfolder is asked for.
@@ -40,12 +40,12 @@ class HubRemote {
 
   /// The commit that a revision names. Throws InputError.
   std::string resolve(const std::string& revision);
-  /// The same for a caller that can do without: nothing, and the `cause`, if it fails.
+  /// Like resolve(), but on failure returns nothing and sets `cause`.
   std::optional<std::string> try_resolve(const std::string& revision, HubConnection::Patience patience,
                                          std::string& cause);
 
-  /// Nothing from a mirror that has no listings. Throws if a recursive one fails, since no other request can replace
-  /// it.
+  /// Returns nothing for a mirror that has no listings. Throws if a recursive listing fails, since no other request can
+  /// replace it.
   std::optional<FileNames> list(const std::string& commit, const ListingScope& scope);
   /// Nothing if there is no such file.
   std::optional<RemoteFile> find(const std::string& commit, const std::string& name);
@@ -59,7 +59,7 @@ class HubRemote {
   std::string api_url(std::string_view route, const std::string& revision) const;
   HttpResponse ask_commit(const std::string& revision, HubConnection::Patience patience);
   bool list_folder(const std::string& first_page, const ListingScope& scope, FileNames& files, bool& has_templates);
-  /// Throws if the response says that the model or the revision is not to be had.
+  /// Throws if the response says that the repository or the revision is missing or forbidden.
   void check_access(const HttpResponse& response, const std::string& revision) const;
   [[noreturn]] void fail(const HttpResponse& response, const std::string& name) const;
 

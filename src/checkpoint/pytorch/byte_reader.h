@@ -7,10 +7,10 @@
 
 namespace pintpot {
 
-/// Takes little-endian fields from the front of some bytes.
+/// Reads little-endian fields from the front of a buffer.
 class ByteReader {
  public:
-  /// Thrown where the bytes end early, for the caller to put in words or to come back with more.
+  /// Thrown if the buffer ends early. The caller reports that, or retries with more bytes.
   struct Exhausted : std::exception {};
 
   explicit ByteReader(std::string_view bytes) : rest_(bytes) {}
@@ -31,7 +31,7 @@ class ByteReader {
     return value;
   }
 
-  /// Without its line feed.
+  /// Reads a line, and returns it without its line feed.
   std::string_view line() {
     const std::string_view text = bytes(rest_.find('\n'));
     bytes(1);

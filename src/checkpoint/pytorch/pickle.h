@@ -26,7 +26,7 @@ struct PickleValue {
     kDict,
     /// `text` is its dotted name.
     kGlobal,
-    /// A call that was never made: of the global `text`, with `items` as arguments.
+    /// A call of the global `text` with the arguments `items`. It is recorded, never executed.
     kCall,
     /// A reference to data outside the pickle, described by `items`.
     kPersistent,

@@ -31,8 +31,8 @@ std::optional<uint64_t> guess_offset(const ZipArchive::Member& member) {
   return round_down(member.end - member.bytes, kAlignment);
 }
 
-/// Five pickles: a magic number, a version, facts of the machine, the object, and the order of the storages.
-/// Each storage follows as a count of eight bytes and its elements.
+/// The legacy format has five pickles: a magic number, a version, system info, the object, and the storages' order.
+/// Each storage follows, as an eight-byte count and its elements.
 WeightsHeader read_legacy_pickles(std::string_view start, const std::string& source, uint64_t file_bytes) {
   Unpickler unpickler(start, source, state_dict_global);
   unpickler.load();

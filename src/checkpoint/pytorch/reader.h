@@ -7,7 +7,7 @@ namespace pintpot {
 /// The zip file that torch.save writes since PyTorch 1.6.
 WeightsHeader read_pytorch_zip_header(Repository& repository, const std::string& name);
 
-/// The run of pickles and storages that it wrote before. `start` is the file's first bytes.
+/// The older format, a sequence of pickles and storages. `start` is the file's first bytes.
 bool is_pytorch_legacy(std::string_view start);
 WeightsHeader read_pytorch_legacy_header(Repository& repository, const std::string& name, std::string start);
 

@@ -90,7 +90,7 @@ bool is_row_major(const Shape& shape, const Shape& strides) {
   return true;
 }
 
-/// Whether every element of a view that has some lies among the first `capacity` of its storage.
+/// Whether a non-empty view lies within the first `capacity` elements of its storage.
 bool fits(uint64_t first, const Shape& shape, const Shape& strides, uint64_t capacity) {
   uint64_t last = first;
   for (size_t axis = 0; axis < shape.size(); ++axis) {

@@ -7,7 +7,7 @@
 
 namespace pintpot {
 
-/// Where a member's bytes were taken to start, without a look at its local header.
+/// A member's data offset, guessed without reading its local header.
 struct ZipGuess {
   uint64_t header_offset;
   uint64_t data_offset;

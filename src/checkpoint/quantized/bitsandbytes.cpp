@@ -36,7 +36,7 @@ Config parse_state(std::string_view bytes, const std::string& source) {
   return {std::move(state), source};
 }
 
-/// Perhaps another module's. All but its offset holds for this one too, as complete_later() checks.
+/// The state may be another module's. All but its offset applies to this one too, as complete_later() checks.
 Config read_state(Folding& folding, const std::string& weight, const std::string& name, const StoredTensor& tensor) {
   constexpr uint64_t kMaxBytes = kKiB;
   if (tensor.bytes > kMaxBytes) throw folding.error(name, std::format("is over {}", format_size(kMaxBytes)));
@@ -54,7 +54,7 @@ size_t hash_without_offset(const Config& state) {
   return std::hash<std::string>()(dump_json(rest));
 }
 
-/// Each matrix has an offset of its own, stored between the weights, so it is read once the files are here.
+/// Each matrix has its own offset, stored between the weights, so it is read after the download.
 void complete_later(Folding& folding, const std::string& name, const StoredTensor& tensor, const Config& assumed,
                     std::shared_ptr<Encoding> encoding) {
   folding.check_later(name, tensor,

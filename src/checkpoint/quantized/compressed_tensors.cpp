@@ -60,8 +60,8 @@ std::vector<Variant> read_variants(const Config& settings, Folding& folding) {
   return variants;
 }
 
-/// A module's tensors tell its variant, so no target need be matched.
-const Variant& adapter_id_of(const std::vector<Variant>& variants, const Folding& folding, const std::string& module,
+/// A module's tensors identify its variant, so the config's targets need not be matched.
+const Variant& variant_of(const std::vector<Variant>& variants, const Folding& folding, const std::string& module,
                              const StoredTensor& codes, const Shape& shape) {
   const Variant* best = nullptr;
   int best_score = -1;
@@ -134,7 +134,7 @@ void fold_module(Folding& folding, const std::string& module, const std::vector<
       is_packed ? folding.take_matrix(module + ".weight_packed", {DType::kI32})
                 : folding.take_matrix(module + ".weight", {DType::kI8, DType::kF8E4M3, DType::kF8E5M2});
   const Shape shape = is_packed ? take_shape(folding, module + ".weight_shape", codes) : codes.shape;
-  const Variant& variant = adapter_id_of(variants, folding, module, codes, shape);
+  const Variant& variant = variant_of(variants, folding, module, codes, shape);
 
   Encoding encoding{.name = variant.is_float ? "fp8" : std::format("int{}", is_packed ? variant.bits : 8),
                     .codes = is_packed ? DType::kU8 : codes.dtype};

@@ -14,8 +14,8 @@ namespace {
 constexpr uint64_t kWindowBytes = 8 * kKiB;
 constexpr uint64_t kLargestSmallTensor = 4 * kMiB;
 
-/// A name less the numbers of its layer and its expert. A number that ends a module's name stays, as mlp.0 and mlp.2
-/// are each other's transposes.
+/// A name without its layer and expert numbers. A number that ends a module's name stays, because mlp.0 and mlp.2 have
+/// transposed shapes.
 std::string role_of(std::string_view name) {
   const size_t last_of_module = name.rfind('.', name.rfind(".weight") - 1) + 1;
   const bool is_expert = name.find("experts") != kNowhere;
@@ -70,7 +70,7 @@ StoredTensor Folding::take(const std::string& name, Types types, const Shape& sh
 StoredTensor Folding::take_matrix(const std::string& name, Types types, bool may_be_stack) {
   StoredTensor tensor = take(name, types);
   if (tensor.shape.size() < 2 || (tensor.shape.size() > 2 && !may_be_stack)) {
-    throw error(name, std::format("has the shape {}, which is no matrix", format_shape(tensor.shape)));
+    throw error(name, std::format("has the shape {}, which is not a matrix", format_shape(tensor.shape)));
   }
   return tensor;
 }

@@ -14,7 +14,7 @@
 
 namespace pintpot {
 
-/// A checkpoint's tensors while a scheme takes out the parts of each quantized module and puts one tensor back.
+/// A checkpoint's tensors during folding, which replaces each quantized module's parts with one encoded tensor.
 class Folding {
  public:
   using Types = std::initializer_list<DType>;
@@ -31,27 +31,27 @@ class Folding {
   /// Null if absent.
   const StoredTensor* find(const std::string& name) const;
 
-  /// Removes a tensor, which must be there, hold something and, unless `types` is empty, have one of them.
+  /// Removes and returns a tensor. It must exist, be non-empty, and have one of `types` unless that is empty.
   StoredTensor take(const std::string& name, Types types);
   /// It must also have this shape, which `reason` calls for.
   StoredTensor take(const std::string& name, Types types, const Shape& shape, std::string_view reason);
   /// It must have two axes, or if `may_be_stack` more.
   StoredTensor take_matrix(const std::string& name, Types types, bool may_be_stack = false);
-  /// Removes the scales that say how activations, keys and values were to be rounded.
+  /// Removes the scales for quantizing activations and the KV cache, which pintpot does not use.
   void drop_activation_scales();
   void note_rounded_activations() { result_.rounds_activations = true; }
 
-  /// The bytes of a small tensor, valid until the next call. For a model on the Hub this is a request: ask for few.
+  /// The bytes of a small tensor, valid until the next call. On the Hub each call may be a request, so make few.
   std::string_view read(const std::string& name, const StoredTensor& tensor);
-  /// The same for a tensor that every module has, and that gives its shape. Until the file is downloaded, one module
-  /// stands in for all with the same role and `traits`, so the caller must check the true bytes later.
+  /// Like read(), for a tensor that every module has and that gives its shape. Before the download, one module's bytes
+  /// stand in for all with the same role and `traits`, so the caller must check the real bytes later.
   std::string_view read_alike(const std::string& name, const StoredTensor& tensor, std::string_view traits);
-  /// `check` is given the tensor's bytes once the files are here, before any result.
+  /// Calls `check` with the tensor's bytes after the download, before any result is computed.
   void check_later(std::string name, StoredTensor tensor, std::function<void(std::string_view)> check);
   void expect_zeros(std::string name, StoredTensor tensor, std::string_view otherwise);
 
-  /// Adds the logical tensor. `dtype` stands in for the model's, if its config does not tell.
-  /// A later check may complete the encoding through the result, so that must be shared and never copied.
+  /// Adds the logical tensor. `dtype` is used if the config names none. A later check may complete the returned
+  /// encoding, so share it and never copy it.
   std::shared_ptr<Encoding> add(const std::string& name, StoredTensor codes, Shape shape, DType dtype,
                                 Encoding encoding);
 
@@ -77,7 +77,7 @@ class Folding {
   uint64_t window_offset_ = 0;
 };
 
-/// Why a check fails if read_alike() gave the wrong bytes.
+/// The error for a check that finds that read_alike() gave the wrong bytes.
 InputError unlike_its_kind();
 
 inline Plane plane_of(const StoredTensor& tensor) { return {tensor.dtype, tensor.file, tensor.offset}; }

@@ -4,7 +4,7 @@
 namespace pintpot {
 namespace {
 
-/// One scale for the matrix is always allowed, since embeddings have it beside layers in blocks.
+/// A per-tensor scale is always allowed, since embeddings have one even if layers have block scales.
 Group group_of(const Config& settings, const Shape& weights, const Shape& scales) {
   constexpr Group kMatrix{kWhole, kWhole};
   constexpr Group kRow{1, kWhole};
@@ -36,7 +36,7 @@ void fold_fp8(const Config& settings, Folding& folding) {
 }
 
 void fold_modelopt(const Config& settings, Folding& folding) {
-  // With no algorithm, only the keys and values are rounded.
+  // With no algorithm, only the KV cache is quantized.
   require_layout(settings.get("quantization", settings), "quant_algo",
                  {"fp8", "fp8_per_channel_per_token", "fp8_pb_wo", "mxfp8"});
   fold_fp8({}, folding);

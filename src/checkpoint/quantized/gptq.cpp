@@ -9,7 +9,7 @@
 namespace pintpot {
 namespace {
 
-/// The settings that GPTQModel's `dynamic` can change for some modules. A 0 leaves one to each module's tensors.
+/// The settings that GPTQModel's `dynamic` can change for some modules. 0 means that each module's tensors decide.
 struct GptqVariant {
   size_t bits = 0;
   size_t group_columns = 0;
@@ -42,8 +42,9 @@ std::vector<GptqVariant> read_variants(const Config& settings) {
   return variants;
 }
 
-/// A module's shapes tell its variant, so no pattern need be matched. If none fits, the first is there to be refused.
-GptqVariant adapter_id_of(const std::vector<GptqVariant>& variants, const Folding& folding, const std::string& module,
+/// A module's shapes identify its variant, so no pattern need be matched. If none fits, it returns the first, which is
+/// then refused.
+GptqVariant variant_of(const std::vector<GptqVariant>& variants, const Folding& folding, const std::string& module,
                           const Shape& codes) {
   const std::string name = module + ".qzeros";
   if (folding.find(name) == nullptr) throw folding.error(name, "is missing");
@@ -69,8 +70,8 @@ GptqVariant adapter_id_of(const std::vector<GptqVariant>& variants, const Foldin
   return chosen;
 }
 
-/// Symmetric zero points are all the middle code, so one group's show whether they are stored less one, as in v1.
-/// Nothing if they are not symmetric.
+/// Symmetric zero points all equal the middle code, so one group shows whether they are stored minus one, as in v1.
+/// Returns nothing if they are not symmetric.
 std::optional<bool> are_stored_less_one(std::string_view bytes, size_t count, size_t bits) {
   const auto are_all = [&](unsigned value) {
     for (size_t bit = 0; bit < count * bits; ++bit) {
@@ -83,7 +84,7 @@ std::optional<bool> are_stored_less_one(std::string_view bytes, size_t count, si
   return are_all(middle - 1) ? std::optional(true) : std::nullopt;
 }
 
-/// AutoGPTQ gives every module a bias, of zeros where the model has none. One layer's tell for all.
+/// AutoGPTQ gives every module a bias, which is zero if the model has none. One layer decides for all.
 void drop_zero_biases(Folding& folding, const std::vector<std::string>& modules) {
   if (!std::ranges::all_of(modules, [&](const std::string& module) { return folding.find(module + ".bias"); })) return;
   std::map<std::string, bool> is_zero;
@@ -111,13 +112,13 @@ void fold_gptq(const Config& settings, Folding& folding) {
   const std::vector<GptqVariant> variants = read_variants(settings);
   const std::vector<std::string> modules = folding.stems(".qweight");
 
-  // Published settings often have desc_act wrong, and the libraries go by g_idx. So the first one is looked at.
+  // Published configs often have desc_act wrong, and the libraries follow g_idx. So the first g_idx decides.
   std::optional<bool> first_is_shuffled;
-  // The label of the format can be wrong too, which the first symmetric module shows.
+  // The format's label can be wrong too, so the first symmetric module decides.
   std::optional<bool> symmetric_is_v1;
   for (const std::string& module : modules) {
     const StoredTensor codes = folding.take_matrix(module + ".qweight", {DType::kI32});
-    const GptqVariant variant = adapter_id_of(variants, folding, module, codes.shape);
+    const GptqVariant variant = variant_of(variants, folding, module, codes.shape);
     const std::string order_name = module + ".g_idx";
     const StoredTensor* order = folding.find(order_name);
     Shape shape{codes.shape[1], codes.shape[0] * 32 / variant.bits};

@@ -65,7 +65,7 @@ std::string describe(const Group& group) {
 }
 
 bool scales_fit(const Shape& scales, const Shape& weights, const Group& group) {
-  // Writers differ over axes of 1.
+  // Writers disagree on whether to keep axes of size 1.
   Shape found = scales;
   Shape expected = grid_of(weights, group);
   std::erase(found, 1);

@@ -7,7 +7,7 @@
 
 namespace pintpot {
 
-/// As a group's extent: all the rows, or all the columns.
+/// A group extent that covers all rows or all columns.
 constexpr size_t kWhole = SIZE_MAX;
 
 /// The weights that share a scale.
@@ -31,9 +31,9 @@ bool scales_fit(const Shape& scales, const Shape& weights, const Group& group);
 void take_scales(Folding& folding, const std::string& name, const Shape& weights, const Group& group,
                  Encoding& encoding);
 
-/// Whether a tensor of each column's group is anything but the groups in order.
+/// Whether a column-to-group index (g_idx) is out of order, as with act-order.
 bool is_shuffled(std::string_view column_groups, size_t group_columns);
-/// Takes that tensor. The encoding gets it only if it `may_be_shuffled`; either way its contents are checked later.
+/// Takes the g_idx tensor. The encoding uses it only if `may_be_shuffled`, but its contents are always checked later.
 void take_column_groups(Folding& folding, const std::string& name, size_t columns, bool may_be_shuffled,
                         Encoding& encoding);
 

@@ -36,7 +36,7 @@ Config read_if_present(Repository& repository, const std::string& name) {
   return path ? Config(*path) : Config();
 }
 
-/// Whether it holds codes, as no plain model's tensors do but for masks and positions.
+/// Whether the tensor holds quantized codes. In a plain model, only masks and positions are integers.
 bool is_packed(const std::string& name, const StoredTensor& tensor) {
   const bool is_narrow =
       !is_plain_float(tensor.dtype) && tensor.dtype != DType::kBool && dtype_bits(tensor.dtype) <= 32;
@@ -60,7 +60,7 @@ Config stated_settings(const Config& config) {
   return {};
 }
 
-/// Some quantizers keep a file of their own, which has what config.json leaves out or all there is.
+/// Some quantizers keep some or all of their settings in a separate file.
 Config with_own_file(const Config& settings, Repository& repository) {
   for (const char* name : kQuantizationFiles) {
     Config own = read_if_present(repository, name);
@@ -73,7 +73,7 @@ Config with_own_file(const Config& settings, Repository& repository) {
   return settings;
 }
 
-/// Settings from before there was a quant_method, or none at all, leave it to the tensors. Empty if nothing tells.
+/// Without a quant_method, the method is inferred from the tensors. Empty if that fails too.
 std::string method_of(const Config& settings, const Folding& folding) {
   if (const auto method = settings.find<std::string>("quant_method")) {
     return *method == "intel/auto-round" ? "auto-round" : ascii_lower(*method);
@@ -104,8 +104,8 @@ void refuse_mlx(const Folding& folding) {
   }
 }
 
-/// Whatever is left of a packing would be run or copied as if it were a weight. A model that states no quantization and
-/// has no codes may call its own tensors as it likes.
+/// A leftover part of a quantized module would be run or copied as a weight. A model with no quantization settings and
+/// no codes may name its tensors freely.
 void refuse_leftovers(const TensorMap& tensors, const Folding& folding, bool is_stated) {
   const auto codes =
       std::ranges::find_if(tensors, [](const auto& entry) { return is_packed(entry.first, entry.second); });

@@ -11,7 +11,7 @@
 
 namespace pintpot {
 
-/// What headers cannot show of a small tensor.
+/// A check of a small tensor's contents, which runs once the files are open.
 struct ContentCheck {
   std::string name;
   StoredTensor tensor;
@@ -23,7 +23,7 @@ struct ContentCheck {
 struct Quantization {
   /// As quant_method spells it. Empty if the checkpoint is not quantized.
   std::string method;
-  /// Whether its settings ask for rounded activations too, which pintpot does not round.
+  /// Whether its settings also ask for quantized activations, which pintpot ignores.
   bool rounds_activations = false;
   std::vector<ContentCheck> checks;
   /// The heap that this and the encodings hold, or take to be made and checked.

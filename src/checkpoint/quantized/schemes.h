@@ -15,7 +15,7 @@ void fold_gptq(const Config& settings, Folding& folding);
 void fold_modelopt(const Config& settings, Folding& folding);
 void fold_mxfp4(const Config& settings, Folding& folding);
 
-/// Rows of E2M1 codes, low half first, with a power of two for each 32.
+/// Rows of E2M1 codes, low nibble first, with a power-of-two scale for each 32.
 Encoding mxfp4_encoding(const StoredTensor& scales);
 
 }  // namespace pintpot

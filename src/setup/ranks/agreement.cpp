@@ -49,7 +49,7 @@ void require_same_model(Ranks& ranks, ModelFiles& files) {
   if (ranks.size() == 1) return;
   uint64_t side_files = 0;
   for (const auto& [name, owner] : files.side_files().list_for_adapter()) {
-    if (!is_for_cpu(name)) side_files = mix(hash_of_bytes(name, side_files), hash_of_file(*owner, name));
+    if (!is_processor_config(name)) side_files = mix(hash_of_bytes(name, side_files), hash_of_file(*owner, name));
   }
   uint64_t missing = files.checkpoint().missing_bytes();
   for (size_t i = 0; i < files.adapter_count(); ++i) missing += files.adapter(i).checkpoint().missing_bytes();

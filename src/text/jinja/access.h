@@ -2,7 +2,7 @@
 
 #include "text/jinja/value.h"
 
-// Reaching into values. What is missing is undefined, but reaching into something undefined fails.
+// Attribute, item and slice access. A missing member is undefined, but access to an undefined value fails.
 namespace pintpot::jinja {
 
 /// `object.name`: a method if there is one, else an item. `name` must outlive the rendering.

@@ -18,7 +18,7 @@ struct Argument {
   }
   const Value* operator->() const { return &**this; }
 
-  /// Neither left out nor none.
+  /// Whether the argument was given and is not none.
   explicit operator bool() const { return value && !value->is(Kind::kNone); }
   bool flag() const { return value && value->truth(); }
   int64_t integer_or(int64_t fallback) const { return *this ? value->as_integer() : fallback; }

@@ -11,14 +11,14 @@ namespace {
 
 enum class Flow { kNext, kBreak, kContinue };
 
-/// One running call of a macro, or the template itself.
+/// The activation record of a macro call, or of the template itself.
 struct Activation {
   Values slots;
   uint32_t id = 0;
   uint32_t level = 0;
-  /// The one in which the macro was defined.
+  /// The activation in which the macro was defined.
   Activation* outer = nullptr;
-  /// The one that started before it.
+  /// The calling activation.
   Activation* previous = nullptr;
 };
 
@@ -130,7 +130,7 @@ class Evaluator {
     line_ = node.children[0].line;
     const Value variable(Kind::kLoop, new Loop(iterable, filter.children.empty() ? Loop::Condition() : passes));
     Loop& loop = variable.object<Loop>();
-    // Jinja runs the else part unless some pass reaches the end of the body.
+    // Jinja runs the else block unless some iteration reaches the end of the body.
     bool completed_a_pass = false;
     while (std::optional<Value> item = loop.advance()) {
       enter_with(each, std::move(*item));

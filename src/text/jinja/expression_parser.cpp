@@ -12,7 +12,7 @@ namespace {
 /// A long run of operators or filters makes a tall tree without any recursion in the parser.
 constexpr int kMaxHeight = 400;
 
-/// From the loosest to the tightest. Unlike Python's, all group from the left.
+/// In order of rising precedence. Unlike in Python, all are left-associative.
 constexpr std::array<std::array<std::string_view, 4>, 4> kArithmetic{
     {{"+", "-"}, {"~"}, {"*", "/", "//", "%"}, {"**"}}};
 

@@ -5,7 +5,7 @@
 
 namespace pintpot::jinja {
 
-/// Reads Jinja's expressions, and lends its stream of tokens to the parser of statements.
+/// Parses Jinja expressions. The statement parser shares its token stream.
 class ExpressionParser {
  public:
   ExpressionParser(std::string_view source, Program& program) : lexer_(source), program_(program) {}

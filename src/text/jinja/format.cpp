@@ -11,7 +11,7 @@
 namespace pintpot::jinja {
 namespace {
 
-/// How to lay out one value. Both of Python's notations come down to this.
+/// A format specification. Both `%` and str.format are parsed into this.
 struct Layout {
   std::string_view fill = " ";
   char align = 0;

@@ -11,7 +11,7 @@
 
 namespace pintpot::jinja {
 
-/// What is wrong with a template. Whoever catches it adds the file and the line.
+/// An error in a template. Whoever catches it adds the file and the line.
 class Failure : public std::runtime_error {
  public:
   explicit Failure(std::initializer_list<std::string_view> parts);
@@ -77,7 +77,7 @@ class Meter {
   int depth_ = 0;
 };
 
-/// All that a template can make grow is allocated through this, so no operation needs a size check of its own.
+/// Everything that a template can grow uses this allocator, so no operation needs its own size check.
 template <class T>
 struct Metered {
   using value_type = T;

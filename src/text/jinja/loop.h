@@ -7,7 +7,7 @@
 
 namespace pintpot::jinja {
 
-/// The variable `loop`. As in Jinja, an item meets the loop's condition only when something needs to know of it.
+/// The variable `loop`. As in Jinja, the loop's condition is evaluated lazily for each item.
 class Loop : public Object {
  public:
   using Condition = std::optional<FunctionRef<bool(const Value& item)>>;
@@ -16,7 +16,7 @@ class Loop : public Object {
 
   /// Moves to the next item, if there is one.
   std::optional<Value> advance();
-  /// Call before the condition dies, since a template can keep the variable.
+  /// Call it before the condition is destroyed, since a template can keep the variable.
   void finish() { untested_ = items_.size(); }
 
   Value attribute(std::string_view name);
@@ -25,7 +25,7 @@ class Loop : public Object {
   static Value changed(const Value& self, const Arguments& arguments);
 
  private:
-  /// The number of items, or any number from `wanted` up if there are that many.
+  /// The number of items. It may stop counting once it reaches `wanted`.
   size_t count(size_t wanted = SIZE_MAX);
   Value item(size_t index) const { return items_[condition_ ? passed_[index] : index]; }
 

@@ -79,7 +79,7 @@ class Resolver {
         return defer(node, 3, 0);
       case Syntax::kFilter:
       case Syntax::kTest:
-        // Under a condition, Jinja waits to see whether it is reached.
+        // Inside a conditional, Jinja reports an unknown name only if it is reached.
         if (!node.builtin && branches_ == 0) throw FailureAt(unknown_builtin(node), node.line);
         break;
       default:

@@ -110,7 +110,7 @@ class Parser : public ExpressionParser {
   static void fill_capture(Node& node, Node scope) {
     if (node.syntax == Syntax::kCapture) return adopt(node, std::move(scope));
     fill_capture(node.children[0], std::move(scope));
-    // Adopting the children afresh keeps the height true.
+    // Adopting the children again recomputes the height.
     for (Node& child : std::exchange(node.children, {})) adopt(node, std::move(child));
   }
 

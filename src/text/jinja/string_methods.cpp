@@ -215,7 +215,7 @@ size_t missing_width(const Value& self, const Argument& width) {
   return std::max(width->as_integer(), length) - length;
 }
 
-/// The text keeps to `kSide`, or to the middle.
+/// Aligns the text to `kSide`, or centers it.
 template <Side kSide>
 Value justify(const Value& self, const Arguments& arguments) {
   const auto [width, character] = arguments.bind("width", "fillchar");

@@ -4,7 +4,7 @@
 
 #include "text/jinja/limits.h"
 
-// Python's operations on text, which count code points, over UTF-8. Each pays for its work in steps.
+// Python's string operations, indexed by code point, on UTF-8. Each charges its work to the Meter.
 namespace pintpot::jinja {
 
 /// Removes the first or last character of a text that has one, and returns it.

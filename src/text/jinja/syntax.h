@@ -55,8 +55,8 @@ struct Node {
   Syntax syntax = Syntax::kBlock;
   uint16_t height = 0;
   uint32_t line = 0;
-  /// A constant, or the name of a variable, attribute, filter, test, argument or macro. Never counted, so threads can
-  /// share a tree.
+  /// A constant, or the name of a variable, attribute, filter, test, argument or macro. It is never reference-counted,
+  /// so threads can share a tree.
   Value value;
   Vector<Node> children;
   union {

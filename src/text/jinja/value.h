@@ -40,7 +40,7 @@ enum class Kind : uint8_t {
   kMacro,
 };
 
-/// The counted part of a value.
+/// The reference-counted part of a value.
 class Object {
  public:
   Object() = default;
@@ -221,7 +221,7 @@ class Namespace : public Dict {
   Namespace() { reaches_namespace = true; }
   static void assign(const Value& target, const Value& name, Value value);
 
-  /// Keeps each namespace that leads to another alive until the rendering ends, and then empties it. So a cycle does
+  /// Keeps each namespace that refers to another alive until the rendering ends, and then empties it. So a cycle does
   /// not leak, and a long chain is not freed by recursion.
   class Sweeper {
    public:

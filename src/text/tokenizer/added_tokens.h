@@ -43,10 +43,10 @@ class AddedTokens {
   /// Call after the last add(). Without `match_special`, special tokens in a text are ordinary text.
   void prepare(const Normalizer& normalizer, bool match_special);
 
-  /// Whether a token counts at the place in the text where `match` spells it.
+  /// Decides whether to accept a token at the place in the text where `match` spells it.
   using Filter = FunctionRef<bool(const Entry&, std::string_view match)>;
-  /// Cuts `piece` at the tokens that count, leftmost and longest first. A piece that is `normalized` is searched for
-  /// the tokens that are too, and any other for all tokens as they are written.
+  /// Splits `piece` at the accepted tokens, leftmost and longest first. A `normalized` piece is searched only for
+  /// normalized tokens, and any other for all tokens as they are written.
   void split(Piece piece, bool normalized, Filter counts, FunctionRef<void(Piece)> on_text,
              FunctionRef<void(TokenId)> on_token) const;
   /// Shows each token that `text` starts with, as it is written.

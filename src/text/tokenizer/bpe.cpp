@@ -13,8 +13,8 @@ namespace {
 
 constexpr uint32_t kNoMerge = HashIndex::kAbsent;
 
-/// An array that knows where its first least value is. Each level holds the minima of blocks of the one below, so a
-/// short word is one plain scan, and a huge one costs log n a merge and far less memory than a heap would.
+/// An array with a fast argmin. Each level holds the minima of blocks of the level below. A short word is one plain
+/// scan, and a huge one costs O(log n) per merge, in far less memory than a heap.
 class MinimumTree {
  public:
   MinimumTree(size_t size, std::pmr::memory_resource* memory) : values_(memory) {

@@ -8,7 +8,7 @@
 
 namespace pintpot::tokenizing {
 
-/// Byte-pair encoding: starts from characters, and joins the neighbours with the earliest merge until none is left.
+/// Byte-pair encoding: starts from characters, and repeatedly applies the lowest-ranked merge.
 class Bpe final : public Model {
  public:
   struct Merge {
@@ -21,7 +21,7 @@ class Bpe final : public Model {
   void encode(std::string_view word, const Vocabulary& vocabulary, std::vector<TokenId>& ids) const override;
   uint64_t memory_bytes() const override;
 
-  /// The first is tried first.
+  /// In order of priority.
   std::span<const Merge> merges() const { return merges_; }
 
  private:

@@ -38,13 +38,13 @@ void correct_stages(Class type, const Settings& settings, const Vocabulary& voca
     const auto [wrong, right] = settings.family.pattern_fix;
     if (!wrong.empty() && !settings.is_format_1() && *pattern == wrong) *pattern = right;
   }
-  // transformers has always let this setting overrule the step, so a model that was tuned with it had the space.
+  // transformers has always let this setting override the file, so a model tuned with it saw the prefix space.
   const bool obeys_setting = type == Class::kGpt2 || type == Class::kRoberta;
   if (obeys_setting && member(member(root, "pre_tokenizer"), "type") == "ByteLevel") {
     Json& adds_space = root["pre_tokenizer"].at("add_prefix_space");
     adds_space = settings.flag("add_prefix_space", adds_space);
   }
-  // So do these settings of BERT's.
+  // These BERT settings also override the file.
   if (type == Class::kBert && member(member(root, "normalizer"), "type") == "BertNormalizer") {
     for (const auto& [key, setting] : {std::pair("lowercase", "do_lower_case"),
                                        {"strip_accents", "strip_accents"},

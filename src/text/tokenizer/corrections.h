@@ -4,9 +4,9 @@
 
 namespace pintpot::tokenizing {
 
-// A tokenizer.json says what its model was trained on, but for the known faults here. `root` is the file's.
+// tokenizer.json is trusted, except for the known faults corrected here. `root` is the file's root object.
 
-/// Whether the class's stages are nearer to the training than the file's.
+/// Whether the class's stages match the model's training better than the file's do.
 bool class_outranks_file(Class type, const Settings& settings, const Json& root);
 
 /// Rewrites the steps that converters are known to have got wrong, or that the settings overrule.

@@ -22,7 +22,7 @@ class Decoder {
   void add_strip(std::string_view character, size_t count);
   void add_join_with_spaces();
   void add_word_piece(std::string_view subword_prefix, bool cleans_up);
-  /// Closes up the space before punctuation and contractions.
+  /// Removes the space before punctuation and contractions (clean_up_tokenization_spaces).
   void add_clean_up();
   /// Later steps see one text in place of tokens.
   void add_fuse() { fused_ = true; }
@@ -31,7 +31,7 @@ class Decoder {
   void push(std::string_view token, std::string& text);
   /// Appends the rest.
   void finish(std::string& text);
-  /// Drops what is held back, save the start of an unfinished character.
+  /// Drops the buffered text, except the start of an unfinished character.
   void forget();
 
  private:

@@ -17,7 +17,7 @@ void blame(const Path& path, FunctionRef<void()> read);
 /// Throws InputError if the file is missing, larger than any tokenizer's, or a Git LFS pointer.
 void check_file(const Path& path);
 
-/// The small part of a JSON object whose large parts were taken elsewhere as they were read.
+/// The small members of a JSON object whose large members were streamed elsewhere.
 struct Document {
   Json root = Json::object();
   /// The heap that reading and holding it take.

@@ -87,7 +87,7 @@ std::string Languages::nearest(std::string_view wanted) const {
   wanted = wanted.substr(0, 32);
   std::vector<std::tuple<size_t, size_t, std::string_view>> ranked;
   for (const std::string_view tag : tags_) {
-    // The start says most: "en" and "English" both mean eng_Latn.
+    // A common prefix matters most: "en" and "English" both suggest eng_Latn.
     const size_t start = std::min({wanted.size(), tag.size(), size_t{3}});
     const size_t at_start = edit_distance(wanted.substr(0, start), tag.substr(0, start));
     ranked.emplace_back(at_start, edit_distance(wanted, tag), tag);

@@ -119,7 +119,7 @@ class Loader {
     if (!follows_class || !settings_.is_format_1()) file_tokens_.added = std::move(file.added_tokens);
   }
 
-  /// A class's usual token that the files lack would get an id that the model has never seen.
+  /// A class's default token that the files lack would get an id that the model has never seen.
   void assume_tokens_that_exist(const TokenList& added) {
     const Json defaults = default_tokens(class_);
     for (const auto& entry : defaults.items()) {
@@ -142,7 +142,7 @@ class Loader {
     return true;
   }
 
-  /// Such a file holds neither the special tokens nor the expression, which GLM-4 and Llama 3 share.
+  /// A tiktoken file holds neither the special tokens nor the split pattern, which GLM-4 and Llama 3 share.
   void read_ranks() {
     const bool is_llama3 = settings_.has_bos(settings_.family.tiktoken_bos);
     if (class_ != kChatGlm4 && !(is_llama3 && settings_.lists_added_tokens)) {
@@ -239,7 +239,7 @@ class Loader {
   void build_model() {
     Vocabulary& vocabulary = tables_.vocabulary;
     if (vocabulary.count() == 0) throw InputError("the vocabulary is empty");
-    // Growing by doubling leaves as much again behind.
+    // Vectors that grow by doubling leave as much freed memory behind as they hold.
     growth_bytes_ = 2 * (vocabulary.memory_bytes() + heap_bytes(tables_.scores));
     vocabulary.shrink_to_fit();
     release_freed_memory();

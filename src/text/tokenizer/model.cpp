@@ -21,7 +21,7 @@ bool Fallback::append_bytes(std::string_view text, std::vector<TokenId>& ids) co
 }
 
 TokenId Fallback::unknown() const {
-  if (unknown_ == kNoToken) throw InputError("the tokenizer cannot spell this text and has no unknown token");
+  if (unknown_ == kNoToken) throw InputError("the tokenizer cannot encode this text and has no unknown token");
   return unknown_;
 }
 

@@ -13,7 +13,7 @@
 
 namespace pintpot::tokenizing {
 
-/// Turns one word into tokens.
+/// A tokenizer's model, such as BPE, which turns one word into tokens.
 class Model {
  public:
   virtual ~Model() = default;
@@ -40,7 +40,7 @@ struct ModelOptions {
   enum class Kind { kBpe, kUnigram, kWordPiece };
 
   Kind kind = Kind::kBpe;
-  /// Without one, BPE drops what it cannot spell and Unigram refuses it.
+  /// Without one, BPE drops text that it cannot encode and Unigram refuses it.
   std::optional<std::string> unknown_token;
   bool byte_fallback = false;
   bool fuse_unknown = false;   ///< BPE only; Unigram always does.
@@ -50,7 +50,7 @@ struct ModelOptions {
   size_t max_word_characters = 100;   ///< WordPiece only.
 };
 
-/// What stands in for text that the vocabulary lacks.
+/// Byte fallback or the unknown token, for text that the vocabulary lacks.
 class Fallback {
  public:
   Fallback(const Vocabulary& vocabulary, const ModelOptions& options);

@@ -24,7 +24,7 @@ struct Piece {
 
 /// Rewrites text, step by step.
 struct Normalizer {
-  /// With this, no text may grow more than a run of spaces does when each becomes "▁". It bounds encoding's memory.
+  /// The most that normalization may expand a text: the growth of spaces into "▁". It bounds encoding's memory.
   static constexpr size_t kMaxGrowth = 3;
   static constexpr size_t kGrowthAllowance = 16384;
 

@@ -166,7 +166,7 @@ void Pattern::for_each_match(std::string_view text, FunctionRef<void(size_t, siz
     return;
   }
   const auto& [code, match, limits] = *compiled_;
-  // Room to back out of one long run, but not to backtrack without end.
+  // Allows backtracking over one long run, but not catastrophic backtracking.
   pcre2_set_match_limit(limits.get(), std::min<uint64_t>(10'000'000 + 16 * text.size(), UINT32_MAX));
   const PCRE2_SIZE* span = pcre2_get_ovector_pointer(match.get());
   // An empty match does not count where the last match ended.

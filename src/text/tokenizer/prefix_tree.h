@@ -10,7 +10,7 @@
 
 namespace pintpot::tokenizing {
 
-/// Finds the keys that a text starts with. Nine bytes a node.
+/// A trie that finds the keys that a text starts with. It takes nine bytes per node.
 class PrefixTree {
  public:
   PrefixTree() = default;
@@ -31,7 +31,7 @@ class PrefixTree {
   }
 
   uint64_t memory_bytes() const { return heap_bytes(labels_, first_children_, keys_); }
-  /// What the constructor takes besides.
+  /// The constructor's temporary memory.
   static uint64_t building_bytes(uint64_t count) { return count * 24; }
 
  private:

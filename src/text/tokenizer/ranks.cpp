@@ -12,7 +12,7 @@
 namespace pintpot::tokenizing {
 namespace {
 
-/// Those of a tekken.json that lists none.
+/// The default special tokens of a tekken.json that lists none.
 constexpr auto kOldTekkenTokens = std::to_array<std::string_view>({"<unk>",
                                                                    "<s>",
                                                                    "</s>",
@@ -101,8 +101,8 @@ Stages read_rank_file(const Path& path, std::string_view words, ModelTables& tab
 }
 
 Stages read_tekken(const Path& path, ModelTables& tables, TokenList& special, uint64_t& scratch_bytes) {
-  // Ids depend on settings that may come last, so the tokens are only mentioned at first. Their handles are their
-  // ranks.
+  // Ids depend on settings that may come last in the file, so the tokens are first added without ids. Their handles are
+  // their ranks.
   Vocabulary& vocabulary = tables.vocabulary;
   int64_t ranks = 0;
   int64_t spelled = 0;

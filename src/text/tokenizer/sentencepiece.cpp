@@ -96,7 +96,7 @@ SentencePieceModel::SentencePieceModel(const Path& path) : bytes_(read_file(path
     if (field.number == kNormalizer) read_normalizer(field.bytes);
     has_normalizer |= field.number == kNormalizer;
   });
-  // It comes last, so a file that was cut between two tokens lacks it.
+  // The normalizer comes last, so a truncated file lacks it.
   if (!has_normalizer) fail();
 }
 

@@ -51,7 +51,7 @@ void add_missing_tokens(std::vector<AddedToken> tokens, Pipeline& pipeline) {
   for (const AddedToken& token : tokens) pipeline.added_tokens.add(token, pipeline.vocabulary);
 }
 
-/// They follow SentencePiece's ids. Two are spelt like parts of words, which they must not be cut out of.
+/// These follow SentencePiece's ids. Two of them are also substrings of words, where they must not match.
 void add_chatglm_tokens(Pipeline& pipeline) {
   for (const std::string name :
        {"[MASK]", "[gMASK]", "[sMASK]", "sop", "eop", "<|system|>", "<|user|>", "<|assistant|>", "<|observation|>"}) {

@@ -19,7 +19,7 @@ class TokenList {
   void add(int64_t id, AddedToken token);
   void add(const TokenList& other);
 
-  /// By id. Of two tokens with one id, the later stands.
+  /// Visits the tokens in order of id. Of two with the same id, the later wins.
   void for_each(FunctionRef<void(int64_t id, const AddedToken&)> visit) const;
 
   /// The peak while it grows and is read.

@@ -11,7 +11,7 @@ namespace {
 
 constexpr double kUnknownPenalty = 10;
 
-/// The best spelling of the word up to some offset, by its last token.
+/// A Viterbi entry: the best segmentation of the word up to some offset, identified by its last token.
 struct Spelling {
   double score = 0;
   TokenId id = kNoToken;
@@ -48,7 +48,7 @@ void Unigram::encode(std::string_view word, const Vocabulary& vocabulary, std::v
     start += character_size;
   }
 
-  // The spelling is read from its end, and turned round afterwards.
+  // The best path is traced from the end, and then reversed.
   const auto is_unknown_at = [&](size_t end) { return best[end].id == kNoToken || fallback_.is_unknown(best[end].id); };
   const size_t first = ids.size();
   for (size_t end = word.size(), start = end; end > 0; end = start) {

@@ -7,7 +7,7 @@
 
 namespace pintpot::tokenizing {
 
-/// Spells a word with the tokens whose scores have the highest sum.
+/// The Unigram model: segments a word into the tokens with the highest total score.
 class Unigram final : public Model {
  public:
   /// Throws InputError unless every token has a score.

@@ -8,8 +8,8 @@
 
 namespace pintpot::tokenizing {
 
-/// BERT's model: spells a word from its start, each time with the longest token that fits. A word that is too long, or
-/// that has any part with no token, becomes one unknown token.
+/// BERT's WordPiece: greedy longest-match-first. A word that is too long, or that has any part with no token, becomes
+/// one unknown token.
 class WordPiece final : public Model {
  public:
   WordPiece(const Vocabulary& vocabulary, const ModelOptions& options);
