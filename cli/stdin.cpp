@@ -11,7 +11,7 @@ namespace {
 using namespace std::chrono_literals;
 
 void drop_byte_order_mark(std::string& text) {
-  if (text.starts_with("\xEF\xBB\xBF")) text.erase(0, 3);
+  if (text.starts_with(kByteOrderMark)) text.erase(0, kByteOrderMark.size());
 }
 
 }  // namespace

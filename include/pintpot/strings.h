@@ -9,8 +9,12 @@
 // Helpers for text that the front ends share with the engine.
 namespace pintpot {
 
+constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
+
+inline char ascii_lower_char(char c) { return c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c; }
+
 inline std::string ascii_lower(std::string text) {
-  for (char& c : text) c = c >= 'A' && c <= 'Z' ? static_cast<char>(c - 'A' + 'a') : c;
+  for (char& c : text) c = ascii_lower_char(c);
   return text;
 }
 
@@ -34,5 +38,8 @@ std::string comma_list(Items&& items, Name name = {}) {
 
 /// The Levenshtein distance, ignoring letter case and treating `-` as `_`.
 size_t edit_distance(std::string_view a, std::string_view b);
+
+/// Replaces each %XX in a URL with its byte.
+std::string percent_decode(std::string_view text);
 
 }  // namespace pintpot

@@ -1,27 +1,11 @@
 #include "http/request_parser.h"
 
-#include <charconv>
 #include <format>
 
 #include "api_error.h"
+#include "pintpot/strings.h"
 
 namespace pintpot::server {
-namespace {
-
-std::string percent_decoded(std::string_view text) {
-  std::string decoded;
-  for (size_t i = 0; i < text.size(); ++i) {
-    const char* digits = text.data() + i + 1;
-    uint8_t byte = 0;
-    const bool is_escape =
-        text[i] == '%' && i + 2 < text.size() && std::from_chars(digits, digits + 2, byte, 16).ptr == digits + 2;
-    decoded += is_escape ? static_cast<char>(byte) : text[i];
-    if (is_escape) i += 2;
-  }
-  return decoded;
-}
-
-}  // namespace
 
 std::optional<std::string_view> HttpRequest::header(std::string_view name) const {
   const size_t line = headers.find(std::format("\n{}:", name));
@@ -64,7 +48,7 @@ void RequestParser::check_body() const {
 
 void RequestParser::on_request_impl(boost::beast::http::verb, Text method, Text target, int version, Failure&) {
   request.method = std::string_view(method);
-  request.path = percent_decoded(target.substr(0, target.find('?')));
+  request.path = percent_decode(target.substr(0, target.find('?')));
   is_http_1_0 = version == 10;
 }
 

@@ -6,7 +6,6 @@
 #include "checkpoint/config.h"
 #include "checkpoint/discovery.h"
 #include "checkpoint/pytorch/reader.h"
-#include "checkpoint/shard_index.h"
 #include "checkpoint/weights_header.h"
 #include "os/machine.h"
 #include "os/memory.h"

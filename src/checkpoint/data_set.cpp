@@ -9,7 +9,6 @@
 
 #include "os/paths.h"
 #include "pintpot/error.h"
-#include "util/ascii.h"
 #include "util/strings.h"
 
 namespace pintpot {

@@ -2,13 +2,11 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <map>
 #include <ranges>
 #include <set>
 
 #include "pintpot/error.h"
-#include "util/ascii.h"
 #include "util/json.h"
 #include "util/strings.h"
 
@@ -106,10 +104,7 @@ bool holds_weights(const std::string& path) {
 
 std::optional<uint64_t> checkpoint_step(std::string_view folder) {
   if (!folder.starts_with(kCheckpointPrefix)) return std::nullopt;
-  const char* last = folder.data() + folder.size();
-  uint64_t step = 0;
-  const auto [end, error] = std::from_chars(folder.data() + kCheckpointPrefix.size(), last, step);
-  return error == std::errc() && end == last ? std::optional(step) : std::nullopt;
+  return parse_number<uint64_t>(folder.substr(kCheckpointPrefix.size()));
 }
 
 std::optional<std::string> latest_checkpoint(Repository& repository) {

@@ -5,8 +5,8 @@
 
 #include "checkpoint/adapter/tune_record.h"
 #include "os/paths.h"
-#include "util/ascii.h"
 #include "util/json.h"
+#include "util/strings.h"
 
 namespace pintpot {
 namespace {
@@ -17,9 +17,7 @@ using FileSink = FunctionRef<void(const std::string&)>;
 void find_modules_in_configs(Repository& repository, FileSink found) {
   for (const char* name : {"config.json", "tokenizer_config.json", "preprocessor_config.json", "processor_config.json",
                            "video_preprocessor_config.json"}) {
-    const std::optional<Path> path = repository.fetch_if_present(name);
-    if (!path) continue;
-    walk_json_file(*path, [&](JsonPath keys, const Json& value) {
+    walk_if_present(repository, name, [&](JsonPath keys, const Json& value) {
       if (keys.empty() || !value.is_string() || (std::ranges::count(keys, "auto_map") == 0 && keys.back() != "impl"))
         return;
       const auto& reference = value.get_ref<const std::string&>();
@@ -59,9 +57,7 @@ void find_files_in_code(const Path& code, FileSink found) {
 std::string tokenizer_kind_of(Repository& repository) {
   std::string named, type;
   for (const char* name : {"config.json", "tokenizer_config.json"}) {
-    const std::optional<Path> path = repository.fetch_if_present(name);
-    if (!path) continue;
-    walk_json_file(*path, [&](JsonPath keys, const Json& value) {
+    walk_if_present(repository, name, [&](JsonPath keys, const Json& value) {
       if (keys.size() != 1 || !value.is_string()) return;
       if (keys[0] == "tokenizer_class") named = value.get<std::string>();
       if (keys[0] == "model_type") type = value.get<std::string>();
@@ -87,11 +83,9 @@ bool is_declared_by(std::string_view kind, std::string_view name) {
 /// Early files state no type, but only WordPiece has this setting.
 bool has_word_pieces(Repository& repository) {
   bool found = false;
-  if (const std::optional<Path> path = repository.fetch_if_present("tokenizer.json")) {
-    walk_json_file(*path, [&](JsonPath keys, const Json& /*value*/) {
-      found |= keys.size() == 2 && keys[0] == "model" && keys[1] == "max_input_chars_per_word";
-    });
-  }
+  walk_if_present(repository, "tokenizer.json", [&](JsonPath keys, const Json& /*value*/) {
+    found |= keys.size() == 2 && keys[0] == "model" && keys[1] == "max_input_chars_per_word";
+  });
   return found;
 }
 
@@ -175,6 +169,10 @@ std::set<std::string> custom_code_of(Repository& repository) {
     find_files_in_code(code, found);
   }
   return files;
+}
+
+void walk_if_present(Repository& repository, const char* name, const JsonVisitor& visit) {
+  if (const auto path = repository.fetch_if_present(name)) walk_json_file(*path, visit);
 }
 
 }  // namespace pintpot

@@ -6,6 +6,7 @@
 #include <string_view>
 
 #include "checkpoint/repository.h"
+#include "pintpot/json.h"
 
 // Which files are known to belong to a model. No other file is ever copied from beside one, or removed with one.
 namespace pintpot {
@@ -39,5 +40,8 @@ bool is_namesake(Repository& repository, std::string_view name);
 
 /// The Python files that a model's configs name, those that they import in turn, and the vocabularies that they name.
 std::set<std::string> custom_code_of(Repository& repository);
+
+/// walk_json_file() on one of a repository's files, if it has that file.
+void walk_if_present(Repository& repository, const char* name, const JsonVisitor& visit);
 
 }  // namespace pintpot

@@ -4,9 +4,8 @@
 #include "checkpoint/folder.h"
 #include "checkpoint/gguf/gguf_repository.h"
 #include "checkpoint/hub/address.h"
-#include "checkpoint/subfolder.h"
+#include "checkpoint/repository.h"
 #include "pintpot/error.h"
-#include "util/ascii.h"
 #include "util/strings.h"
 
 namespace pintpot {

@@ -8,12 +8,14 @@ std::string rope_type_of(const Config& scaling) {
   return scaling.get("rope_type", scaling.get<std::string>("type", "default"));
 }
 
+double yarn_gain(double factor, double mscale) { return factor <= 1 ? 1 : 1 + 0.1 * mscale * std::log(factor); }
+
 double yarn_scale(const Config& scaling, double factor) {
   if (const auto stated = scaling.find<double>("attention_factor")) return *stated;
-  const auto gain = [&](double strength) { return factor <= 1 ? 1 : 1 + 0.1 * strength * std::log(factor); };
   const bool is_ratio = scaling.is_set("mscale") && scaling.is_set("mscale_all_dim");
-  const double usual =
-      is_ratio ? gain(scaling.get<double>("mscale")) / gain(scaling.get<double>("mscale_all_dim")) : gain(1);
+  const double usual = is_ratio ? yarn_gain(factor, scaling.get<double>("mscale")) /
+                                      yarn_gain(factor, scaling.get<double>("mscale_all_dim"))
+                                : yarn_gain(factor);
   // These two are vLLM's keys, which transformers ignores. DeepSeek sets 0.878 to cancel the gain.
   return scaling.positive("attn_factor", 1) * (scaling.get("apply_yarn_scaling", true) ? usual : 1);
 }

@@ -8,7 +8,10 @@ namespace pintpot {
 /// Reads `rope_type`, or the older key `type`.
 std::string rope_type_of(const Config& scaling);
 
-/// What YaRN multiplies the cosines and sines by.
+/// YaRN's default attention gain for a scaling factor.
+double yarn_gain(double factor, double mscale = 1);
+
+/// What YaRN multiplies the cosines and sines by, with these settings.
 double yarn_scale(const Config& scaling, double factor);
 
 /// The same for LongRoPE, in a model whose context was extended from `original` to `positions`.

@@ -1,8 +1,8 @@
-#include "checkpoint/safetensors_reader.h"
 
 #include <algorithm>
 #include <cstring>
 
+#include "checkpoint/weights_header.h"
 #include "pintpot/error.h"
 #include "util/json.h"
 

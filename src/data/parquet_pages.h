@@ -4,25 +4,21 @@
 #include <string>
 #include <string_view>
 
+#include "util/byte_reader.h"
+
 namespace pintpot {
 
 // Decodes just enough of Parquet's pages to measure rows when the budget has no room for DuckDB. Everything throws
-// InputError for damaged data.
+// InputError or ByteReader::Exhausted for damaged data.
 
 /// Decompresses Snappy, Parquet's usual codec, into `size` bytes.
-std::string unpack_snappy(std::string_view packed, size_t size);
-
-/// Takes a length of four bytes, and the bytes that it counts, off the front of `data`.
-std::string_view take_sized(std::string_view& data);
-
-/// The length of the longest string among values in the PLAIN encoding.
-size_t longest_plain_string(std::string_view values);
+std::string unpack_snappy(std::string_view compressed, size_t size);
 
 /// Finds the most values that a row has in a column of lists. A repetition level of 0 starts a row.
 class LongestList {
  public:
   /// The next page's `count` levels, in runs and groups of `width` bits each.
-  void add(std::string_view levels, int width, uint64_t count);
+  void add(ByteReader levels, int width, uint64_t count);
   uint64_t values() const { return longest_; }
 
  private:

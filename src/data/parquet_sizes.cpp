@@ -212,6 +212,8 @@ class ColumnContents {
       measure(page, stored, has_strings);
     } catch (const InputError&) {
       is_known = false;
+    } catch (const ByteReader::Exhausted&) {
+      is_known = false;
     }
   }
 
@@ -231,10 +233,13 @@ class ColumnContents {
       values = unpacked = unpack_snappy(values, page.unpacked_bytes - level_bytes);
     }
     const auto [lists, is_optional] = page.is_dictionary ? Nesting() : column_.nesting;
-    if (!page.is_v2 && lists > 0) repetitions = take_sized(values);
-    if (!page.is_v2 && is_optional) take_sized(values);
-    if (lists > 0) longest_list.add(repetitions, std::bit_width(lists), page.values);
-    if (has_strings) longest_string = std::max<uint64_t>(longest_string, longest_plain_string(values));
+    ByteReader reader(values);
+    const auto take_sized = [&] { return reader.bytes(reader.number(4)); };
+    if (!page.is_v2 && lists > 0) repetitions = take_sized();
+    if (!page.is_v2 && is_optional) take_sized();
+    if (lists > 0) longest_list.add(ByteReader(repetitions), std::bit_width(lists), page.values);
+    while (has_strings && reader.remaining() > 0)
+      longest_string = std::max<uint64_t>(longest_string, take_sized().size());
   }
 
   const ColumnChunk& column_;

@@ -8,12 +8,10 @@
 
 #include "data/rows.h"
 #include "pintpot/error.h"
-#include "util/ascii.h"
+#include "util/strings.h"
 
 namespace pintpot {
 namespace {
-
-constexpr std::string_view kByteOrderMark = "\xEF\xBB\xBF";
 
 /// Stops at the first difference, so that it never blocks on a pipe for bytes that it does not need.
 bool starts_with(InputStream& input, std::string_view prefix) {

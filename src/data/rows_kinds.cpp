@@ -2,12 +2,12 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <cmath>
 #include <utility>
 
 #include "pintpot/error.h"
 #include "util/json.h"
+#include "util/strings.h"
 
 namespace pintpot {
 namespace {
@@ -19,13 +19,11 @@ std::vector<int32_t> integers(const Column& column, bool are_labels = false) {
   list.for_each_element([&](JsonView element) {
     std::string_view digits = element.text();
     if (digits.ends_with(".0")) digits.remove_suffix(2);  // As pandas writes a column that once held a gap.
-    int32_t value = 0;
-    const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), value);
-    if (error != std::errc() || end != digits.data() + digits.size() ||
-        (value < 0 && !(are_labels && value == kNoLabel))) {
+    const auto value = parse_number<int32_t>(digits);
+    if (!value || (*value < 0 && !(are_labels && value == kNoLabel))) {
       throw InputError("`{}` holds {}, which is not a token id", column.name, first_characters(digits));
     }
-    values.push_back(value);
+    values.push_back(*value);
   });
   return values;
 }
@@ -251,11 +249,7 @@ Row preference_row(const Record& record, const Column& chosen, const Column& rej
 void with_json(const Column& column, FunctionRef<void(JsonView)> visit) {
   if (!column.is_text()) return visit(std::get<JsonView>(column.value));
   const std::string text = column.text();
-  try {
-    if (!text.empty()) visit(JsonView::checked(text));
-  } catch (const InputError& error) {
-    throw InputError("`{}`: {}", column.name, error.message);
-  }
+  if (!text.empty()) naming(std::format("`{}`", column.name), [&] { visit(JsonView::checked(text)); });
 }
 
 }  // namespace
@@ -276,10 +270,9 @@ Row with_margin(Row pair, const Record& record) {
   const Column* column = record.filled("margin");
   const std::string digits = column ? folded(column->printed()) : "";
   if (digits.empty()) return pair;
-  const auto [end, error] = std::from_chars(digits.data(), digits.data() + digits.size(), pair.margin);
-  if (error != std::errc() || end != digits.data() + digits.size() || !std::isfinite(pair.margin)) {
-    column->reject("a number");
-  }
+  const auto margin = parse_number<float>(digits);
+  if (!margin || !std::isfinite(*margin)) column->reject("a number");
+  pair.margin = *margin;
   return pair;
 }
 

@@ -1,18 +1,14 @@
 #include "data/rows_record.h"
 
 #include <algorithm>
-#include <cctype>
 
 #include "pintpot/error.h"
-#include "util/ascii.h"
 #include "util/strings.h"
 
 namespace pintpot {
 namespace {
 
 std::string_view trimmed(std::string_view text) { return without_space(text, " "); }
-
-char lower(char c) { return static_cast<char>(std::tolower(static_cast<unsigned char>(c))); }
 
 template <class Predicate>
 const Column* only_match(const std::vector<Column>& columns, Predicate matches) {
@@ -79,7 +75,7 @@ const Column* Record::find(std::string_view name) const {
     return exact;
   }
   return only_match(columns, [&](const Column& column) {
-    return std::ranges::equal(trimmed(column.name), trimmed(name), {}, lower, lower);
+    return std::ranges::equal(trimmed(column.name), trimmed(name), {}, ascii_lower_char, ascii_lower_char);
   });
 }
 

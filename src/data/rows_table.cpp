@@ -6,7 +6,7 @@
 
 #include "data/rows_containers.h"
 #include "pintpot/error.h"
-#include "util/ascii.h"
+#include "util/strings.h"
 
 namespace pintpot {
 namespace {

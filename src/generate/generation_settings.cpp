@@ -1,9 +1,8 @@
 #include "generate/generation_settings.h"
 
-#include <charconv>
-
 #include "models/settings.h"
 #include "util/json.h"
+#include "util/strings.h"
 
 namespace pintpot {
 namespace {
@@ -25,14 +24,13 @@ std::vector<std::pair<TokenId, float>> read_logit_bias(const std::string& text, 
   std::vector<std::pair<TokenId, float>> biases;
   const Json object = parse_json(text, "logit_bias");
   for (const auto& [key, bias] : object.get_ref<const Json::object_t&>()) {
-    TokenId token = 0;
-    const auto [end, error] = std::from_chars(key.data(), key.data() + key.size(), token);
-    if (error != std::errc() || end != key.data() + key.size() || !bias.is_number()) {
+    const auto token = parse_number<TokenId>(key);
+    if (!token || !bias.is_number()) {
       throw InputError({.kind = ErrorKind::kInvalidValue}, "--logit-bias must map token ids to numbers");
     }
-    check_range("a token of --logit-bias", token, 0, vocabulary - 1);
+    check_range("a token of --logit-bias", *token, 0, vocabulary - 1);
     check_range("--logit-bias", bias.get<double>(), -100, 100);
-    biases.emplace_back(token, bias.get<float>());
+    biases.emplace_back(*token, bias.get<float>());
   }
   return biases;
 }

@@ -12,9 +12,9 @@
 #include "setup/files/stamp.h"
 #include "setup/weights/bitsandbytes.h"
 #include "setup/weights/source_model.h"
-#include "util/ascii.h"
 #include "util/python_json.h"
 #include "util/stopwatch.h"
+#include "util/strings.h"
 
 namespace pintpot {
 namespace {

@@ -4,7 +4,7 @@
 #include "checkpoint/data_set.h"
 #include "checkpoint/folder.h"
 #include "checkpoint/hub/address.h"
-#include "checkpoint/subfolder.h"
+#include "checkpoint/repository.h"
 #include "data/rows.h"
 #include "os/machine.h"
 #include "os/memory.h"

@@ -5,7 +5,7 @@
 #include <format>
 #include <vector>
 
-#include "util/ascii.h"
+#include "util/strings.h"
 
 namespace pintpot {
 namespace {

@@ -9,8 +9,8 @@
 #include "os/environment.h"
 #include "os/shared_library.h"
 #include "pintpot/error.h"
-#include "util/ascii.h"
 #include "util/size.h"
+#include "util/strings.h"
 
 #undef curl_easy_setopt
 #undef curl_easy_getinfo

@@ -1,10 +1,10 @@
 #include "setup/resources.h"
 
 #include <array>
-#include <charconv>
 
 #include "backends/cpu/instruction_set.h"
 #include "os/environment.h"
+#include "util/strings.h"
 
 namespace pintpot {
 namespace {
@@ -27,8 +27,8 @@ DeviceOption::DeviceOption(const ResourceOptions& options) {
   check_choice("--device", device.substr(0, colon), options.device.rules.choices);
   is_gpu = device.starts_with("cuda");
   if (colon == std::string::npos) return;
-  const char* end = device.data() + device.size();
-  if (!is_gpu || std::from_chars(device.data() + colon + 1, end, number.emplace(-1)).ptr != end || *number < 0) {
+  number = parse_number<int>(std::string_view(device).substr(colon + 1));
+  if (!is_gpu || !number || *number < 0) {
     throw InputError("--device {}: a GPU is named as cuda:0, cuda:1 and so on", device);
   }
 }

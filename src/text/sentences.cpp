@@ -5,7 +5,7 @@
 #include <string>
 
 #include "text/tokenizer/unicode.h"
-#include "util/ascii.h"
+#include "util/strings.h"
 
 namespace pintpot {
 namespace {

@@ -1,7 +1,6 @@
 #include "train/new_adapter.h"
 
 #include <algorithm>
-#include <charconv>
 #include <cmath>
 #include <ranges>
 #include <set>
@@ -126,9 +125,8 @@ std::optional<std::vector<int32_t>> NewAdapter::given_tokens(size_t vocabulary) 
   if (has_encoder_) throw InputError("--trainable-token-indices needs a decoder, and {} has an encoder", files_.name());
   std::vector<int32_t> tokens;
   for (const std::string& word : words) {
-    int32_t id = -1;
-    const char* end = std::from_chars(word.data(), word.data() + word.size(), id).ptr;
-    if (end != word.data() + word.size() || static_cast<size_t>(id) >= vocabulary) {
+    const int32_t id = parse_number<int32_t>(word).value_or(-1);
+    if (static_cast<size_t>(id) >= vocabulary) {
       throw InputError("--trainable-token-indices takes `none` or token ids below {}, not `{}`", vocabulary, word);
     }
     if (std::ranges::count(tokens, id) == 0) tokens.push_back(id);

@@ -3,7 +3,7 @@
 #include <algorithm>
 #include <array>
 
-#include "util/ascii.h"
+#include "util/strings.h"
 
 namespace pintpot {
 namespace {

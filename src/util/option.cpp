@@ -1,10 +1,8 @@
 #include "pintpot/option.h"
 
-#include <charconv>
-
 #include "pintpot/json.h"
-#include "pintpot/strings.h"
 #include "pintpot/system.h"
+#include "util/strings.h"
 
 namespace pintpot {
 namespace {
@@ -27,9 +25,7 @@ T value_from(const AnyOption& option, std::string_view text) {
   } else if constexpr (std::is_same_v<T, uint64_t>) {
     return naming(Message::of_option(option.name), [&] { return parse_size(text); });
   } else {
-    T number{};
-    const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), number);
-    if (error == std::errc() && end == text.data() + text.size()) return number;
+    if (const auto number = parse_number<T>(text)) return *number;
     throw InputError(kInvalidValue, "{} takes a {}number, not '{}'", Message::of_option(option.name),
                      std::is_integral_v<T> ? "whole " : "", text);
   }

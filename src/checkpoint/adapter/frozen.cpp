@@ -1,7 +1,7 @@
 #include "checkpoint/adapter/frozen.h"
 
 #include "checkpoint/config.h"
-#include "checkpoint/subfolder.h"
+#include "checkpoint/repository.h"
 #include "util/json.h"
 #include "util/random.h"
 

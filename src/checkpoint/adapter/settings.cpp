@@ -4,8 +4,8 @@
 #include <cmath>
 #include <set>
 
-#include "util/ascii.h"
 #include "util/json.h"
+#include "util/strings.h"
 
 namespace pintpot {
 namespace {

@@ -23,10 +23,6 @@ bool has_vocabulary(Repository& repository) {
   });
 }
 
-void walk_if_present(Repository& repository, const char* name, FunctionRef<void(JsonPath, const Json&)> visit) {
-  if (const auto path = repository.fetch_if_present(name)) walk_json_file(*path, visit);
-}
-
 bool has_template(Repository& repository) {
   bool found = has_any(repository, kTemplateFiles);
   walk_if_present(repository, "tokenizer_config.json", [&](JsonPath path, const Json& value) {

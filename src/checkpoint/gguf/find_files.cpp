@@ -6,7 +6,6 @@
 #include "checkpoint/discovery.h"
 #include "checkpoint/gguf/format.h"
 #include "pintpot/error.h"
-#include "util/ascii.h"
 #include "util/strings.h"
 
 namespace pintpot::gguf {

@@ -9,7 +9,7 @@
 #include "checkpoint/gguf/read_config.h"
 #include "checkpoint/gguf/read_tokenizer.h"
 #include "os/memory.h"
-#include "util/ascii.h"
+#include "util/strings.h"
 
 namespace pintpot::gguf {
 namespace {

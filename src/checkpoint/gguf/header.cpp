@@ -7,8 +7,8 @@
 #include <cstring>
 
 #include "os/memory.h"
-#include "util/ascii.h"
 #include "util/json.h"
+#include "util/strings.h"
 
 namespace pintpot::gguf {
 namespace {

@@ -6,6 +6,8 @@
 #include <numbers>
 #include <set>
 
+#include "checkpoint/rope_settings.h"
+
 namespace pintpot::gguf {
 namespace {
 
@@ -269,8 +271,6 @@ Json implied_settings(const Config& config, const Architecture& architecture) {
   }
   return settings;
 }
-
-double yarn_gain(double factor) { return factor <= 1 ? 1 : 1 + 0.1 * std::log(factor); }
 
 std::vector<float> llama3_rope_factors(const Config& scaling, double theta, size_t head_dim) {
   const double factor = scaling.positive("factor");

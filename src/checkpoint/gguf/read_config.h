@@ -17,9 +17,6 @@ Json read_config(const Header& header, const ReadableArchitecture& readable);
 /// The settings that GGUF has no key for, as llama.cpp derives them from the others in `config`.
 Json implied_settings(const Config& config, const Architecture& architecture);
 
-/// What YaRN multiplies the rotated queries and keys by, unless told otherwise.
-double yarn_gain(double factor);
-
 /// What Llama 3's `scaling` divides each rotary frequency by.
 std::vector<float> llama3_rope_factors(const Config& scaling, double theta, size_t head_dim);
 

@@ -106,8 +106,7 @@ class TokenizerJsonWriter {
     }
     const auto name = values_.get<std::string>(kPre, "default");
     if (name == "default") {
-      throw values_.error(kPre,
-                          "names no pre-tokenizer. The file is from an old converter: get a new one");
+      throw values_.error(kPre, "names no pre-tokenizer. The file is from an old converter: get a new one");
     }
     pre_tokenizer_ = find_pre_tokenizer(name);
     if (!pre_tokenizer_) throw values_.error(kPre, "is a pre-tokenizer that is not implemented");

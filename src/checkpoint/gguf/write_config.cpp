@@ -78,7 +78,8 @@ class ConfigWriter {
     const Json implied = implied_settings(config_, architecture_);
     for (const auto& [name, value] : implied.items()) {
       if (!config_.is_set(name) || config_.json().at(name) == value) continue;
-      throw config_.error(name, std::format("cannot be stored in GGUF, and llama.cpp would use {:.80}", dump_json(value)));
+      throw config_.error(name,
+                          std::format("cannot be stored in GGUF, and llama.cpp would use {:.80}", dump_json(value)));
     }
     const Json assumed = parse_json(architecture_.file_defaults, architecture_.name);
     for (const auto& [name, _] : assumed.items()) {
@@ -134,7 +135,8 @@ class ConfigWriter {
         throw scaling.error(name, std::format("cannot be stored in GGUF, and llama.cpp would use {}", usual));
       }
     }
-    if (scaling.has("truncate") && !scaling.is_set("truncate")) throw scaling.error("truncate", "cannot be stored in GGUF");
+    if (scaling.has("truncate") && !scaling.is_set("truncate"))
+      throw scaling.error("truncate", "cannot be stored in GGUF");
     for (const char* name : {"mscale", "mscale_all_dim"}) {
       if (scaling.is_set(name)) throw scaling.error(name, "cannot be stored in GGUF");
     }
@@ -142,7 +144,8 @@ class ConfigWriter {
     const double gain = yarn_scale(scaling, scaling.positive("factor"));
     if (std::abs(gain / usual - 1) < 1e-6) return;
     if (architecture_.window_period > 0) {
-      throw scaling.error("attention_factor", "cannot be stored in GGUF: llama.cpp would apply it within the windows too");
+      throw scaling.error("attention_factor",
+                          "cannot be stored in GGUF: llama.cpp would apply it within the windows too");
     }
     metadata_.add_real(key("rope.scaling.attn_factor"), gain / usual);
   }

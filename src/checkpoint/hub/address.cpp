@@ -2,14 +2,13 @@
 
 #include <algorithm>
 #include <array>
-#include <charconv>
 #include <deque>
 #include <ranges>
 
 #include "checkpoint/hub/settings.h"
 #include "os/http.h"
 #include "pintpot/error.h"
-#include "util/ascii.h"
+#include "util/strings.h"
 
 namespace pintpot {
 namespace {
@@ -23,19 +22,6 @@ constexpr auto kFolderRoutes = std::to_array<std::string_view>({"tree", "commit"
 
 bool is_file_route(std::string_view part) { return std::ranges::count(kFileRoutes, part) > 0; }
 bool is_route(std::string_view part) { return is_file_route(part) || std::ranges::count(kFolderRoutes, part) > 0; }
-
-std::string percent_decode(std::string_view text) {
-  std::string decoded;
-  for (size_t i = 0; i < text.size(); ++i) {
-    const char* digits = text.data() + i + 1;
-    unsigned char byte = 0;
-    const bool is_escape =
-        text[i] == '%' && i + 2 < text.size() && std::from_chars(digits, digits + 2, byte, 16).ptr == digits + 2;
-    decoded += is_escape ? static_cast<char>(byte) : text[i];
-    if (is_escape) i += 2;
-  }
-  return decoded;
-}
 
 Parts parts_of_path(std::string_view path) {
   Parts parts;

@@ -8,7 +8,7 @@
 #include "pintpot/error.h"
 #include "pintpot/interruption.h"
 #include "pintpot/version.h"
-#include "util/ascii.h"
+#include "util/strings.h"
 
 namespace pintpot {
 namespace {

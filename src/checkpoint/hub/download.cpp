@@ -6,7 +6,7 @@
 #include "os/file_appender.h"
 #include "os/file_lock.h"
 #include "pintpot/error.h"
-#include "util/ascii.h"
+#include "util/strings.h"
 
 namespace pintpot {
 namespace {

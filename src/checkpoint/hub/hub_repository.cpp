@@ -11,7 +11,7 @@
 #include "checkpoint/known_files.h"
 #include "os/paths.h"
 #include "pintpot/error.h"
-#include "util/ascii.h"
+#include "util/strings.h"
 
 namespace pintpot {
 namespace {
@@ -159,7 +159,8 @@ class HubRepository : public Repository {
   std::optional<std::string> try_hub(const std::string& revision, const std::string& cached) {
     // A cached model gets one quick try, so that a slow network cannot delay it. Any other gets the full retries.
     tried_only_once_ = cache_.seems_complete(cached);
-    return ask_hub(revision, tried_only_once_ ? HubConnection::Patience::kOneQuickTry : HubConnection::Patience::kRetry);
+    return ask_hub(revision,
+                   tried_only_once_ ? HubConnection::Patience::kOneQuickTry : HubConnection::Patience::kRetry);
   }
 
   std::optional<std::string> ask_hub(const std::string& revision, HubConnection::Patience patience) {

@@ -2,8 +2,8 @@
 
 #include "checkpoint/folder.h"
 #include "pintpot/error.h"
-#include "util/ascii.h"
 #include "util/json.h"
+#include "util/strings.h"
 
 namespace pintpot {
 namespace {

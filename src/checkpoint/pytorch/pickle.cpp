@@ -2,7 +2,7 @@
 
 #include "os/memory.h"
 #include "pintpot/error.h"
-#include "util/ascii.h"
+#include "util/strings.h"
 
 namespace pintpot {
 namespace {

@@ -5,7 +5,7 @@
 #include <string>
 #include <vector>
 
-#include "checkpoint/pytorch/byte_reader.h"
+#include "util/byte_reader.h"
 #include "util/size.h"
 
 namespace pintpot {

@@ -5,7 +5,7 @@
 #include "checkpoint/pytorch/state_dict.h"
 #include "os/memory.h"
 #include "pintpot/error.h"
-#include "util/ascii.h"
+#include "util/strings.h"
 
 namespace pintpot {
 namespace {

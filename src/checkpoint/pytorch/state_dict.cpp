@@ -4,7 +4,7 @@
 #include <array>
 
 #include "pintpot/error.h"
-#include "util/ascii.h"
+#include "util/strings.h"
 
 namespace pintpot {
 namespace {

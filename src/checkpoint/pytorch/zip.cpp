@@ -2,10 +2,10 @@
 
 #include <algorithm>
 
-#include "checkpoint/pytorch/byte_reader.h"
 #include "os/memory.h"
 #include "pintpot/error.h"
-#include "util/ascii.h"
+#include "util/byte_reader.h"
+#include "util/strings.h"
 
 namespace pintpot {
 namespace {

@@ -3,8 +3,8 @@
 
 #include "checkpoint/quantized/groups.h"
 #include "checkpoint/quantized/schemes.h"
-#include "util/ascii.h"
 #include "util/json.h"
+#include "util/strings.h"
 
 namespace pintpot {
 namespace {
@@ -62,7 +62,7 @@ std::vector<Variant> read_variants(const Config& settings, Folding& folding) {
 
 /// A module's tensors identify its variant, so the config's targets need not be matched.
 const Variant& variant_of(const std::vector<Variant>& variants, const Folding& folding, const std::string& module,
-                             const StoredTensor& codes, const Shape& shape) {
+                          const StoredTensor& codes, const Shape& shape) {
   const Variant* best = nullptr;
   int best_score = -1;
   for (const Variant& variant : variants) {

@@ -5,7 +5,6 @@
 #include <ranges>
 
 #include "os/memory.h"
-#include "util/ascii.h"
 #include "util/strings.h"
 
 namespace pintpot {

@@ -3,8 +3,8 @@
 
 #include "checkpoint/quantized/groups.h"
 #include "checkpoint/quantized/schemes.h"
-#include "util/ascii.h"
 #include "util/json.h"
+#include "util/strings.h"
 
 namespace pintpot {
 namespace {
@@ -45,7 +45,7 @@ std::vector<GptqVariant> read_variants(const Config& settings) {
 /// A module's shapes identify its variant, so no pattern need be matched. If none fits, it returns the first, which is
 /// then refused.
 GptqVariant variant_of(const std::vector<GptqVariant>& variants, const Folding& folding, const std::string& module,
-                          const Shape& codes) {
+                       const Shape& codes) {
   const std::string name = module + ".qzeros";
   if (folding.find(name) == nullptr) throw folding.error(name, "is missing");
   const Shape& zeros = folding.find(name)->shape;

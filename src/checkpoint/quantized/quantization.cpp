@@ -6,7 +6,6 @@
 #include "checkpoint/quantized/folding.h"
 #include "checkpoint/quantized/schemes.h"
 #include "os/memory.h"
-#include "util/ascii.h"
 #include "util/json.h"
 #include "util/strings.h"
 

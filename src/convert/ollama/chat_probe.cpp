@@ -5,7 +5,7 @@
 
 #include "os/environment.h"
 #include "pintpot/error.h"
-#include "util/ascii.h"
+#include "util/strings.h"
 
 namespace pintpot::ollama {
 namespace {

@@ -6,8 +6,8 @@
 #include "media/codecs.h"
 #include "media/draw.h"
 #include "pintpot/model.h"
-#include "util/ascii.h"
 #include "util/stopwatch.h"
+#include "util/strings.h"
 
 namespace pintpot {
 namespace {

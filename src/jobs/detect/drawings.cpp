@@ -3,7 +3,7 @@
 #include "media/codecs.h"
 #include "os/paths.h"
 #include "pintpot/error.h"
-#include "util/ascii.h"
+#include "util/strings.h"
 
 namespace pintpot {
 

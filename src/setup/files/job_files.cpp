@@ -7,7 +7,7 @@
 #include "checkpoint/known_files.h"
 #include "pintpot/error.h"
 #include "setup/files/model_output.h"
-#include "util/ascii.h"
+#include "util/strings.h"
 
 namespace pintpot {
 namespace {

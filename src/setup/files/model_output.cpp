@@ -4,7 +4,7 @@
 
 #include "checkpoint/known_files.h"
 #include "pintpot/error.h"
-#include "util/ascii.h"
+#include "util/strings.h"
 
 namespace pintpot {
 

@@ -138,7 +138,7 @@ Value or_default(const Value& self, const Arguments& arguments) {
 
 /// Python allows spaces round a number, a plus sign, and underscores between digits.
 template <class Number, class... Base>
-std::optional<Number> parse_number(std::string_view text, Base... base) {
+std::optional<Number> parse_python_number(std::string_view text, Base... base) {
   Meter::step(text.size() + 8);
   text = strip(text);
   if (text.starts_with('+') && !text.starts_with("+-")) text.remove_prefix(1);
@@ -155,7 +155,7 @@ std::optional<Number> parse_number(std::string_view text, Base... base) {
 }
 
 std::optional<double> to_real(const Value& value) {
-  if (value.is_string()) return parse_number<double>(value.as_text());
+  if (value.is_string()) return parse_python_number<double>(value.as_text());
   if (value.is_number() || !value.is_defined()) return value.as_real();
   return std::nullopt;
 }
@@ -176,7 +176,7 @@ Value to_int(const Value& self, const Arguments& arguments) {
     std::string_view text = self.as_text();
     const std::string_view prefix = base == 16 ? "0x" : base == 8 ? "0o" : base == 2 ? "0b" : "";
     if (text.starts_with(prefix)) text.remove_prefix(prefix.size());
-    if (const auto number = parse_number<int64_t>(text, static_cast<int>(base))) return Value::integer(*number);
+    if (const auto number = parse_python_number<int64_t>(text, static_cast<int>(base))) return Value::integer(*number);
   }
   const std::optional<double> number = to_real(self);
   return number && std::isfinite(*number) ? Value::integer(truncate(*number)) : fallback.value_or(Value::integer(0));

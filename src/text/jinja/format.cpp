@@ -7,6 +7,7 @@
 #include "text/jinja/operators.h"
 #include "text/jinja/print.h"
 #include "text/jinja/strings.h"
+#include "util/strings.h"
 
 namespace pintpot::jinja {
 namespace {
@@ -166,10 +167,9 @@ const Value& find_field(std::string_view name, const Arguments& arguments, size_
 }  // namespace
 
 int64_t parse_index(std::string_view text) {
-  uint32_t index = 0;
-  const auto [end, error] = std::from_chars(text.data(), text.data() + text.size(), index);
   Meter::step(text.size() / 4);
-  return error == std::errc() && end == text.data() + text.size() ? int64_t{index} : -1;
+  const auto index = parse_number<uint32_t>(text);
+  return index ? int64_t{*index} : -1;
 }
 
 Value format_percent(std::string_view pattern, const Value& values) {

@@ -5,7 +5,7 @@
 #include <utility>
 
 #include "text/jinja/strings.h"
-#include "util/ascii.h"
+#include "util/strings.h"
 
 namespace pintpot::jinja {
 namespace {

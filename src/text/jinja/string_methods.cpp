@@ -4,7 +4,7 @@
 #include "text/jinja/builtins.h"
 #include "text/jinja/format.h"
 #include "text/jinja/strings.h"
-#include "util/ascii.h"
+#include "util/strings.h"
 
 namespace pintpot::jinja {
 namespace {

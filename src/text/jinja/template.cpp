@@ -3,6 +3,7 @@
 #include "pintpot/error.h"
 #include "text/jinja/strings.h"
 #include "util/size.h"
+#include "util/strings.h"
 
 namespace pintpot::jinja {
 namespace {
@@ -14,7 +15,7 @@ Text normalize(std::string_view source) {
   if (source.size() > Template::kMaxSourceBytes) {
     fail("the template passes its limit of ", format_size(Template::kMaxSourceBytes), " of text");
   }
-  if (source.starts_with("\uFEFF")) take_first(source);
+  if (source.starts_with(kByteOrderMark)) take_first(source);
   Text text;
   text.reserve(source.size());
   while (!source.empty()) {

@@ -5,6 +5,7 @@
 
 #include "os/file_stream.h"
 #include "text/tokenizer/unicode.h"
+#include "util/strings.h"
 
 namespace pintpot::tokenizing {
 namespace {
@@ -89,9 +90,7 @@ void for_each_line(const Path& path, FunctionRef<void(std::string_view)> take) {
     std::array<char, 2 * kMaxTokenBytes> buffer;
     for (bool is_first = true; file.getline(buffer.data(), buffer.size()); is_first = false) {
       std::string_view line = buffer.data();
-      if (constexpr std::string_view kBom = "\uFEFF"; is_first && line.starts_with(kBom)) {
-        line.remove_prefix(kBom.size());
-      }
+      if (is_first && line.starts_with(kByteOrderMark)) line.remove_prefix(kByteOrderMark.size());
       if (line.ends_with('\r')) line.remove_suffix(1);
       if (!is_utf8(line)) throw InputError("the file is not UTF-8");
       take(line);

@@ -1,13 +1,13 @@
 #include "text/tokenizer/ranks.h"
 
 #include <array>
-#include <charconv>
 #include <format>
 
 #include "os/file_stream.h"
 #include "text/tokenizer/byte_spelling.h"
 #include "text/tokenizer/document.h"
 #include "text/tokenizer/sentencepiece.h"
+#include "util/strings.h"
 
 namespace pintpot::tokenizing {
 namespace {
@@ -49,10 +49,9 @@ std::optional<std::pair<std::string_view, int64_t>> parse_rank_line(std::string_
   if (line.ends_with('\r')) line.remove_suffix(1);
   const size_t space = line.find(' ');
   if (space == std::string_view::npos) return std::nullopt;
-  int64_t rank = 0;
-  const auto [end, error] = std::from_chars(line.data() + space + 1, line.data() + line.size(), rank);
-  if (error != std::errc() || end != line.data() + line.size()) return std::nullopt;
-  return std::pair(line.substr(0, space), rank);
+  const auto rank = parse_number<int64_t>(line.substr(space + 1));
+  if (!rank) return std::nullopt;
+  return std::pair(line.substr(0, space), *rank);
 }
 
 /// The tokens from `first` on are in the order of their ranks.

@@ -8,6 +8,7 @@
 
 #include "pintpot/error.h"
 #include "text/tokenizer/unicode.h"
+#include "util/byte_reader.h"
 
 namespace pintpot::tokenizing {
 namespace {
@@ -37,35 +38,23 @@ struct Field {
   std::string_view bytes;
 };
 
-uint64_t take_varint(std::string_view& message) {
-  uint64_t value = 0;
-  for (int shift = 0; shift < 64 && !message.empty(); shift += 7) {
-    const uint8_t byte = message[0];
-    message.remove_prefix(1);
-    value |= uint64_t{byte & 0x7Fu} << shift;
-    if (byte < 0x80) return value;
-  }
-  fail();
-}
-
 /// Reads a message in Protocol Buffers' wire format.
-void for_each_field(std::string_view message, FunctionRef<void(const Field&)> visit) {
+void for_each_field(std::string_view message, FunctionRef<void(const Field&)> visit) try {
   enum WireType { kVarint = 0, kEightBytes = 1, kSized = 2, kFourBytes = 5 };
-  while (!message.empty()) {
-    const uint64_t tag = take_varint(message);
+  for (ByteReader reader(message); reader.remaining() > 0;) {
+    const uint64_t tag = reader.varint();
     const uint64_t type = tag & 7;
     Field field{.number = tag >> 3};
     if (type == kVarint) {
-      field.value = take_varint(message);
+      field.value = reader.varint();
     } else {
       if (type != kSized && type != kFourBytes && type != kEightBytes) fail();
-      const uint64_t size = type == kSized ? take_varint(message) : type == kFourBytes ? 4 : 8;
-      if (size > message.size()) fail();
-      field.bytes = message.substr(0, size);
-      message.remove_prefix(size);
+      field.bytes = reader.bytes(type == kSized ? reader.varint() : type == kFourBytes ? 4 : 8);
     }
     visit(field);
   }
+} catch (const ByteReader::Exhausted&) {
+  fail();
 }
 
 std::string_view text_of(const Field& field) {

@@ -1,11 +1,11 @@
 #include "text/tokenizer/token_list.h"
 
-#include <charconv>
 #include <map>
 #include <utility>
 
 #include "pintpot/error.h"
 #include "text/tokenizer/document.h"
+#include "util/strings.h"
 
 namespace pintpot::tokenizing {
 namespace {
@@ -37,11 +37,9 @@ void TokenList::take(JsonPath keys, const Json& value) {
   if (keys.size() == 1) {
     if (!value.is_object()) throw InputError("an added token must be an object, not {}", value.type_name());
     const std::string& key = keys[0];
-    int64_t id = entries_.size();
-    if (std::from_chars(key.data(), key.data() + key.size(), id).ptr != key.data() + key.size()) {
-      throw InputError("'{:.80}' is not a token id", key);
-    }
-    return add(id, {.normalized = true});
+    const auto id = key.empty() ? std::optional<int64_t>(entries_.size()) : parse_number<int64_t>(key);
+    if (!id) throw InputError("'{:.80}' is not a token id", key);
+    return add(*id, {.normalized = true});
   }
   if (keys.size() > 2) return;
   Entry& entry = entries_.back();

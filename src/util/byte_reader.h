@@ -31,6 +31,17 @@ class ByteReader {
     return value;
   }
 
+  /// A base-128 varint, as in Protocol Buffers, Snappy and Parquet. One that is too long counts as cut short.
+  uint64_t varint() {
+    uint64_t value = 0;
+    for (int shift = 0; shift < 64; shift += 7) {
+      const uint64_t byte = number(1);
+      value |= (byte & 0x7F) << shift;
+      if (byte < 0x80) return value;
+    }
+    throw Exhausted();
+  }
+
   /// Reads a line, and returns it without its line feed.
   std::string_view line() {
     const std::string_view text = bytes(rest_.find('\n'));

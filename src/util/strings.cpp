@@ -1,13 +1,13 @@
+#include "util/strings.h"
+
 #include <algorithm>
 #include <numeric>
 #include <vector>
 
-#include "pintpot/strings.h"
-
 namespace pintpot {
 
 size_t edit_distance(std::string_view a, std::string_view b) {
-  const auto fold = [](char c) { return c == '-' ? '_' : c >= 'A' && c <= 'Z' ? c - 'A' + 'a' : c; };
+  const auto fold = [](char c) { return c == '-' ? '_' : ascii_lower_char(c); };
   std::vector<size_t> row(b.size() + 1);
   std::iota(row.begin(), row.end(), 0);
   for (const char letter : a) {
@@ -19,6 +19,17 @@ size_t edit_distance(std::string_view a, std::string_view b) {
     }
   }
   return row.back();
+}
+
+std::string percent_decode(std::string_view text) {
+  std::string decoded;
+  for (size_t i = 0; i < text.size(); ++i) {
+    const bool may_be_escape = text[i] == '%' && i + 2 < text.size();
+    const auto byte = may_be_escape ? parse_number<uint8_t>(text.substr(i + 1, 2), 16) : std::nullopt;
+    decoded += byte ? static_cast<char>(*byte) : text[i];
+    if (byte) i += 2;
+  }
+  return decoded;
 }
 
 }  // namespace pintpot
