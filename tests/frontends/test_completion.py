@@ -32,7 +32,8 @@ def in_fish(line):
 
 def in_zsh(line):
     """Types the line and a tab into a terminal, where each match is written out in place of being offered."""
-    inner = """autoload compinit; compinit -u -D; source <(pintpot completion zsh)
+    # With auto_list, zsh would ask before listing more than a screenful, and wait for an answer.
+    inner = """unsetopt auto_list; autoload compinit; compinit -u -D; source <(pintpot completion zsh)
                compadd() { local -a found; [[ " $* " == *" -"[ADO]" "* ]] && { builtin compadd "$@"; return }
                            builtin compadd -O found "$@"; print -l -- "" "FOUND "${^found} }
                comppostfuncs=(exit)"""
