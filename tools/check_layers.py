@@ -1,6 +1,7 @@
 """Checks that each folder includes only the layers below it in the table of docs/dev/architecture.md.
 
-Also checks that a model type is spelled only in its family's file.
+Also checks that the front ends include only public headers, that only src/os/linux calls the operating system, and that
+a model type is spelled only in its family's file.
 """
 
 import re
@@ -9,12 +10,28 @@ from collections.abc import Iterator
 from pathlib import Path
 
 PUBLIC = "include/pintpot/"
+SYSTEM_FOLDER = "src/os/linux/"
+# Any other <header.h> counts as the operating system's, so a new portable library must be added here.
+LIBRARY_HEADERS = (
+    r"(hwy|nanobind|yaml-cpp|openssl|curl)/|(cuda\w*|cublas\w*|mma|cxxabi|jpeglib|jerror|png|pcre2|utf8proc)\.h"
+)
+SYSTEM_USES = (
+    rf"#include <(?!{LIBRARY_HEADERS})([\w/-]+\.h|csignal)>",
+    r'"/(proc|sys|dev)/',
+    # The C++ library's headers declare these too, so they would compile with no system header.
+    r"(?<![\w>])::(open|close|read|write)\(",
+    r"(?<![\w.>])(syscall|getenv|setenv|getpid|fork|popen|isatty|sysconf|usleep|pthread_\w+|sched_\w+|std::system)\(",
+)
 
 
 def read_layers(root: Path) -> list[list[str]]:
     """From the top down. Folders that share a row may include each other."""
     section = (root / "docs/dev/architecture.md").read_text().split("## Layers")[1].split("\n## ")[0]
     return [re.findall(r"`(.+?/)`", row) for row in re.findall(r"^\| (`.+?) \|", section, re.MULTILINE)]
+
+
+def sources(root: Path, *folders: str) -> list[Path]:
+    return sorted(file for top in folders for file in (root / top).rglob("*") if file.suffix in (".h", ".cpp", ".cu"))
 
 
 def problems(root: Path) -> Iterator[str]:
@@ -26,23 +43,32 @@ def problems(root: Path) -> Iterator[str]:
         return next((depth for folder, depth in depths.items() if name.startswith(folder)), None)
 
     tops = sorted({folder.split("/")[0] for folder in depths})
-    for file in sorted(
-        file for top in tops for file in (root / top).rglob("*") if file.suffix in (".h", ".cpp", ".cu")
-    ):
+    for file in sources(root, *tops):
         name, own = file.relative_to(root), depth_of(file)
         if own is None:
             yield f"{name} is in no layer"
             continue
-        for header in re.findall(r'^#include "(.+)"', file.read_text(), re.MULTILINE):
+        for header in re.findall(r'^#include ["<](.+?)[">]', file.read_text(), re.MULTILINE):
             places = [file.parent / header, *(root / top / header for top in tops)]
-            other = next((depth_of(place) for place in places if place.exists()), None)
+            other = next((depth_of(place) for place in places if place.is_file()), None)
             if other is None:
                 continue
-            if own == depths[PUBLIC] and other > own:
+            # The front ends are the layers above the public headers.
+            if own <= depths[PUBLIC] < other:
                 yield f"{name} includes {header}, which is not public"
             # The public headers declare the errors, options and results that every layer uses.
             elif other < own and other != depths[PUBLIC]:
                 yield f"{name} includes {header}, from a layer above it"
+
+
+def misplaced_system_calls(root: Path) -> Iterator[str]:
+    for file in sources(root, "cli", "include", "python", "server", "src"):
+        name = file.relative_to(root).as_posix()
+        if name.startswith(SYSTEM_FOLDER):
+            continue
+        for number, line in enumerate(file.read_text().splitlines(), 1):
+            if use := re.search("|".join(SYSTEM_USES), line.split("// ")[0]):
+                yield f"{name}:{number} has {use[0]}, which belongs in {SYSTEM_FOLDER}"
 
 
 def misplaced_model_types(root: Path) -> Iterator[str]:
@@ -55,7 +81,7 @@ def misplaced_model_types(root: Path) -> Iterator[str]:
                 yield f"{file.relative_to(root)} declares the model type {name} again"
             declared.add(name)
             owners.setdefault(name.rstrip("*"), file)
-    for file in sorted(file for file in (root / "src").rglob("*") if file.suffix in (".h", ".cpp", ".cu")):
+    for file in sources(root, "src"):
         for number, line in enumerate(file.read_text().splitlines(), 1):
             # A GGUF key starts with the architecture's name and a dot.
             for name in re.findall(r'(?<=")[\w-]+(?="|\.[\w.]+")', line):
@@ -65,4 +91,4 @@ def misplaced_model_types(root: Path) -> Iterator[str]:
 
 if __name__ == "__main__":
     here = Path.cwd().resolve()
-    sys.exit("\n".join([*problems(here), *misplaced_model_types(here)]) or None)
+    sys.exit("\n".join([*problems(here), *misplaced_system_calls(here), *misplaced_model_types(here)]) or None)
