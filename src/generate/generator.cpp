@@ -128,7 +128,7 @@ void Generator::start() {
 }
 
 void Generator::run(JobSummary& summary, FunctionRef<void(Scheduler&)> body) {
-  model.run(summary, [&](Engine& engine) {
+  model.run(summary, [&](Runtime& engine) {
     Scheduler scheduler(engine, summary);
     if (scheduler.plan().draft_tokens == 0) return body(scheduler);
     const auto speculate = [&](std::optional<Speculator::DraftRunner> sibling) {
@@ -139,7 +139,7 @@ void Generator::run(JobSummary& summary, FunctionRef<void(Scheduler&)> body) {
     };
     if (!draft_model_) return speculate(std::nullopt);
     JobSummary unused;
-    draft_model_->run(unused, [&](Engine& draft) {
+    draft_model_->run(unused, [&](Runtime& draft) {
       speculate(Speculator::DraftRunner{draft, draft_model_->facts().vocabulary, draft_model_->facts().context});
     });
   });

@@ -8,8 +8,8 @@
 
 #include "pintpot/job.h"
 #include "pintpot/progress.h"
-#include "runtime/engine.h"
 #include "runtime/memory/sequence.h"
+#include "runtime/runtime.h"
 
 namespace pintpot {
 
@@ -97,10 +97,10 @@ void verify_draft(Sequence& sequence, const Matrix& logits, const Choose& choose
 /// waiting prompts as fits, and a task that ends makes room for the next.
 class Scheduler {
  public:
-  Scheduler(Engine& engine, JobSummary& summary, Weights weights = Weights::kExact)
+  Scheduler(Runtime& engine, JobSummary& summary, Weights weights = Weights::kExact)
       : engine_(engine), summary_(summary), weights_(weights) {}
 
-  Engine& engine() const { return engine_; }
+  Runtime& engine() const { return engine_; }
   const InferencePlan& plan() const { return engine_.plan(); }
   void speculate_with(Speculator* speculator) { speculator_ = speculator; }
   /// Adds a sequence to the prefix cache, as its newest entry.
@@ -130,7 +130,7 @@ class Scheduler {
   bool add_to_batch(const Task& task, Sequence& sequence);
   void run_pass();
 
-  Engine& engine_;
+  Runtime& engine_;
   JobSummary& summary_;
   const Weights weights_;
   Speculator* speculator_ = nullptr;

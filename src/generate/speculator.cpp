@@ -109,7 +109,7 @@ void Speculator::Proposal::add(int32_t token, double probability, AcceptanceRate
   rates.push_back(rate);
 }
 
-Speculator::Speculator(Engine& engine, const Speculation& speculation, size_t vocabulary,
+Speculator::Speculator(Runtime& engine, const Speculation& speculation, size_t vocabulary,
                        std::optional<DraftRunner> draft_model, JobSummary& summary)
     : engine_(engine),
       speculation_(speculation),

@@ -15,13 +15,13 @@ class Speculator {
  public:
   /// A second model with the same vocabulary, which drafts in place of the model's own low-bit copy.
   struct DraftRunner {
-    Engine& engine;
+    Runtime& engine;
     size_t vocabulary;
     size_t context;
   };
 
   /// `vocabulary` is the target model's.
-  Speculator(Engine& engine, const Speculation& speculation, size_t vocabulary, std::optional<DraftRunner> draft_model,
+  Speculator(Runtime& engine, const Speculation& speculation, size_t vocabulary, std::optional<DraftRunner> draft_model,
              JobSummary& summary);
 
   /// Call it before a pass in which every task only decodes.
@@ -58,7 +58,7 @@ class Speculator {
   void keep_worthwhile();
   void pace_self_draft(double seconds, double tokens_each);
 
-  Engine& engine_;
+  Runtime& engine_;
   const Speculation speculation_;
   JobSummary& summary_;
   const size_t vocabulary_;

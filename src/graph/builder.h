@@ -49,7 +49,7 @@ class GraphBuilder {
   Value add(NodeSpec node, std::optional<Rows> rows = std::nullopt);
   Value add_input(std::string_view name, const ValueInfo& value);
   void add_output(std::string_view name, Value x) { graph_.outputs.emplace(name, x.id); }
-  void set_dropout(Value x, float rate) { graph_.nodes[graph_.producer(x.id) - graph_.nodes.data()].dropout = rate; }
+  void set_dropout(Value x, float rate) { graph_.values[x.id].dropout_rate = rate; }
   void set_large(Value x) { graph_.values[x.id].exceeds_f16 = true; }
   /// Attentions to the same keys share a layer of the cache. A sequence's own pages and its source's are alike, so
   /// each kind counts layers from 0.

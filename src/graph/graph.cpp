@@ -1,6 +1,7 @@
 #include "graph/graph.h"
 
 #include <algorithm>
+#include <functional>
 #include <ranges>
 
 namespace pintpot {
@@ -19,6 +20,15 @@ ValueId Graph::add(NodeSpec spec, ValueId result) {
                    .weight = spec.weight,
                    .module = std::move(spec.module)});
   return result;
+}
+
+void Graph::add_workspace(Node& node) {
+  const size_t width = node.op.workspace_width();
+  if (width > 0) node.outputs.push_back(add_value({node.op.traits().shares_workspace ? Rows::kOne : node.rows, width}));
+}
+
+size_t Graph::backward_start() const {
+  return std::ranges::partition_point(nodes, std::logical_not(), &Node::is_backward) - nodes.begin();
 }
 
 const Node* Graph::producer(ValueId value) const {

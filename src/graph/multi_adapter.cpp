@@ -119,11 +119,12 @@ std::vector<uint32_t> sole_adapter_ids(const Graph& graph) {
   constexpr uint32_t kUnread = UINT32_MAX;
   std::vector<uint32_t> of_values(graph.values.size(), kUnread);
   std::vector<uint32_t> of_nodes(graph.nodes.size());
-  for (size_t index = of_nodes.size(); index-- > 0;) {
+  for (size_t index = graph.backward_start(); index-- > 0;) {
     const Node& node = graph.nodes[index];
     if (of_values[node.result()] != kUnread) of_nodes[index] = of_values[node.result()];
     const auto* selection = node.op.as<op::SelectAdapter>();
     for (size_t i = 0; i < node.inputs.size(); ++i) {
+      if (node.inputs[i] == kNoValue) continue;
       const uint32_t reader = selection != nullptr && i == 1 ? selection->adapter_id : of_nodes[index];
       uint32_t& sole = of_values[node.inputs[i]];
       sole = sole == kUnread || sole == reader ? reader : 0;

@@ -52,6 +52,8 @@ namespace op {
 /// The weight's row for each token, or for each id of its input.
 struct Embed {
   static constexpr OpTraits kTraits{.weight = WeightUse::kRows, .is_source = true};
+  /// A token whose row gets no gradient.
+  std::optional<int32_t> padding_token;
 };
 
 /// The weight's row for each token's position, plus an offset.
@@ -331,9 +333,11 @@ struct LoraDown {
   float scale;
 };
 
-/// prior, t, factor -> prior + t * factor
+/// prior, t, factor -> prior + t * factor. A fourth input takes the place of t in the factor's gradient.
 struct LoraUp {
   static constexpr OpTraits kTraits{.in_place = true};
+  /// The scale of the op that made t. The backward pass applies it here, before it rounds the gradient by t.
+  float down_scale = 1;
 };
 
 /// t, x -> a factor's gradient, to which transpose(t) * x is added. With no output, to the weight's gradient.
@@ -345,11 +349,14 @@ struct AddOuterProducts {
 struct GatherColumns {
   static constexpr OpTraits kTraits{};
   float scale;
+  /// A token whose column gets no gradient.
+  std::optional<int32_t> padding_token;
 };
 
 /// dt -> a factor's gradient, with each row of dt added to its token's column.
 struct AddToTokenColumns {
   static constexpr OpTraits kTraits{};
+  std::optional<int32_t> padding_token;
 };
 
 /// nothing -> for each row, 1 in the column of its token if that is among these, and else 0
@@ -362,6 +369,7 @@ struct MatchTokens {
 struct AddToTableRows {
   static constexpr OpTraits kTraits{};
   std::optional<size_t> position_offset;
+  std::optional<int32_t> padding_token;
 };
 
 /// dy, times -> nothing. Adds up the rows in the gradient of the weight, a vector.
@@ -441,7 +449,7 @@ struct DeltaRuleBackward {
 /// x, bias, what to add to the logits of `tokens` -> (log p, the log of the denominator), room for logits; and for a
 /// gradient, room for the softmax, room for the targets' rows, d log p / dx, and the logits of `tokens`.
 struct CrossEntropy {
-  static constexpr OpTraits kTraits{.weight = WeightUse::kPanels};
+  static constexpr OpTraits kTraits = TargetLogProbability::kTraits;
   float soft_cap;
   std::vector<int32_t> tokens;
 };
@@ -465,11 +473,6 @@ struct SoftmaxBackward {
   static constexpr OpTraits kTraits{.narrows = true};
 };
 
-/// Each output row's log p or reward -> the seeds, which are the loss's gradients by them.
-struct Loss {
-  static constexpr OpTraits kTraits{};
-};
-
 }  // namespace op
 
 using AnyOp =
@@ -484,7 +487,7 @@ using AnyOp =
                  op::NormalizeBackward, op::NormalizeToUnitBackward, op::ActivateWithSlopes, op::SoftCapBackward,
                  op::AttentionLogsumexp, op::AttentionBackward, op::SumGroups, op::RouteBackward, op::ExpertsWithGates,
                  op::ExpertsBackward, op::GateRowsBackward, op::DeltaRuleBackward, op::CrossEntropy,
-                 op::TokenLogitsBackward, op::HeadGradient, op::SoftmaxBackward, op::Loss>;
+                 op::TokenLogitsBackward, op::HeadGradient, op::SoftmaxBackward>;
 
 /// Any op, forward or backward.
 struct Op : AnyOp {

@@ -168,6 +168,7 @@ void assign_types(Graph& graph, FunctionRef<DType(DType stored)> natural_type) {
       }
       input = converted[input];
     }
+    graph.add_workspace(node);
     graph.nodes.push_back(std::move(node));
   }
 }

@@ -1,6 +1,5 @@
 #pragma once
 
-#include <memory>
 #include <optional>
 #include <string>
 #include <vector>
@@ -9,7 +8,7 @@
 #include "graph/graph.h"
 #include "util/function_ref.h"
 
-// What is trained, and the passes that turn a model's graph into the programs that train it.
+// What is trained, and the passes that turn a model's graph into the graphs that train it.
 namespace pintpot {
 
 enum class Objective {
@@ -87,23 +86,24 @@ struct Parameter {
   size_t elements() const { return shape[0] * (shape.size() > 1 ? shape[1] : 1); }
 };
 
-/// What is kept for each parameter.
-enum class Part { kValues, kGradients, kFirstMoments, kSecondMoments };
-constexpr size_t kPartCount = 4;
-
-struct Program;
-
 struct TrainingGraph {
   Tuning tuning;
-  /// The forward computation, which the programs refer to.
+  /// The forward pass with no parameters, which is DPO's reference.
   Graph graph;
   std::vector<Parameter> parameters;
-  /// Forward and backward; forward with no dropout; and for DPO, forward with no parameters.
-  std::shared_ptr<const Program> training, evaluation, reference;
+  /// The forward pass with parameters; and the same with dropout and a backward pass. A mixture of experts has very
+  /// many weights, so these two hold no list of their own: their WeightIds are those of `graph`.
+  Graph evaluation, training;
+
+  bool needs_reference() const { return tuning.objective == Objective::kDpo; }
 };
 
 /// `graph` ends in logits and holds the frozen adapters, with no other pass applied. `operand_type` is as for
 /// assign_types(). Throws InputError for a module that cannot be trained so, or an op with no gradient.
 TrainingGraph make_training_graph(Graph graph, Tuning tuning, FunctionRef<DType(DType stored)> operand_type);
+
+/// Makes an inference graph of the same model use the parameters as they are being trained. It comes after
+/// assign_types().
+void add_parameters(Graph& graph, const Tuning& tuning);
 
 }  // namespace pintpot

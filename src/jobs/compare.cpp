@@ -151,10 +151,10 @@ class CompareJob final : public Job {
   JobSummary run() override {
     Tally total;
     JobSummary& summary = subject_.summary;
-    reference_.model.run(reference_.summary, [&](Engine& reference_engine) {
+    reference_.model.run(reference_.summary, [&](Runtime& reference_engine) {
       Scheduler reference_scheduler(reference_engine, reference_.summary);
       ReferenceLogits logits(reference_, reference_scheduler);
-      subject_.model.run(summary, [&](Engine& engine) {
+      subject_.model.run(summary, [&](Runtime& engine) {
         Scheduler(engine, summary)
             .run([&] { return subject_.examples.next_task<CompareTask>(logits, total, listener_); },
                  subject_.model.files().progress(), subject_.work.likely_tokens());

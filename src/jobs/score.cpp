@@ -120,7 +120,7 @@ JobSummary ScoreJob::run() {
     count += logprobs.size();
     listener_(logprobs);
   };
-  const auto score_all = [&](Engine& engine) {
+  const auto score_all = [&](Runtime& engine) {
     Scheduler(engine, summary_)
         .run([&] { return spool_->next_task<ScoreTask>(tally); }, model_.files().progress(), rows_.likely_tokens());
   };

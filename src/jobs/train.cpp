@@ -166,7 +166,9 @@ class TrainingJob final : public TuningJob {
     const Json identity = folder_ ? this->identity() : Json();
     files_.end_setup();
 
-    Trainer trainer(graph_, plan_, std::move(files), std::move(scratch), ranks_);
+    Runtime runtime({.training = &graph_}, plan_, {.weights = std::move(files), .training_scratch = std::move(scratch)},
+                    ranks_);
+    Trainer trainer(runtime);
     JobSummary summary;
     trainer.together([&] {
       if (resumed) {
@@ -185,9 +187,9 @@ class TrainingJob final : public TuningJob {
       if (folder_) publish(trainer, summary);
     });
     summary.passes = trainer.passes();
-    summary.read_bytes = trainer.bytes_read();
-    summary.weight_read_bytes = trainer.weight_bytes_read();
-    summary.gathered_bytes = trainer.bytes_gathered();
+    summary.read_bytes = runtime.bytes_read();
+    summary.weight_read_bytes = runtime.weights().bytes_read();
+    summary.gathered_bytes = runtime.weights().bytes_gathered();
     return resources_.close(summary, stopwatch_);
   }
 

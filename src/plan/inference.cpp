@@ -46,7 +46,8 @@ size_t typical_pages(const CachePlan& cache, const InferenceLimits& limits) {
   return cache.pages_for(limits.typical_sequence, kAmpleRows) + source_pages(limits.typical_source, limits);
 }
 
-InferencePlan outline_inference(const PlanRequest::Inference& request, const Sizes& sizes) {
+InferencePlan outline_inference(const PlanRequest::Inference& request, const Sizes& sizes,
+                                std::span<const uint64_t> parameter_offsets) {
   const auto& [graph, limits] = request;
   const size_t draft_tokens = sizes.draft_rows - 1;
   const size_t decoded = sizes.sequences + draft_tokens;
@@ -60,7 +61,7 @@ InferencePlan outline_inference(const PlanRequest::Inference& request, const Siz
                      .fewest_sequences = limits.fewest_sequences,
                      .remembered_sequences = sizes.remembered_sequences,
                      .cache = describe_pages(graph, limits.longest_sequence)};
-  plan.arena = lay_out_arena(graph, plan.rows);
+  plan.layout = lay_out_program(graph, plan.rows, parameter_offsets, sizes.copy_window);
 
   CachePlan& cache = plan.cache;
   const size_t live = std::max(sizes.sequences, limits.cached_sequences);

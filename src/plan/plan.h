@@ -3,7 +3,6 @@
 #include <optional>
 #include <vector>
 
-#include "plan/arena.h"
 #include "plan/cache.h"
 #include "plan/draft.h"
 #include "plan/gpu.h"
@@ -25,7 +24,7 @@ struct InferencePlan {
   size_t remembered_sequences = 1;
   /// Beyond this many pages in use, reading pages back from disk costs more than running more sequences gains.
   size_t working_pages = 0;
-  ArenaLayout arena;
+  ProgramLayout layout;
   CachePlan cache;
   DraftPlan draft;
   PassCost pass_cost;
@@ -47,6 +46,8 @@ struct RegionPlan {
   uint64_t spilled_bytes() const { return bytes - resident_bytes; }
 };
 
+using RegionPlans = std::array<RegionPlan, kRegionCount>;
+
 struct TrainingPlan {
   /// The most that one pass holds.
   RowCounts rows;
@@ -62,7 +63,7 @@ struct TrainingPlan {
   /// chunks.
   std::vector<uint64_t> parameter_offsets;
   uint64_t undecayed_bytes = 0;
-  std::array<RegionPlan, kRegionCount> regions;
+  RegionPlans regions;
   /// The first saved activations stay on the GPU, and their region starts after them.
   uint64_t saved_on_gpu = 0;
   /// The size of each of two buffers through which blocks of fully trained matrices pass.
@@ -102,11 +103,16 @@ struct Plan {
   Ledger ledger;
   Ledger smallest;
 
+  /// It is empty unless the inference program has a self-draft.
+  const DraftPlan& draft() const {
+    static const DraftPlan kNone;
+    return inference ? inference->draft : kNone;
+  }
   /// The tier in which ops run.
   Tier compute_tier() const { return gpu ? Tier::kGpu : Tier::kRam; }
   /// Programs take turns, so they share one arena.
   uint64_t arena_bytes() const {
-    return std::max(inference ? inference->arena.bytes : 0, training ? training->arena_bytes : 0);
+    return std::max(inference ? inference->layout.arena_bytes : 0, training ? training->arena_bytes : 0);
   }
   /// The RAM that setup may borrow, beyond what it reserved, before the pools exist.
   uint64_t spare_setup_bytes() const { return ledger.peak() - std::min(ledger.peak(), smallest.smallest_budget()); }

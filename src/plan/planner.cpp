@@ -45,7 +45,8 @@ Plan outline(const Candidate& model, const Sizes& sizes, const Machine& machine)
         {training->graph.graph, pools.rows, pools.cache.pages, pools.block_bytes, count_steps(training->graph)});
   }
   if (inference) {
-    const InferencePlan& pools = plan.inference.emplace(outline_inference(*inference, sizes));
+    const auto offsets = training ? std::span(plan.training->parameter_offsets) : std::span<uint64_t>();
+    const InferencePlan& pools = plan.inference.emplace(outline_inference(*inference, sizes, offsets));
     passes.push_back({inference->graph, pools.rows, pools.cache.pages});
   }
   if (machine.gpu) plan.gpu = outline_gpu(model.stored(), passes, *machine.gpu, sizes.gpu_slots, plan.weights);

@@ -10,7 +10,8 @@ namespace pintpot {
 using Spare = FunctionRef<uint64_t()>;
 
 /// Sizes a program's pools, with nothing resident that can spill.
-InferencePlan outline_inference(const PlanRequest::Inference& request, const Sizes& sizes);
+InferencePlan outline_inference(const PlanRequest::Inference& request, const Sizes& sizes,
+                                std::span<const uint64_t> parameter_offsets);
 TrainingPlan outline_training(const PlanRequest::Training& request, const Sizes& sizes, const Machine& machine);
 
 /// Reserves all that a program needs besides the arena, the weights and the threads.

@@ -4,12 +4,12 @@
 #include <numeric>
 
 #include "os/file.h"
-#include "plan/first_fit.h"
+#include "tensor/matrix.h"
 
 namespace pintpot {
 namespace {
 
-/// Instructions [begin, end).
+/// Nodes [begin, end).
 struct Stretch {
   size_t begin = SIZE_MAX;
   size_t end = 0;
@@ -21,91 +21,124 @@ struct Stretch {
   }
 };
 
-/// The memory of a buffer, and of those that overwrite it in turn.
+/// The memory of a value, of its views, and of the values that overwrite it in turn.
 struct Storage {
   uint64_t bytes = 0;
-  /// On each side of the turn.
+  /// In the forward pass, and in the backward pass.
   std::array<Stretch, 2> uses;
   std::array<Stretch, 2> writes;
-  bool is_factor = false;
+  bool is_parameter = false;
 
-  bool is_saved() const { return !is_factor && !uses[0].empty() && !uses[1].empty(); }
-  bool is_loaded(size_t side) const { return is_factor ? !uses[side].empty() : side == 1 && is_saved(); }
-  bool is_stored(size_t side) const { return is_factor ? !writes[side].empty() : side == 0 && is_saved(); }
+  bool is_saved() const { return !is_parameter && !uses[0].empty() && !uses[1].empty(); }
+  bool is_loaded(size_t side) const { return is_parameter ? !uses[side].empty() : side == 1 && is_saved(); }
+  bool is_stored(size_t side) const { return is_parameter ? !writes[side].empty() : side == 0 && is_saved(); }
 };
 
 class ProgramPlanner {
  public:
-  ProgramPlanner(const Program& program, const RowCounts& rows, uint64_t window)
-      : program_(program), window_(window), owners_(program.buffers.size()), storage_(program.buffers.size()) {
-    find_storage(rows);
-    measure_flow();
-  }
+  ProgramPlanner(const Graph& graph, uint64_t window) : graph_(graph), window_(window), storage_(graph.values.size()) {}
 
-  ProgramLayout lay_out(const std::vector<uint64_t>& parameter_offsets) {
-    layout_.buffers.resize(storage_.size());
-    std::vector<BufferId> saved;
-    for (BufferId id = 0; id < storage_.size(); ++id) {
-      if (const auto& factor = program_.buffers[id].factor) {
-        layout_.buffers[id].home = {static_cast<size_t>(factor->part), parameter_offsets[factor->parameter]};
+  ProgramLayout lay_out(const RowCounts& rows, std::span<const uint64_t> parameter_offsets) {
+    find_views();
+    find_overwrites();
+    // Direct reads and writes need whole pages.
+    find_uses(rows, parameter_offsets.empty() ? 64 : kIoAlignment);
+    measure_flow();
+    std::vector<ValueId> saved;
+    for (ValueId id = 0; id < storage_.size(); ++id) {
+      if (const auto& parameter = graph_.values[id].parameter) {
+        values_[id].home = {static_cast<size_t>(parameter->part), parameter_offsets[parameter->index]};
       }
       if (schedule(id) && storage_[id].is_saved()) saved.push_back(id);
     }
     // Multiples of the golden ratio, modulo 1, fall evenly however many are taken.
-    std::ranges::sort(saved, {}, [](BufferId id) { return id * 0x9E3779B9U; });
-    for (const BufferId id : saved) {
-      layout_.buffers[id].home = {kSavedRegion, layout_.saved_bytes};
+    std::ranges::stable_sort(saved, {},
+                             [&](ValueId id) -> uint32_t { return storage_[id].uses[0].begin * 0x9E3779B9U; });
+    for (const ValueId id : saved) {
+      values_[id].home = {kSavedRegion, layout_.saved_bytes};
       layout_.saved_bytes += storage_[id].bytes;
     }
-    place_tenancies();
-    for (BufferId id = 0; id < storage_.size(); ++id) layout_.buffers[id] = layout_.buffers[owners_[id]];
+    place_blocks();
     std::ranges::stable_sort(layout_.moves, {}, [](const Move& move) { return std::pair(move.position, move.kind); });
     return std::move(layout_);
   }
 
  private:
   /// A stay in the arena, which serves sides [first_side, last_side].
-  struct Tenancy {
+  struct Block {
     Stretch stretch;
-    BufferId buffer;
+    ValueId value;
     size_t first_side;
     size_t last_side;
+    uint64_t offset = 0;
   };
 
-  void find_storage(const RowCounts& rows) {
-    const std::vector<Instruction>& instructions = program_.instructions;
-    std::vector<size_t> last_read(storage_.size());
-    for (size_t at = 0; at < instructions.size(); ++at) {
-      for (const BufferId input : instructions[at].inputs) {
-        if (input != kNoBuffer) last_read[input] = at;
-      }
+  /// Also sets the strides, since a view has that of the value it looks into.
+  void find_views() {
+    const auto unpadded = [&](ValueId id) { return graph_.values[id].width * dtype_bytes(graph_.values[id].dtype); };
+    for (ValueId id = 0; id < graph_.values.size(); ++id) {
+      const ValueInfo& value = graph_.values[id];
+      values_.push_back({id, 0, value.parameter ? unpadded(id) : padded_stride(value.width, value.dtype)});
     }
-    std::iota(owners_.begin(), owners_.end(), 0);
-    for (size_t at = 0; at < instructions.size(); ++at) {
-      const Instruction& instruction = instructions[at];
-      if (const BufferId first = instruction.op.traits().in_place ? instruction.inputs[0] : kNoBuffer;
-          first != kNoBuffer && last_read[first] == at &&
-          program_.buffers[first].dtype == program_.buffers[instruction.outputs[0]].dtype) {
-        owners_[instruction.outputs[0]] = owners_[first];
-      }
-      const size_t side = at > program_.turn ? 1 : 0;
-      for (const auto* operands : {&instruction.inputs, &instruction.outputs}) {
-        for (const BufferId id : *operands) {
-          if (id == kNoBuffer) continue;
-          const Buffer& buffer = program_.buffers[id];
-          Storage& storage = storage_[owners_[id]];
-          storage.bytes = round_up(buffer.height(rows) * buffer.stride(), kIoAlignment);
-          storage.is_factor = buffer.factor.has_value();
-          storage.uses[side].add(at);
-          if (operands == &instruction.outputs) storage.writes[side].add(at);
-        }
+    for (const Node& node : graph_.nodes) {
+      if (node.op.traits().is_dense) values_[node.result()].stride = unpadded(node.result());
+      if (const auto* view = node.op.as<op::Columns>()) {
+        values_[node.result()] = values_[node.inputs[0]];
+        values_[node.result()].first_byte += view->first * sizeof(float);
       }
     }
   }
 
-  /// The bytes that the instructions before each position need copied. It stands in for time.
+  /// An in-place op's result takes the memory of an input that nothing reads later, directly or through a view.
+  void find_overwrites() {
+    std::vector<size_t> last_read(values_.size());
+    for (size_t at = 0; at < graph_.nodes.size(); ++at) {
+      for (const ValueId input : graph_.nodes[at].inputs) {
+        if (input != kNoValue) last_read[values_[input].owner] = at;
+      }
+    }
+    for (const NamedValues* named : {&graph_.inputs, &graph_.outputs}) {
+      for (const auto& [name, id] : *named) last_read[values_[id].owner] = SIZE_MAX;
+    }
+    for (size_t at = 0; at < graph_.nodes.size(); ++at) {
+      const Node& node = graph_.nodes[at];
+      const OpTraits traits = node.op.traits();
+      if (!traits.in_place || traits.overwritten_input >= node.inputs.size()) continue;
+      // A view has no last read of its own, so it is never overwritten.
+      const ValueId input = node.inputs[traits.overwritten_input];
+      if (input != kNoValue && last_read[input] == at && graph_.values[input].dtype == graph_.result(node).dtype) {
+        values_[node.result()].owner = values_[input].owner;
+      }
+    }
+    // A view of such a result moves with it.
+    for (Placement& value : values_) value.owner = values_[value.owner].owner;
+  }
+
+  void find_uses(const RowCounts& rows, uint64_t alignment) {
+    for (size_t at = 0; at < graph_.nodes.size(); ++at) {
+      const Node& node = graph_.nodes[at];
+      const size_t side = node.is_backward ? 1 : 0;
+      for (const auto* operands : {&node.inputs, &node.outputs}) {
+        for (const ValueId id : *operands) {
+          if (id == kNoValue) continue;
+          const ValueInfo& value = graph_.values[id];
+          Storage& storage = storage_[values_[id].owner];
+          storage.bytes =
+              std::max(storage.bytes, round_up<uint64_t>(value.height(rows) * values_[id].stride, alignment));
+          storage.is_parameter = value.parameter.has_value();
+          storage.uses[side].add(at);
+          if (operands == &node.outputs) storage.writes[side].add(at);
+        }
+      }
+    }
+    for (const auto& [name, id] : graph_.outputs) storage_[values_[id].owner].uses[0].add(graph_.backward_start() - 1);
+    // Inputs stay in the caller's memory.
+    for (const auto& [name, id] : graph_.inputs) storage_[id] = {};
+  }
+
+  /// The bytes that the nodes before each position need copied. It stands in for time.
   void measure_flow() {
-    flow_.resize(program_.instructions.size() + 1);
+    flow_.resize(graph_.nodes.size() + 1);
     for (const Storage& storage : storage_) {
       for (const size_t side : {0, 1}) {
         if (storage.is_loaded(side)) flow_[storage.uses[side].begin + 1] += storage.bytes;
@@ -129,19 +162,19 @@ class ProgramPlanner {
     return stretch;
   }
 
-  /// Returns whether the buffer ever leaves the arena.
-  bool schedule(BufferId id) {
+  /// Returns whether the value ever leaves the arena.
+  bool schedule(ValueId id) {
     using enum Move::Kind;
     const Storage& storage = storage_[id];
     const std::array stretches = {with_copies(storage, 0), with_copies(storage, 1)};
     if (storage.is_saved() && stretches[1].begin <= stretches[0].end) {
-      tenancies_.push_back({{stretches[0].begin, storage.uses[1].end}, id, 0, 1});
+      blocks_.push_back({{stretches[0].begin, storage.uses[1].end}, id, 0, 1});
       return false;
     }
     for (const size_t side : {0, 1}) {
       const Stretch& stretch = stretches[side];
       if (stretch.empty()) continue;
-      tenancies_.push_back({stretch, id, side, side});
+      blocks_.push_back({stretch, id, side, side});
       if (storage.is_loaded(side)) {
         layout_.moves.push_back({stretch.begin, kBeginLoad, id, side});
         layout_.moves.push_back({storage.uses[side].begin, kEndLoad, id, side});
@@ -154,31 +187,37 @@ class ProgramPlanner {
     return true;
   }
 
-  void place_tenancies() {
-    std::ranges::stable_sort(tenancies_, {}, [](const Tenancy& tenancy) { return tenancy.stretch.begin; });
-    FirstFit arena;
-    for (const auto& [stretch, id, first_side, last_side] : tenancies_) {
-      const uint64_t offset = arena.place(storage_[id].bytes, stretch.begin, stretch.end - 1);
-      for (size_t side = first_side; side <= last_side; ++side) layout_.buffers[id].offsets[side] = offset;
+  /// First fit: in the order of first use, each block takes the lowest gap among those that are still alive.
+  void place_blocks() {
+    std::ranges::stable_sort(blocks_, {}, [](const Block& block) { return block.stretch.begin; });
+    const auto end_of = [&](const Block* block) { return block->offset + storage_[block->value].bytes; };
+    // Sorted by offset.
+    std::vector<const Block*> alive;
+    for (Block& block : blocks_) {
+      std::erase_if(alive, [&](const Block* other) { return other->stretch.end <= block.stretch.begin; });
+      auto next = alive.begin();
+      for (; next != alive.end() && (*next)->offset < end_of(&block); ++next) block.offset = end_of(*next);
+      alive.insert(next, &block);
+      for (size_t side = block.first_side; side <= block.last_side; ++side)
+        values_[block.value].offsets[side] = block.offset;
+      layout_.arena_bytes = std::max(layout_.arena_bytes, round_up(end_of(&block), kIoAlignment));
     }
-    layout_.arena_bytes = arena.bytes();
   }
 
-  const Program& program_;
+  const Graph& graph_;
   const uint64_t window_;
-  /// For each buffer, the one whose storage it has.
-  std::vector<BufferId> owners_;
   std::vector<Storage> storage_;
   std::vector<uint64_t> flow_;
-  std::vector<Tenancy> tenancies_;
+  std::vector<Block> blocks_;
   ProgramLayout layout_;
+  std::vector<Placement>& values_ = layout_.values;
 };
 
 }  // namespace
 
-ProgramLayout lay_out_program(const Program& program, const RowCounts& rows,
-                              const std::vector<uint64_t>& parameter_offsets, uint64_t window) {
-  return ProgramPlanner(program, rows, window).lay_out(parameter_offsets);
+ProgramLayout lay_out_program(const Graph& graph, const RowCounts& rows, std::span<const uint64_t> parameter_offsets,
+                              uint64_t window) {
+  return ProgramPlanner(graph, window).lay_out(rows, parameter_offsets);
 }
 
 }  // namespace pintpot

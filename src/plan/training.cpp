@@ -66,7 +66,7 @@ void place_regions_in_file(TrainingPlan& plan) {
 void keep_saved_on_gpu(uint64_t room, TrainingPlan& plan) {
   const auto consider = [&](uint64_t end) { plan.saved_on_gpu = std::max(plan.saved_on_gpu, end <= room ? end : 0); };
   consider(plan.training.saved_bytes);
-  for (const Placement& placement : plan.training.buffers) {
+  for (const Placement& placement : plan.training.values) {
     if (placement.home && placement.home->region == kSavedRegion) consider(placement.home->offset);
   }
   plan.regions[kSavedRegion].bytes -= plan.saved_on_gpu;
@@ -76,11 +76,8 @@ void keep_saved_on_gpu(uint64_t room, TrainingPlan& plan) {
 
 Graph frozen_part(const TrainingGraph& training, bool keeps_trained) {
   std::set<WeightId> read;
-  for (const Program* program : {training.training.get(), training.reference.get()}) {
-    if (program == nullptr) continue;
-    for (const Instruction& instruction : program->instructions) {
-      if (instruction.op.traits().weight != WeightUse::kNone && !instruction.parameter) read.insert(instruction.weight);
-    }
+  for (const Node& node : (training.needs_reference() ? training.graph : training.training).nodes) {
+    if (node.reads_checkpoint()) read.insert(*node.weight);
   }
   Graph graph = training.graph;
   std::erase_if(graph.nodes, [&](const Node& node) {
@@ -92,11 +89,7 @@ Graph frozen_part(const TrainingGraph& training, bool keeps_trained) {
 }
 
 size_t count_steps(const TrainingGraph& training) {
-  size_t steps = 0;
-  for (const Program* program : {training.training.get(), training.evaluation.get(), training.reference.get()}) {
-    steps += program != nullptr ? program->instructions.size() : 0;
-  }
-  return steps;
+  return training.training.nodes.size() + training.evaluation.nodes.size();
 }
 
 TrainingPlan outline_training(const PlanRequest::Training& request, const Sizes& sizes, const Machine& machine) {
@@ -105,15 +98,15 @@ TrainingPlan outline_training(const PlanRequest::Training& request, const Sizes&
   place_parameters(graph.parameters, plan);
   size_pass(request, sizes.training_rows, plan);
 
+  const auto lay_out = [&](const Graph& program) {
+    return lay_out_program(program, plan.rows, plan.parameter_offsets, sizes.copy_window);
+  };
+  plan.training = lay_out(graph.training);
+  plan.evaluation = lay_out(graph.evaluation);
+  if (graph.needs_reference()) plan.reference = lay_out(graph.graph);
   // Between passes, the optimizer's chunks go through the arena.
-  plan.arena_bytes = kPartCount * kChunkBytes;
-  for (const auto& [program, layout] :
-       {std::pair(graph.training.get(), &plan.training), std::pair(graph.evaluation.get(), &plan.evaluation),
-        std::pair(graph.reference.get(), &plan.reference)}) {
-    if (program == nullptr) continue;
-    *layout = lay_out_program(*program, plan.rows, plan.parameter_offsets, sizes.copy_window);
-    plan.arena_bytes = std::max(plan.arena_bytes, layout->arena_bytes);
-  }
+  plan.arena_bytes = std::max(
+      {kPartCount * kChunkBytes, plan.training.arena_bytes, plan.evaluation.arena_bytes, plan.reference.arena_bytes});
   plan.host_arena_bytes = machine.gpu ? optimizer_bytes(graph.parameters, machine.threads) : plan.arena_bytes;
   plan.regions[kSavedRegion].bytes = plan.training.saved_bytes;
   place_regions_in_file(plan);

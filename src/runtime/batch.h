@@ -9,6 +9,7 @@
 #include <vector>
 
 #include "backends/shapes.h"
+#include "graph/rows.h"
 #include "tensor/matrix.h"
 
 namespace pintpot {
@@ -66,6 +67,14 @@ struct PassImage {
   const Levels* levels = nullptr;
 };
 
+/// What training needs to know of the rows of one row space.
+struct ExampleRows {
+  /// Each example's first row, and then the number of rows.
+  std::vector<size_t> starts = {0};
+  /// A key depends on the example and the position, not on the row.
+  std::vector<uint64_t> dropout_keys;
+};
+
 /// One pass.
 struct Batch {
   /// Whole sources, for the encoder.
@@ -79,6 +88,8 @@ struct Batch {
   size_t decoding_rows = 0;
   /// The graph's inputs, by name.
   std::map<std::string, Matrix, std::less<>> inputs;
+  /// Only in training, where a pass holds whole examples.
+  std::map<Rows, ExampleRows> examples;
 };
 
 /// The graph's outputs for one pass, in host memory. They are valid until the next pass.

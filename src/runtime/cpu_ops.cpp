@@ -322,7 +322,7 @@ void run(const op::AddOuterProducts& /*op*/, const Step& step) {
     cpu::add_outer_products(step.in[0].slice_columns(first, sums.rows), step.in[1], pairs_of(step), sums, step.workers);
   };
   if (step.out[0].columns > 0) return add(0, step.out[0]);
-  step.training->parameters.change_gradient(step.weight, add);
+  step.parameters->change_gradient(step.weight, add);
 }
 
 void run(const op::GatherColumns& op, const Step& step) {
@@ -333,10 +333,10 @@ void run(const op::GatherColumns& op, const Step& step) {
   }
 }
 
-void run(const op::AddToTokenColumns& /*op*/, const Step& step) {
+void run(const op::AddToTokenColumns& op, const Step& step) {
   for (size_t r = 0; r < step.in[0].rows; ++r) {
     const int32_t token = step.tokens().tokens[r];
-    for (size_t rank = 0; rank < step.out[0].rows && token != step.training->padding_token; ++rank) {
+    for (size_t rank = 0; rank < step.out[0].rows && token != op.padding_token; ++rank) {
       step.out[0].row<float>(rank)[token] += step.in[0].row<float>(r)[rank];
     }
   }
@@ -354,8 +354,8 @@ void run(const op::AddToTableRows& op, const Step& step) {
   for (const Segment& segment : packed.segments) {
     for (size_t position = 0; position < segment.rows; ++position) {
       const size_t row = segment.first_row + position;
-      if (!op.position_offset && packed.tokens[row] == step.training->padding_token) continue;
-      step.training->parameters.change_gradient(
+      if (packed.tokens[row] == op.padding_token) continue;
+      step.parameters->change_gradient(
           step.weight, op.position_offset ? position + *op.position_offset : packed.tokens[row], 1,
           [&](size_t, const Matrix& sums) { add_to(step.in[0].slice_rows(row, 1), sums); });
     }
@@ -363,7 +363,7 @@ void run(const op::AddToTableRows& op, const Step& step) {
 }
 
 void run(const op::AddColumnSums& /*op*/, const Step& step) {
-  step.training->parameters.change_gradient(step.weight, [&](size_t, const Matrix& sums) {
+  step.parameters->change_gradient(step.weight, [&](size_t, const Matrix& sums) {
     cpu::add_column_sums(step.in[0], step.in[1], {sums.row<float>(0), sums.columns});
   });
 }
@@ -559,13 +559,12 @@ void run(const op::HeadGradient& op, const Step& step) {
       cpu::softmax_backward(logits.slice_rows(r, 1), step.batch.targets[r] - run.first_row, step.in[2].row<float>(r)[1],
                             *step.in[3].row<float>(r), op.soft_cap, gradients.slice_rows(r, 1));
     });
-    step.training->parameters.change_gradient(
-        step.weight, run.first_row, run.rows, [&](size_t first, const Matrix& sums) {
-          cpu::add_outer_products(gradients.slice_columns(first - run.first_row, sums.rows), step.in[0], pairs_of(step),
-                                  sums, step.workers);
-        });
+    step.parameters->change_gradient(step.weight, run.first_row, run.rows, [&](size_t first, const Matrix& sums) {
+      cpu::add_outer_products(gradients.slice_columns(first - run.first_row, sums.rows), step.in[0], pairs_of(step),
+                              sums, step.workers);
+    });
     if (!op.trains_bias) return;
-    step.training->parameters.change_gradient(step.weight + 1, [&](size_t, const Matrix& sums) {
+    step.parameters->change_gradient(step.weight + 1, [&](size_t, const Matrix& sums) {
       cpu::add_column_sums(gradients, {}, {sums.row<float>(0) + run.first_row, run.rows});
     });
   });
@@ -579,8 +578,6 @@ void run(const op::SoftmaxBackward& /*op*/, const Step& step) {
                           step.out[0].slice_rows(r, 1));
   });
 }
-
-void run(const op::Loss& /*op*/, const Step& step) { step.training->loss(step.in[0], step.out[0]); }
 
 void run(const op::NormalizeBackward& op, const Step& step) { normalize_backward(op, step, true); }
 void run(const op::NormalizeToUnitBackward& op, const Step& step) { normalize_backward(op, step, false); }

@@ -14,14 +14,6 @@ namespace pintpot {
 
 class ParameterStore;
 
-/// What the ops of a training pass need besides their operands.
-struct TrainingContext {
-  ParameterStore& parameters;
-  std::optional<int32_t> padding_token;
-  /// Turns each output token's log-probability or reward into the loss's gradient by it.
-  FunctionRef<void(const Matrix& results, const Matrix& gradients)> loss;
-};
-
 /// Everything that one node works with in one pass.
 struct Step {
   const Batch& batch;
@@ -36,7 +28,7 @@ struct Step {
   std::array<Matrix, 6> out = {};
 
   // Only in training.
-  const TrainingContext* training = nullptr;
+  ParameterStore* parameters = nullptr;
   Dropout dropout = {};
   /// Each example's first row, and then the number of rows.
   std::span<const size_t> example_starts = {};

@@ -5,39 +5,48 @@
 namespace pintpot {
 namespace {
 
-class Processor final : public Device {
+class CpuDevice final : public Device {
  public:
-  Processor(const Graph& graph, const Plan& plan, WeightStore& weights, std::optional<File> scratch)
-      : site_(std::move(scratch)), weights_(weights), draft_(graph.weights, plan.inference->draft, weights) {}
+  CpuDevice(const std::vector<Weight>& stored, const Plan& plan, WeightStore& weights, Regions& regions,
+            std::optional<File> scratch)
+      : memory_(std::move(scratch)), weights_(weights), regions_(regions), draft_(stored, plan.draft(), weights) {}
 
-  MemorySpace& site() override { return site_; }
+  MemorySpace& memory() override { return memory_; }
+  void run(const Op& op, const Step& step) override { run_on_cpu(op, step); }
+
   Draft& draft() override { return draft_; }
+  void run_with_draft(const Op& op, const Step& step, Weights weights) override {
+    if (weights == Weights::kDraft && draft_.has(step.weight)) {
+      return draft_.multiply(step.weight, step.in[0], step.out[0], step.workers);
+    }
+    if (weights == Weights::kExact) draft_.observe(step.weight, step.in[0]);
+    run(op, step);
+  }
   WeightSource& source(Weights weights) override {
     return weights == Weights::kExact ? static_cast<WeightSource&>(draft_) : weights_;
   }
 
-  void run(const Node& node, const Step& step, Weights weights) override {
-    if (node.is_matmul() && weights == Weights::kDraft && draft_.has(step.weight)) {
-      return draft_.multiply(step.weight, step.in[0], step.out[0], step.workers);
-    }
-    if (node.is_matmul() && weights == Weights::kExact) draft_.observe(step.weight, step.in[0]);
-    run_on_cpu(node.op, step);
-  }
+  std::byte* resident(RegionPlace place, uint64_t bytes) override { return regions_.resident(place, bytes); }
+  void begin(const Regions::Copy& copy) override { regions_.begin(copy); }
+  void await(const std::byte* buffer) override { regions_.await(buffer); }
+  bool is_synchronous() const override { return true; }
 
-  void end_pass(Outputs& /*outputs*/) override {}
+  void fetch(Outputs& /*outputs*/) override {}
+  void end_pass() override {}
   void abandon_pass() noexcept override {}
 
  private:
-  HostMemory site_;
+  HostMemory memory_;
   WeightStore& weights_;
+  Regions& regions_;
   SelfDraft draft_;
 };
 
 }  // namespace
 
-std::unique_ptr<Device> make_cpu_device(const Graph& graph, const Plan& plan, WeightStore& weights,
-                                        std::optional<File> scratch) {
-  return std::make_unique<Processor>(graph, plan, weights, std::move(scratch));
+std::unique_ptr<Device> make_cpu_device(const std::vector<Weight>& stored, const Plan& plan, WeightStore& weights,
+                                        Regions& regions, std::optional<File> scratch) {
+  return std::make_unique<CpuDevice>(stored, plan, weights, regions, std::move(scratch));
 }
 
 }  // namespace pintpot

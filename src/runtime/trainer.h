@@ -1,15 +1,11 @@
 #pragma once
 
-#include <memory>
-#include <optional>
 #include <span>
 #include <vector>
 
-#include "os/file.h"
-#include "plan/planner.h"
-#include "runtime/distributed/ranks.h"
+#include "runtime/runtime.h"
 
-// A job calls make_training_graph(), then make_plan(), makes a Trainer, and for each step:
+// A job calls make_training_graph(), then make_plan(), makes a Runtime and a Trainer, and for each step:
 //
 //   const Loss loss = trainer.accumulate(examples, 1.0 / count_terms(objective, examples));
 //   const double norm = trainer.gradient_norm();
@@ -49,35 +45,21 @@ struct Loss {
   double mean() const { return sum / terms; }
 };
 
-struct AdamW {
-  /// From 1.
-  size_t step;
-  double rate;
-  double weight_decay = 0;
-  /// Multiplies the gradients first.
-  double gradient_scale = 1;
-  double beta1 = 0.9;
-  double beta2 = 0.999;
-  double epsilon = 1e-8;
-};
-
 /// The factor that clips gradients of this norm to `most`, or 1 if `most` is 0.
 inline double clipping_scale(double norm, double most) { return most > 0 ? std::min(1.0, most / (norm + 1e-6)) : 1; }
 
-/// Runs a planned training graph. The graph and the plan must outlive it. Its results have the same bits under every
-/// plan, and however a step's examples are divided among calls.
+/// Takes optimizer steps on a runtime that was planned for training. Its results have the same bits under every plan,
+/// and however a step's examples are divided among calls.
 class Trainer {
  public:
-  /// `scratch` is an empty uncached file, needed if the plan spills. Every part starts as zeros.
-  Trainer(const TrainingGraph& graph, const Plan& plan, std::vector<File> files, std::optional<File> scratch,
-          Ranks& ranks = Ranks::alone());
-  ~Trainer();
+  /// Every part of every parameter starts as zeros.
+  explicit Trainer(Runtime& runtime);
 
   /// Ranks::together(), with the ranks holding their shares of the weights. Call it once.
   void together(FunctionRef<void()> body);
   /// All ranks call it, and the first runs `body`. Only there can read() and write() reach the moments of the other
   /// ranks, and what is written there holds for all.
-  void on_first_rank(FunctionRef<void()> body);
+  void on_first_rank(FunctionRef<void()> body) { state_.exchange.lead(body); }
 
   /// Gives the parameters peft's first values: random or zero for LoRA and a new head, else the base's.
   void initialize(uint64_t seed);
@@ -89,7 +71,7 @@ class Trainer {
   /// With no dropout and no gradients.
   Loss evaluate(std::span<const Example> examples, FunctionRef<void(size_t done)> after_pass = [](size_t) {});
 
-  double gradient_norm();
+  double gradient_norm() { return parameters_.gradient_norm() / loss_scale_; }
   /// For a norm that is not finite. True if that may be f16's overflow: the gradients are then cleared, and the step
   /// can be taken again with a smaller loss scale.
   bool scale_down();
@@ -98,21 +80,35 @@ class Trainer {
 
   /// Show one part of a parameter, by its index in the graph, as consecutive runs of its row-major elements. `first`
   /// counts elements. What write() shows holds the present numbers, and is kept as `change` leaves it.
-  void read(size_t parameter, Part part, FunctionRef<void(size_t first, std::span<const float> run)> use);
-  void write(size_t parameter, Part part, FunctionRef<void(size_t first, std::span<float> run)> change);
+  void read(size_t parameter, Part part, FunctionRef<void(size_t first, std::span<const float> run)> use) {
+    parameters_.access(parameter, part, false, use);
+  }
+  void write(size_t parameter, Part part, FunctionRef<void(size_t first, std::span<float> run)> change) {
+    parameters_.access(parameter, part, true, change);
+  }
   /// Adds `factor` times the base's rows to those of a kTokenRows parameter, which read() and write() show in one run.
   void add_base_rows(size_t parameter, float factor, std::span<float> rows);
 
-  uint64_t passes() const;
-  uint64_t bytes_read() const;
-  uint64_t bytes_written() const;
-  /// The part of bytes_read() that is weights, and the weights that other ranks have sent.
-  uint64_t weight_bytes_read() const;
-  uint64_t bytes_gathered() const;
+  uint64_t passes() const { return passes_; }
 
  private:
-  class Machinery;
-  std::unique_ptr<Machinery> machinery_;
+  /// The exponent of the loss's gradient in the first try at a step.
+  static constexpr int kFirstExponent = 4;
+
+  /// With a weight it trains, and else it evaluates.
+  Loss take(std::span<const Example> examples, std::optional<double> weight, FunctionRef<void(size_t)> after_pass);
+  void take_pass(std::span<const Example> examples, std::optional<double> weight, bool is_last, Loss& loss);
+
+  Runtime& runtime_;
+  Runtime::Training& state_ = *runtime_.training_;
+  ParameterStore& parameters_ = state_.parameters;
+  uint64_t passes_ = 0;
+
+  /// Loss scaling keeps gradients within the range of f16, if they pass through that. The scale is a power of two, and
+  /// every step starts from the same one, so a checkpoint need not keep it.
+  const bool scales_loss_;
+  int exponent_ = kFirstExponent;
+  double loss_scale_ = 1;
 };
 
 }  // namespace pintpot

@@ -93,7 +93,7 @@ ExpertLoad expert_load(const Graph& graph, const ExpertPlan& plan, double rows, 
   return load;
 }
 
-/// The elements of experts that an instruction multiplies each row by.
+/// The elements of experts that an op multiplies each row by.
 uint64_t expert_elements(const Op& any) {
   const op::Experts* experts = any.as<op::Experts>();
   if (const auto* saving = any.as<op::ExpertsWithGates>()) experts = &saving->op;
@@ -232,22 +232,21 @@ double estimate_seconds(const Graph& graph, const Plan& plan, const Workload& wo
 
 double training_operations(const TrainingGraph& graph, const RowCounts& rows) {
   double elements = 0;
-  for (const Program* program : {graph.training.get(), graph.reference.get()}) {
-    if (program == nullptr) continue;
-    for (const Instruction& instruction : program->instructions) {
-      const double count = rows.of(instruction.rows);
-      elements += count * expert_elements(instruction.op);
-      const bool is_head = instruction.op.is<op::CrossEntropy>();
-      if (instruction.op.traits().weight == WeightUse::kPanels) {
-        const Weight& weight = graph.graph.weights[instruction.weight];
-        const bool goes_both_ways = is_head && program == graph.training.get();
-        elements +=
-            count * weight.rows * weight.columns * ((goes_both_ways ? 2 : 1) + (instruction.parameter ? 0.5 : 0));
+  for (const Graph* program : {&graph.training, &graph.graph}) {
+    const bool trains = program == &graph.training;
+    if (!trains && !graph.needs_reference()) continue;
+    for (const Node& node : program->nodes) {
+      const double count = rows.of(node.rows);
+      elements += count * expert_elements(node.op);
+      if (node.is_matmul()) {
+        const Weight& weight = graph.graph.weights[*node.weight];
+        const bool goes_both_ways = trains && node.op.is<op::CrossEntropy>();
+        elements += count * weight.rows * weight.columns * ((goes_both_ways ? 2 : 1) + (node.parameter ? 0.5 : 0));
       }
-      for (const auto* operands : {&instruction.inputs, &instruction.outputs}) {
-        for (const BufferId id : *operands) {
-          if (id == kNoBuffer || !program->buffers[id].factor) continue;
-          elements += count * program->buffers[id].factor->rank * program->buffers[id].width;
+      for (const auto* operands : {&node.inputs, &node.outputs}) {
+        for (const ValueId id : *operands) {
+          if (id == kNoValue || !program->values[id].parameter) continue;
+          elements += count * program->values[id].height(rows) * program->values[id].width;
         }
       }
     }

@@ -160,10 +160,10 @@ void PlannedModel::start() {
   }
   std::vector<File> files = weights_.open(resources_, plan_.spare_setup_bytes());
   files_.end_setup();
-  engine_.emplace(architecture_.graph, plan_, std::move(files), std::move(scratch));
+  engine_.emplace(Runtime::Graphs{&architecture_.graph}, plan_, Runtime::Files{std::move(files), std::move(scratch)});
 }
 
-void PlannedModel::run(JobSummary& summary, FunctionRef<void(Engine&)> body, Afterwards afterwards) {
+void PlannedModel::run(JobSummary& summary, FunctionRef<void(Runtime&)> body, Afterwards afterwards) {
   const uint64_t earlier_bytes = engine_ ? engine_->bytes_read() : 0;
   start();
   const uint64_t earlier_uses = engine_->experts().uses();

@@ -1,6 +1,6 @@
 #pragma once
 
-#include "runtime/engine.h"
+#include "runtime/runtime.h"
 #include "setup/estimate.h"
 #include "setup/resources.h"
 #include "setup/row_encoder.h"
@@ -58,7 +58,7 @@ class PlannedModel {
   bool is_started() const { return engine_.has_value(); }
   void stop() { engine_.reset(); }
   /// Starts the engine, calls `body`, and completes `summary` with the reads, the time and the peak memory.
-  void run(JobSummary& summary, FunctionRef<void(Engine&)> body, Afterwards afterwards = Afterwards::kStop);
+  void run(JobSummary& summary, FunctionRef<void(Runtime&)> body, Afterwards afterwards = Afterwards::kStop);
 
   /// Times the job, from when this was made.
   Stopwatch stopwatch;
@@ -79,7 +79,7 @@ class PlannedModel {
   /// Set by fit(). The time of a draft model's passes is not estimated.
   const PlannedModel* auxiliary_ = nullptr;
   bool is_draft_ = false;
-  std::optional<Engine> engine_;
+  std::optional<Runtime> engine_;
 };
 
 }  // namespace pintpot

@@ -7,8 +7,8 @@
 #include "graph/passes.h"
 #include "models/family.h"
 #include "plan/planner.h"
-#include "runtime/engine.h"
 #include "runtime/memory/sequence.h"
+#include "runtime/runtime.h"
 #include "util/json.h"
 
 namespace pintpot {
@@ -44,7 +44,8 @@ class Recurrent : public testing::TestWithParam<double> {
     plan_ = make_plan({.inference = {{graph_, limits}}, .file_bytes = round_up(bytes_, kIoAlignment)},
                       {kGiB, 2, 256 * kKiB});
     plan_.inference->cache.states.resident_bytes = GetParam() * plan_.inference->cache.states.all_bytes();
-    engine_.emplace(graph_, plan_, std::move(files), File::temporary(testing::TempDir(), File::Caching::kUncached));
+    engine_.emplace(Runtime::Graphs{&graph_}, plan_,
+                    Runtime::Files{std::move(files), File::temporary(testing::TempDir(), File::Caching::kUncached)});
   }
 
   size_t below(size_t limit) { return random_() % limit; }
@@ -131,7 +132,7 @@ class Recurrent : public testing::TestWithParam<double> {
   uint64_t bytes_ = 0;
   Graph graph_;
   Plan plan_{};
-  std::optional<Engine> engine_;
+  std::optional<Runtime> engine_;
   Batch batch_;
 };
 

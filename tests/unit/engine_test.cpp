@@ -1,5 +1,5 @@
 // The planner and the runtime together, on a random Llama, where the sanitizers can see them.
-#include "runtime/engine.h"
+#include "runtime/runtime.h"
 
 #include <gtest/gtest.h>
 
@@ -67,7 +67,7 @@ class Llama {
   std::vector<float> score(const Plan& plan, size_t tokens) const {
     std::vector<File> files;
     files.push_back(File::open(folder_ / "weights", File::Caching::kUncached));
-    Engine engine(graph, plan, std::move(files), File::temporary(folder_, File::Caching::kUncached));
+    Runtime engine({&graph}, plan, {std::move(files), File::temporary(folder_, File::Caching::kUncached)});
     PageTable table;
     std::vector<float> results;
     for (size_t first = 0; first < tokens; first += plan.inference->rows.all) {
@@ -145,7 +145,7 @@ TEST(Planner, SpreadsResidentWeightsAlongThePass) {
   EXPECT_GT(plan.weights.resident_bytes, 3.9 * kGiB);
 }
 
-TEST(Engine, GivesTheSameBitsStreamedSpilledResidentAndMapped) {
+TEST(Runtime, GivesTheSameBitsStreamedSpilledResidentAndMapped) {
   constexpr size_t kTokens = 150;
   const Llama model({3000, 120, 2500, 2, 3});
   model.write_weights();

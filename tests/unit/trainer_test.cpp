@@ -8,8 +8,10 @@
 #include <numeric>
 #include <random>
 
+#include "graph/passes.h"
 #include "models/family.h"
 #include "pintpot/error.h"
+#include "runtime/memory/sequence.h"
 #include "util/json.h"
 #include "util/random.h"
 
@@ -39,13 +41,14 @@ class RandomModel {
   bool has_encoder() const { return config_.has("d_model"); }
   uint64_t file_bytes() const { return round_up(values_.size() * sizeof(float), kIoAlignment); }
 
-  std::vector<File> open() const {
+  Runtime::Files files() const {
     const Path path = Path(testing::TempDir()) / std::format("pintpot-trainer-{}", getpid());
     File::create(path).write(0, std::as_bytes(std::span(values_)));
     std::vector<File> files;
     files.push_back(File::open(path, File::Caching::kUncached));
     std::filesystem::remove(path);
-    return files;
+    const auto scratch = [] { return File::temporary(testing::TempDir(), File::Caching::kUncached); };
+    return {std::move(files), scratch(), scratch()};
   }
 
  private:
@@ -146,9 +149,7 @@ Plan plan_for(const RandomModel& model, const TrainingGraph& graph, uint64_t bud
 /// A trainer whose factors are all away from zero, so that every parameter has a gradient.
 struct Session {
   Session(const RandomModel& model, const TrainingGraph& tuned, Plan chosen)
-      : graph(tuned),
-        plan(std::move(chosen)),
-        trainer(graph, plan, model.open(), File::temporary(testing::TempDir(), File::Caching::kUncached)) {
+      : graph(tuned), plan(std::move(chosen)), runtime({.training = &graph}, plan, model.files()) {
     trainer.initialize(7);
     for (size_t index = 0; index < graph.parameters.size(); ++index) shift(index, 0.05F, 1);
   }
@@ -178,7 +179,8 @@ struct Session {
 
   const TrainingGraph& graph;
   const Plan plan;
-  Trainer trainer;
+  Runtime runtime;
+  Trainer trainer{runtime};
 };
 
 TrainingGraph graph_of(const RandomModel& model, const Tuning& tuning, DType operands = DType::kF32) {
@@ -319,7 +321,8 @@ TEST(Trainer, StartsDpoExactlyAtItsReference) {
   const RandomModel model = decoder();
   const TrainingGraph graph = graph_of(model, tune(model, Objective::kDpo, {"lm_head"}), DType::kBF16);
   const Plan plan = plan_for(model, graph, kGiB, 2);
-  Trainer trainer(graph, plan, model.open(), std::nullopt);
+  Runtime runtime({.training = &graph}, plan, model.files());
+  Trainer trainer(runtime);
   trainer.initialize(1);
   EXPECT_DOUBLE_EQ(trainer.accumulate(make_examples(model, Objective::kDpo), 1).mean(), std::log(2));
 }
@@ -365,6 +368,67 @@ TEST(Trainer, DropsTheStatedShareAndOnlyInTraining) {
   const auto [without, evaluated_without] = losses(false);
   EXPECT_NE(with, without);
   EXPECT_EQ(evaluated_with, evaluated_without);
+}
+
+/// Greedy decoding through the KV cache.
+std::vector<int32_t> generate(Runtime& runtime, std::vector<int32_t> tokens, size_t length) {
+  PageTable table;
+  for (size_t done = 0; tokens.size() < length;) {
+    table.prepare(runtime.pages(), done, tokens.size());
+    const Batch batch{.sequences = {{tokens.begin() + done, tokens.end()}, {table.segment(0, done, tokens.size())}},
+                      .output_rows = {static_cast<uint32_t>(tokens.size() - done - 1)}};
+    const float* logits = runtime.forward(batch)[kLogits].row<float>(0);
+    done = tokens.size();
+    tokens.push_back(std::max_element(logits, logits + kTrainedVocabulary) - logits);
+  }
+  return tokens;
+}
+
+TEST(Runtime, GeneratesAndTrainsOverTheSameWeightsInOneBudget) {
+  // The embedding is tied, so that its rows come from the resident head and nothing is read on demand.
+  const RandomModel model = decoder(R"({"tie_word_embeddings": true, "intermediate_size": 3500})");
+  const Tuning tuning = tune(model, Objective::kSft, {"model.norm"});
+  const TrainingGraph training = graph_of(model, tuning);
+  Graph inference = model.graph();
+  keep_only_outputs(inference);
+  assign_types(inference, [](DType) { return DType::kF32; });
+  add_parameters(inference, tuning);
+
+  const std::vector<int32_t> lesson = {5, 9, 120, 33, 7, 64};
+  const std::vector<int32_t> prompt(lesson.begin(), lesson.begin() + 2);
+  const PlanRequest request{.inference = {{inference, {.rows = 2, .longest_sequence = 6, .typical_sequence = 6}}},
+                            .training = {{training, {5, 4, 0, 1, 5}}}};
+  const auto plan_within = [&](uint64_t budget) { return make_plan(request, {budget, 2, 256 * kKiB}); };
+  const uint64_t smallest = plan_within(kGiB).smallest.smallest_budget();
+  EXPECT_THROW(plan_within(smallest - 1), BudgetError);
+
+  std::vector<double> last_losses;
+  for (const uint64_t budget : {smallest + 64 * kMiB, smallest}) {
+    const Plan plan = plan_within(budget);
+    EXPECT_LE(plan.ledger.peak(), budget);
+    ASSERT_EQ(plan.streams(), budget == smallest);
+    ASSERT_EQ(plan.training->regions[0].spilled_bytes() > 0, budget == smallest);
+    Runtime runtime({&inference, &training}, plan, model.files());
+    Trainer trainer(runtime);
+    trainer.initialize(1);
+    EXPECT_NE(generate(runtime, prompt, lesson.size()), lesson);
+
+    Example example{{lesson.begin(), lesson.end() - 1}, {lesson.begin() + 1, lesson.end()}};
+    example.targets[0] = Example::kNoTarget;
+    for (size_t step = 1; step <= 12; ++step) {
+      example.key = step;
+      trainer.accumulate({&example, 1}, 0.25);
+      trainer.update({step, 2e-2});
+    }
+    EXPECT_EQ(generate(runtime, prompt, lesson.size()), lesson);
+    last_losses.push_back(trainer.evaluate({&example, 1}).sum);
+    if (plan.streams()) continue;
+    // Every weight was read once, and so were the prompt's two embeddings, which came before the head.
+    uint64_t bytes = prompt.size() * kWidth * sizeof(float);
+    for (const Weight& weight : inference.weights) bytes += weight.bytes();
+    EXPECT_EQ(runtime.bytes_read(), bytes);
+  }
+  EXPECT_EQ(last_losses[0], last_losses[1]);
 }
 
 TEST(Trainer, NamesWhatItCannotTrain) {

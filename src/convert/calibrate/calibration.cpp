@@ -168,7 +168,7 @@ uint64_t Calibration::run(std::vector<File>& files) const {
   std::vector<File> copies;
   copies.reserve(files.size());
   for (const File& file : files) copies.push_back(file.reopen(File::Caching::kUncached));
-  Engine engine(graph_, plan_, std::move(copies), resources_.scratch_file());
+  Runtime engine({&graph_}, plan_, {std::move(copies), resources_.scratch_file()});
   StagedRun text_run(graph_, engine, text_, resources_, saved_room_);
 
   Pipeline pipeline(files, shape_);

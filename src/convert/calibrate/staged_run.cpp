@@ -36,7 +36,7 @@ StagedRun::Needs StagedRun::needs(const Graph& graph, std::span<const ValueId> s
   return most;
 }
 
-StagedRun::StagedRun(const Graph& graph, Engine& engine, const CalibrationText& text, const Resources& resources,
+StagedRun::StagedRun(const Graph& graph, Runtime& engine, const CalibrationText& text, const Resources& resources,
                      uint64_t room)
     : graph_(graph),
       engine_(engine),
@@ -99,7 +99,7 @@ void StagedRun::run_batch(const Batch& batch, size_t first_token, ValueId stop) 
       for (size_t r = 0; r < rows.rows; ++r) std::copy_n(rows.row(r), rows.stride, value.row(place + r));
     });
   }
-  engine_.run(batch, next_, stop);
+  engine_.run(Program::kInference, batch, {.first = next_, .end = stop});
   for (auto& [id, saved] : saved_) {
     if (is_made(id) && (first_token == 0 || !is_constant(id))) saved.append(engine_.value(batch, id));
   }

@@ -4,7 +4,7 @@
 
 #include "convert/calibrate/calibration_text.h"
 #include "convert/calibrate/saved_rows.h"
-#include "runtime/engine.h"
+#include "runtime/runtime.h"
 #include "setup/resources.h"
 
 namespace pintpot {
@@ -21,7 +21,8 @@ class StagedRun {
   static Needs needs(const Graph& graph, std::span<const ValueId> stops);
 
   /// Values stay in memory while they fit in `room`, beyond Needs::buffer_bytes, and otherwise go to scratch.
-  StagedRun(const Graph& graph, Engine& engine, const CalibrationText& text, const Resources& resources, uint64_t room);
+  StagedRun(const Graph& graph, Runtime& engine, const CalibrationText& text, const Resources& resources,
+            uint64_t room);
 
   /// Runs the nodes up to but not including `stop`.
   void advance(ValueId stop, FunctionRef<void()> after_batch);
@@ -33,7 +34,7 @@ class StagedRun {
   void run_batch(const Batch& batch, size_t first_token, ValueId stop);
 
   const Graph& graph_;
-  Engine& engine_;
+  Runtime& engine_;
   const CalibrationText& text_;
   const Resources& resources_;
   uint64_t room_;

@@ -27,7 +27,7 @@ RowCounts rows_for_image(const ModelFacts& facts, Grid size) {
   return {facts.context, 0, pixels.at(Rows::pixels(facts.source_halvings)), pixels};
 }
 
-std::vector<DetectedObject> find_objects(Engine& engine, const ModelFacts& facts, const Preprocessor& preprocessor,
+std::vector<DetectedObject> find_objects(Runtime& engine, const ModelFacts& facts, const Preprocessor& preprocessor,
                                          const RgbArray& image, double threshold) {
   const Grid size = preprocessor.size_for({image.height, image.width});
   const Picture seen = resized(image, size.height, size.width);

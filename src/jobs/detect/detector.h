@@ -3,7 +3,7 @@
 #include "jobs/detect/preprocessor.h"
 #include "models/family.h"
 #include "pintpot/detection.h"
-#include "runtime/engine.h"
+#include "runtime/runtime.h"
 
 namespace pintpot {
 
@@ -11,7 +11,7 @@ namespace pintpot {
 RowCounts rows_for_image(const ModelFacts& facts, Grid size);
 
 /// Runs that pass, and gives the objects whose score is above `threshold`, in the order of the queries.
-std::vector<DetectedObject> find_objects(Engine& engine, const ModelFacts& facts, const Preprocessor& preprocessor,
+std::vector<DetectedObject> find_objects(Runtime& engine, const ModelFacts& facts, const Preprocessor& preprocessor,
                                          const RgbArray& image, double threshold);
 
 }  // namespace pintpot

@@ -103,7 +103,7 @@ void PlannedDetector::start() {
   if (plan_.spills_cache()) scratch = resources_.scratch_file();
   std::vector<File> opened = files_.checkpoint().open(resources_.scratch);
   files_.end_setup();
-  engine_.emplace(model_.graph, plan_, std::move(opened), std::move(scratch));
+  engine_.emplace(Runtime::Graphs{&model_.graph}, plan_, Runtime::Files{std::move(opened), std::move(scratch)});
 }
 
 std::vector<DetectedObject> PlannedDetector::find(const RgbArray& image, double threshold) {

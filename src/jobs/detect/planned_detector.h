@@ -46,7 +46,7 @@ class PlannedDetector {
   bool is_fitted_ = false;
   Plan plan_{};
 
-  std::optional<Engine> engine_;
+  std::optional<Runtime> engine_;
   uint64_t earlier_bytes_read_ = 0;
 };
 

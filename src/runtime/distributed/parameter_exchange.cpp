@@ -8,7 +8,7 @@
 namespace pintpot {
 namespace {
 
-/// The position after a program's last instruction that adds to a gradient, and after its copy to the scratch file.
+/// The position after a program's last node that adds to a gradient, and after its copy to the scratch file.
 struct LastUse {
   size_t added = 0;
   size_t stored = 0;
@@ -16,22 +16,22 @@ struct LastUse {
   void extend(const LastUse& other) { *this = {std::max(added, other.added), std::max(stored, other.stored)}; }
 };
 
-std::vector<LastUse> last_uses(const Program& program, const TrainingPlan& layout) {
+std::vector<LastUse> last_uses(const Graph& program, const TrainingPlan& layout) {
   std::vector<LastUse> uses(layout.parameter_offsets.size());
-  const auto use_buffer = [&](BufferId id, const LastUse& use) {
-    if (id == kNoBuffer) return;
-    const std::optional<Buffer::Factor>& factor = program.buffers[id].factor;
-    if (factor && factor->part == Part::kGradients) uses[factor->parameter].extend(use);
+  const auto use_value = [&](ValueId id, const LastUse& use) {
+    if (id == kNoValue) return;
+    const auto& parameter = program.values[id].parameter;
+    if (parameter && parameter->part == Part::kGradients) uses[parameter->index].extend(use);
   };
-  for (size_t at = 0; at < program.instructions.size(); ++at) {
-    const Instruction& instruction = program.instructions[at];
-    for (const BufferId id : instruction.outputs) use_buffer(id, {at + 1});
-    if (!instruction.parameter) continue;
-    uses[*instruction.parameter].extend({at + 1});
-    const auto* head = instruction.op.as<op::HeadGradient>();
-    if (head != nullptr && head->trains_bias) uses[*instruction.parameter + 1].extend({at + 1});
+  for (size_t at = 0; at < program.nodes.size(); ++at) {
+    const Node& node = program.nodes[at];
+    for (const ValueId id : node.outputs) use_value(id, {at + 1});
+    if (!node.parameter) continue;
+    uses[*node.parameter].extend({at + 1});
+    const auto* head = node.op.as<op::HeadGradient>();
+    if (head != nullptr && head->trains_bias) uses[*node.parameter + 1].extend({at + 1});
   }
-  for (const Move& move : layout.training.moves) use_buffer(move.buffer, {0, move.position});
+  for (const Move& move : layout.training.moves) use_value(move.value, {0, move.position});
   return uses;
 }
 
@@ -46,7 +46,7 @@ void over_chunk_parts(RegionPlace place, uint64_t bytes, FunctionRef<void(Region
 
 }  // namespace
 
-std::vector<ParameterExchange::Stripe> ParameterExchange::stripes_in_order(const Program& training,
+std::vector<ParameterExchange::Stripe> ParameterExchange::stripes_in_order(const Graph& training,
                                                                            const TrainingPlan& layout) {
   if (layout.ranks == 1) return {};
   const uint64_t stripe_bytes = layout.ranks * kChunkBytes;
@@ -70,8 +70,7 @@ std::vector<ParameterExchange::Stripe> ParameterExchange::stripes_in_order(const
   return ordered;
 }
 
-ParameterExchange::ParameterExchange(const Program& training, const TrainingPlan& layout, Regions& regions,
-                                     Ranks& ranks)
+ParameterExchange::ParameterExchange(const Graph& training, const TrainingPlan& layout, Regions& regions, Ranks& ranks)
     : layout_(layout),
       regions_(regions),
       ranks_(ranks),

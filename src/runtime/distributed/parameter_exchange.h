@@ -12,7 +12,7 @@ namespace pintpot {
 /// nothing to move.
 class ParameterExchange {
  public:
-  ParameterExchange(const Program& training, const TrainingPlan& layout, Regions& regions, Ranks& ranks);
+  ParameterExchange(const Graph& training, const TrainingPlan& layout, Regions& regions, Ranks& ranks);
 
   /// Runs `passes`, while another thread adds the other ranks' gradients to the owner's, in a fixed order. It takes up
   /// a chunk once reach() says that the passes are done with it, or once they have ended.
@@ -43,7 +43,7 @@ class ParameterExchange {
     bool saves;
   };
 
-  static std::vector<Stripe> stripes_in_order(const Program& training, const TrainingPlan& layout);
+  static std::vector<Stripe> stripes_in_order(const Graph& training, const TrainingPlan& layout);
   std::byte* buffer_at(size_t index) const { return buffers_.data() + index * kChunkBytes; }
   /// Returns nothing for a chunk beyond the end of the parameters.
   std::span<std::byte> load(Part part, const Stripe& stripe, size_t owner, std::byte* buffer);

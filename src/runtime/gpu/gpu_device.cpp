@@ -1,5 +1,4 @@
-#include "runtime/gpu/gpu_device.h"
-
+#include "runtime/device.h"
 #include "runtime/gpu/gpu_ops.h"
 
 namespace pintpot {
@@ -41,42 +40,110 @@ class GpuDraft final : public Draft {
 
 class GpuDevice final : public Device {
  public:
-  GpuDevice(const Graph& graph, const Plan& plan, WeightStore& weights, std::optional<File> scratch)
+  GpuDevice(const std::vector<Weight>& stored, const Plan& plan, WeightStore& weights, Regions& regions,
+            std::optional<File> scratch)
       : store_(weights),
+        regions_(regions),
         work_(*plan.gpu, plan.weights, weights, std::move(scratch)),
-        draft_(graph.weights, plan.inference->draft, work_) {}
-
-  MemorySpace& site() override { return work_.site; }
-  Draft& draft() override { return draft_; }
-  WeightSource& source(Weights /*weights*/) override { return store_; }
-
-  void run(const Node& node, const Step& step, Weights weights) override {
-    if (node.is_matmul() && weights == Weights::kDraft && draft_.has(step.weight)) return draft_.multiply(step);
-    if (node.is_matmul() && weights == Weights::kExact && draft_.is_due(step.weight)) {
-      return draft_.multiply_and_make(step);
+        draft_(stored, plan.draft(), work_),
+        saved_bytes_(plan.training ? plan.training->saved_on_gpu : 0),
+        saved_(gpu_.allocate(saved_bytes_)),
+        bounces_(plan.training && plan.training->spilled_bytes() > 0 ? kCopyThreads * GpuPlan::kBounceBytes : 0) {
+    static_assert(kCopyThreads == 2, "GpuPlan counts that many bounce buffers");
+    for (const size_t region :
+         {static_cast<size_t>(Part::kValues), static_cast<size_t>(Part::kGradients), kSavedRegion}) {
+      pinned_.emplace_back(gpu_, regions.resident_part(region));
     }
-    run_on_gpu(node.op, step, work_);
+    pinned_.emplace_back(gpu_, std::span(bounces_.data(), bounces_.size()));
   }
 
-  void end_pass(Outputs& outputs) override {
+  MemorySpace& memory() override { return work_.site; }
+  void run(const Op& op, const Step& step) override { run_on_gpu(op, step, work_); }
+
+  Draft& draft() override { return draft_; }
+  void run_with_draft(const Op& op, const Step& step, Weights weights) override {
+    if (weights == Weights::kDraft && draft_.has(step.weight)) return draft_.multiply(step);
+    if (weights == Weights::kExact && draft_.is_due(step.weight)) return draft_.multiply_and_make(step);
+    run(op, step);
+  }
+  WeightSource& source(Weights /*weights*/) override { return store_; }
+
+  std::byte* resident(RegionPlace place, uint64_t /*bytes*/) override {
+    return place.region == kSavedRegion && place.offset < saved_bytes_ ? saved_ + place.offset : nullptr;
+  }
+
+  void begin(const Regions::Copy& given) override {
+    Regions::Copy copy = given;
+    if (copy.place.region == kSavedRegion) copy.place.offset -= saved_bytes_;
+    const cuda::Gpu::Fence& fence = fences_.try_emplace(copy.buffer, gpu_).first->second;
+    gpu_.mark(cuda::Stream::kCompute, fence);
+    if (std::byte* host = regions_.resident(copy.place, copy.bytes)) {
+      gpu_.follow(stream_of(copy), fence);
+      return move(copy, 0, copy.bytes, host, fence);
+    }
+    regions_.begin(copy.buffer, [this, copy, &fence](size_t thread) { move_through_file(copy, thread, fence); });
+  }
+
+  void await(const std::byte* buffer) override {
+    regions_.await(buffer);
+    gpu_.follow(cuda::Stream::kCompute, fences_.at(buffer));
+  }
+
+  bool is_synchronous() const override { return false; }
+
+  void fetch(Outputs& outputs) override {
     // Several outputs need the exchange buffer from its start, or a later one could overwrite an earlier one.
     if (outputs.by_name.size() > 1) work_.rewind_exchange();
     for (auto& [name, output] : outputs.by_name) output = work_.fetch(output);
-    work_.end_pass();
   }
-  void abandon_pass() noexcept override { work_.gpu.abandon(); }
+  void end_pass() override { work_.end_pass(); }
+  void abandon_pass() noexcept override { gpu_.abandon(); }
 
  private:
+  static cuda::Stream stream_of(const Regions::Copy& copy) {
+    return copy.saves ? cuda::Stream::kStores : cuda::Stream::kLoads;
+  }
+
+  void move(const Regions::Copy& copy, uint64_t first, uint64_t bytes, std::byte* host, const cuda::Gpu::Fence& done) {
+    std::byte* buffer = copy.buffer + first;
+    gpu_.copy(stream_of(copy), copy.saves ? host : buffer, copy.saves ? buffer : host, bytes);
+    gpu_.mark(stream_of(copy), done);
+  }
+
+  void move_through_file(const Regions::Copy& copy, size_t thread, const cuda::Gpu::Fence& fence) {
+    std::byte* bounce = bounces_.data() + thread * GpuPlan::kBounceBytes;
+    gpu_.await(fence);
+    for (uint64_t first = 0; first < copy.bytes; first += GpuPlan::kBounceBytes) {
+      const uint64_t bytes = std::min(GpuPlan::kBounceBytes, copy.bytes - first);
+      const RegionPlace place{copy.place.region, copy.place.offset + first};
+      std::byte* host = copy.saves ? regions_.resident(place, bytes) : regions_.view(place, bytes, bounce);
+      // The rest of a factor's last page counts in the gradients' norm.
+      if (host == nullptr) std::fill(bounce + bytes, bounce + round_up(bytes, kIoAlignment), std::byte{0});
+      move(copy, first, bytes, host != nullptr ? host : bounce, fence);
+      gpu_.await(fence);
+      if (copy.saves) regions_.save(place, bytes, bounce);
+    }
+  }
+
   WeightStore& store_;
+  Regions& regions_;
   GpuWork work_;
+  cuda::Gpu& gpu_ = work_.gpu;
   GpuDraft draft_;
+  /// The first saved activations, which stay on the GPU.
+  const uint64_t saved_bytes_;
+  std::byte* const saved_;
+  const Mapping bounces_;
+  /// For each place in the arena, its latest copy.
+  std::map<const std::byte*, cuda::Gpu::Fence> fences_;
+  std::deque<cuda::Gpu::Pinned> pinned_;
 };
 
 }  // namespace
 
-std::unique_ptr<Device> make_gpu_device(const Graph& graph, const Plan& plan, WeightStore& weights,
-                                        std::optional<File> scratch) {
-  return std::make_unique<GpuDevice>(graph, plan, weights, std::move(scratch));
+std::unique_ptr<Device> make_gpu_device(const std::vector<Weight>& stored, const Plan& plan, WeightStore& weights,
+                                        Regions& regions, std::optional<File> scratch) {
+  return std::make_unique<GpuDevice>(stored, plan, weights, regions, std::move(scratch));
 }
 
 }  // namespace pintpot

@@ -199,7 +199,7 @@ class OpOnGpu {
 
   void run(const op::AddOuterProducts& /*op*/) const {
     if (out_[0].columns > 0) return add_outer_products(in_[0], in_[1], out_[0]);
-    step_.training->parameters.change_gradient(step_.weight, [&](size_t first, const Matrix& host) {
+    step_.parameters->change_gradient(step_.weight, [&](size_t first, const Matrix& host) {
       borrow(host,
              [&](const Matrix& sums) { add_outer_products(in_[0].slice_columns(first, sums.rows), in_[1], sums); });
     });
@@ -209,9 +209,8 @@ class OpOnGpu {
     gpu_.launch(cuda::GatherColumns{in_[0], gpu_.table(step_.tokens().tokens), op.scale, out_[0]});
   }
 
-  void run(const op::AddToTokenColumns& /*op*/) const {
-    gpu_.launch(cuda::AddToColumns{in_[0], gpu_.table(step_.tokens().tokens),
-                                   step_.training->padding_token.value_or(-1), out_[0]});
+  void run(const op::AddToTokenColumns& op) const {
+    gpu_.launch(cuda::AddToColumns{in_[0], gpu_.table(step_.tokens().tokens), op.padding_token.value_or(-1), out_[0]});
   }
 
   void run(const op::MatchTokens& op) const {
@@ -232,7 +231,7 @@ class OpOnGpu {
   }
 
   void run(const op::AddColumnSums& /*op*/) const {
-    step_.training->parameters.change_gradient(step_.weight, [&](size_t, const Matrix& host) {
+    step_.parameters->change_gradient(step_.weight, [&](size_t, const Matrix& host) {
       borrow(host, [&](const Matrix& sums) { gpu_.launch(cuda::AddColumnSums{in_[0], in_[1], sums}); });
     });
   }
@@ -326,14 +325,13 @@ class OpOnGpu {
     over_logits(step_, work_, op.soft_cap, out_[0], [&](const cuda::GpuPanel& run, const cuda::Logits& logits) {
       const Matrix gradients = out_[1].slice_columns(0, run.rows);
       gpu_.launch(cuda::SoftmaxBackward{logits, in_[2], in_[3], gradients});
-      step_.training->parameters.change_gradient(
-          step_.weight, run.first_row, run.rows, [&](size_t first, const Matrix& host) {
-            borrow(host, [&](const Matrix& sums) {
-              add_outer_products(gradients.slice_columns(first - run.first_row, sums.rows), in_[0], sums);
-            });
-          });
+      step_.parameters->change_gradient(step_.weight, run.first_row, run.rows, [&](size_t first, const Matrix& host) {
+        borrow(host, [&](const Matrix& sums) {
+          add_outer_products(gradients.slice_columns(first - run.first_row, sums.rows), in_[0], sums);
+        });
+      });
       if (!op.trains_bias) return;
-      step_.training->parameters.change_gradient(step_.weight + 1, [&](size_t, const Matrix& host) {
+      step_.parameters->change_gradient(step_.weight + 1, [&](size_t, const Matrix& host) {
         borrow(host.slice_columns(run.first_row, run.rows),
                [&](const Matrix& sums) { gpu_.launch(cuda::AddColumnSums{gradients, {}, sums}); });
       });
@@ -342,14 +340,6 @@ class OpOnGpu {
 
   void run(const op::SoftmaxBackward& /*op*/) const {
     gpu_.launch(cuda::SoftmaxBackward{{in_[0], 0, {}, 0, gpu_.table(step_.batch.targets)}, in_[1], in_[2], out_[0]});
-  }
-
-  void run(const op::Loss& /*op*/) const {
-    // The seeds take the results' place, which the judge has read by then.
-    const Matrix results = work_.fetch(in_[0]);
-    const Matrix seeds = results.slice_columns(0, 1);
-    step_.training->loss(results, seeds);
-    work_.send(seeds, out_[0]);
   }
 
  private:

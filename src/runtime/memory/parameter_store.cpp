@@ -26,7 +26,8 @@ float first_value(const Parameter& parameter, uint64_t bits) {
 }  // namespace
 
 ParameterStore::ParameterStore(const std::vector<Parameter>& parameters, const TrainingPlan& layout, Regions& regions,
-                               ParameterExchange& exchange, Ranks& ranks, const Mapping& arena, const Workers& workers)
+                               ParameterExchange& exchange, Ranks& ranks, std::span<std::byte> arena,
+                               const Workers& workers)
     : parameters_(parameters),
       layout_(layout),
       regions_(regions),
@@ -129,7 +130,7 @@ void ParameterStore::access(size_t index, Part part, bool changes, FunctionRef<v
       use(first * rows.columns, {rows.row<float>(0), rows.rows * rows.columns});
     });
   }
-  // The arena has buffer for any factor, since passes bring them there.
+  // The arena has room for any factor, since passes bring them there.
   const RegionPlace place = place_of(index, part, 0);
   const size_t count = parameter.elements();
   auto* values = reinterpret_cast<float*>(exchange_.view(place, count * sizeof(float), arena_.data()));

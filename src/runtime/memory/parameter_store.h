@@ -1,19 +1,31 @@
 #pragma once
 
 #include "backends/workspace.h"
+#include "graph/training.h"
 #include "runtime/distributed/parameter_exchange.h"
 #include "runtime/memory/regions.h"
 #include "runtime/memory/weight_source.h"
-#include "runtime/trainer.h"
 
 namespace pintpot {
+
+struct AdamW {
+  /// From 1.
+  size_t step;
+  double rate;
+  double weight_decay = 0;
+  /// Multiplies the gradients first.
+  double gradient_scale = 1;
+  double beta1 = 0.9;
+  double beta2 = 0.999;
+  double epsilon = 1e-8;
+};
 
 /// The parameters in their regions. As a source of weights it is asked by the index of a whole parameter.
 class ParameterStore final : public WeightSource {
  public:
   /// It uses the arena and the workers only between passes.
   ParameterStore(const std::vector<Parameter>& parameters, const TrainingPlan& layout, Regions& regions,
-                 ParameterExchange& exchange, Ranks& ranks, const Mapping& arena, const Workers& workers);
+                 ParameterExchange& exchange, Ranks& ranks, std::span<std::byte> arena, const Workers& workers);
 
   void visit(WeightId index, const Workers& workers, Use use) override;
   void copy_row(WeightId index, size_t row, const Matrix& out, std::span<std::byte> buffer) const override;
@@ -49,7 +61,7 @@ class ParameterStore final : public WeightSource {
   Regions& regions_;
   ParameterExchange& exchange_;
   Ranks& ranks_;
-  const Mapping& arena_;
+  const std::span<std::byte> arena_;
   const Workers workers_;
   /// One for values, and one for the other parts.
   const Mapping blocks_;

@@ -7,8 +7,7 @@
 
 namespace pintpot {
 
-Regions::Regions(const std::array<RegionPlan, kRegionCount>& plans, std::optional<File> scratch)
-    : plans_(plans), scratch_(std::move(scratch)) {
+Regions::Regions(const RegionPlans& plans, std::optional<File> scratch) : plans_(plans), scratch_(std::move(scratch)) {
   for (size_t region = 0; region < kRegionCount; ++region) memory_[region] = Mapping(plans[region].resident_bytes);
   const uint64_t spilled = plans.back().file_offset + plans.back().bytes - plans.back().resident_bytes;
   if (spilled == 0) return;
@@ -48,7 +47,7 @@ void Regions::transfer(const Copy& copy) const {
   } else {
     scratch_->read(offset, rest);
   }
-  (copy.saves ? bytes_written_ : bytes_read_) += rest.size();
+  if (!copy.saves) bytes_read_ += rest.size();
 }
 
 void Regions::begin(const Copy& copy) {

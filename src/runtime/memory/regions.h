@@ -17,7 +17,7 @@ namespace pintpot {
 /// the scratch file, and is zeros at first. Buffers are page-aligned and hold covering_bytes() of what is asked for.
 class Regions {
  public:
-  Regions(const std::array<RegionPlan, kRegionCount>& plans, std::optional<File> scratch);
+  Regions(const RegionPlans& plans, std::optional<File> scratch);
 
   /// Null unless all of the range is resident.
   std::byte* resident(RegionPlace place, uint64_t bytes) const;
@@ -45,17 +45,15 @@ class Regions {
   void drain();
 
   uint64_t bytes_read() const { return bytes_read_; }
-  uint64_t bytes_written() const { return bytes_written_; }
 
  private:
   void transfer(const Copy& copy) const;
   void serve(const std::stop_token& stop, size_t thread);
 
-  const std::array<RegionPlan, kRegionCount>& plans_;
+  const RegionPlans plans_;
   std::array<Mapping, kRegionCount> memory_;
   const std::optional<File> scratch_;
   mutable std::atomic<uint64_t> bytes_read_ = 0;
-  mutable std::atomic<uint64_t> bytes_written_ = 0;
 
   std::mutex mutex_;
   std::condition_variable_any queued_;
