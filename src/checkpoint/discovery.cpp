@@ -118,14 +118,14 @@ std::optional<std::string> latest_checkpoint(Repository& repository) {
   return by_step.empty() ? std::nullopt : std::optional(by_step.rbegin()->second);
 }
 
-std::string subfolder_advice(Repository& repository) {
+Message subfolder_advice(Repository& repository) {
   constexpr size_t kMostNamed = 12;
   std::set<std::string> folders = folders_with_weights(repository);
   folders.erase("");
   if (folders.empty()) return "";
-  return std::format(". There are weights in {}{}: choose with --subfolder, or name one by its path or URL",
-                     comma_list(folders | std::views::take(kMostNamed), excerpt),
-                     folders.size() > kMostNamed ? " and others" : "");
+  return Message::format(". There are weights in {}{}: choose with --subfolder, or name one by its path or URL",
+                         comma_list(folders | std::views::take(kMostNamed), excerpt),
+                         folders.size() > kMostNamed ? " and others" : "");
 }
 
 std::string discover_weights(const Location& location, Kind kind) {

@@ -21,6 +21,6 @@ std::optional<uint64_t> checkpoint_step(std::string_view folder);
 /// The last checkpoint-N that has weights, if the repository has none of its own.
 std::optional<std::string> latest_checkpoint(Repository& repository);
 /// The end of a message that names the subfolders with weights in them. Empty if there are none.
-std::string subfolder_advice(Repository& repository);
+Message subfolder_advice(Repository& repository);
 
 }  // namespace pintpot

@@ -15,7 +15,7 @@ namespace {
 /// A size larger than any budget.
 constexpr uint64_t kNoRecordLimit = uint64_t{1} << 44;
 
-std::optional<ColumnTemplate> template_of(const std::optional<std::string>& pattern, std::string_view option) {
+std::optional<ColumnTemplate> template_of(const std::optional<std::string>& pattern, const Message& option) {
   return pattern ? std::optional(ColumnTemplate(*pattern, option)) : std::nullopt;
 }
 

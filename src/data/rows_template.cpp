@@ -8,7 +8,7 @@
 
 namespace pintpot {
 
-ColumnTemplate::ColumnTemplate(std::string_view pattern, std::string_view option) {
+ColumnTemplate::ColumnTemplate(std::string_view pattern, const Message& option) {
   using Escape = std::pair<std::string_view, char>;
   constexpr auto kEscapes =
       std::to_array<Escape>({{"\\n", '\n'}, {"\\t", '\t'}, {"\\\\", '\\'}, {"{{", '{'}, {"}}", '}'}});

@@ -12,7 +12,7 @@ namespace pintpot {
 class ColumnTemplate {
  public:
   /// Throws InputError, naming `option`, for a brace with no partner.
-  ColumnTemplate(std::string_view pattern, std::string_view option);
+  ColumnTemplate(std::string_view pattern, const Message& option);
 
   /// Throws InputError for a missing column.
   std::string fill(const Record& record) const;

@@ -54,7 +54,7 @@ bool holds_only(const Path& folder, const FileList& files) {
   return !error;
 }
 
-void require_disk_space(const Path& folder, uint64_t bytes, std::string_view purpose, std::string_view remedy) {
+void require_disk_space(const Path& folder, uint64_t bytes, std::string_view purpose, const Message& remedy) {
   std::error_code unknown;
   const std::filesystem::space_info disk = std::filesystem::space(folder, unknown);
   // Some network and FUSE file systems report no size at all.

@@ -39,7 +39,7 @@ std::error_code write_error(const Path& path);
 /// Whether a file is another user's, in a folder such as /tmp where only its owner may remove it.
 bool is_kept_by_sticky_bit(const Path& path);
 /// Throws InputError unless the disk of an existing folder has room for `bytes` more.
-void require_disk_space(const Path& folder, uint64_t bytes, std::string_view purpose, std::string_view remedy);
+void require_disk_space(const Path& folder, uint64_t bytes, std::string_view purpose, const Message& remedy);
 
 /// A folder's direct entries, sorted. Empty if it cannot be listed.
 FileList names_in(const Path& folder);

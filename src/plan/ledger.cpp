@@ -63,11 +63,12 @@ void Ledger::require(uint64_t budget, Tier tier) const {
     return one.tier == tier && (one.phase == phase || one.phase == Phase::kAlways) ? one.bytes : 0;
   });
   const bool is_gpu = tier == Tier::kGpu;
-  throw BudgetError(needed,
-                    "a {}budget of {} is too small: the smallest plan needs {}, and its largest item is {} ({}). "
-                    "Use --{}memory {}MiB or more{}",
-                    is_gpu ? "GPU " : "", format_size(budget), format_size(needed), largest.name,
-                    format_size(largest.bytes), is_gpu ? "gpu-" : "", needed / kMiB, is_gpu ? ", or --device cpu" : "");
+  const Message advice = is_gpu
+                             ? Message::format("Use --gpu-memory {}MiB or more, or --device {}", needed / kMiB, "cpu")
+                             : Message::format("Use --memory {}MiB or more", needed / kMiB);
+  throw BudgetError(
+      needed, "a {}budget of {} is too small: the smallest plan needs {}, and its largest item is {} ({}). {}",
+      is_gpu ? "GPU " : "", format_size(budget), format_size(needed), largest.name, format_size(largest.bytes), advice);
 }
 
 }  // namespace pintpot

@@ -69,7 +69,7 @@ bool RowEncoder::translates() const {
 
 void RowEncoder::read_languages() {
   if (!translates()) throw InputError("--src-lang and --tgt-lang need language tags, and {} has none", files_.name());
-  const auto id_of = [&](const char* option, const std::string& tag) {
+  const auto id_of = [&](const Message& option, const std::string& tag) {
     return naming(option, [&] { return files_.tokenizer()->language_id(tag); });
   };
   if (prompting_.src_lang) {
@@ -241,7 +241,8 @@ std::vector<TokenId> RowEncoder::encode_prompt(const Row& row) {
     if (!prompting_.src_lang || !prompting_.tgt_lang) {
       const auto tags = files_.tokenizer()->languages();
       throw InputError("{} is missing: name one of the model's {} languages by its tag, such as {} or {}",
-                       prompting_.src_lang ? "--tgt-lang" : "--src-lang", tags.size(), tags.front(), tags.back());
+                       Message::of_option(prompting_.src_lang ? options_.tgt_lang.name : options_.src_lang.name),
+                       tags.size(), tags.front(), tags.back());
     }
     files_.tokenizer()->set_source_language(*prompting_.src_lang);
   }

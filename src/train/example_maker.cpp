@@ -126,23 +126,23 @@ RowCounts ExampleMaker::most_counts(size_t tokens) const {
   return facts_.decoder_start ? RowCounts{targets, targets, whole} : RowCounts{whole, whole, 0};
 }
 
-void ExampleMaker::report(std::string_view option, Progress& progress) {
+void ExampleMaker::report(const Message& option, Progress& progress) {
   const size_t rows = kept_ + dropped_.rows;
-  const std::string limits = std::format("--max-length {}{}", max_length_,
-                                         facts_.decoder_start || options_.max_target_length
-                                             ? std::format(" and --max-target-length {}", max_target_length_)
-                                             : "");
+  Message limits = Message::format("--max-length {}", max_length_);
+  if (facts_.decoder_start || options_.max_target_length) {
+    limits = Message::format("{} and --max-target-length {}", limits, max_target_length_);
+  }
   if (rows == 0) throw InputError("{} has no rows", option);
   if (kept_ == 0) {
     throw InputError("{}: no token is left to learn from within {}, here or in any other row", dropped_.first_origin,
                      limits);
   }
   if (cut_.rows > 0) {
-    progress.note(
-        std::format("{} of {} rows were cut to fit {}; the first is {}", cut_.rows, rows, limits, cut_.first_origin));
+    progress.note(Message::format("{} of {} rows were cut to fit {}; the first is {}", cut_.rows, rows, limits,
+                                  cut_.first_origin));
   }
   if (dropped_.rows > 0) {
-    progress.note(std::format(
+    progress.note(Message::format(
         "{} of {} rows were dropped, {} {}; the first is {}", dropped_.rows, rows,
         settings_.objective == Objective::kReward ? "being longer than" : "having no token to learn from within",
         limits, dropped_.first_origin));

@@ -24,7 +24,7 @@ class ExampleMaker {
   RowCounts most_counts(size_t tokens) const;
 
   /// Reports the rows that were cut or dropped since the last call. Throws InputError if none is left.
-  void report(std::string_view option, Progress& progress);
+  void report(const Message& option, Progress& progress);
 
   RowPreview preview(const Example& example, std::string origin, const Tokenizer* tokenizer) const;
 

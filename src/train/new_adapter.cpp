@@ -36,7 +36,7 @@ Words last_parts(auto&& names) {
   return {leaves.begin(), leaves.end()};
 }
 
-[[noreturn]] void fail_to_match(std::string_view option, const std::string& word, auto&& modules) {
+[[noreturn]] void fail_to_match(const Message& option, const std::string& word, auto&& modules) {
   const std::string listed = comma_list(last_parts(modules | std::views::transform(&Module::name)));
   throw InputError("{}: `{}` matches nothing in this model, which has {}", option, word, listed);
 }
@@ -247,7 +247,7 @@ Json NewAdapter::fresh_config(const std::vector<Module>& modules) const {
 
 Json NewAdapter::initial_config(const std::vector<Module>& modules) const {
   const Config& config = initial_->settings().config();
-  const auto require_agreement = [&](std::string_view option, bool agrees) {
+  const auto require_agreement = [&](const Message& option, bool agrees) {
     if (!agrees) throw InputError("{} differs from {}, whose settings hold: leave it out", option, config.source());
   };
   const auto is_saved = [&](const std::string& word) { return initial_->settings().saves_whole(word); };

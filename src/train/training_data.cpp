@@ -23,7 +23,7 @@ RowSizes TrainingData::read(RowSource& rows, RowSource* eval_rows, RowEncoder& e
     throw InputError("--eval-steps needs rows to evaluate on: give --eval-data or --val-size");
   }
   RowSizes largest;
-  const auto read_all = [&](RowSource& source, std::string_view option) {
+  const auto read_all = [&](RowSource& source, const Message& option) {
     largest.add(encoder.read_all(source, budget, [&](const Row& row) { add(maker.make(row)); }));
     has_unread_ = largest.has_unread();
     if (!has_unread_) return maker.report(option, progress);

@@ -86,7 +86,7 @@ std::string AnyOption::allowed_values() const {
   // A higher limit only guards against overflow.
   constexpr double kHighestShown = 1000;
   if (!rules.choices.empty()) return comma_list(choices()) + (rules.takes_other_values ? ", ..." : "");
-  return rules.range.high <= kHighestShown ? std::format("{} to {}", rules.range.low, rules.range.high) : "";
+  return rules.range.high <= kHighestShown ? std::format("{:g} to {:g}", rules.range.low, rules.range.high) : "";
 }
 
 std::string AnyOption::description() const {

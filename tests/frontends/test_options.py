@@ -11,6 +11,8 @@ from support import BIN, answers, flags
 from tools.option_tables import PAGE, declared_options, flag, page
 
 PROMPT = [5, 9, 14]
+# The openai client warns of /v1/completions.
+pytestmark = pytest.mark.filterwarnings("ignore:deprecated")
 
 
 @pytest.fixture(scope="module")

@@ -18,7 +18,7 @@ namespace {
 
 constexpr int kThreadSerialized = 2;
 constexpr int kThreadMultiple = 3;
-constexpr const char* kWorkAlone = "let each process work alone with --num-processes 1";
+const Message kWorkAlone = "let each process work alone with --num-processes 1";
 
 struct MpichInterface {
   using Handle = int;
