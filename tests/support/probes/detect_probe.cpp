@@ -30,5 +30,7 @@ int main(int /*argc*/, char** argv) {
       scores += std::format("{}{}", scores.empty() ? "" : ",", object.score);
     std::cout << '[' << scores << "]\n";
   };
-  model.detect(arrays, {.threshold = 0}, {}, print)->run();
+  DetectionOptions options;
+  options.threshold = 0;
+  model.detect(arrays, options, {}, print)->run();
 }
