@@ -37,6 +37,8 @@ struct Request {
   bool parses_answers = false;
   /// Also returns a parsed answer's raw text.
   bool keeps_written_text = false;
+  /// Holds back each answer's updates until the earlier answers have ended.
+  bool in_order = false;
   /// For a caller that does not block in Reply::next(). It is called when an update becomes available, for as long as
   /// the Reply lives. It runs on the engine's thread, so it must be quick and must not use the Reply.
   std::function<void()> on_news;
@@ -70,6 +72,8 @@ struct AnswerUpdate {
 
   /// Merges the same answer's next update into this one.
   void append(AnswerUpdate later);
+  /// Passes on the new `text`, and then the answer if it has ended.
+  void tell(GenerationListener& listener) const;
 };
 
 struct RequestUsage {

@@ -64,14 +64,6 @@ Answer Prompt::start_answer(const GenerationContext& context) const {
           std::move(parser)};
 }
 
-std::unique_ptr<Task> make_task(const GenerationContext& context, const Prompt& prompt, size_t sample,
-                                GenerationListener& listener) {
-  auto task = context.settings.num_beams > 1 ? make_beam_task(context, prompt, listener)
-                                             : make_sampling_task(context, prompt, sample, listener);
-  task->likely_tokens = prompt.likely_tokens;
-  return task;
-}
-
 TextSettings::TextSettings(ModelFiles& own_files, RowEncoder& own_encoder)
     : files(own_files),
       encoder(own_encoder),
@@ -127,7 +119,7 @@ void Generator::start() {
   if (draft_model_) draft_model_->start();
 }
 
-void Generator::run(JobSummary& summary, FunctionRef<void(Scheduler&)> body) {
+void Generator::run(FunctionRef<void(Scheduler&)> body) {
   model.run(summary, [&](Runtime& engine) {
     Scheduler scheduler(engine, summary);
     if (scheduler.plan().draft_tokens == 0) return body(scheduler);

@@ -8,7 +8,7 @@
 
 namespace pintpot {
 
-/// What the tasks of a job that generates all work with.
+/// What the tasks of one Choice share.
 struct GenerationContext {
   const GenerationSettings& settings;
   Sampler& sampler;
@@ -16,8 +16,8 @@ struct GenerationContext {
 
   JobSummary& summary;
   const Stopwatch& stopwatch;
-  /// If set, hears each token that is sampled, with the log-probabilities of all.
-  std::function<void(TokenId, std::span<const float>)> hear_logprobs;
+  /// If set, it is called with each sampled token and the log-probabilities of all tokens.
+  std::function<void(TokenId, std::span<const float>)> on_logprobs;
   /// If set, calls of these are not part of an answer's content.
   std::shared_ptr<const Toolbox> tools;
 
@@ -47,10 +47,6 @@ std::unique_ptr<Task> make_sampling_task(const GenerationContext& context, const
 std::unique_ptr<Task> make_beam_task(const GenerationContext& context, const Prompt& prompt,
                                      GenerationListener& listener);
 
-/// Whichever of the two the settings call for.
-std::unique_ptr<Task> make_task(const GenerationContext& context, const Prompt& prompt, size_t sample,
-                                GenerationListener& listener);
-
 /// How a model reads prompts and ends answers, which an adapter may change.
 struct TextSettings {
   TextSettings(ModelFiles& own_files, RowEncoder& own_encoder);
@@ -71,7 +67,7 @@ class Generator {
   /// As PlannedModel's, with room for speculation and with any draft model.
   void fit(Workload work, Ledger reserved);
   void start();
-  void run(JobSummary& summary, FunctionRef<void(Scheduler&)> body);
+  void run(FunctionRef<void(Scheduler&)> body);
 
   GenerationSettings settings_for(const GenerationOptions& options, const TextSettings& text_settings) const;
   /// Translation models drop sentences from a paragraph, so they get one at a time. Any other row is one piece.
@@ -89,6 +85,7 @@ class Generator {
   const TextSettings default_text;
   const GenerationSettings default_settings;
   Sampler::Space sampler_space;
+  JobSummary summary;
 
  private:
   Prompt prompt_for(const Row& row, const TextSettings& text_settings, const GenerationSettings& settings) const;

@@ -34,10 +34,10 @@ class SamplingTask final : public Task {
   void accept(const Matrix& outputs) override {
     verify_draft(sequences.front(), outputs, [&](std::span<float> scores, std::span<const TokenId> tokens) {
       const auto logprobs =
-          context_.hear_logprobs ? context_.sampler.log_probabilities(scores) : std::span<const float>();
+          context_.on_logprobs ? context_.sampler.log_probabilities(scores) : std::span<const float>();
       context_.sampler.constrain(scores, {tokens, prompt_tokens_, length_limit_});
       const TokenId token = context_.sampler.choose(scores, key_, tokens.size());
-      if (context_.hear_logprobs) context_.hear_logprobs(token, logprobs);
+      if (context_.on_logprobs) context_.on_logprobs(token, logprobs);
       answer_.add(token, tokens.size() + 1 == length_limit_);
       context_.count_token();
       finished = answer_.is_finished();

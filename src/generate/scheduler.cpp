@@ -6,12 +6,8 @@
 
 namespace pintpot {
 
-void Scheduler::run(FunctionRef<std::unique_ptr<Task>()> next, FunctionRef<void()> after_pass) {
-  while (step(next)) after_pass();
-}
-
 void Scheduler::run(FunctionRef<std::unique_ptr<Task>()> next, Progress& progress, size_t likely_tokens) {
-  run(next, [&] { progress.advance("tokens", this->progress(), likely_tokens, Progress::Unit::kTokens); });
+  while (step(next)) progress.advance("tokens", this->progress(), likely_tokens, Progress::Unit::kTokens);
 }
 
 bool Scheduler::step(FunctionRef<std::unique_ptr<Task>()> next) {
@@ -23,8 +19,8 @@ bool Scheduler::step(FunctionRef<std::unique_ptr<Task>()> next) {
   return true;
 }
 
-/// The plan has pages for every occupy's longest sequence, in memory or on disk. A job's were chosen for its rows, but
-/// a session's tasks also wait until the pages that they will probably take are free.
+/// The plan has pages for the longest sequence in every slot, in memory or on disk. A client's tasks also wait until the
+/// pages that they will probably take are within InferencePlan::working_pages.
 void Scheduler::admit(FunctionRef<std::unique_ptr<Task>()> next) {
   size_t slots = 0;
   size_t pages = 0;
@@ -49,15 +45,16 @@ void Scheduler::admit(FunctionRef<std::unique_ptr<Task>()> next) {
 }
 
 void Scheduler::publish() {
-  std::vector<const Client*> blocked;
+  std::vector<const void*> blocked;
   for (auto& task : tasks_) {
-    if (std::ranges::find(blocked, task->client.get()) != blocked.end()) continue;
+    const void* key = task->client ? task->client->ordering_key() : nullptr;
+    if (std::ranges::find(blocked, key) != blocked.end()) continue;
     if (!task->is_abandoned()) task->publish();
     if (task->finished) {
       published_tokens_ += task->likely_tokens;
       task.reset();
     } else {
-      blocked.push_back(task->client.get());
+      blocked.push_back(key);
     }
   }
   std::erase(tasks_, nullptr);

@@ -22,11 +22,13 @@ struct DraftToken {
   bool ends;
 };
 
-/// Whom some of a session's tasks work for. No client waits for another's results, or suffers from its errors.
+/// The receiver of some tasks' results. An error in one of its tasks does not affect other clients.
 class Client {
  public:
   virtual ~Client() = default;
 
+  /// Tasks whose clients have the same key are published in order.
+  virtual const void* ordering_key() const = 0;
   /// Once true, it stays so, and its tasks are dropped.
   virtual bool has_left() const = 0;
   /// Makes it leave.
@@ -50,7 +52,7 @@ class Task {
   virtual std::optional<int32_t> output_at(size_t /*position*/) const { return 0; }
   /// Takes the results of one pass, in order. A task continues by adding tokens, and ends by setting `finished`.
   virtual void accept(const Matrix& outputs) = 0;
-  /// Passes on the results that are ready. Called only once every earlier task of the same client has finished.
+  /// Passes on the results that are ready. Called only once every earlier task with the same ordering key has finished.
   virtual void publish() = 0;
 
   /// How many draft tokens may be added to the sequence, for accept() to verify.
@@ -63,7 +65,7 @@ class Task {
 
   bool is_abandoned() const { return client && client->has_left(); }
 
-  /// Null in a job, whose tasks all have one.
+  /// Tasks without one are published in order, and their errors end the run.
   std::shared_ptr<Client> client;
   std::vector<Sequence> sequences;
   bool finished = false;
@@ -106,11 +108,10 @@ class Scheduler {
   /// Adds a sequence to the prefix cache, as its newest entry.
   void remember(Sequence sequence);
 
-  /// Runs passes until `next` returns null and every task is published. `after_pass` may throw to stop it.
-  void run(FunctionRef<std::unique_ptr<Task>()> next, FunctionRef<void()> after_pass);
-  /// The same, telling `progress` how many of the tasks' `likely_tokens` are done.
+  /// Runs passes until `next` returns null and every task is published.
+  /// It tells `progress` how many of the tasks' `likely_tokens` are done.
   void run(FunctionRef<std::unique_ptr<Task>()> next, Progress& progress, size_t likely_tokens);
-  /// Runs one pass, for a caller with a loop of its own. Returns false if there was nothing left to do.
+  /// Runs one pass. Returns false if there was nothing left to do.
   bool step(FunctionRef<std::unique_ptr<Task>()> next);
 
   /// How many of the tasks' likely tokens are done.

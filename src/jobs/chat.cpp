@@ -39,7 +39,7 @@ class ChatJob final : public Job {
   }
 
  private:
-  /// The listener hears the answer as it is written. Its message has the reasoning apart, as templates expect. There is
+  /// The listener gets the answer as it is written. Its message has the reasoning apart, as templates expect. There is
   /// none for an answer that was stopped before it began.
   std::optional<Json> relay(Reply& reply) {
     constexpr std::chrono::milliseconds kPatience(50);

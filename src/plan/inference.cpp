@@ -12,7 +12,7 @@ size_t source_pages(size_t tokens, const InferenceLimits& limits) {
 
 /// The sequences that probably hold pages at the same time.
 size_t usual_sequences(const InferenceLimits& limits, const Plan& plan) {
-  const size_t usual = std::min(plan.inference->sequences, limits.usual_sequences);
+  const size_t usual = std::min(plan.inference->sequences, limits.usual_sequences.value_or(SIZE_MAX));
   // A sequence that generates nothing ends with its prompt, so few have pages at once. GPU memory is too scarce for
   // more.
   const bool is_brief = plan.gpu && limits.new_tokens == 0;
@@ -119,6 +119,7 @@ void keep_whole_cache(const PlanRequest::Inference& request, Tier tier, Spare sp
   if (tier != plan.compute_tier()) return keep_overflow(cache.overflow_extent(), spare, *plan.gpu);
   keep_states(cache.states.all_bytes(), spare, cache.states);
   keep_pages(cache.pages, spare, cache);
+  if (!request.limits.usual_sequences) return;
   pools.working_pages = std::max(cache.resident_pages, 2 * pools.sequences * typical_pages(cache, request.limits));
 }
 

@@ -23,7 +23,8 @@ struct InferencePlan {
   /// Finished sequences that may keep their pages. One of them does so only in place of a running sequence.
   size_t remembered_sequences = 1;
   /// Beyond this many pages in use, reading pages back from disk costs more than running more sequences gains.
-  size_t working_pages = 0;
+  /// It limits only requests that were not known when the plan was made.
+  size_t working_pages = SIZE_MAX;
   ProgramLayout layout;
   CachePlan cache;
   DraftPlan draft;

@@ -20,8 +20,9 @@ struct InferenceLimits {
   size_t fewest_sequences = 1;
   /// The sequences that keep their caches even while they do not run.
   size_t cached_sequences = 0;
-  /// How many sequences usually run at once, and the most finished ones to keep for prefix reuse.
-  size_t usual_sequences = SIZE_MAX;
+  /// For requests that are not known yet: how many sequences usually run at once, and the most finished ones to keep
+  /// for prefix reuse.
+  std::optional<size_t> usual_sequences;
   size_t remembered_sequences = 1;
   /// The most tokens that a sequence can reach, and how many it probably will.
   size_t longest_sequence = 1;

@@ -30,7 +30,7 @@ struct Workload {
   size_t most_uncommitted = 0;
   /// For work that is not known yet: see InferenceLimits. `bytes_per_sequence` is beside what the tasks themselves
   /// hold.
-  size_t usual_at_once = INT32_MAX;
+  std::optional<size_t> usual_at_once;
   size_t remembered_sequences = 1;
   uint64_t bytes_per_sequence = 0;
 

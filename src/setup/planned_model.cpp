@@ -91,7 +91,7 @@ PlanRequest PlannedModel::request(const Workload& work, const Ledger& reserved) 
       .sequences = work.most_sequences(),
       .fewest_sequences = work.width,
       .cached_sequences = work.cached_sequences,
-      .usual_sequences = work.usual_at_once * work.width,
+      .usual_sequences = work.usual_at_once ? std::optional(*work.usual_at_once * work.width) : std::nullopt,
       .remembered_sequences = work.remembered_sequences,
       .longest_sequence = std::max<size_t>(work.longest_sequence, 1),
       .typical_sequence = std::max<size_t>((work.prompt_tokens + work.new_tokens) * work.width / sequences, 1),

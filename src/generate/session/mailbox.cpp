@@ -13,6 +13,11 @@ void AnswerUpdate::append(AnswerUpdate later) {
   answer = std::move(later.answer);
 }
 
+void AnswerUpdate::tell(GenerationListener& listener) const {
+  if (!text.empty()) listener.on_text(text);
+  if (answer) listener.on_answer(*answer);
+}
+
 class Mailbox::Reader final : public Reply {
  public:
   explicit Reader(std::shared_ptr<Mailbox> box) : box_(std::move(box)) {}

@@ -6,29 +6,31 @@
 
 namespace pintpot {
 
-/// A request, checked and tokenized.
-struct Order {
-  /// A row.
-  struct Passage {
-    std::vector<std::pair<Prompt, Piece>> pieces;
-    std::optional<AnswerParser> parser;
-  };
+/// One row of a request: a prompt, or one for each sentence to translate.
+struct Passage {
+  std::vector<std::pair<Prompt, Piece>> pieces;
+  std::optional<AnswerParser> parser;
+};
 
+/// A Request, checked and tokenized.
+struct EncodedRequest {
+  /// A bound on a request's settings, mailbox and lists.
+  static constexpr uint64_t kFixedBytes = 8 * kKiB;
   /// What the caller and the mailbox may together hold of an answer for each token, in buffers that may have doubled.
   static constexpr uint64_t kTextBytesPerToken = 64;
 
-  /// The most that one strand's answers to a passage can take.
+  /// The most that the answers of one Choice can take.
   uint64_t most_answer_bytes(const Passage& passage) const;
   uint64_t answer_bytes(size_t tokens) const;
-  size_t choice_count() const { return passages.size() * settings.tasks_per_prompt(); }
-  const Passage& passage_of(size_t strand) const { return passages[strand / settings.tasks_per_prompt()]; }
 
   GenerationSettings settings;
   const Tokenizer* tokenizer;
-  uint32_t adapter_id;
+  uint32_t adapter_id = 0;
   std::optional<size_t> top_logprobs;
   bool keeps_written_text = false;
-  std::vector<Passage> passages;
+  bool in_order = false;
+  /// Those that still have a choice to begin.
+  std::deque<std::shared_ptr<Passage>> passages;
   /// A bound on what all of this holds.
   uint64_t bytes = 0;
 
@@ -36,17 +38,18 @@ struct Order {
   size_t choices_begun = 0;
 };
 
-/// The tasks whose results make one answer, or all of one search's: one for each piece of a passage.
+/// One sample or beam search over a passage. It makes a task for each piece, and posts the joined answers.
 class Choice final : public Client, public GenerationListener, public std::enable_shared_from_this<Choice> {
  public:
-  /// The order's next one.
-  Choice(std::shared_ptr<Order> order, Sampler::Space& space, JobSummary& summary, const Stopwatch& stopwatch);
+  /// Begins the request's next choice.
+  Choice(std::shared_ptr<EncodedRequest> request, Generator& generator);
 
   /// Null after the last.
   std::unique_ptr<Task> next_task();
 
-  bool has_left() const override { return order_->mailbox->is_over(); }
-  void fail(std::exception_ptr failure) override { order_->mailbox->fail(std::move(failure)); }
+  const void* ordering_key() const override { return request_->in_order ? static_cast<void*>(request_.get()) : static_cast<const void*>(this); }
+  bool has_left() const override { return request_->mailbox->is_over(); }
+  void fail(std::exception_ptr failure) override { request_->mailbox->fail(std::move(failure)); }
   void count_reused(size_t tokens) override;
 
   void on_text(std::string_view piece) override;
@@ -56,8 +59,8 @@ class Choice final : public Client, public GenerationListener, public std::enabl
   void note_logprobs(TokenId token, std::span<const float> logprobs);
   void send();
 
-  const std::shared_ptr<Order> order_;
-  const Order::Passage& passage_;
+  const std::shared_ptr<EncodedRequest> request_;
+  const std::shared_ptr<const Passage> passage_;
   const size_t sample_;
   Sampler sampler_;
   GenerationContext context_;

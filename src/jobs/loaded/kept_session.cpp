@@ -71,7 +71,7 @@ std::unique_ptr<Reply> KeptSession::submit(const std::vector<Row>& rows, const G
   rows_ = rows.size();
   earlier_ = session_->status().totals;
   try {
-    std::unique_ptr<Reply> reply = session_->submit({.rows = rows, .generation = generation});
+    std::unique_ptr<Reply> reply = session_->submit({.rows = rows, .generation = generation, .in_order = true});
     likely_tokens_ = Workload().add(0, 0, generation.max_new_tokens.value_or(session_->limits().context));
     return reply;
   } catch (const Error&) {
@@ -79,15 +79,14 @@ std::unique_ptr<Reply> KeptSession::submit(const std::vector<Row>& rows, const G
   }
 }
 
-JobSummary KeptSession::hear(Reply& reply, GenerationListener& listener, Progress& progress,
+JobSummary KeptSession::relay(Reply& reply, GenerationListener& listener, Progress& progress,
                              const Stopwatch& stopwatch) {
   constexpr std::chrono::milliseconds kPatience(50);
   constexpr double kProgressSeconds = 0.25;
-  std::vector<AnswerUpdate> untold(reply.answer_count());
-  const uint64_t total = likely_tokens_ * untold.size();
+  const uint64_t total = likely_tokens_ * reply.answer_count();
   double first_token_seconds = 0;
   double next_progress_seconds = 0;
-  for (size_t turn = 0, updates = 0; turn < untold.size();) {
+  for (size_t updates = 0; !reply.is_done();) {
     Interruptible::poll();
     // Asking for the status holds the engine up a little.
     if (stopwatch.seconds() >= next_progress_seconds) {
@@ -98,13 +97,7 @@ JobSummary KeptSession::hear(Reply& reply, GenerationListener& listener, Progres
     std::optional<AnswerUpdate> update = reply.next(kPatience);
     if (!update) continue;
     if (updates++ == 0) first_token_seconds = stopwatch.seconds();
-    AnswerUpdate& gathered = untold[update->index];
-    gathered.append(std::move(*update));
-    for (; turn < untold.size(); ++turn) {
-      if (!untold[turn].text.empty()) listener.on_text(std::exchange(untold[turn].text, {}));
-      if (!untold[turn].answer) break;
-      listener.on_answer(*untold[turn].answer);
-    }
+    update->tell(listener);
   }
   progress.advance("tokens", total, total, Progress::Unit::kTokens);
   JobSummary summary = summary_of(reply.usage());

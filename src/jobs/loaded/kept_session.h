@@ -15,7 +15,7 @@ class PeekedRows final : public RowSource {
   bool is_whole() const { return is_whole_; }
   const std::vector<Row>& held() const { return held_; }
   uint64_t bytes() const { return bytes_; }
-  /// A guess, with no tokenizer, at the tokens of the mean row.
+  /// An estimate, made without a tokenizer, of the mean tokens in a row.
   uint64_t likely_tokens() const;
 
   std::optional<Row> next() override;
@@ -53,7 +53,7 @@ class KeptSession {
   /// Null if the session will not take them.
   std::unique_ptr<Reply> submit(const std::vector<Row>& rows, const GenerationOptions& generation);
   /// Passes the answers on in their order. `stopwatch` has timed the call.
-  JobSummary hear(Reply& reply, GenerationListener& listener, Progress& progress, const Stopwatch& stopwatch);
+  JobSummary relay(Reply& reply, GenerationListener& listener, Progress& progress, const Stopwatch& stopwatch);
 
  private:
   JobSummary summary_of(const RequestUsage& usage) const;

@@ -93,7 +93,7 @@ JobSummary LoadedModel::generate(RowSource& rows, const GenerationOptions& gener
     if (!kept_->session) end_engine();
   }
   if (const auto reply = kept_ ? kept_->session->submit(peeked.held(), generation) : nullptr) {
-    return kept_->session->hear(*reply, listener, progress_, stopwatch);
+    return kept_->session->relay(*reply, listener, progress_, stopwatch);
   }
   // A GPU's default budget is what is free of it when the job is made.
   if (DeviceOption(resources).is_gpu && !resources.gpu_memory) end_engine();

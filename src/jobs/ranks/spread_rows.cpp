@@ -167,8 +167,8 @@ class SpreadAnswers final : public SpreadJob, private GenerationListener {
                 GenerationListener& listener, AnsweringMaker make)
       : SpreadJob(files, rows, ranks, resources), listener_(listener) {
     AnsweringJob own = make(rows != nullptr ? &rows_ : nullptr, resources, *this);
-    answers_for_a_row_ = own.answers_for_a_row;
-    require_same(ranks, {{"the answers for each row", answers_for_a_row_}});
+    answers_per_row_ = own.answers_per_row;
+    require_same(ranks, {{"the answers for each row", answers_per_row_}});
     adopt(std::move(own.job));
   }
 
@@ -178,7 +178,7 @@ class SpreadAnswers final : public SpreadJob, private GenerationListener {
     add_result(packed(answer.token_ids, answer.text, answer.finish_reason));
   }
 
-  size_t results_for(size_t /*sides*/) const override { return answers_for_a_row_; }
+  size_t results_for(size_t /*sides*/) const override { return answers_per_row_; }
 
   void hear(std::string_view result) override {
     Generation answer;
@@ -188,7 +188,7 @@ class SpreadAnswers final : public SpreadJob, private GenerationListener {
   }
 
   GenerationListener& listener_;
-  size_t answers_for_a_row_ = 1;
+  size_t answers_per_row_ = 1;
 };
 
 /// A row's log-probabilities or its reward, and perhaps its divergence.

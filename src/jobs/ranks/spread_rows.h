@@ -1,16 +1,11 @@
 #pragma once
 
-#include "pintpot/model.h"
-#include "setup/model_files.h"
+#include "generate/jobs.h"
 
 // Jobs whose rows do not depend on each other, over several ranks. Each rank runs the job of one process on its share
 // of the rows, and every rank's listener hears all results in the order of the rows.
 namespace pintpot {
 
-struct AnsweringJob {
-  std::unique_ptr<Job> job;
-  size_t answers_for_a_row;
-};
 using AnsweringMaker = FunctionRef<AnsweringJob(RowSource*, const ResourceOptions&, GenerationListener&)>;
 std::unique_ptr<Job> spread_answers(ModelFiles& files, RowSource* rows, const GenerationOptions& generation,
                                     const InferenceOptions& inference, const ResourceOptions& resources,
