@@ -9,7 +9,6 @@
 #include "checkpoint/gguf/write_config.h"
 #include "checkpoint/gguf/write_tokenizer.h"
 #include "convert/modelfile.h"
-#include "generate/stop_tokens.h"
 #include "util/strings.h"
 
 namespace pintpot {
@@ -159,18 +158,18 @@ GgufOutput::GgufOutput(ModelFiles& files, const gguf::Architecture& architecture
   if (files.config().has("vision_config")) notes_.emplace_back("the GGUF file holds only the text model");
   tensors_ = rename(recipes, model.graph, architecture);
   const gguf::Mix& mix = choose_mix(mix_name, tensors_.at("blk.0.ffn_down.weight").dtype);
-  const Config generation = files.generation_config();
+  const Config generation = files.text().generation_config();
   add_general_keys(mix, generation, metadata);
   const TuneRecord tune = files.tune_record().for_merged_model();
   const TuneRecord stored = mix.usual.layout == Layout::kPlain ? files.tune_record().for_plain_model(tensors_) : tune;
   if (!stored.is_empty()) metadata.add_text(gguf::kTuneRecordKey, stored.text());
 
-  const Tokenizer* tokenizer = files.tokenizer();
+  const Tokenizer* tokenizer = files.text().tokenizer();
   if (!tokenizer) throw InputError("{} has no tokenizer, and a GGUF file needs one", files.name());
   const auto templates = ChatTemplateFiles::read(
       [&](const std::string& file) { return files.side_files().fetch(file); }, files.side_files().displaced_template());
   const gguf::WrittenTokenizer tokens = naming(files.name(), [&] {
-    return gguf::write_tokenizer(*tokenizer, templates, generation, stop_tokens(files), model.facts.vocabulary,
+    return gguf::write_tokenizer(*tokenizer, templates, generation, files.text().stop_tokens(), model.facts.vocabulary,
                                  metadata);
   });
   notes_.insert(notes_.end(), tokens.notes.begin(), tokens.notes.end());
@@ -192,7 +191,7 @@ GgufOutput::GgufOutput(ModelFiles& files, const gguf::Architecture& architecture
   }
   shards_ = lay_out_parts(std::move(metadata), entries, max_shard_bytes, stem);
 
-  const std::optional<ChatTemplate> chat = files.chat_template(std::nullopt);
+  const std::optional<ChatTemplate> chat = files.text().chat_template(std::nullopt);
   if (shards_.size() == 1) {
     modelfile_ = modelfile_text(shards_.front().name, chat, tune, tokens, generation, notes_);
   } else {

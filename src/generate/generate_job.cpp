@@ -10,7 +10,7 @@ namespace {
 class GenerateJob final : public Job {
  public:
   GenerateJob(ModelFiles& files, RowSource* rows, const GenerationOptions& generation,
-              const InferenceOptions& inference, const ResourceOptions& resources, GenerationListener& listener)
+              const InferenceOptions& inference, const Resources& resources, GenerationListener& listener)
       : generator_(files, generation, inference, resources),
         joiner_(listener, settings_.num_return_sequences),
         spool_(model_.resources()) {
@@ -22,8 +22,7 @@ class GenerateJob final : public Job {
                   .most_at_once = static_cast<size_t>(generation.max_concurrency.value_or(INT32_MAX))};
     RowSizes largest;
     if (rows != nullptr) {
-      largest =
-          model_.encoder().read_all(*rows, model_.resources().budget, [&](const Row& row) { add_row(row, work); });
+      largest = model_.encoder().read_all(*rows, model_.resources(), [&](const Row& row) { add_row(row, work); });
       work = model_.with_unread(work, largest, settings_.max_new_tokens.value_or(model_.context()));
     } else {
       model_.encoder().is_chat({.prompt = ""});  // Loads the template, so that it counts.
@@ -42,7 +41,8 @@ class GenerateJob final : public Job {
     model_.encoder().reserve(reserved, largest);
     reserved.reserve("token spool", TokenSpool::kBytes);
     reserved.reserve("answers", settings_.num_return_sequences * (sizeof(Generation) + translated));
-    reserved.reserve("sampler", Sampler::Space::memory_bytes(model_.facts().vocabulary, settings_.temperature > 0, false));
+    reserved.reserve("sampler",
+                     Sampler::Space::memory_bytes(model_.facts().vocabulary, settings_.temperature > 0, false));
     generator_.fit(work, reserved);
   }
 
@@ -78,7 +78,8 @@ class GenerateJob final : public Job {
       for (size_t i = 0; i < settings_.tasks_per_prompt(); ++i) {
         work.add(prompt.source.size(), prompt.tokens.size(), prompt.most_new_tokens());
       }
-      spool_.write(std::array<size_t, 4>{prompt.is_continued, prompt.length_limit, piece.after.has_value(), prompt.likely_tokens});
+      spool_.write(std::array<size_t, 4>{prompt.is_continued, prompt.length_limit, piece.after.has_value(),
+                                         prompt.likely_tokens});
       spool_.write(prompt.tokens);
       spool_.write(prompt.source);
       spool_.write(piece.before);
@@ -89,8 +90,10 @@ class GenerateJob final : public Job {
   std::shared_ptr<Passage> next_passage() {
     const auto numbers = spool_.read<std::vector<size_t>>();
     auto passage = std::make_shared<Passage>();
-    passage->pieces.emplace_back(Prompt{spool_.read(), spool_.read(), numbers[0] != 0, numbers[1], numbers[3]}, Piece{"", ""});
-    joiner_.expect({spool_.read<std::string>(), numbers[2] != 0 ? std::optional(spool_.read<std::string>()) : std::nullopt});
+    passage->pieces.emplace_back(Prompt{spool_.read(), spool_.read(), numbers[0] != 0, numbers[1], numbers[3]},
+                                 Piece{"", ""});
+    joiner_.expect(
+        {spool_.read<std::string>(), numbers[2] != 0 ? std::optional(spool_.read<std::string>()) : std::nullopt});
     return passage;
   }
 
@@ -107,7 +110,8 @@ class GenerateJob final : public Job {
 }  // namespace
 
 AnsweringJob make_generate_job(ModelFiles& files, RowSource* rows, const GenerationOptions& generation,
-                               const InferenceOptions& inference, const ResourceOptions& resources, GenerationListener& listener) {
+                               const InferenceOptions& inference, const Resources& resources,
+                               GenerationListener& listener) {
   auto job = std::make_unique<GenerateJob>(files, rows, generation, inference, resources, listener);
   const size_t answers = job->answers_per_row();
   return {std::move(job), answers};

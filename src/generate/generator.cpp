@@ -1,7 +1,6 @@
 #include "generate/generator.h"
 
 #include "generate/speculator.h"
-#include "generate/stop_tokens.h"
 #include "text/sentences.h"
 #include "util/strings.h"
 
@@ -67,12 +66,12 @@ Answer Prompt::start_answer(const GenerationContext& context) const {
 TextSettings::TextSettings(ModelFiles& own_files, RowEncoder& own_encoder)
     : files(own_files),
       encoder(own_encoder),
-      config(files.generation_config()),
-      tokenizer(files.tokenizer()),
-      stop_tokens(pintpot::stop_tokens(files)) {}
+      config(files.text().generation_config()),
+      tokenizer(files.text().tokenizer()),
+      stop_tokens(files.text().stop_tokens()) {}
 
 Generator::Generator(ModelFiles& files, const GenerationOptions& generation, const InferenceOptions& inference,
-                     const ResourceOptions& resources, std::span<const ModelOptions> adapters)
+                     const Resources& resources, std::span<const ModelOptions> adapters)
     : model(files, inference, resources, PlannedModel::Output::kLogits, adapters),
       default_text(files, model.encoder()),
       default_settings(settings_for(generation, default_text)),
@@ -81,7 +80,7 @@ Generator::Generator(ModelFiles& files, const GenerationOptions& generation, con
   if (!generation.draft_model) return;
   naming("--draft-model", [&] {
     draft_files_.emplace(ModelOptions{.model = *generation.draft_model}, files.progress());
-    draft_model_.emplace(*draft_files_, InferenceOptions(), resources, PlannedModel::Output::kLogits);
+    draft_model_.emplace(*draft_files_, InferenceOptions(), resources.alone(), PlannedModel::Output::kLogits);
     model.require_same_vocabulary(*draft_model_, true);
   });
 }

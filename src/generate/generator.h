@@ -62,7 +62,7 @@ struct TextSettings {
 class Generator {
  public:
   Generator(ModelFiles& files, const GenerationOptions& generation, const InferenceOptions& inference,
-            const ResourceOptions& resources, std::span<const ModelOptions> adapters = {});
+            const Resources& resources, std::span<const ModelOptions> adapters = {});
 
   /// As PlannedModel's, with room for speculation and with any draft model.
   void fit(Workload work, Ledger reserved);

@@ -13,10 +13,12 @@ struct AnsweringJob {
 
 /// Answers rows that are all known before it is planned. See Model::generate().
 AnsweringJob make_generate_job(ModelFiles& files, RowSource* rows, const GenerationOptions& generation,
-                               const InferenceOptions& inference, const ResourceOptions& resources, GenerationListener& listener);
+                               const InferenceOptions& inference, const Resources& resources,
+                               GenerationListener& listener);
 
 /// Answers requests as they arrive. Each of `adapters` is the model under one of SessionOptions::adapters.
-std::unique_ptr<Session> make_session(ModelFiles& files, std::span<const ModelOptions> adapters, const SessionOptions& options,
-    const GenerationOptions& defaults, const InferenceOptions& inference, const ResourceOptions& resources);
+std::unique_ptr<Session> make_session(ModelFiles& files, std::span<const ModelOptions> adapters,
+                                      const SessionOptions& options, const GenerationOptions& defaults,
+                                      const InferenceOptions& inference, const Resources& resources);
 
 }  // namespace pintpot

@@ -19,8 +19,8 @@ bool Scheduler::step(FunctionRef<std::unique_ptr<Task>()> next) {
   return true;
 }
 
-/// The plan has pages for the longest sequence in every slot, in memory or on disk. A client's tasks also wait until the
-/// pages that they will probably take are within InferencePlan::working_pages.
+/// The plan has pages for the longest sequence in every slot, in memory or on disk. A client's tasks also wait until
+/// the pages that they will probably take are within InferencePlan::working_pages.
 void Scheduler::admit(FunctionRef<std::unique_ptr<Task>()> next) {
   size_t slots = 0;
   size_t pages = 0;

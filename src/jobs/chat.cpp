@@ -21,7 +21,7 @@ class ChatJob final : public Job {
     while (const auto message = next_message_()) {
       // Encoding checks that it is UTF-8, which the JSON below would paper over.
       if (message->size() <= limits.request_bytes) {
-        naming("the message", [&] { files_.tokenizer()->encode(*message, false); });
+        naming("the message", [&] { files_.text().tokenizer()->encode(*message, false); });
       }
       messages.push_back(chat_message("user", *message));
       const Row row{.messages = dump_json(messages), .origin = "the conversation"};

@@ -9,7 +9,6 @@
 #include "jobs/example_spool.h"
 #include "jobs/example_task.h"
 #include "jobs/ranks/spread_rows.h"
-#include "os/machine.h"
 #include "pintpot/model.h"
 #include "setup/planned_model.h"
 
@@ -20,7 +19,7 @@ using Logits = std::span<float>;
 
 /// One of the two models, which gives the logits at every target of the examples that it is given.
 struct Side {
-  Side(ModelFiles& files, const InferenceOptions& inference, const ResourceOptions& resources)
+  Side(ModelFiles& files, const InferenceOptions& inference, const Resources& resources)
       : model(files, inference, resources, PlannedModel::Output::kEveryLogit), examples(model.resources()) {}
 
   void add(const Row& row, const EncodedRow& example) {
@@ -134,12 +133,12 @@ class CompareTask final : public ExampleTask {
 class CompareJob final : public Job {
  public:
   CompareJob(ModelFiles& files, ModelFiles& other, RowSource& rows, const InferenceOptions& inference,
-             const ResourceOptions& resources, ComparisonListener listener)
+             const Resources& resources, ComparisonListener listener)
       : subject_(files, inference, resources),
-        reference_(other, {.max_context = inference.max_context}, resources),
+        reference_(other, {.max_context = inference.max_context}, resources.alone()),
         listener_(std::move(listener)) {
     naming("--against", [&] { subject_.model.require_same_vocabulary(reference_.model, false); });
-    const RowSizes largest = read_rows(rows, other.peak_bytes() - program_bytes() + TokenSpool::kBytes);
+    const RowSizes largest = read_rows(rows);
     Ledger ours = subject_.end_rows(largest);
     subject_.model.encoder().reserve(ours, largest);
     const Ledger theirs = reference_.end_rows(largest);
@@ -168,12 +167,12 @@ class CompareJob final : public Job {
   }
 
  private:
-  /// Both get the tokens of the model's own tokenizer and template. `taken` is what the reference holds meanwhile.
-  RowSizes read_rows(RowSource& rows, uint64_t taken) {
-    // A budget below the program's own size only asks for the minimum, and read_all() must not mistake `left` for one.
-    const uint64_t budget = subject_.model.resources().budget;
-    const uint64_t left = std::max(budget - std::min(budget, taken), std::min(budget, program_bytes()));
-    return subject_.model.encoder().read_all(rows, left, [&](const Row& row) {
+  /// Both get the tokens of the model's own tokenizer and template.
+  RowSizes read_rows(RowSource& rows) {
+    Resources beside_reference = subject_.model.resources();
+    reference_.model.files().reserve(beside_reference.reserved);
+    beside_reference.reserved.reserve("token spool", TokenSpool::kBytes);
+    return subject_.model.encoder().read_all(rows, beside_reference, [&](const Row& row) {
       for (const Row* one = &row; one != nullptr; one = one->rejected.get()) {
         const EncodedRow example = subject_.model.encoder().example(*one);
         subject_.add(row, example);
@@ -191,8 +190,8 @@ class CompareJob final : public Job {
 
 std::unique_ptr<Job> Model::score_against(Model& other, RowSource& rows, const InferenceOptions& inference,
                                           const ResourceOptions& resources, ComparisonListener listener) {
-  files_->lend_templates(rows, inference, true);
-  const auto make = [&](RowSource& own_rows, const ResourceOptions& own, ComparisonListener compared) {
+  files_->text().lend_templates(rows, inference, true);
+  const auto make = [&](RowSource& own_rows, const Resources& own, ComparisonListener compared) {
     return std::make_unique<CompareJob>(*files_, *other.files_, own_rows, inference, own, std::move(compared));
   };
   return spread_comparisons(*files_, *other.files_, rows, inference, resources, std::move(listener), make);

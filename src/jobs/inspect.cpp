@@ -1,7 +1,6 @@
 #include <set>
 
 #include "checkpoint/adapter/names.h"
-#include "generate/stop_tokens.h"
 #include "models/family.h"
 #include "pintpot/model.h"
 #include "setup/model_files.h"
@@ -72,9 +71,10 @@ std::vector<std::pair<std::string, std::string>> tuned_options(ModelFiles& files
 }
 
 std::vector<std::string> spelt_stops(ModelFiles& files) {
-  auto stops = files.generation_config().get<std::vector<std::string>>("stop_strings", {});
-  for (const TokenId id : stop_tokens(files)) {
-    const std::string text = files.tokenizer() != nullptr ? files.tokenizer()->decode({&id, 1}, false) : "";
+  auto stops = files.text().generation_config().get<std::vector<std::string>>("stop_strings", {});
+  for (const TokenId id : files.text().stop_tokens()) {
+    const std::string text =
+        files.text().tokenizer() != nullptr ? files.text().tokenizer()->decode({&id, 1}, false) : "";
     stops.push_back(text.empty() ? std::to_string(id) : text);
   }
   return stops;

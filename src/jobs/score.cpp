@@ -47,7 +47,7 @@ bool has_room_for(const Workload& room, const Workload& work) {
 
 }  // namespace
 
-ScoreJob::ScoreJob(ModelFiles& files, const InferenceOptions& inference, const ResourceOptions& resources, Runs runs)
+ScoreJob::ScoreJob(ModelFiles& files, const InferenceOptions& inference, const Resources& resources, Runs runs)
     : model_(files, inference, resources,
              has_reward_head(files) ? PlannedModel::Output::kEveryLogit : PlannedModel::Output::kLogProbabilities),
       runs_(runs) {}
@@ -59,7 +59,7 @@ void ScoreJob::take(RowSource& rows, ScoreListener listener, RewardListener rewa
   rewards_ = std::move(rewards);
   spool_.emplace(model_.resources());
   WatchedRows watched(rows, [&](const Row& row) { make_room_to_encode(row); });
-  const RowSizes largest = model_.encoder().read_all(watched, model_.resources().budget, [&](const Row& row) {
+  const RowSizes largest = model_.encoder().read_all(watched, model_.resources(), [&](const Row& row) {
     for (const Row* side = &row; side != nullptr; side = side->rejected.get()) {
       const EncodedRow example =
           model_.facts().gives_reward && rewards_ ? model_.encoder().rating(*side) : model_.encoder().example(*side);
@@ -131,8 +131,8 @@ JobSummary ScoreJob::run() {
 
 std::unique_ptr<Job> Model::score(RowSource& rows, const InferenceOptions& inference, const ResourceOptions& resources,
                                   ScoreListener listener, RewardListener rewards) {
-  files_->lend_templates(rows, inference, true);
-  const auto make = [&](RowSource& own_rows, const ResourceOptions& own, ScoreListener scores, RewardListener rated) {
+  files_->text().lend_templates(rows, inference, true);
+  const auto make = [&](RowSource& own_rows, const Resources& own, ScoreListener scores, RewardListener rated) {
     auto job = std::make_unique<ScoreJob>(*files_, inference, own, ScoreJob::Runs::kOnce);
     job->take(own_rows, std::move(scores), std::move(rated));
     return job;

@@ -13,7 +13,7 @@ class ScoreJob final : public Job {
   /// There is always room to encode a row of this size beside a kept engine.
   static constexpr uint64_t kShortRowBytes = 4 * kKiB;
 
-  ScoreJob(ModelFiles& files, const InferenceOptions& inference, const ResourceOptions& resources, Runs runs);
+  ScoreJob(ModelFiles& files, const InferenceOptions& inference, const Resources& resources, Runs runs);
 
   /// Reads the rows of the next run, and plans for them unless the engine will do.
   void take(RowSource& rows, ScoreListener listener, RewardListener rewards);

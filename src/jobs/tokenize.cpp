@@ -1,7 +1,6 @@
 #include "pintpot/model.h"
 #include "setup/row_encoder.h"
 #include "setup/token_spool.h"
-#include "util/stopwatch.h"
 
 namespace pintpot {
 namespace {
@@ -10,12 +9,15 @@ class TokenizeJob final : public Job {
  public:
   TokenizeJob(ModelFiles& files, RowSource& rows, const InferenceOptions& options, const ResourceOptions& resources,
               TokenListener listener)
-      : resources_(resources), spool_(resources_), tokenizer_(files.tokenizer()), listener_(std::move(listener)) {
+      : resources_(resources),
+        spool_(resources_),
+        tokenizer_(files.text().tokenizer()),
+        listener_(std::move(listener)) {
     if (tokenizer_ == nullptr) throw InputError("{} has no tokenizer", files.name());
 
     const ModelFacts facts{.vocabulary = tokenizer_->size()};
     RowEncoder encoder(files, options, facts);
-    const RowSizes largest = encoder.read_all(rows, resources_.budget, [&](const Row& row) {
+    const RowSizes largest = encoder.read_all(rows, resources_, [&](const Row& row) {
       const std::vector<TokenId> tokens = naming(row.origin, [&] { return encoder.whole(row); });
       spool_.write(tokens);
       ++summary_.rows;
@@ -30,7 +32,7 @@ class TokenizeJob final : public Job {
 
   JobPlan plan() const override {
     JobPlan report = resources_.report(ledger_, ledger_);
-    report.estimated_seconds = stopwatch_.seconds();
+    report.estimated_seconds = resources_.stopwatch.seconds();
     report.estimate_basis = "as long as checking the rows took";
     return report;
   }
@@ -40,24 +42,23 @@ class TokenizeJob final : public Job {
       const std::vector<TokenId> tokens = spool_.read();
       listener_(tokens, tokenizer_->decode(tokens, false));
     }
-    return resources_.close(summary_, stopwatch_);
+    return resources_.close(summary_, resources_.stopwatch);
   }
 
  private:
-  const Stopwatch stopwatch_;
   const Resources resources_;
   TokenSpool spool_;
   const Tokenizer* tokenizer_;
   TokenListener listener_;
   JobSummary summary_;
-  Ledger ledger_;
+  Ledger ledger_ = resources_.reserved;
 };
 
 }  // namespace
 
 std::unique_ptr<Job> Model::tokenize(RowSource& rows, const InferenceOptions& inference,
                                      const ResourceOptions& resources, TokenListener listener) {
-  files_->lend_templates(rows, inference, true);
+  files_->text().lend_templates(rows, inference, true);
   return std::make_unique<TokenizeJob>(*files_, rows, inference, resources, std::move(listener));
 }
 

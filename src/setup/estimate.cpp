@@ -69,6 +69,45 @@ Rates measure_gpu(const GpuPlan& plan, DType operand, const Mapping& host, Rates
   return rates;
 }
 
+/// With no `files`, the disk is taken to be an ordinary one.
+Rates measure_rates(const Graph& graph, const Plan& plan, std::span<const File> files) {
+  constexpr size_t kWidth = 1024;
+  constexpr size_t kRows = 48;
+
+  const Node& first = *std::ranges::find_if(graph.nodes, &Node::is_matmul);
+  const DType stored =
+      graph.weights[*first.weight].encoding ? graph.values[first.inputs[0]].dtype : graph.weights[*first.weight].dtype;
+  const DType operand = graph.values[first.inputs[0]].dtype;
+  const Mapping memory(std::clamp(plan.weights.resident_bytes + plan.weights.ring_bytes(), kMiB, 128 * kMiB));
+  const Stopwatch touching;
+  std::memset(memory.data(), 0, memory.size());
+  Rates rates{.disk = kOrdinaryDiskRate, .fresh_memory = memory.size() / touching.seconds()};
+  if (!files.empty()) {
+    const uint64_t panel = plan.weights.slot_bytes > 0 ? plan.weights.slot_bytes : 2 * kMiB;
+    rates.disk = reading_rate(files.front(), memory, plan.weights.readers, panel);
+    if (plan.inference && plan.spills_cache())
+      rates.requests = reading_rate(files.front(), memory, 1, kIoAlignment) / kIoAlignment;
+  }
+  if (plan.gpu) return measure_gpu(*plan.gpu, operand, memory, rates);
+
+  // Any finite numbers will do, so the factors overlap in a buffer of zeros. The result fits in its last eighth.
+  std::memset(memory.data(), 0, memory.size());
+  ThreadPool pool(plan.threads);
+  const Mapping scratch(plan.threads * plan.scratch_bytes_each);
+  const size_t all = memory.size() / 8 * 7 / (kWidth * dtype_bytes(stored));
+  const auto elements_per_second = [&](size_t rows, size_t columns) {
+    const Matrix x{memory.data(), operand, rows, kWidth, padded_stride(kWidth, operand)};
+    const Matrix w{memory.data(), stored, columns, kWidth, kWidth * dtype_bytes(stored)};
+    const size_t stride = columns * sizeof(float);
+    const Matrix y{memory.data() + memory.size() - rows * stride, DType::kF32, rows, columns, stride};
+    return columns * kWidth *
+           frequency_of([&] { cpu::multiply(x, w, y, {pool, scratch.data(), plan.scratch_bytes_each}); });
+  };
+  rates.operations = 2 * kRows * elements_per_second(kRows, std::min(all / 2, 256 * plan.threads));
+  rates.memory = dtype_bytes(stored) * elements_per_second(1, all);
+  return rates;
+}
+
 /// What a pass of `rows` probably needs of the experts, if all of them are chosen equally often.
 struct ExpertLoad {
   double operations = 0;
@@ -116,42 +155,18 @@ size_t Workload::add(size_t source, size_t prompt, size_t most_new_tokens) {
   return likely_tokens() - before;
 }
 
-Rates measure_rates(const Graph& graph, const Plan& plan, std::span<const File> files) {
-  constexpr size_t kWidth = 1024;
-  constexpr size_t kRows = 48;
-
-  const Node& first = *std::ranges::find_if(graph.nodes, &Node::is_matmul);
-  const DType stored =
-      graph.weights[*first.weight].encoding ? graph.values[first.inputs[0]].dtype : graph.weights[*first.weight].dtype;
-  const DType operand = graph.values[first.inputs[0]].dtype;
-  const Mapping memory(std::clamp(plan.weights.resident_bytes + plan.weights.ring_bytes(), kMiB, 128 * kMiB));
-  const Stopwatch touching;
-  std::memset(memory.data(), 0, memory.size());
-  Rates rates{.disk = kOrdinaryDiskRate, .fresh_memory = memory.size() / touching.seconds()};
-  if (!files.empty()) {
-    const uint64_t panel = plan.weights.slot_bytes > 0 ? plan.weights.slot_bytes : 2 * kMiB;
-    rates.disk = reading_rate(files.front(), memory, plan.weights.readers, panel);
-    if (plan.inference && plan.spills_cache())
-      rates.requests = reading_rate(files.front(), memory, 1, kIoAlignment) / kIoAlignment;
-  }
-  if (plan.gpu) return measure_gpu(*plan.gpu, operand, memory, rates);
-
-  // Any finite numbers will do, so the factors overlap in a buffer of zeros. The result fits in its last eighth.
-  std::memset(memory.data(), 0, memory.size());
-  ThreadPool pool(plan.threads);
-  const Mapping scratch(plan.threads * plan.scratch_bytes_each);
-  const size_t all = memory.size() / 8 * 7 / (kWidth * dtype_bytes(stored));
-  const auto elements_per_second = [&](size_t rows, size_t columns) {
-    const Matrix x{memory.data(), operand, rows, kWidth, padded_stride(kWidth, operand)};
-    const Matrix w{memory.data(), stored, columns, kWidth, kWidth * dtype_bytes(stored)};
-    const size_t stride = columns * sizeof(float);
-    const Matrix y{memory.data() + memory.size() - rows * stride, DType::kF32, rows, columns, stride};
-    return columns * kWidth *
-           frequency_of([&] { cpu::multiply(x, w, y, {pool, scratch.data(), plan.scratch_bytes_each}); });
-  };
-  rates.operations = 2 * kRows * elements_per_second(kRows, std::min(all / 2, 256 * plan.threads));
-  rates.memory = dtype_bytes(stored) * elements_per_second(1, all);
-  return rates;
+JobPlan report_plan(ModelFiles& files, const Resources& resources, const Graph& graph, const Plan& plan,
+                    uint64_t download_bytes, std::string_view work, FunctionRef<double(const Rates&)> seconds) {
+  const std::vector<File> opened =
+      download_bytes == 0 ? files.checkpoint().open(resources.scratch) : std::vector<File>();
+  files.end_setup();
+  const Rates rates = measure_rates(graph, plan, opened);
+  JobPlan report = resources.report(plan.ledger, plan.smallest);
+  report.download_bytes = download_bytes;
+  report.estimated_seconds = seconds(rates);
+  report.estimate_basis = std::format("{} on {}, with the disk {} {:.1f} GB/s", work, resources.device_name(),
+                                      opened.empty() ? "taken as" : "at", rates.disk / 1e9);
+  return report;
 }
 
 double estimate_seconds(const Graph& graph, const Plan& plan, const Workload& work, const Rates& rates) {
@@ -207,15 +222,16 @@ double estimate_seconds(const Graph& graph, const Plan& plan, const Workload& wo
       2 * (state_bytes / rates.memory + std::max(0.0, state_bytes - pools.cache.states.resident_bytes) / rates.disk);
   const double pages = running * pools.cache.pages_for(mean_position + mean_source / work.width, 1);
   double decoding = decoder_seconds(work.new_tokens * work.width, running, pages);
-  // A draft guesses as far ahead as pays. Making it is about as much work as a pass of this many rows.
+  // The self-draft proposes as many tokens as pays. Building it costs about as much as a pass of this many rows.
   constexpr double kMakingRows = 64;
-  const double guess = std::max(pools.draft.bytes / rates.memory, running * operations[Rows::kAll] / rates.operations);
+  const double draft_seconds =
+      std::max(pools.draft.bytes / rates.memory, running * operations[Rows::kAll] / rates.operations);
   double kept_each_pass = 1;
   for (size_t depth = 1; pools.draft.bytes > 0 && depth * running <= pools.draft_tokens; ++depth) {
     kept_each_pass += std::pow(pools.draft.agreement, depth);
     const double passes = std::ceil(work.new_tokens * work.width / running / kept_each_pass);
     const double rows = (depth + 1) * running;
-    decoding = std::min(decoding, decoder_seconds(passes * rows, rows, pages) + passes * depth * guess +
+    decoding = std::min(decoding, decoder_seconds(passes * rows, rows, pages) + passes * depth * draft_seconds +
                                       decoder_seconds(kMakingRows, kMakingRows, 0));
   }
   const double encodings = pools.rows.source == 0 ? 0 : ceil_div(work.source_tokens, pools.rows.source);
@@ -230,13 +246,14 @@ double estimate_seconds(const Graph& graph, const Plan& plan, const Workload& wo
          decoder_seconds(work.prompt_tokens, pools.rows.all, pools.cache.pages_for(mean_position / 2, 1)) + decoding;
 }
 
-double training_operations(const TrainingGraph& graph, const RowCounts& rows) {
+double estimate_seconds(const TrainingGraph& graph, const Plan& plan, const RowCounts& tokens, size_t steps,
+                        const Rates& rates) {
   double elements = 0;
   for (const Graph* program : {&graph.training, &graph.graph}) {
     const bool trains = program == &graph.training;
     if (!trains && !graph.needs_reference()) continue;
     for (const Node& node : program->nodes) {
-      const double count = rows.of(node.rows);
+      const double count = tokens.of(node.rows);
       elements += count * expert_elements(node.op);
       if (node.is_matmul()) {
         const Weight& weight = graph.graph.weights[*node.weight];
@@ -246,12 +263,22 @@ double training_operations(const TrainingGraph& graph, const RowCounts& rows) {
       for (const auto* operands : {&node.inputs, &node.outputs}) {
         for (const ValueId id : *operands) {
           if (id == kNoValue || !program->values[id].parameter) continue;
-          elements += count * program->values[id].height(rows) * program->values[id].width;
+          elements += count * program->values[id].height(tokens) * program->values[id].width;
         }
       }
     }
   }
-  return 2 * elements;
+  const TrainingPlan& pools = *plan.training;
+  const RegionPlan& saved = pools.regions[kSavedRegion];
+  const double by_size = std::max(static_cast<double>(tokens.all) / pools.rows.all,
+                                  pools.rows.source == 0 ? 0 : static_cast<double>(tokens.source) / pools.rows.source);
+  const double passes = std::max<double>(by_size, steps);
+  // Weights are read in the forward and the backward pass; what spills is written and read.
+  const uint64_t each_pass = plan.ledger.peak(Tier::kCheckpoint) + pools.spilled_bytes() - saved.spilled_bytes();
+  const double moved = 2 * (passes * each_pass + by_size * saved.spilled_bytes());
+  const uint64_t streamed = plan.gpu ? plan.gpu->streamed_bytes + plan.gpu->streamed_encoder_bytes : 0;
+  const double sent = 2 * passes * streamed + by_size * saved.bytes;
+  return std::max({2 * elements / rates.operations, moved / rates.disk, sent / rates.link});
 }
 
 }  // namespace pintpot

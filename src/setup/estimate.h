@@ -1,10 +1,9 @@
 #pragma once
 
 #include <cmath>
-#include <span>
 
-#include "os/file.h"
-#include "plan/planner.h"
+#include "setup/model_files.h"
+#include "setup/resources.h"
 
 namespace pintpot {
 
@@ -52,13 +51,14 @@ struct Rates {
   double link = HUGE_VAL;
 };
 
-/// Tries this machine for about a tenth of a second, inside the memory that the plan's pools would take.
-/// With no `files`, the disk is taken to be an ordinary one.
-Rates measure_rates(const Graph& graph, const Plan& plan, std::span<const File> files);
+/// The plan as --plan shows it. To estimate the time, it benchmarks this machine for about a tenth of a second, inside
+/// the memory of the plan's pools, and passes the rates to `seconds`. `work` describes what is estimated.
+JobPlan report_plan(ModelFiles& files, const Resources& resources, const Graph& graph, const Plan& plan,
+                    uint64_t download_bytes, std::string_view work, FunctionRef<double(const Rates&)> seconds);
 
 double estimate_seconds(const Graph& graph, const Plan& plan, const Workload& work, const Rates& rates);
-
-/// The floating-point operations of training on this many rows.
-double training_operations(const TrainingGraph& graph, const RowCounts& rows);
+/// For one rank to train on `tokens`, in `steps` steps.
+double estimate_seconds(const TrainingGraph& graph, const Plan& plan, const RowCounts& tokens, size_t steps,
+                        const Rates& rates);
 
 }  // namespace pintpot

@@ -6,18 +6,14 @@
 #include "checkpoint/content_hash.h"
 #include "checkpoint/discovery.h"
 #include "models/family.h"
-#include "models/settings.h"
 #include "os/machine.h"
 #include "os/memory.h"
 
 namespace pintpot {
 
 ModelFiles::ModelFiles(const ModelOptions& options, Progress& progress)
-    : name_(options.model),
-      chosen_base_(options.base),
-      quantize_(options.quantize),
-      progress_(progress),
-      program_bytes_(program_bytes()) {
+    : name_(options.model), chosen_base_(options.base), quantize_(options.quantize), progress_(progress) {
+  program_bytes();  // Fixed before libcurl is loaded, which the repository counts itself.
   Location location = locate(options.model, options.revision, gguf_architectures(), progress, options.subfolder);
   if (is_adapter(location)) {
     named_adapter_ = location.repository;
@@ -165,7 +161,7 @@ TuneRecord ModelFiles::last_tune_record(const TuneRecord& of_base) const {
 void ModelFiles::start_from(std::shared_ptr<Repository> adapter) {
   if (adapter == starting_adapter_) return;
   side_files_.reset();
-  tokenizer_.reset();
+  text_.unload_tokenizer();
   tune_record_.reset();
   starting_adapter_ = std::move(adapter);
 }
@@ -173,44 +169,6 @@ void ModelFiles::start_from(std::shared_ptr<Repository> adapter) {
 std::optional<std::string> ModelFiles::quantize() {
   if (!quantize_) return tune_record().quantize;
   return quantize_ == "none" ? std::nullopt : quantize_;
-}
-
-void ModelFiles::lend_templates(RowSource& rows, const InferenceOptions& options, bool need_answer) {
-  const TuneRecord record = tune_record().followed_by(options);
-  rows.default_to({record.prompt, record.completion, need_answer});
-}
-
-Config ModelFiles::stored_generation_config() {
-  const auto path = side_files().fetch("generation_config.json");
-  return path ? Config(*path) : generation_keys(config());
-}
-
-Config ModelFiles::generation_config() {
-  Config stored = stored_generation_config();
-  const std::optional<std::string>& taught = tune_record().stop;
-  if (!taught) return stored;
-  auto stops = stored.get<std::vector<std::string>>("stop_strings", {});
-  stops.push_back(*taught);
-  Json settings = stored.json();
-  settings["stop_strings"] = stops;
-  return {std::move(settings), stored.source()};
-}
-
-Tokenizer* ModelFiles::tokenizer() {
-  if (!tokenizer_) {
-    tokenizer_ = Tokenizer::load([&](const std::string& file) { return side_files().fetch(file); }, tokenizer_facts,
-                                 token_rules_);
-  }
-  return tokenizer_ ? &*tokenizer_ : nullptr;
-}
-
-void ModelFiles::use_token_rules(TokenRules rules) {
-  if (std::exchange(token_rules_, rules) != rules) tokenizer_.reset();
-}
-
-std::optional<ChatTemplate> ModelFiles::chat_template(const std::optional<std::string>& replacement) {
-  return ChatTemplate::load([&](const std::string& file) { return side_files().fetch(file); },
-                            replacement ? replacement : side_files().displaced_template());
 }
 
 std::vector<Path> ModelFiles::local_paths() {
@@ -240,34 +198,14 @@ std::vector<Repository*> ModelFiles::repositories() const {
 
 bool ModelFiles::has_changed() const { return std::ranges::any_of(repositories(), &Repository::has_changed); }
 
-void ModelFiles::while_among(Ranks& ranks, FunctionRef<void()> body) {
-  const auto become_one_of = [&](Ranks& some) {
-    ranks_ = &some;
-    bytes_among_ranks_ = some.memory_bytes();
-  };
-  become_one_of(ranks);
-  try {
-    body();
-  } catch (...) {
-    become_one_of(Ranks::alone());
-    throw;
-  }
-  become_one_of(Ranks::alone());
-}
-
 void ModelFiles::end_setup() {
   for (Repository* repository : repositories()) repository->disconnect();
   release_freed_memory();
 }
 
 void ModelFiles::reserve(Ledger& ledger) const {
-  ledger.reserve_shared("program code and libraries", program_bytes_);
-  ledger.reserve("communication between processes", bytes_among_ranks_);
   if (checkpoint_) ledger.reserve("checkpoint headers", checkpoint_->memory_bytes());
-  if (tokenizer_) {
-    ledger.reserve("tokenizer", tokenizer_->memory_bytes());
-    ledger.reserve("loading the tokenizer", tokenizer_->loading_bytes() - tokenizer_->memory_bytes(), Phase::kSetup);
-  }
+  text_.reserve(ledger);
   if (tune_record_) ledger.reserve("model settings", tune_record_->memory_bytes());
   for (const AdapterSource& source : adapter_sources_) {
     if (source.adapter) ledger.reserve("checkpoint headers", source.adapter->memory_bytes());
@@ -276,12 +214,6 @@ void ModelFiles::reserve(Ledger& ledger) const {
     ledger.reserve("Hub client", repository->retained_bytes());
     ledger.reserve("Hub requests", repository->working_bytes() - repository->retained_bytes(), Phase::kSetup);
   }
-}
-
-uint64_t ModelFiles::peak_bytes() const {
-  Ledger ledger;
-  reserve(ledger);
-  return ledger.peak();
 }
 
 }  // namespace pintpot

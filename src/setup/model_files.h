@@ -7,13 +7,7 @@
 #include "checkpoint/adapter/side_files.h"
 #include "checkpoint/adapter/tune_record.h"
 #include "checkpoint/checkpoint.h"
-#include "checkpoint/config.h"
-#include "pintpot/options.h"
-#include "pintpot/row.h"
-#include "plan/ledger.h"
-#include "runtime/distributed/ranks.h"
-#include "text/chat_template.h"
-#include "text/tokenizer.h"
+#include "setup/model_text.h"
 
 namespace pintpot {
 
@@ -21,6 +15,7 @@ namespace pintpot {
 class ModelFiles {
  public:
   ModelFiles(const ModelOptions& options, Progress& progress);
+  ModelFiles(const ModelFiles&) = delete;
 
   const std::string& name() const { return name_; }
   Progress& progress() const { return progress_; }
@@ -43,42 +38,23 @@ class ModelFiles {
   /// It borrows from this object.
   AdaptedModel adapt(uint64_t pad_to_multiple_of = 1, Orientation orientation = Orientation::kAsStored);
 
-  // An adapter's win over the base's.
-  /// generation_config.json, or config.json, where older checkpoints keep the same keys.
-  Config stored_generation_config();
-  /// The same, with the stop text of tune_record().
-  Config generation_config();
-  /// Null if there is none.
-  Tokenizer* tokenizer();
-  /// Call it before any text is encoded.
-  void use_token_rules(TokenRules rules);
-  TokenRules token_rules() const { return token_rules_; }
-  bool has_read_tokenizer() const { return tokenizer_.has_value(); }
-  std::optional<ChatTemplate> chat_template(const std::optional<std::string>& replacement);
+  // An adapter's files override the base's.
+  ModelText& text() { return text_; }
   const SideFiles& side_files();
   const TuneRecord& tune_record();
   /// Takes the tokenizer, templates and record of an adapter that a job trains on from, until this is called with null.
   void start_from(std::shared_ptr<Repository> adapter);
-  /// Lets `rows` use the templates that the model was tuned with.
-  void lend_templates(RowSource& rows, const InferenceOptions& options, bool need_answer);
 
   /// The files on this machine that a job may read, which it must not write over.
   std::vector<Path> local_paths();
   /// Whether a file has been rewritten, replaced or removed since it was first used.
   bool has_changed() const;
 
-  /// While `body` runs, this process is one of `ranks`, and reserve() counts what that takes.
-  void while_among(Ranks& ranks, FunctionRef<void()> body);
-  Ranks& ranks() const { return *ranks_; }
-  /// Counts more, until `body` ends.
-  void hold_among_ranks(uint64_t bytes) { bytes_among_ranks_ += bytes; }
-
   /// Frees what reserve() counts only for Phase::kSetup.
   void end_setup();
 
-  /// Reserves the program and the parts read so far. peak_bytes() is the peak of those reservations alone.
+  /// Reserves the parts read so far.
   void reserve(Ledger& ledger) const;
-  uint64_t peak_bytes() const;
 
  private:
   struct AdapterSource {
@@ -99,9 +75,6 @@ class ModelFiles {
   std::optional<std::string> chosen_base_;
   std::optional<std::string> quantize_;
   Progress& progress_;
-  uint64_t program_bytes_;
-  Ranks* ranks_ = &Ranks::alone();
-  uint64_t bytes_among_ranks_ = 0;
   std::optional<Location> base_;
   std::string base_name_;
   std::optional<std::string> base_revision_;
@@ -111,8 +84,7 @@ class ModelFiles {
   std::optional<Config> config_;
   std::optional<Checkpoint> checkpoint_;
   std::optional<SideFiles> side_files_;
-  TokenRules token_rules_ = TokenRules::kAsTrained;
-  std::optional<Tokenizer> tokenizer_;
+  ModelText text_{*this};
   std::optional<TuneRecord> tune_record_;
   std::shared_ptr<Repository> starting_adapter_;
 };

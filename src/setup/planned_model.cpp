@@ -28,11 +28,12 @@ std::string comparable_text(const Tokenizer& tokenizer, TokenId id) {
 
 }  // namespace
 
-PlannedModel::PlannedModel(ModelFiles& files, InferenceOptions options, const ResourceOptions& resources, Output output,
+PlannedModel::PlannedModel(ModelFiles& files, InferenceOptions options, const Resources& resources, Output output,
                            std::span<const ModelOptions> adapters)
-    : files_(files),
+    : stopwatch(resources.stopwatch),
+      files_(files),
       options_(std::move(options)),
-      resources_(resources, Resources::Work::kOnDevice),
+      resources_(resources),
       output_(output),
       weights_(files, adapters),
       architecture_(build(weights_, options_, resources_, output == Output::kLogProbabilities)),
@@ -64,7 +65,7 @@ void PlannedModel::require_same_vocabulary(PlannedModel& other, bool may_pad) {
     throw InputError("{} and {} need the same vocabulary, but differ: {}", files_.name(), other.files_.name(),
                      difference);
   };
-  const bool has_texts = files_.tokenizer() != nullptr && other.files_.tokenizer() != nullptr;
+  const bool has_texts = files_.text().tokenizer() != nullptr && other.files_.text().tokenizer() != nullptr;
   const auto [fewer, more] = std::minmax(facts().vocabulary, other.facts().vocabulary);
   if (more - fewer > (has_texts && may_pad ? kMostPadding : 0)) {
     refuse(std::format("{} tokens and {}", facts().vocabulary, other.facts().vocabulary));
@@ -72,8 +73,8 @@ void PlannedModel::require_same_vocabulary(PlannedModel& other, bool may_pad) {
   if (facts().decoder_start != other.facts().decoder_start)
     refuse("one has an encoder, or another token to start decoding");
   for (TokenId id = 0; has_texts && static_cast<size_t>(id) < fewer; ++id) {
-    const std::string ours = comparable_text(*files_.tokenizer(), id);
-    const std::string theirs = comparable_text(*other.files_.tokenizer(), id);
+    const std::string ours = comparable_text(*files_.text().tokenizer(), id);
+    const std::string theirs = comparable_text(*other.files_.text().tokenizer(), id);
     if (!ours.empty() && !theirs.empty() && ours != theirs) {
       refuse(std::format("token {} is {} and {}", id, dump_json(ours), dump_json(theirs)));
     }
@@ -103,6 +104,7 @@ PlanRequest PlannedModel::request(const Workload& work, const Ledger& reserved) 
       .new_tokens = work.new_tokens,
       .bytes_per_sequence = task_bytes * std::min(kTasksPerSequence, work.tasks) + work.bytes_per_sequence};
   PlanRequest request{.inference = {{architecture_.graph, limits}}, .file_bytes = weights_.file_bytes()};
+  request.reserved = resources_.reserved;
   files_.reserve(request.reserved);
   weights_.reserve(request.reserved);
   request.reserved.add(reserved);
@@ -129,16 +131,10 @@ void PlannedModel::fit(const Workload& work, const Ledger& reserved, const std::
 }
 
 JobPlan PlannedModel::plan() const {
-  JobPlan report = resources_.report(plan_.ledger, plan_.smallest, files_.ranks().neighbours().size());
-  report.download_bytes = weights_.missing_bytes();
-  const std::vector<File> files =
-      report.download_bytes == 0 ? files_.checkpoint().open(resources_.scratch) : std::vector<File>();
-  files_.end_setup();
-  const Rates rates = measure_rates(architecture_.graph, plan_, files);
-  report.estimated_seconds = estimate_seconds(architecture_.graph, plan_, work_, rates);
-  report.estimate_basis = std::format("{} prompt tokens and {} new ones on {}, with the disk {} {:.1f} GB/s",
-                                      work_.prompt_tokens + work_.source_tokens, work_.new_tokens,
-                                      resources_.device_name(), files.empty() ? "taken as" : "at", rates.disk / 1e9);
+  JobPlan report = report_plan(
+      files_, resources_, architecture_.graph, plan_, weights_.missing_bytes(),
+      std::format("{} prompt tokens and {} new ones", work_.prompt_tokens + work_.source_tokens, work_.new_tokens),
+      [&](const Rates& rates) { return estimate_seconds(architecture_.graph, plan_, work_, rates); });
   if (auxiliary_ != nullptr) {
     report.download_bytes += auxiliary_->weights_.missing_bytes();
     if (!auxiliary_->is_draft_) report.estimated_seconds += auxiliary_->plan().estimated_seconds;

@@ -27,7 +27,7 @@ class PlannedModel {
   };
 
   /// Each of `adapters` is the same model under one more adapter, for the sequences that choose it.
-  PlannedModel(ModelFiles& files, InferenceOptions options, const ResourceOptions& resources, Output output,
+  PlannedModel(ModelFiles& files, InferenceOptions options, const Resources& resources, Output output,
                std::span<const ModelOptions> adapters = {});
 
   ModelFiles& files(size_t adapter_id = 0) { return weights_.files_of(adapter_id); }
@@ -60,7 +60,7 @@ class PlannedModel {
   /// Starts the engine, calls `body`, and completes `summary` with the reads, the time and the peak memory.
   void run(JobSummary& summary, FunctionRef<void(Runtime&)> body, Afterwards afterwards = Afterwards::kStop);
 
-  /// Times the job, from when this was made.
+  /// Times the job, from when its resources were made.
   Stopwatch stopwatch;
 
  private:

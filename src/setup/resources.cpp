@@ -33,12 +33,16 @@ DeviceOption::DeviceOption(const ResourceOptions& options) {
   }
 }
 
-Resources::Resources(const ResourceOptions& options, Work work)
+Resources::Resources(const ResourceOptions& options, Work work, Ranks& among)
     : budget(options.memory ? *options.memory : default_budget()),
       threads(options.threads ? *options.threads : default_threads()),
       scratch(options.scratch),
-      precision(options.precision.get()) {
-  // A job that shares its rows out gives each rank options of its own.
+      precision(options.precision.get()),
+      ranks(&among) {
+  // This is fixed before CUDA is loaded, which the planner counts itself.
+  reserved.reserve_shared("program code and libraries", program_bytes());
+  reserved.reserve_shared("communication between processes", among.memory_bytes());
+  // A job over several ranks gives each rank options of its own.
   if (options.num_processes.value_or(1) != 1) throw InputError("--num-processes is for train, run and score");
   const DeviceOption device(options);
   if (precision == "f16" && !device.is_gpu)
@@ -46,8 +50,13 @@ Resources::Resources(const ResourceOptions& options, Work work)
   if (scratch) scratch_file();  // Fails now rather than in mid-job.
   if (const auto limit = environment_variable({"PINTPOT_CPU"})) cpu::limit_instruction_set(*limit);
   if (!device.is_gpu || work == Work::kOnCpu) return;
-  program_bytes();  // Fixed before CUDA is loaded, which the plan counts itself.
   gpu = find_gpu(device.number.value_or(0), options, precision);
+}
+
+Resources Resources::alone() const {
+  Resources own = *this;
+  own.ranks = &Ranks::alone();
+  return own;
 }
 
 DType Resources::operand_type(DType stored) const {
@@ -66,11 +75,11 @@ Machine Resources::machine() const { return {budget, threads, cpu::ample_scratch
 
 std::string_view Resources::device_name() const { return gpu ? gpu->spec.name : cpu::instruction_set(); }
 
-JobPlan Resources::report(Ledger ledger, const Ledger& smallest, size_t processes) const {
+JobPlan Resources::report(Ledger ledger, const Ledger& smallest) const {
   // In the order of Tier and of Phase.
   constexpr std::array kHomes = {"gpu", "memory", "ranks", "checkpoint", "disk"};
   constexpr std::array kPhases = {"always", "setup", "calibration", "run"};
-  if (processes > 1) {
+  if (const size_t processes = ranks->neighbours().size(); processes > 1) {
     const uint64_t each = ledger.bytes_in(Phase::kRun, Tier::kDisk);
     ledger.reserve("scratch files of the other processes", (processes - 1) * each, Phase::kRun, Tier::kDisk);
   }
@@ -88,8 +97,8 @@ JobPlan Resources::report(Ledger ledger, const Ledger& smallest, size_t processe
   return plan;
 }
 
-JobSummary Resources::close(JobSummary summary, const Stopwatch& stopwatch) const {
-  summary.total_seconds = stopwatch.seconds();
+JobSummary Resources::close(JobSummary summary, const Stopwatch& since) const {
+  summary.total_seconds = since.seconds();
   summary.peak_memory_bytes = gauge.peak_bytes();
   summary.budget_bytes = budget;
   return summary;

@@ -64,17 +64,17 @@ RowEncoder::RowEncoder(ModelFiles& files, const InferenceOptions& options, const
 }
 
 bool RowEncoder::translates() const {
-  return files_.tokenizer() != nullptr && !files_.tokenizer()->languages().empty();
+  return files_.text().tokenizer() != nullptr && !files_.text().tokenizer()->languages().empty();
 }
 
 void RowEncoder::read_languages() {
   if (!translates()) throw InputError("--src-lang and --tgt-lang need language tags, and {} has none", files_.name());
   const auto id_of = [&](const Message& option, const std::string& tag) {
-    return naming(option, [&] { return files_.tokenizer()->language_id(tag); });
+    return naming(option, [&] { return files_.text().tokenizer()->language_id(tag); });
   };
   if (prompting_.src_lang) {
     id_of("--src-lang", *prompting_.src_lang);
-    files_.tokenizer()->set_source_language(*prompting_.src_lang);
+    files_.text().tokenizer()->set_source_language(*prompting_.src_lang);
   }
   if (prompting_.tgt_lang) target_language_ = id_of("--tgt-lang", *prompting_.tgt_lang);
   if (target_language_) check_ids({&*target_language_, 1}, false);
@@ -82,8 +82,10 @@ void RowEncoder::read_languages() {
 
 bool RowEncoder::has_template() {
   if (std::exchange(sought_template_, true)) return template_.has_value();
-  const bool was_tuned_raw = prompting_.raw && !options_.raw && !facts_.decoder_start && files_.tokenizer() != nullptr;
-  template_ = files_.chat_template(was_tuned_raw ? bare_template(*files_.tokenizer()) : options_.chat_template.given());
+  const bool was_tuned_raw =
+      prompting_.raw && !options_.raw && !facts_.decoder_start && files_.text().tokenizer() != nullptr;
+  template_ = files_.text().chat_template(was_tuned_raw ? bare_template(*files_.text().tokenizer())
+                                                        : options_.chat_template.given());
   return template_.has_value();
 }
 
@@ -154,13 +156,13 @@ Json RowEncoder::messages_of(const Row& row) const {
 }
 
 const Tokenizer& RowEncoder::tokenizer() {
-  const Tokenizer* tokenizer = files_.tokenizer();
+  const Tokenizer* tokenizer = files_.text().tokenizer();
   if (tokenizer == nullptr) throw InputError("{} has no tokenizer, so it takes only rows of input_ids", files_.name());
   return *tokenizer;
 }
 
 const Markers* RowEncoder::markers() {
-  if (files_.token_rules() == TokenRules::kFormat1) return nullptr;
+  if (files_.text().token_rules() == TokenRules::kFormat1) return nullptr;
   if (!markers_) {
     const std::string source = chat_template().text() + chat_template().tool_use_text();
     markers_.emplace(tokenizer(), source);
@@ -207,7 +209,7 @@ bool RowEncoder::is_conversation(const Row& row) { return row.messages || (row.c
 
 /// A stored run goes on with the rows that it began with.
 void RowEncoder::check_example(const Row& row) {
-  if (!is_conversation(row) || files_.token_rules() == TokenRules::kFormat1) return;
+  if (!is_conversation(row) || files_.text().token_rules() == TokenRules::kFormat1) return;
   // An encoder reads only the prompt.
   const bool has_encoder = facts_.decoder_start.has_value();
   require_all_shown(row, has_encoder ? std::nullopt : row.completion, has_encoder);
@@ -216,7 +218,7 @@ void RowEncoder::check_example(const Row& row) {
 std::string RowEncoder::render(const Row& row, const Json& messages, bool add_generation_prompt) {
   Json variables = variables_of(row);
   std::optional<Json> translated;
-  if (files_.token_rules() != TokenRules::kFormat1 &&
+  if (files_.text().token_rules() != TokenRules::kFormat1 &&
       (ToolDialect::concerns(messages, variables) || ToolDialect::has_system_and_answer(messages))) {
     dialect().keep_system_text(translated.emplace(messages));
     dialect().translate(*translated, variables);
@@ -239,12 +241,12 @@ std::vector<TokenId> RowEncoder::encode_prompt(const Row& row) {
   if (row.input_ids) return *row.input_ids;
   if (translates()) {
     if (!prompting_.src_lang || !prompting_.tgt_lang) {
-      const auto tags = files_.tokenizer()->languages();
+      const auto tags = files_.text().tokenizer()->languages();
       throw InputError("{} is missing: name one of the model's {} languages by its tag, such as {} or {}",
                        Message::of_option(prompting_.src_lang ? options_.tgt_lang.name : options_.src_lang.name),
                        tags.size(), tags.front(), tags.back());
     }
-    files_.tokenizer()->set_source_language(*prompting_.src_lang);
+    files_.text().tokenizer()->set_source_language(*prompting_.src_lang);
   }
   if (is_chat(row)) return encode_rendered(render_with(row, std::nullopt, true));
   // Where prompts get no chat template, text to continue is a prompt too.
@@ -267,7 +269,7 @@ std::vector<TokenId> RowEncoder::whole(const Row& row) {
 std::vector<TokenId> RowEncoder::closed(const Row& row) {
   std::vector<TokenId> tokens = whole(row);
   if (row.input_ids || is_conversation(row)) return tokens;
-  const std::optional<TokenId> end = files_.tokenizer()->end_of_text();
+  const std::optional<TokenId> end = files_.text().tokenizer()->end_of_text();
   if (!end) throw InputError("the tokenizer of {} names no eos_token to close the text with", files_.name());
   if (tokens.empty() || tokens.back() != *end) tokens.push_back(*end);
   return tokens;
@@ -343,7 +345,7 @@ EncodedRow RowEncoder::encode_pair(const Row& row) {
   }
   EncodedRow pair{.source = encode_prompt(row)};
   if (pair.source.empty()) throw InputError("the source has no tokens");
-  if (row.completion && translates()) files_.tokenizer()->set_source_language(*prompting_.tgt_lang);
+  if (row.completion && translates()) files_.text().tokenizer()->set_source_language(*prompting_.tgt_lang);
   pair.targets = row.labels ? *row.labels : tokenizer().encode_framed(*row.completion, true);
   for (size_t i = 0; i < pair.targets.size(); ++i) {
     pair.tokens.push_back(i == 0                            ? *facts_.decoder_start
@@ -426,7 +428,8 @@ void RowEncoder::reserve(Ledger& ledger, const RowSizes& row, Phase phase) const
   ledger.reserve_shared("tokenizing the longest example", reading + encoding, phase);
 }
 
-RowSizes RowEncoder::read_all(RowSource& rows, uint64_t budget, FunctionRef<void(const Row&)> use) {
+RowSizes RowEncoder::read_all(RowSource& rows, const Resources& resources, FunctionRef<void(const Row&)> use) {
+  const uint64_t budget = resources.budget;
   // A budget that is too small anyway still reads ordinary rows, so that its refusal can name the exact minimum.
   constexpr uint64_t kLeastRoom = 16 * kMiB;
   constexpr uint64_t kUsualTemplateTokens = 256;
@@ -435,12 +438,14 @@ RowSizes RowEncoder::read_all(RowSource& rows, uint64_t budget, FunctionRef<void
     reserve(own, row);
     return own;
   };
-  const auto in_use = [&] { return files_.peak_bytes() + needs({}).bytes_in(Phase::kAlways) + TokenSpool::kBytes; };
   // No process starts in less than this, so such a budget only asks for the minimum, which takes reading the rows.
   constexpr uint64_t kSmallestProcess = 4 * kMiB;
   const bool is_passed = budget < kSmallestProcess;
   const auto room = [&] {
-    return std::max(budget - std::min(budget, in_use()), kLeastRoom + (is_passed ? reader_.working_bytes : 0));
+    Ledger held = resources.reserved;
+    files_.reserve(held);
+    held.reserve("encoder and spool", needs({}).bytes_in(Phase::kAlways) + TokenSpool::kBytes);
+    return std::max(budget - std::min(budget, held.peak()), kLeastRoom + (is_passed ? reader_.working_bytes : 0));
   };
   rows.limit_records((is_passed ? available_memory() : room()) / kReadingBytesPerByte);
   RowSizes largest;
@@ -459,17 +464,27 @@ RowSizes RowEncoder::read_all(RowSource& rows, uint64_t budget, FunctionRef<void
       try {
         return rows.next();
       } catch (const RecordsSkipped& skipped) {
-        if (files_.tokenizer() != nullptr) has_template();  // They may need both, which then count.
+        if (files_.text().tokenizer() != nullptr) has_template();  // They may need both, which then count.
         count_unread(skipped.sizes);
       }
     }
+  };
+  // Making the ledgers takes longer than reading a short row, so it is done only when something has grown.
+  auto fits = [&, checked = std::array<uint64_t, 6>{UINT64_MAX}]() mutable {
+    const std::array<uint64_t, 6> now{largest.record,
+                                      largest.text,
+                                      reader_.working_bytes,
+                                      reader_.retained_bytes,
+                                      files_.text().has_read_tokenizer(),
+                                      sought_template_};
+    return std::exchange(checked, now) == now || needs(largest).bytes_in(Phase::kSetup) <= room();
   };
   while (const auto row = next()) {
     // The sides of a pair are encoded one after the other.
     const uint64_t text = std::max(own_text_bytes(*row), row->rejected ? own_text_bytes(*row->rejected) : 0);
     count({row->source_bytes, text});
-    if (!row->input_ids) files_.tokenizer();
-    if (!largest.has_unread() && needs(largest).bytes_in(Phase::kSetup) <= room()) {
+    if (!row->input_ids) files_.text().tokenizer();
+    if (!largest.has_unread() && fits()) {
       use(*row);
     } else {
       is_chat(*row);  // Loads the template, so that it counts.

@@ -5,6 +5,7 @@
 #include "models/family.h"
 #include "pintpot/row.h"
 #include "setup/model_files.h"
+#include "setup/resources.h"
 #include "setup/tool_dialect.h"
 #include "text/markers.h"
 
@@ -50,7 +51,7 @@ class RowEncoder {
   /// Shows `use` each row, until one would break the budget, and only measures the rest. Then what reserve() counts
   /// for the result is more than the budget has left, so the caller's plan is refused. It must allow for the unread
   /// rows, so that the budget which it names works.
-  [[nodiscard]] RowSizes read_all(RowSource& rows, uint64_t budget, FunctionRef<void(const Row&)> use);
+  [[nodiscard]] RowSizes read_all(RowSource& rows, const Resources& resources, FunctionRef<void(const Row&)> use);
 
   /// What to continue, or for an encoder to read. Empty only for a blank prompt.
   std::vector<TokenId> prompt(const Row& row);

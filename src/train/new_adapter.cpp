@@ -7,7 +7,6 @@
 
 #include "checkpoint/adapter/frozen.h"
 #include "checkpoint/adapter/names.h"
-#include "generate/stop_tokens.h"
 #include "util/strings.h"
 
 namespace pintpot {
@@ -78,7 +77,7 @@ NewAdapter::NewAdapter(ModelFiles& files, const Architecture& model, const std::
   given_tokens(model.facts.vocabulary);  // Before any row is read.
   // Earlier adapters may have been taught stops that the base's own settings lack.
   if (!is_reward && (initial_ || files.adapter_count() > 0)) {
-    const auto ids = files.generation_config().get<std::vector<int64_t>>("eos_token_id", {});
+    const auto ids = files.text().generation_config().get<std::vector<int64_t>>("eos_token_id", {});
     stop_tokens_.assign(ids.begin(), ids.end());
   }
   std::vector<Module> modules = list_modules(model.graph);
@@ -339,10 +338,10 @@ void NewAdapter::initialize(Trainer& trainer, std::span<const Parameter> paramet
 void NewAdapter::add_stop_tokens(const std::vector<TokenId>& taught) {
   // The taught ones come first, for programs that take only one.
   stop_tokens_ = taught;
-  for (const TokenId id : pintpot::stop_tokens(files_)) {
+  for (const TokenId id : files_.text().stop_tokens()) {
     if (std::ranges::count(taught, id) == 0) stop_tokens_.push_back(id);
   }
-  Json settings = files_.stored_generation_config().json();
+  Json settings = files_.text().stored_generation_config().json();
   // With this flag, transformers would take config.json's settings in place of these.
   settings.erase("_from_model_config");
   settings["eos_token_id"] = stop_tokens_;

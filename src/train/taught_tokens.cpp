@@ -3,7 +3,6 @@
 #include <algorithm>
 #include <array>
 
-#include "generate/stop_tokens.h"
 #include "util/strings.h"
 
 namespace pintpot {
@@ -33,10 +32,10 @@ TaughtTokens::TaughtTokens(ModelFiles& files, RowEncoder& encoder, const ModelFa
       is_in_text_(facts.vocabulary),
       is_target_(facts.vocabulary) {}
 
-std::string TaughtTokens::spelling(TokenId id) const { return files_.tokenizer()->decode({&id, 1}, false); }
+std::string TaughtTokens::spelling(TokenId id) const { return files_.text().tokenizer()->decode({&id, 1}, false); }
 
 bool TaughtTokens::is_special(TokenId id) const {
-  return files_.tokenizer()->decode({&id, 1}, true).empty() && !without_space(spelling(id)).empty();
+  return files_.text().tokenizer()->decode({&id, 1}, true).empty() && !without_space(spelling(id)).empty();
 }
 
 const TaughtTokens::TurnEnd& TaughtTokens::turn_end() {
@@ -70,7 +69,7 @@ TaughtTokens::TurnEnd TaughtTokens::find_turn_end() {
     if (closing.empty()) return end;
   }
   const auto first_mark = [&](const std::string& text) -> std::optional<TokenId> {
-    const std::vector<TokenId> ids = files_.tokenizer()->encode(text, false);
+    const std::vector<TokenId> ids = files_.text().tokenizer()->encode(text, false);
     auto found = std::ranges::find_if(ids, [&](TokenId id) { return is_special(id); });
     if (found == ids.end()) found = std::ranges::find_if(ids, [&](TokenId id) { return is_bracketed(spelling(id)); });
     return found == ids.end() ? std::nullopt : std::optional(*found);
@@ -80,7 +79,7 @@ TaughtTokens::TurnEnd TaughtTokens::find_turn_end() {
   const bool is_open = without_space(closing).empty();
   if (is_open) end.token = first_mark(between);
   if (!end.token) end.text = is_open ? without_trailing_space(between) : without_trailing_space(closing);
-  end.closes_rows = end.token && holds(stop_tokens(files_), *end.token);
+  end.closes_rows = end.token && holds(files_.text().stop_tokens(), *end.token);
   return end;
 }
 
@@ -97,7 +96,7 @@ void TaughtTokens::see(const Row& row, EncodedRow& example) {
 
   const bool reaches_the_end = example.tokens.size() + 1 == example.length;
   if (is_chat && may_add_tokens_ && reaches_the_end && !turn_end().closes_rows) {
-    const std::optional<TokenId> eos = files_.tokenizer()->end_of_text();
+    const std::optional<TokenId> eos = files_.text().tokenizer()->end_of_text();
     if (eos && static_cast<size_t>(*eos) < facts_.vocabulary && eos != example.targets.back()) {
       // Blank text after the answer would become part of every answer.
       while (example.targets.size() > 1 && example.targets.end()[-2] != kNoLabel &&
@@ -125,16 +124,18 @@ void TaughtTokens::see(const Row& row, EncodedRow& example) {
 /// Rows of token ids need no tokenizer, so it is loaded for them only if they end alike, as conversations do.
 bool TaughtTokens::may_teach_a_stop() const {
   if (!continues_text_ || rows_ == 0) return false;
-  return (files_.has_read_tokenizer() || 2 * rows_with_that_ending_ > rows_) && files_.tokenizer() != nullptr;
+  return (files_.text().has_read_tokenizer() || 2 * rows_with_that_ending_ > rows_) &&
+         files_.text().tokenizer() != nullptr;
 }
 
 TaughtTokens::Findings TaughtTokens::findings() {
   Findings findings{.system = system_, .has_only_bare_prompts = has_prompts_ && !has_chats_};
   if (!may_teach_a_stop()) return findings;
-  const Tokenizer& tokenizer = *files_.tokenizer();
+  const Tokenizer& tokenizer = *files_.text().tokenizer();
   // The tokenizer's own EOS does not count, since a base is often given the tokenizer of a chat model.
   std::vector<TokenId> known;
-  for (const int64_t id : files_.generation_config().get<std::vector<int64_t>>("eos_token_id", {})) known.push_back(id);
+  for (const int64_t id : files_.text().generation_config().get<std::vector<int64_t>>("eos_token_id", {}))
+    known.push_back(id);
   if (known.empty() && tokenizer.end_of_text()) known.push_back(*tokenizer.end_of_text());
   for (const std::string_view name : family_of(files_.config()).chat.end_tokens) {
     if (const auto id = tokenizer.find(name)) known.push_back(*id);

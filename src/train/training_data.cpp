@@ -16,7 +16,7 @@ enum Purpose : uint8_t { kHoldingOut = 101, kShuffling, kDropout };
 }  // namespace
 
 RowSizes TrainingData::read(RowSource& rows, RowSource* eval_rows, RowEncoder& encoder, ExampleMaker& maker,
-                            uint64_t budget, Progress& progress) {
+                            const Resources& resources, Progress& progress) {
   const double val_size = options_.val_size.get();
   if (eval_rows != nullptr && val_size > 0) throw InputError("give --eval-data or --val-size, not both");
   if (eval_rows == nullptr && val_size == 0 && options_.eval_steps) {
@@ -24,7 +24,7 @@ RowSizes TrainingData::read(RowSource& rows, RowSource* eval_rows, RowEncoder& e
   }
   RowSizes largest;
   const auto read_all = [&](RowSource& source, const Message& option) {
-    largest.add(encoder.read_all(source, budget, [&](const Row& row) { add(maker.make(row)); }));
+    largest.add(encoder.read_all(source, resources, [&](const Row& row) { add(maker.make(row)); }));
     has_unread_ = largest.has_unread();
     if (!has_unread_) return maker.report(option, progress);
     count(maker.most_counts(largest.longest_unread), settings_.rows_per_step);

@@ -31,8 +31,8 @@ class TrainingData {
       : options_(options), settings_(settings), store_(resources) {}
 
   /// Reads and checks everything. Throws InputError. If rows stay unread, only limits() and reserve() hold.
-  RowSizes read(RowSource& rows, RowSource* eval_rows, RowEncoder& encoder, ExampleMaker& maker, uint64_t budget,
-                Progress& progress);
+  RowSizes read(RowSource& rows, RowSource* eval_rows, RowEncoder& encoder, ExampleMaker& maker,
+                const Resources& resources, Progress& progress);
 
   size_t training_rows() const { return training_rows_; }
   size_t evaluation_rows() const { return store_.size() / sides() - training_rows_; }

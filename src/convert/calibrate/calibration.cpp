@@ -34,7 +34,7 @@ Calibration::Calibration(ModelFiles& files, SourceModel& model, const GptqOption
     : files_(files),
       resources_(resources),
       settings_(options),
-      text_(files, facts_of_decoder(model, options), options, resources.budget),
+      text_(files, facts_of_decoder(model, options), options, resources),
       recipe_bytes_(model.recipe_bytes()) {
   take_layers(model);
   graph_ = model.describe().graph;
@@ -105,7 +105,7 @@ PlanRequest Calibration::engine_request() const {
 
 void Calibration::reserve(Ledger& ledger) const {
   constexpr Phase kPhase = Phase::kCalibration;
-  ledger.reserve("calibration tokens", text_.held_bytes());
+  text_.reserve(ledger);
   // Each layer has four recipes, their names and an encoding more than the model counts.
   ledger.reserve("tensor recipes", recipe_bytes_ + layers_.size() * 4 * kKiB + graph_.nodes.size() * kKiB);
   ledger.top_up("reading the calibration text", text_.reading_bytes, Phase::kSetup);
@@ -114,7 +114,10 @@ void Calibration::reserve(Ledger& ledger) const {
   ledger.reserve("buffers for reading weights", std::max(shape_.memory_bytes(), derived_file_.working_bytes()), kPhase);
   ledger.reserve("thread stacks and kernel scratch", resources_.threads * (kThreadBytes + kernel_scratch_bytes_),
                  kPhase);
-  ledger.reserve("engine for the forward passes", engine_bytes_, kPhase);
+  if (!plan_.inference) ledger.reserve("forward passes", engine_bytes_, kPhase);
+  for (const Reservation& one : plan_.ledger.reservations()) {
+    if (one.tier == Tier::kRam) ledger.reserve("forward passes: " + one.name, one.bytes, kPhase);
+  }
   ledger.reserve("activations between layers", saving_.buffer_bytes + saved_room_, kPhase);
   ledger.reserve("calibration's scratch files", scratch_bytes(), Phase::kAlways, Tier::kDisk);
 }
@@ -140,7 +143,7 @@ void Calibration::fit(uint64_t room) {
   // Enough for large batches. A stage reads few weights, so keeping them resident would gain little.
   const uint64_t more_engine = std::min(spare, std::max(128 * kMiB, std::min(spare / 4, 512 * kMiB)));
   Machine machine = resources_.machine();
-  machine.budget = engine_bytes_ += more_engine;
+  machine.budget = engine_bytes_ + more_engine;
   plan_ = make_plan(engine_request(), machine);
   spare -= more_engine;
 

@@ -62,7 +62,7 @@ class Calibration {
   StagedRun::Needs saving_;
   size_t widest_ = 0;
   uint64_t work_bytes_ = 0;
-  /// The part of the budget in which the engine is planned.
+  /// The smallest budget of the forward passes, which stands for them until fit() has planned them.
   uint64_t engine_bytes_ = 0;
 
   Plan plan_;

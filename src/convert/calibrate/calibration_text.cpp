@@ -5,20 +5,23 @@
 namespace pintpot {
 
 CalibrationText::CalibrationText(ModelFiles& files, const ModelFacts& facts, const GptqOptions& options,
-                                 uint64_t budget) {
+                                 const Resources& resources) {
   constexpr uint64_t kShortRowBytes = 16;
   check_range("--max-length", options.max_length, 1, facts.longest_context);
   const size_t limit = options.max_length.value_or(std::min<size_t>(facts.context, options.max_length.get()));
   const InferenceOptions as_usual;
   RowEncoder encoder(files, as_usual, facts);
   const RowSizes largest = encoder.read_all(
-      *open_rows(*options.calibration, {.takes_templates = false}, &files.progress()), budget, [&](const Row& row) {
+      *open_rows(*options.calibration, {.takes_templates = false}, &files.progress()), resources, [&](const Row& row) {
         const std::vector<TokenId> ids =
             naming(row.origin, [&] { return encoder.whole(row.is_bare_line ? Row{.text = row.prompt} : row); });
         token_count += ids.size();
         sequence_count += ceil_div(ids.size(), limit);
         longest = std::max(longest, std::min(ids.size(), limit));
-        if (files.peak_bytes() + held_bytes() > budget) return;
+        Ledger held = resources.reserved;
+        files.reserve(held);
+        reserve(held);
+        if (held.peak() > resources.budget) return;
         tokens.insert(tokens.end(), ids.begin(), ids.end());
         for (size_t first = 0; first < ids.size(); first += limit)
           lengths.push_back(std::min(limit, ids.size() - first));
@@ -35,6 +38,8 @@ CalibrationText::CalibrationText(ModelFiles& files, const ModelFacts& facts, con
 }
 
 /// Four bytes each, and the deques' bookkeeping.
-uint64_t CalibrationText::held_bytes() const { return 5 * (token_count + sequence_count); }
+void CalibrationText::reserve(Ledger& ledger) const {
+  ledger.reserve("calibration tokens", 5 * (token_count + sequence_count));
+}
 
 }  // namespace pintpot

@@ -4,15 +4,16 @@
 
 #include "models/family.h"
 #include "setup/model_files.h"
+#include "setup/resources.h"
 
 namespace pintpot {
 
 /// The tokens of a calibration file, end to end. A row that is too long becomes several sequences.
 struct CalibrationText {
   /// Throws InputError. What would break the budget is only counted, so that the job can name one that works.
-  CalibrationText(ModelFiles& files, const ModelFacts& facts, const GptqOptions& options, uint64_t budget);
+  CalibrationText(ModelFiles& files, const ModelFacts& facts, const GptqOptions& options, const Resources& resources);
 
-  uint64_t held_bytes() const;
+  void reserve(Ledger& ledger) const;
 
   std::deque<TokenId> tokens;
   std::deque<uint32_t> lengths;

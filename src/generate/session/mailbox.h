@@ -15,7 +15,8 @@ class Mailbox {
   /// The bytes that all of a session's answers have claimed.
   using Tally = std::shared_ptr<std::atomic<uint64_t>>;
 
-  explicit Mailbox(size_t answers, uint64_t prompt_tokens = 0, Tally tally = std::make_shared<Tally::element_type>(0), std::function<void()> on_news = {})
+  explicit Mailbox(size_t answers, uint64_t prompt_tokens = 0, Tally tally = std::make_shared<Tally::element_type>(0),
+                   std::function<void()> on_news = {})
       : answers_(answers),
         tally_(std::move(tally)),
         on_news_(std::move(on_news)),

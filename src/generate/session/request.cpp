@@ -43,7 +43,8 @@ std::unique_ptr<Task> Choice::next_task() {
   const auto& [prompt, piece] = passage_->pieces[pieces_begun_++];
   if (sample_ == 0) context_.summary.prompt_tokens += prompt.size();
   joiner_.expect(piece);
-  std::unique_ptr<Task> task = context_.settings.num_beams > 1 ? make_beam_task(context_, prompt, joiner_) : make_sampling_task(context_, prompt, sample_, joiner_);
+  std::unique_ptr<Task> task = context_.settings.num_beams > 1 ? make_beam_task(context_, prompt, joiner_)
+                                                               : make_sampling_task(context_, prompt, sample_, joiner_);
   task->likely_tokens = prompt.likely_tokens;
   for (Sequence& sequence : task->sequences) sequence.adapter_id = request_->adapter_id;
   task->client = shared_from_this();

@@ -47,7 +47,9 @@ class Choice final : public Client, public GenerationListener, public std::enabl
   /// Null after the last.
   std::unique_ptr<Task> next_task();
 
-  const void* ordering_key() const override { return request_->in_order ? static_cast<void*>(request_.get()) : static_cast<const void*>(this); }
+  const void* ordering_key() const override {
+    return request_->in_order ? static_cast<void*>(request_.get()) : static_cast<const void*>(this);
+  }
   bool has_left() const override { return request_->mailbox->is_over(); }
   void fail(std::exception_ptr failure) override { request_->mailbox->fail(std::move(failure)); }
   void count_reused(size_t tokens) override;

@@ -32,12 +32,14 @@ void add_parser(EncodedRequest& encoded, const Row& row, const TextSettings& tex
 
 }  // namespace
 
-RequestEncoder::RequestEncoder(Generator& generator, GenerationOptions defaults, size_t adapters, const RequestLimits& limits)
+RequestEncoder::RequestEncoder(Generator& generator, GenerationOptions defaults, size_t adapters,
+                               const RequestLimits& limits)
     : generator_(generator), defaults_(std::move(defaults)), limits_(limits) {
   PlannedModel& model = generator.model;
   for (size_t adapter_id = 0; adapter_id <= adapters; ++adapter_id) {
     ModelFiles& files = model.files(adapter_id);
-    RowEncoder& encoder = adapter_id == 0 ? model.encoder() : adapters_encoders_.emplace_back(files, model.options(), model.facts());
+    RowEncoder& encoder =
+        adapter_id == 0 ? model.encoder() : adapters_encoders_.emplace_back(files, model.options(), model.facts());
     encoder.is_chat({.prompt = ""});  // Loads the template, so that it counts.
     generator.settings_for(defaults_, text_settings_.emplace_back(files, encoder));
   }
@@ -68,8 +70,7 @@ GenerationSettings RequestEncoder::settings_of(const Request& request, const Tex
 }
 
 std::shared_ptr<EncodedRequest> RequestEncoder::encode(const Request& request, const Mailbox::Tally& tally) {
-  if (request.adapter && *request.adapter + 1 >= text_settings_.size())
-    throw InputError("there is no such adapter");
+  if (request.adapter && *request.adapter + 1 >= text_settings_.size()) throw InputError("there is no such adapter");
   if (request.rows.empty()) throw InputError("a request needs a prompt");
   check_range("top_logprobs", request.top_logprobs, 0, kMostTopLogprobs);
   uint64_t text = 0;
@@ -81,9 +82,11 @@ std::shared_ptr<EncodedRequest> RequestEncoder::encode(const Request& request, c
 
   const uint32_t adapter_id = request.adapter ? *request.adapter + 1 : 0;
   const TextSettings& text_settings = text_settings_[adapter_id];
-  auto encoded = std::make_shared<EncodedRequest>(settings_of(request, text_settings), text_settings.tokenizer, adapter_id,
+  auto encoded =
+      std::make_shared<EncodedRequest>(settings_of(request, text_settings), text_settings.tokenizer, adapter_id,
                                        request.top_logprobs, request.keeps_written_text, request.in_order);
-  encoded->bytes = EncodedRequest::kFixedBytes + encoded->settings.logit_bias.size() * sizeof(encoded->settings.logit_bias[0]);
+  encoded->bytes =
+      EncodedRequest::kFixedBytes + encoded->settings.logit_bias.size() * sizeof(encoded->settings.logit_bias[0]);
   for (const auto& stop : encoded->settings.stops) encoded->bytes += sizeof(stop) + heap_bytes(stop.text.size());
   constexpr uint64_t kMapEntryBytes = 128;
   encoded->bytes += (encoded->settings.shown_tokens.size() + encoded->settings.unseen_tokens.size()) * kMapEntryBytes;
@@ -93,15 +96,17 @@ std::shared_ptr<EncodedRequest> RequestEncoder::encode(const Request& request, c
     generator_.for_each_piece(row, text_settings, encoded->settings, [&](Prompt prompt, Piece piece) {
       prompt_tokens += prompt.size();
       encoded->bytes += 2 * sizeof(passage.pieces[0]) + heap_bytes(prompt.size() * sizeof(TokenId));
-      if (encoded->bytes > limits_.queue_room) throw InputError("the request has too many prompts: send fewer at a time");
+      if (encoded->bytes > limits_.queue_room)
+        throw InputError("the request has too many prompts: send fewer at a time");
       passage.pieces.emplace_back(std::move(prompt), std::move(piece));
     });
     check_passage(*encoded, passage);
     if (request.parses_answers && text_settings.tokenizer != nullptr) add_parser(*encoded, row, text_settings);
   }
-  if (encoded->bytes > limits_.queue_room) throw InputError("the request is too large to queue: raise --max-request-size");
+  if (encoded->bytes > limits_.queue_room)
+    throw InputError("the request is too large to queue: raise --max-request-size");
   encoded->mailbox = std::make_shared<Mailbox>(request.rows.size() * encoded->settings.num_return_sequences,
-                                             prompt_tokens, tally, request.on_news);
+                                               prompt_tokens, tally, request.on_news);
   return encoded;
 }
 

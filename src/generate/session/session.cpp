@@ -24,12 +24,13 @@ void touch_pages(PageCache& cache, size_t count) {
 class ThreadedSession final : public Session {
  public:
   ThreadedSession(ModelFiles& files, std::span<const ModelOptions> adapters, const SessionOptions& options,
-             const GenerationOptions& generation, const InferenceOptions& inference, const ResourceOptions& resources)
-      : generator_(files, generation, inference, resources, adapters), encoder_(generator_, generation, adapters.size(), limits_) {
+                  const GenerationOptions& generation, const InferenceOptions& inference, const Resources& resources)
+      : generator_(files, generation, inference, resources, adapters),
+        encoder_(generator_, generation, adapters.size(), limits_) {
     if (options.only_chats) {
       if (model_.facts().decoder_start)
         throw InputError("{} is an encoder-decoder, which cannot chat: use run", files.name());
-      if (files.tokenizer() == nullptr) throw InputError("{} has no tokenizer", files.name());
+      if (files.text().tokenizer() == nullptr) throw InputError("{} has no tokenizer", files.name());
       model_.encoder().chat_template();
     }
     const size_t concurrency =
@@ -46,8 +47,9 @@ class ThreadedSession final : public Session {
     const size_t queue = options.max_queue.get();
     const uint64_t text = options.max_request_size.value_or(32 * kKiB + 8 * generator_.usual_context());
     // Every request may fill the context; and one may hold many rows, or a text of very short sentences.
-    limits_.queue_room = (concurrency + queue) * (EncodedRequest::kFixedBytes + generator_.usual_context() * sizeof(TokenId)) +
-                  text * (model_.encoder().translates() ? 64 : 8);
+    limits_.queue_room =
+        (concurrency + queue) * (EncodedRequest::kFixedBytes + generator_.usual_context() * sizeof(TokenId)) +
+        text * (model_.encoder().translates() ? 64 : 8);
     limits_.answer_room = 2 * kMiB + work.bytes_per_sequence;
     limits_.request_bytes = text;
     Ledger reserved;
@@ -250,8 +252,9 @@ class ThreadedSession final : public Session {
 
 }  // namespace
 
-std::unique_ptr<Session> make_session(ModelFiles& files, std::span<const ModelOptions> adapters, const SessionOptions& options,
-    const GenerationOptions& defaults, const InferenceOptions& inference, const ResourceOptions& resources) {
+std::unique_ptr<Session> make_session(ModelFiles& files, std::span<const ModelOptions> adapters,
+                                      const SessionOptions& options, const GenerationOptions& defaults,
+                                      const InferenceOptions& inference, const Resources& resources) {
   return std::make_unique<ThreadedSession>(files, adapters, options, defaults, inference, resources);
 }
 

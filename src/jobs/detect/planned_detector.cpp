@@ -76,6 +76,7 @@ void PlannedDetector::fit() {
                                .fewest_rows = facts.context,
                                .other_rows = pixels_};
   PlanRequest request{.inference = {{model_.graph, limits}}, .file_bytes = files_.checkpoint().file_bytes()};
+  request.reserved = resources_.reserved;
   files_.reserve(request.reserved);
   request.reserved.reserve("image codecs", kCodecBytes);
   request.reserved.reserve("file names, labels and objects", lists);
@@ -85,15 +86,11 @@ void PlannedDetector::fit() {
 }
 
 JobPlan PlannedDetector::plan(size_t images, double operations) const {
-  JobPlan report = resources_.report(plan_.ledger, plan_.smallest);
-  report.download_bytes = files_.checkpoint().missing_bytes();
-  const std::vector<File> opened =
-      report.download_bytes == 0 ? files_.checkpoint().open(resources_.scratch) : std::vector<File>();
-  files_.end_setup();
-  const Rates rates = measure_rates(model_.graph, plan_, opened);
-  report.estimated_seconds =
-      std::max(operations / rates.operations, images * plan_.weights.nonresident_bytes() / rates.disk);
-  return report;
+  return report_plan(files_, resources_, model_.graph, plan_, files_.checkpoint().missing_bytes(),
+                     std::format("{} images", images), [&](const Rates& rates) {
+                       return std::max(operations / rates.operations,
+                                       images * plan_.weights.nonresident_bytes() / rates.disk);
+                     });
 }
 
 void PlannedDetector::start() {

@@ -80,7 +80,7 @@ std::unique_ptr<Reply> KeptSession::submit(const std::vector<Row>& rows, const G
 }
 
 JobSummary KeptSession::relay(Reply& reply, GenerationListener& listener, Progress& progress,
-                             const Stopwatch& stopwatch) {
+                              const Stopwatch& stopwatch) {
   constexpr std::chrono::milliseconds kPatience(50);
   constexpr double kProgressSeconds = 0.25;
   const uint64_t total = likely_tokens_ * reply.answer_count();

@@ -77,7 +77,7 @@ JobSummary LoadedModel::generate(RowSource& rows, const GenerationOptions& gener
   }
   const Stopwatch stopwatch;
   Model& current = model(inference);
-  current.files_->lend_templates(rows, inference, false);
+  current.files_->text().lend_templates(rows, inference, false);
   const size_t each = std::clamp<int64_t>(generation.num_return_sequences.value_or(1), 1, INT32_MAX);
   PeekedRows peeked(rows, KeptSession::kMostAnswers / each, KeptSession::kMostBytes);
   const size_t answers = peeked.held().size() * each;
@@ -112,9 +112,10 @@ JobSummary LoadedModel::score(RowSource& rows, const InferenceOptions& inference
   if (!kept_ || !kept_->scorer || kept_->options != options) {
     end_engine();
     kept_ = std::make_unique<Kept>(
-        options, std::make_unique<ScoreJob>(*current.files_, inference, resources, ScoreJob::Runs::kAgain));
+        options, std::make_unique<ScoreJob>(*current.files_, inference,
+                                            Resources(resources, Resources::Work::kOnDevice), ScoreJob::Runs::kAgain));
   }
-  current.files_->lend_templates(rows, inference, true);
+  current.files_->text().lend_templates(rows, inference, true);
   kept_->scorer->take(rows, std::move(listener), std::move(rewards));
   return run_kept([&] { return kept_->scorer->run(); });
 }
@@ -143,7 +144,7 @@ JobSummary LoadedModel::tokenize(RowSource& rows, const InferenceOptions& infere
                                  TokenListener listener) {
   Model& current = model(inference);
   // A kept engine's plan has counted the tokenizer, if that is there, and leaves room to encode a short row.
-  if (!current.files_->has_read_tokenizer()) end_engine();
+  if (!current.files_->text().has_read_tokenizer()) end_engine();
   WatchedRows watched(rows, [&](const Row& row) {
     if (row.source_bytes > ScoreJob::kShortRowBytes) end_engine();
   });

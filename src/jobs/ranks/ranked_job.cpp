@@ -3,7 +3,6 @@
 #include "pintpot/version.h"
 #include "setup/ranks/agreement.h"
 #include "setup/ranks/joining.h"
-#include "setup/resources.h"
 
 namespace pintpot {
 namespace {
@@ -35,33 +34,39 @@ JobSummary summary_of_all(Ranks& ranks, const JobSummary& own) {
 /// This rank's plan, with the largest needs of any rank.
 JobPlan plan_of_all(Ranks& ranks, JobPlan plan) {
   plan.processes = ranks.size();
+  const uint64_t own_peak = plan.planned_memory_bytes;
+  const uint64_t own_disk = plan.disk_bytes;
   for (uint64_t* bytes : {&plan.minimum_memory_bytes, &plan.planned_memory_bytes, &plan.disk_bytes}) {
     *bytes = std::ranges::max(ranks.gather(*bytes));
   }
+  plan.items.push_back(
+      {"extra that the largest process needs", plan.planned_memory_bytes - own_peak, "memory", "always"});
+  plan.items.push_back({"extra that the largest process writes", plan.disk_bytes - own_disk, "disk", "always"});
   plan.estimated_seconds = std::ranges::max(ranks.gather(plan.estimated_seconds));
   return plan;
 }
 
 class RankedJob final : public Job {
  public:
-  RankedJob(std::string_view kind, Ranks& ranks, ModelFiles& files, const ResourceOptions& resources, PartMaker make)
+  RankedJob(std::string_view kind, Ranks& ranks, ModelFiles& files, const ResourceOptions& resources,
+            const Json& options, PartMaker make)
       : ranks_(ranks), files_(files) {
-    together([&] {
+    ranks_.together([&] {
       require_same(ranks, {{"the version of pintpot", version()}, {"the command", kind}});
-      const ResourceOptions own = own_resources(ranks, resources);
-      const Resources checked(own, Resources::Work::kOnDevice);
-      require_same(ranks, {{"--precision", checked.precision},
-                           {"--device", checked.gpu ? "cuda" : "cpu"},
+      const Resources own(own_resources(ranks, resources), Resources::Work::kOnDevice, ranks);
+      require_same(ranks, {{"--precision", own.precision},
+                           {"--device", own.gpu ? "cuda" : "cpu"},
                            {"the type of their CPUs' matmuls, which --precision f32 or bf16 would fix",
-                            dtype_name(checked.operand_type(DType::kBF16))}});
+                            dtype_name(own.operand_type(DType::kBF16))}});
       require_same_model(ranks, files);
-      part_ = make(ranks, own);
+      require_same(ranks, options);
+      part_ = make(own);
     });
   }
 
   JobPlan plan() const override {
     JobPlan plan;
-    together([&] {
+    ranks_.together([&] {
       require_same(ranks_, {{"--plan", true}});
       plan = plan_of_all(ranks_, part_->plan());
     });
@@ -70,7 +75,7 @@ class RankedJob final : public Job {
 
   JobSummary run() override {
     JobSummary summary;
-    together([&] {
+    ranks_.together([&] {
       require_same(ranks_, {{"--plan", false}});
       require_same_weights(ranks_, files_);
       summary = summary_of_all(ranks_, part_->run());
@@ -81,10 +86,6 @@ class RankedJob final : public Job {
   bool writes_the_files() const override { return ranks_.is_first(); }
 
  private:
-  void together(FunctionRef<void()> body) const {
-    ranks_.together([&] { files_.while_among(ranks_, body); });
-  }
-
   Ranks& ranks_;
   ModelFiles& files_;
   std::unique_ptr<Job> part_;
@@ -93,10 +94,10 @@ class RankedJob final : public Job {
 }  // namespace
 
 std::unique_ptr<Job> job_over_ranks(std::string_view kind, ModelFiles& files, const ResourceOptions& resources,
-                                    PartMaker make) {
+                                    const Json& options, PartMaker make) {
   Ranks& ranks = ranks_for(resources);
-  if (ranks.size() == 1) return make(ranks, own_resources(ranks, resources));
-  return std::make_unique<RankedJob>(kind, ranks, files, resources, make);
+  if (ranks.size() == 1) return make(Resources(own_resources(ranks, resources), Resources::Work::kOnDevice));
+  return std::make_unique<RankedJob>(kind, ranks, files, resources, options, make);
 }
 
 }  // namespace pintpot

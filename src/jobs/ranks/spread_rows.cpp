@@ -24,8 +24,8 @@ class AssignedRows final : public RowSource {
     size_t sides;
   };
 
-  AssignedRows(RowSource* rows, Ranks& ranks, const ResourceOptions& resources)
-      : rows_(rows), ranks_(ranks), resources_(resources), balancer_(ranks.size()), assignments_(resources_) {}
+  AssignedRows(RowSource* rows, const Resources& resources)
+      : rows_(rows), ranks_(*resources.ranks), balancer_(ranks_.size()), assignments_(resources) {}
 
   std::optional<Row> next() override {
     while (std::optional<Row> row = rows_->next()) {
@@ -44,7 +44,7 @@ class AssignedRows final : public RowSource {
     return {reader.working_bytes + row_reading_bytes(largest_record_), reader.retained_bytes};
   }
 
-  /// Once all are read. It is a meeting.
+  /// Once all are read. It is a barrier.
   void end() {
     require_same(ranks_, {{"the data's number of rows", count_}, {"the data's hash", hexadecimal(hash_)}});
     assignments_.rewind();
@@ -71,7 +71,6 @@ class AssignedRows final : public RowSource {
 
   RowSource* const rows_;
   Ranks& ranks_;
-  const Resources resources_;
   LoadBalancer balancer_;
   TokenSpool assignments_;
   uint64_t count_ = 0;
@@ -79,12 +78,43 @@ class AssignedRows final : public RowSource {
   uint64_t largest_record_ = 0;
 };
 
-/// One rank's part of a job. A subclass says how a result becomes bytes, and how it is heard again.
-class SpreadJob : public Job {
+/// Receives the results of all ranks, as bytes and in the order of the rows.
+class ResultReceiver {
  public:
-  JobPlan plan() const final { return own_->plan(); }
+  virtual ~ResultReceiver() = default;
 
-  JobSummary run() final {
+  /// How many results a row with this many sides has.
+  virtual size_t results_for(size_t sides) const = 0;
+  virtual void receive(std::string_view result) = 0;
+  /// Replaces what this rank has worked out from its own rows.
+  virtual void complete(JobSummary& /*summary*/) const {}
+};
+
+/// One rank's part of a job: the job of one process, made with rows() and resources(), whose results go to
+/// add_result().
+class SpreadJob final : public Job {
+ public:
+  SpreadJob(RowSource* rows, const Resources& resources) : resources_(resources), rows_(rows, resources_) {
+    // The scores of a row of 32,768 tokens. Longer ones come out of what the job counts for their tokens.
+    constexpr uint64_t kLongResultBytes = 128 * kKiB;
+    resources_.reserved.reserve_shared(
+        "results of the other processes",
+        TokenSpool::kBytes + ResultExchange::memory_bytes(ranks_.size(), kLongResultBytes));
+  }
+
+  RowSource& rows() { return rows_; }
+  const Resources& resources() const { return resources_; }
+
+  /// `own` has read the rows.
+  void adopt(std::unique_ptr<Job> own, std::unique_ptr<ResultReceiver> receiver) {
+    own_ = std::move(own);
+    receiver_ = std::move(receiver);
+    rows_.end();
+  }
+
+  JobPlan plan() const override { return own_->plan(); }
+
+  JobSummary run() override {
     JobSummary summary;
     ranks_.barrier();
     ResultExchange exchange(ranks_);
@@ -103,22 +133,8 @@ class SpreadJob : public Job {
         throw;
       }
     });
-    complete(summary);
+    receiver_->complete(summary);
     return summary;
-  }
-
- protected:
-  SpreadJob(ModelFiles& files, RowSource* rows, Ranks& ranks, const ResourceOptions& resources)
-      : rows_(rows, ranks, resources), ranks_(ranks) {
-    // The scores of a row of 32,768 tokens. Longer ones come out of what the job counts for their tokens.
-    constexpr uint64_t kLongResultBytes = 128 * kKiB;
-    files.hold_among_ranks(TokenSpool::kBytes + ResultExchange::memory_bytes(ranks.size(), kLongResultBytes));
-  }
-
-  /// `own` has read `rows_`.
-  void adopt(std::unique_ptr<Job> own) {
-    own_ = std::move(own);
-    rows_.end();
   }
 
   void add_result(std::string_view result) {
@@ -133,27 +149,23 @@ class SpreadJob : public Job {
         const std::optional<AssignedRows::Assignment> assignment = rows_.next_assignment();
         if (!assignment) return false;
         source_ = assignment->rank;
-        due_ = results_for(assignment->sides);
+        due_ = receiver_->results_for(assignment->sides);
       }
       if (exchange_->is_exhausted(source_)) throw OtherRankFailed();
       const std::optional<std::string> result = exchange_->take(source_);
       if (!result) return true;
       --due_;
-      hear(*result);
+      receiver_->receive(*result);
     }
   }
-
-  AssignedRows rows_;
 
  private:
   struct OtherRankFailed {};
 
-  virtual size_t results_for(size_t sides) const = 0;
-  virtual void hear(std::string_view result) = 0;
-  /// Replaces what this rank has worked out from its own rows.
-  virtual void complete(JobSummary& /*summary*/) const {}
-
-  Ranks& ranks_;
+  Resources resources_;
+  Ranks& ranks_ = *resources_.ranks;
+  AssignedRows rows_;
+  std::unique_ptr<ResultReceiver> receiver_;
   std::unique_ptr<Job> own_;
   ResultExchange* exchange_ = nullptr;
   /// The rank of the row whose turn it is, and how many of the row's results are still to come.
@@ -161,54 +173,47 @@ class SpreadJob : public Job {
   size_t due_ = 0;
 };
 
-class SpreadAnswers final : public SpreadJob, private GenerationListener {
+/// Listens to this rank's answers, and tells `listener` those of all ranks.
+class SpreadAnswers final : public ResultReceiver, public GenerationListener {
  public:
-  SpreadAnswers(ModelFiles& files, RowSource* rows, Ranks& ranks, const ResourceOptions& resources,
-                GenerationListener& listener, AnsweringMaker make)
-      : SpreadJob(files, rows, ranks, resources), listener_(listener) {
-    AnsweringJob own = make(rows != nullptr ? &rows_ : nullptr, resources, *this);
-    answers_per_row_ = own.answers_per_row;
-    require_same(ranks, {{"the answers for each row", answers_per_row_}});
-    adopt(std::move(own.job));
-  }
+  SpreadAnswers(SpreadJob& job, GenerationListener& listener) : job_(job), listener_(listener) {}
+
+  size_t answers_per_row = 1;
 
  private:
-  void on_text(std::string_view /*piece*/) override { pass_on_results(); }
+  void on_text(std::string_view /*piece*/) override { job_.pass_on_results(); }
   void on_answer(const Generation& answer) override {
-    add_result(packed(answer.token_ids, answer.text, answer.finish_reason));
+    job_.add_result(packed(answer.token_ids, answer.text, answer.finish_reason));
   }
 
-  size_t results_for(size_t /*sides*/) const override { return answers_per_row_; }
+  size_t results_for(size_t /*sides*/) const override { return answers_per_row; }
 
-  void hear(std::string_view result) override {
+  void receive(std::string_view result) override {
     Generation answer;
     unpack(result, answer.token_ids, answer.text, answer.finish_reason);
     if (answer.text && !answer.text->empty()) listener_.on_text(*answer.text);
     listener_.on_answer(answer);
   }
 
+  SpreadJob& job_;
   GenerationListener& listener_;
-  size_t answers_per_row_ = 1;
 };
 
 /// A row's log-probabilities or its reward, and perhaps its divergence.
-class SpreadScores final : public SpreadJob {
+class SpreadScores final : public ResultReceiver {
  public:
-  SpreadScores(ModelFiles& files, RowSource& rows, Ranks& ranks, const ResourceOptions& resources,
-               ComparisonListener listener, RewardListener rewards)
-      : SpreadJob(files, &rows, ranks, resources), listener_(std::move(listener)), rewards_(std::move(rewards)) {}
+  SpreadScores(ComparisonListener listener, RewardListener rewards)
+      : listener_(std::move(listener)), rewards_(std::move(rewards)) {}
 
-  using SpreadJob::adopt;
-  using SpreadJob::rows_;
-
-  void add(const std::vector<float>& logprobs, std::optional<Divergence> divergence, std::optional<float> reward) {
-    add_result(packed(logprobs, divergence, reward));
+  static std::string pack(const std::vector<float>& logprobs, std::optional<Divergence> divergence,
+                          std::optional<float> reward) {
+    return packed(logprobs, divergence, reward);
   }
 
  private:
   size_t results_for(size_t sides) const override { return sides; }
 
-  void hear(std::string_view result) override {
+  void receive(std::string_view result) override {
     std::vector<float> logprobs;
     std::optional<Divergence> divergence;
     std::optional<float> reward;
@@ -242,43 +247,53 @@ class SpreadScores final : public SpreadJob {
 std::unique_ptr<Job> spread_answers(ModelFiles& files, RowSource* rows, const GenerationOptions& generation,
                                     const InferenceOptions& inference, const ResourceOptions& resources,
                                     GenerationListener& listener, AnsweringMaker make) {
-  return job_over_ranks("run", files, resources, [&](Ranks& ranks, const ResourceOptions& own) -> std::unique_ptr<Job> {
-    if (ranks.size() == 1) return make(rows, own, listener).job;
-    require_same(ranks, values_by_flag(generation, inference));
-    return std::make_unique<SpreadAnswers>(files, rows, ranks, own, listener, make);
-  });
+  const auto make_part = [&](const Resources& own) -> std::unique_ptr<Job> {
+    if (own.ranks->size() == 1) return make(rows, own, listener).job;
+    auto job = std::make_unique<SpreadJob>(rows, own);
+    auto answers = std::make_unique<SpreadAnswers>(*job, listener);
+    AnsweringJob part = make(rows != nullptr ? &job->rows() : nullptr, job->resources(), *answers);
+    answers->answers_per_row = part.answers_per_row;
+    require_same(*own.ranks, {{"the answers for each row", part.answers_per_row}});
+    job->adopt(std::move(part.job), std::move(answers));
+    return job;
+  };
+  return job_over_ranks("run", files, resources, values_by_flag(generation, inference), make_part);
 }
 
 std::unique_ptr<Job> spread_scores(ModelFiles& files, RowSource& rows, const InferenceOptions& inference,
                                    const ResourceOptions& resources, ScoreListener listener, RewardListener rewards,
                                    ScoringMaker make) {
-  const auto make_part = [&](Ranks& ranks, const ResourceOptions& own) -> std::unique_ptr<Job> {
-    if (ranks.size() == 1) return make(rows, own, std::move(listener), std::move(rewards));
-    require_same(ranks, values_by_flag(inference));
-    auto job = std::make_unique<SpreadScores>(
-        files, rows, ranks, own, [listener](const std::vector<float>& logprobs, auto) { listener(logprobs); }, rewards);
-    const auto add_scores = [&scores = *job](const std::vector<float>& logprobs) { scores.add(logprobs, {}, {}); };
-    const RewardListener add_reward = [&scores = *job](float reward) { scores.add({}, {}, reward); };
-    job->adopt(make(job->rows_, own, add_scores, rewards ? add_reward : nullptr));
+  const auto make_part = [&](const Resources& own) -> std::unique_ptr<Job> {
+    if (own.ranks->size() == 1) return make(rows, own, std::move(listener), std::move(rewards));
+    auto job = std::make_unique<SpreadJob>(&rows, own);
+    const auto add_scores = [&part = *job](const std::vector<float>& logprobs) {
+      part.add_result(SpreadScores::pack(logprobs, {}, {}));
+    };
+    const RewardListener add_reward = [&part = *job](float reward) {
+      part.add_result(SpreadScores::pack({}, {}, reward));
+    };
+    const auto tell_scores = [listener](const std::vector<float>& logprobs, auto) { listener(logprobs); };
+    job->adopt(make(job->rows(), job->resources(), add_scores, rewards ? add_reward : nullptr),
+               std::make_unique<SpreadScores>(tell_scores, rewards));
     return job;
   };
-  return job_over_ranks("score", files, resources, make_part);
+  return job_over_ranks("score", files, resources, values_by_flag(inference), make_part);
 }
 
 std::unique_ptr<Job> spread_comparisons(ModelFiles& files, ModelFiles& other, RowSource& rows,
                                         const InferenceOptions& inference, const ResourceOptions& resources,
                                         ComparisonListener listener, ComparingMaker make) {
-  const auto make_part = [&](Ranks& ranks, const ResourceOptions& own) -> std::unique_ptr<Job> {
-    if (ranks.size() == 1) return make(rows, own, std::move(listener));
-    require_same(ranks, values_by_flag(inference));
-    naming("--against", [&] { require_same_model(ranks, other); });
-    auto job = std::make_unique<SpreadScores>(files, rows, ranks, own, listener, nullptr);
-    job->adopt(make(job->rows_, own, [&scores = *job](const std::vector<float>& logprobs, auto divergence) {
-      scores.add(logprobs, divergence, {});
-    }));
+  const auto make_part = [&](const Resources& own) -> std::unique_ptr<Job> {
+    if (own.ranks->size() == 1) return make(rows, own, std::move(listener));
+    naming("--against", [&] { require_same_model(*own.ranks, other); });
+    auto job = std::make_unique<SpreadJob>(&rows, own);
+    const auto add = [&part = *job](const std::vector<float>& logprobs, auto divergence) {
+      part.add_result(SpreadScores::pack(logprobs, divergence, {}));
+    };
+    job->adopt(make(job->rows(), job->resources(), add), std::make_unique<SpreadScores>(listener, nullptr));
     return job;
   };
-  return job_over_ranks("score --against", files, resources, make_part);
+  return job_over_ranks("score --against", files, resources, values_by_flag(inference), make_part);
 }
 
 }  // namespace pintpot

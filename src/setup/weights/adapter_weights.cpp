@@ -50,7 +50,7 @@ std::vector<File> AdapterWeights::open(const Resources& resources, uint64_t spar
   std::vector<File> files = common_.open(resources, spare_bytes);
   if (!extras_.empty()) files.erase(files.begin() + common_files_, files.end());
   for (Extra& extra : extras_) {
-    std::vector<File> all = extra.weights.open(resources, spare_bytes);
+    std::vector<File> all = extra.weights.open(resources.alone(), spare_bytes);
     for (const uint32_t file : extra.own_files) files.push_back(std::move(all[file]));
     // Rounding has only now found it.
     for (const auto& [written, copy] : extra.encodings) copy->scale_offset = written->scale_offset;

@@ -21,7 +21,7 @@ Architecture JobWeights::describe() {
 }
 
 std::vector<File> JobWeights::open(const Resources& resources, uint64_t spare_bytes) const {
-  Ranks& ranks = files_.ranks();
+  Ranks& ranks = *resources.ranks;
   // The rank that derives weights for its machine has all of its cores.
   Resources of_machine = resources;
   of_machine.threads *= ranks.on_same_cores();

@@ -1,4 +1,5 @@
-// merge, convert and quantize: a whole model, written anew from its recipes.
+#include "convert/convert_job.h"
+
 #include <algorithm>
 
 #include "convert/calibrate/calibration.h"
@@ -7,13 +8,11 @@
 #include "models/spellings.h"
 #include "os/output_folder.h"
 #include "pintpot/interruption.h"
-#include "pintpot/model.h"
 #include "setup/files/model_output.h"
 #include "setup/files/stamp.h"
 #include "setup/weights/bitsandbytes.h"
 #include "setup/weights/source_model.h"
 #include "util/python_json.h"
-#include "util/stopwatch.h"
 #include "util/strings.h"
 
 namespace pintpot {
@@ -104,9 +103,9 @@ void replace_type(Json& config, const char* name) {
   }
 }
 
-class RewriteJob final : public Job {
+class ConvertJob final : public Job {
  public:
-  RewriteJob(ModelFiles& files, const RewriteOptions& options, const ResourceOptions& resources)
+  ConvertJob(ModelFiles& files, const RewriteOptions& options, const Resources& resources)
       : files_(files),
         resources_(resources),
         scheme_(chosen_scheme(options)),
@@ -163,7 +162,7 @@ class RewriteJob final : public Job {
     gguf_ ? finish_gguf() : finish_folder();
     summary.written_files = output_.commit();
     summary.written_bytes = weight_bytes_ + side_bytes_;
-    return resources_.close(summary, stopwatch_);
+    return resources_.close(summary, resources_.stopwatch);
   }
 
  private:
@@ -246,7 +245,7 @@ class RewriteJob final : public Job {
     Ledger transient;
     model_.reserve(transient);
     if (calibration_) calibration_->reserve(transient);
-    Ledger all;
+    Ledger all = resources_.reserved;
     files_.reserve(all);
     all.add(transient);
     all.add(output_memory_);
@@ -303,7 +302,6 @@ class RewriteJob final : public Job {
     return config;
   }
 
-  const Stopwatch stopwatch_;
   ModelFiles& files_;
   const Resources resources_;
   const std::string scheme_;
@@ -330,15 +328,8 @@ class RewriteJob final : public Job {
 
 }  // namespace
 
-std::unique_ptr<Job> Model::merge(const RewriteOptions& options, const ResourceOptions& resources) {
-  if (files_->adapter_count() == 0) {
-    throw InputError("{} is no adapter and none was given: name one, or use convert", files_->name());
-  }
-  return convert(options, resources);
-}
-
-std::unique_ptr<Job> Model::convert(const RewriteOptions& options, const ResourceOptions& resources) {
-  return std::make_unique<RewriteJob>(*files_, options, resources);
+std::unique_ptr<Job> make_convert_job(ModelFiles& files, const RewriteOptions& options, const Resources& resources) {
+  return std::make_unique<ConvertJob>(files, options, resources);
 }
 
 }  // namespace pintpot

@@ -1,129 +1,73 @@
-#include <algorithm>
-#include <numeric>
+#include "train/training_job.h"
 
 #include "checkpoint/adapter/frozen.h"
 #include "checkpoint/content_hash.h"
-#include "graph/passes.h"
-#include "jobs/option_values.h"
-#include "jobs/ranks/ranked_job.h"
 #include "os/paths.h"
-#include "pintpot/model.h"
 #include "setup/estimate.h"
 #include "setup/ranks/agreement.h"
-#include "setup/weights/job_weights.h"
 #include "train/loss_plot.h"
 #include "train/model_card.h"
-#include "train/starting_point.h"
 #include "train/training_run.h"
-#include "util/random.h"
+#include "train/training_setup.h"
 
 namespace pintpot {
 namespace {
 
-/// What training and previewing share: the options, the model, and the way from rows to examples.
-class TuningJob : public Job {
- protected:
-  TuningJob(ModelFiles& files, TrainingOptions options, InferenceOptions inference, const ResourceOptions& resources,
-            TrainingListener& listener)
-      : files_(files),
-        ranks_(files.ranks()),
-        options_(std::move(options)),
-        inference_(std::move(inference)),
-        settings_(options_, ranks_.size()),
-        resources_(resources, Resources::Work::kOnDevice),
-        listener_(listener),
-        start_(files, options_),
-        weights_(files),
-        model_(weights_.describe()),
-        adapter_(files, model_, start_.adapter(), options_, settings_),
-        encoder_(files, inference_, model_.facts),
-        taught_(files, encoder_, model_.facts, settings_.objective, start_.version() > 1),
-        maker_(encoder_, taught_, model_.facts, options_, settings_, context()) {
-    fit_to_context(model_.graph, std::min<size_t>(options_.max_length.value_or(0), context()));
-    for (const char* key : {"router_jitter_noise", "output_router_logits"}) {
-      if (!model_.facts.settings.is_set(key)) continue;
-      files.progress().note(std::format("{} has no effect: routers get no noise and no balancing loss", key));
-    }
-  }
-
-  const Stopwatch stopwatch_;
-  ModelFiles& files_;
-  Ranks& ranks_;
-  const TrainingOptions options_;
-  const InferenceOptions inference_;
-  TrainingSettings settings_;
-  const Resources resources_;
-  TrainingListener& listener_;
-  const StartingPoint start_;
-  JobWeights weights_;
-  Architecture model_;
-  NewAdapter adapter_;
-  RowEncoder encoder_;
-  TaughtTokens taught_;
-  ExampleMaker maker_;
-
- private:
-  size_t context() const {
-    check_range("--max-context", inference_.max_context, 2, INT32_MAX);
-    return std::min<size_t>(inference_.max_context.value_or(INT32_MAX), model_.facts.longest_context);
-  }
-};
-
-class PreviewJob final : public TuningJob {
+class PreviewJob final : public Job {
  public:
-  PreviewJob(ModelFiles& files, RowSource& rows, const TrainingOptions& options, const InferenceOptions& inference,
-             const ResourceOptions& resources, TrainingListener& listener)
-      : TuningJob(files, options, inference, resources, listener), rows_(rows, *options.preview) {
-    files.lend_templates(rows, inference_, true);
+  PreviewJob(std::unique_ptr<TrainingSetup> setup, RowSource& rows, TrainingListener& listener)
+      : setup_(std::move(setup)), rows_(rows, *setup_->options.preview), listener_(listener) {
+    setup_->files.text().lend_templates(rows, setup_->inference, true);
   }
 
   JobPlan plan() const override { throw InputError("give --plan or --preview, not both"); }
 
   JobSummary run() override {
     JobSummary summary;
-    const RowSizes largest = encoder_.read_all(rows_, resources_.budget, [&](const Row& row) {
-      const std::vector<Example> sides = maker_.make(row);
+    const RowSizes largest = setup_->encoder.read_all(rows_, setup_->resources, [&](const Row& row) {
+      const std::vector<Example> sides = setup_->maker.make(row);
       for (size_t i = 0; i < sides.size(); ++i) {
         const char* side = sides.size() == 1 ? "" : i == 0 ? ", chosen" : ", rejected";
-        listener_.on_preview(maker_.preview(sides[i], row.origin + side, row.input_ids ? nullptr : files_.tokenizer()));
+        listener_.on_preview(setup_->maker.preview(sides[i], row.origin + side,
+                                                   row.input_ids ? nullptr : setup_->files.text().tokenizer()));
       }
-      summary.rows += ranks_.is_first() ? 1 : 0;
+      summary.rows += setup_->resources.ranks->is_first() ? 1 : 0;
     });
     if (largest.has_unread()) {
-      Ledger ledger;
-      files_.reserve(ledger);
-      encoder_.reserve(ledger, largest);
-      ledger.require(resources_.budget);
+      Ledger ledger = setup_->resources.reserved;
+      setup_->files.reserve(ledger);
+      setup_->encoder.reserve(ledger, largest);
+      ledger.require(setup_->resources.budget);
     }
-    maker_.report("--data", files_.progress());
-    return resources_.close(summary, stopwatch_);
+    setup_->maker.report("--data", setup_->files.progress());
+    return setup_->resources.close(summary, setup_->resources.stopwatch);
   }
 
  private:
+  const std::unique_ptr<TrainingSetup> setup_;
   FirstRows rows_;
+  TrainingListener& listener_;
 };
 
-class TrainingJob final : public TuningJob {
+class TrainingJob final : public Job {
  public:
-  TrainingJob(ModelFiles& files, RowSource& rows, RowSource* eval_rows, const TrainingOptions& options,
-              const InferenceOptions& inference, const ResourceOptions& resources, TrainingListener& listener)
-      : TuningJob(files, options, inference, resources, listener), data_(options_, settings_, resources_) {
+  TrainingJob(std::unique_ptr<TrainingSetup> setup, RowSource& rows, RowSource* eval_rows, TrainingListener& listener)
+      : setup_(std::move(setup)), listener_(listener), data_(options_, settings_, resources_) {
     if (ranks_.is_first() && !options_.output_dir.empty()) folder_.emplace(options_, inputs(rows, eval_rows));
     keep_the_checkpoints_steps();
     for (RowSource* source : {&rows, eval_rows}) {
-      if (source != nullptr) files.lend_templates(*source, inference_, true);
+      if (source != nullptr) files_.text().lend_templates(*source, setup_->inference, true);
     }
-    const RowSizes largest = data_.read(rows, eval_rows, encoder_, maker_, resources_.budget, files_.progress());
-    const TaughtTokens::Findings findings = taught_.findings();
-    record_findings(findings, rows.format());
-    adapter_.choose_token_rows(model_, tokens_to_train(findings, largest.has_unread()));
-    graph_ = make_training_graph(std::move(model_.graph), adapter_.tuning(),
+    const RowSizes largest = data_.read(rows, eval_rows, setup_->encoder, setup_->maker, resources_, files_.progress());
+    record_ = setup_->apply_findings(rows.format(), largest.has_unread());
+    graph_ = make_training_graph(std::move(setup_->model.graph), adapter_.tuning(),
                                  [&](DType stored) { return resources_.operand_type(stored); });
     adapter_.check_initial(graph_.parameters);
 
     plan_ = plan_for_all(reservations(largest));
 
     schedule_.emplace(options_, settings_, data_.training_rows());
+    plan_.ledger.reserve("the adapter and its checkpoints", output_bytes(0), Phase::kAlways, Tier::kDisk);
     require_same(ranks_, {{"the data's training rows", data_.training_rows()},
                           {"the data's held-out rows", data_.evaluation_rows()},
                           {"the data's hash", hexadecimal(data_.hash())},
@@ -135,22 +79,13 @@ class TrainingJob final : public TuningJob {
   }
 
   JobPlan plan() const override {
-    Ledger ledger = plan_.ledger;
-    ledger.reserve("the adapter and its checkpoints", output_bytes(0), Phase::kAlways, Tier::kDisk);
-    JobPlan report = resources_.report(ledger, plan_.smallest, ranks_.neighbours().size());
-    report.download_bytes = weights_.missing_bytes();
-    const std::vector<File> files =
-        report.download_bytes == 0 ? files_.checkpoint().open(resources_.scratch) : std::vector<File>();
-    files_.end_setup();
-    const Rates rates = measure_rates(graph_.graph, plan_, files);
     const RowCounts tokens = data_.tokens_in(schedule_->rows_until(schedule_->total_steps));
     const size_t ranks = ranks_.size();
-    report.estimated_seconds =
-        estimate_seconds({tokens.all / ranks, tokens.outputs / ranks, tokens.source / ranks}, rates);
-    report.estimate_basis = std::format("{} steps of {} tokens in all on {}, with the disk {} {:.1f} GB/s",
-                                        schedule_->total_steps, tokens.all + tokens.source, resources_.device_name(),
-                                        files.empty() ? "taken as" : "at", rates.disk / 1e9);
-    return report;
+    const RowCounts own{tokens.all / ranks, tokens.outputs / ranks, tokens.source / ranks};
+    const size_t steps = schedule_->total_steps;
+    return report_plan(files_, resources_, graph_.graph, plan_, setup_->weights.missing_bytes(),
+                       std::format("{} steps of {} tokens in all", steps, tokens.all + tokens.source),
+                       [&](const Rates& rates) { return estimate_seconds(graph_, plan_, own, steps, rates); });
   }
 
   JobSummary run() override {
@@ -162,7 +97,7 @@ class TrainingJob final : public TuningJob {
     std::optional<File> scratch = scratch_file();
     ranks_.barrier();  // The folder is made only once no rank can refuse the job.
     if (folder_) folder_->begin(output_bytes(adapter_.fetch_side_files()));
-    std::vector<File> files = weights_.open(resources_, plan_.spare_setup_bytes());
+    std::vector<File> files = setup_->weights.open(resources_, plan_.spare_setup_bytes());
     const Json identity = folder_ ? this->identity() : Json();
     files_.end_setup();
 
@@ -177,11 +112,11 @@ class TrainingJob final : public TuningJob {
         adapter_.initialize(trainer, graph_.parameters, resources_.scratch);
       }
       release_freed_memory();
-      summary =
-          TrainingRun({options_, settings_, *schedule_, data_, adapter_, graph_.parameters, identity, start_.version(),
-                       trainer, ranks_, folder_ ? &*folder_ : nullptr, listener_, files_.progress()},
-                      resumed.value_or(RunState()), checkpoint)
-              .finish();
+      summary = TrainingRun({options_, settings_, *schedule_, data_, adapter_, graph_.parameters, identity,
+                             setup_->start.version(), trainer, ranks_, folder_ ? &*folder_ : nullptr, listener_,
+                             files_.progress()},
+                            resumed.value_or(RunState()), checkpoint)
+                    .finish();
       // A rank that failed in the last step has sent stale values.
       ranks_.barrier();
       if (folder_) publish(trainer, summary);
@@ -190,37 +125,12 @@ class TrainingJob final : public TuningJob {
     summary.read_bytes = runtime.bytes_read();
     summary.weight_read_bytes = runtime.weights().bytes_read();
     summary.gathered_bytes = runtime.weights().bytes_gathered();
-    return resources_.close(summary, stopwatch_);
+    return resources_.close(summary, resources_.stopwatch);
   }
 
  private:
   /// Only the first rank has the folder.
   std::optional<Path> resumed_checkpoint() const { return folder_ ? folder_->resumed_checkpoint() : std::nullopt; }
-
-  /// Makes the adapter carry all that later jobs need in order to use it as it was taught.
-  void record_findings(const TaughtTokens::Findings& findings, const RowFormat& format) {
-    record_ = encoder_.prompting();
-    record_.quantize = files_.quantize();
-    // --raw says nothing of rows that had no prompts, and a decoder with no chat template learns as if it were given.
-    if (inference_.raw || (!model_.facts.decoder_start && !record_.raw)) record_.raw = findings.has_only_bare_prompts;
-    if (findings.system) record_.system = findings.system;
-    if (findings.stop_text) record_.stop = findings.stop_text;
-    if (format.prompt) record_.prompt = format.prompt;
-    if (format.prompt || format.completion) record_.completion = format.completion;
-    adapter_.set_file(kTuneRecordFile, record_.text());
-    if (inference_.chat_template) adapter_.set_file("chat_template.jinja", encoder_.chat_template().text());
-    if (!findings.stop_tokens.empty()) adapter_.add_stop_tokens(findings.stop_tokens);
-  }
-
-  std::vector<TokenId> tokens_to_train(const TaughtTokens::Findings& findings, bool has_unread_rows) const {
-    if (start_.version() == 1 || settings_.objective != Objective::kSft) return {};
-    if (!has_unread_rows || model_.facts.decoder_start) return findings.untrained;
-    // The job is about to be refused, and the budget that it names must allow for what those rows may hold.
-    constexpr size_t kGenerousCount = 32;
-    std::vector<TokenId> any(std::min(findings.untrained.size() + kGenerousCount, model_.facts.vocabulary));
-    std::iota(any.begin(), any.end(), 0);
-    return any;
-  }
 
   void keep_the_checkpoints_steps() {
     const std::optional<Path> checkpoint = resumed_checkpoint();
@@ -243,16 +153,16 @@ class TrainingJob final : public TuningJob {
   /// What the job holds outside the planner's pools.
   Ledger reservations(const RowSizes& largest) const {
     Ledger transient;
-    weights_.reserve(transient);
-    encoder_.reserve(transient, largest);
+    setup_->weights.reserve(transient);
+    setup_->encoder.reserve(transient, largest);
     // Hashing reuses the memory that reading the rows and deriving the weights have freed.
     transient.top_up("hashing the weights", kContentHashBytes, Phase::kSetup);
-    Ledger ledger;
+    Ledger ledger = resources_.reserved;
     files_.reserve(ledger);
     ledger.add(transient);
     adapter_.reserve(ledger);
     data_.reserve(ledger);
-    taught_.reserve(ledger);
+    setup_->taught.reserve(ledger);
     ledger.reserve("buffers for saving the adapter", parameter_file_bytes(graph_.parameters), Phase::kRun);
     return ledger;
   }
@@ -262,7 +172,7 @@ class TrainingJob final : public TuningJob {
     const auto most = [&](uint64_t own) { return std::ranges::max(ranks_.gather(own)); };
     const auto least = [&](uint64_t own) { return std::ranges::min(ranks_.gather(own)); };
     for (const Phase phase : {Phase::kAlways, Phase::kSetup, Phase::kRun}) {
-      reserved.top_up("what the largest process needs besides", most(reserved.bytes_in(phase)), phase);
+      reserved.top_up("extra that the largest process needs", most(reserved.bytes_in(phase)), phase);
     }
     Machine machine = resources_.machine();
     machine.budget = least(machine.budget);
@@ -274,7 +184,7 @@ class TrainingJob final : public TuningJob {
       gpu->spec.resident_threads = most(gpu->spec.resident_threads);
     }
     Plan plan = make_plan({.training = {{graph_, data_.limits(ranks_.size())}},
-                           .file_bytes = most(weights_.file_bytes()),
+                           .file_bytes = most(setup_->weights.file_bytes()),
                            .reserved = std::move(reserved)},
                           machine);
     plan.threads = resources_.threads;
@@ -294,7 +204,7 @@ class TrainingJob final : public TuningJob {
   JobFiles inputs(const RowSource& rows, const RowSource* eval_rows) const {
     JobFiles guard;
     guard.add_options(options_.options());
-    guard.add_options(inference_.options());
+    guard.add_options(setup_->inference.options());
     for (const auto& paths : {files_.local_paths(), adapter_.local_paths()}) {
       for (const Path& path : paths) guard.add_input(path);
     }
@@ -309,7 +219,7 @@ class TrainingJob final : public TuningJob {
     if (plan_.training->spilled_bytes() == 0) return std::nullopt;
     File file = resources_.scratch_file();
     require_disk_space(file.path().parent_path(),
-                       ranks_.neighbours().size() * plan_.training->spilled_bytes() + weights_.scratch_bytes(),
+                       ranks_.neighbours().size() * plan_.training->spilled_bytes() + setup_->weights.scratch_bytes(),
                        "what does not fit in memory", "change --scratch or raise --memory");
     return file;
   }
@@ -326,21 +236,6 @@ class TrainingJob final : public TuningJob {
     // An old checkpoint goes only once the new one is whole.
     return std::min(saves, settings_.checkpoints_kept + 1) * (3 * weights + side_files + log) + weights + side_files +
            log;
-  }
-
-  double estimate_seconds(const RowCounts& tokens, const Rates& rates) const {
-    const TrainingPlan& pools = *plan_.training;
-    const RegionPlan& saved = pools.regions[kSavedRegion];
-    const double by_size =
-        std::max(static_cast<double>(tokens.all) / pools.rows.all,
-                 pools.rows.source == 0 ? 0 : static_cast<double>(tokens.source) / pools.rows.source);
-    const double passes = std::max<double>(by_size, schedule_->total_steps);
-    // Weights are read in the forward and the backward pass; what spills is written and read.
-    const uint64_t each_pass = plan_.ledger.peak(Tier::kCheckpoint) + pools.spilled_bytes() - saved.spilled_bytes();
-    const double moved = 2 * (passes * each_pass + by_size * saved.spilled_bytes());
-    const uint64_t streamed = plan_.gpu ? plan_.gpu->streamed_bytes + plan_.gpu->streamed_encoder_bytes : 0;
-    const double sent = 2 * passes * streamed + by_size * saved.bytes;
-    return std::max({training_operations(graph_, tokens) / rates.operations, moved / rates.disk, sent / rates.link});
   }
 
   /// The settings that decide the result.
@@ -373,22 +268,9 @@ class TrainingJob final : public TuningJob {
     return facts;
   }
 
-  Json hash_weights() const {
-    const auto hash_of = [&](const Adapter& adapter) {
-      return start_.version() == 1 ? fingerprint(adapter.checkpoint()) : content_hash(adapter, files_.progress());
-    };
-    const uint64_t base =
-        start_.version() == 1 ? fingerprint(files_.checkpoint()) : content_hash(files_.checkpoint(), files_.progress());
-    uint64_t frozen = 0;
-    for (size_t i = 0; i < files_.adapter_count(); ++i) frozen = mix(frozen, hash_of(files_.adapter(i)));
-    return {{"the hash of the model", hexadecimal(mix(base, hash_of_bytes(dump_json(files_.config().json()))))},
-            {"the hash of --adapter", hexadecimal(frozen)},
-            {"the hash of --init-adapter", hexadecimal(adapter_.initial() ? hash_of(*adapter_.initial()) : 0)}};
-  }
-
   /// What must not change for a run to be resumed. At a constant rate it may be made longer.
   Json identity() {
-    if (!weight_hashes_) weight_hashes_ = hash_weights();
+    if (!weight_hashes_) weight_hashes_ = setup_->hash_weights();
     Json all = choices();
     all.update(
         {{"the steps that --epochs or --max-steps make", schedule_->decays() ? Json(schedule_->total_steps) : Json()},
@@ -397,6 +279,14 @@ class TrainingJob final : public TuningJob {
     return all;
   }
 
+  const std::unique_ptr<TrainingSetup> setup_;
+  ModelFiles& files_ = setup_->files;
+  const TrainingOptions& options_ = setup_->options;
+  TrainingSettings& settings_ = setup_->settings;
+  const Resources& resources_ = setup_->resources;
+  Ranks& ranks_ = *resources_.ranks;
+  NewAdapter& adapter_ = setup_->adapter;
+  TrainingListener& listener_;
   TrainingGraph graph_;
   TrainingData data_;
   std::optional<RunFolder> folder_;
@@ -408,15 +298,12 @@ class TrainingJob final : public TuningJob {
 
 }  // namespace
 
-std::unique_ptr<Job> Model::train(RowSource& rows, RowSource* eval_rows, const TrainingOptions& options,
-                                  const InferenceOptions& inference, const ResourceOptions& resources,
-                                  TrainingListener& listener) {
-  const auto make_part = [&](Ranks& ranks, const ResourceOptions& own) -> std::unique_ptr<Job> {
-    require_same(ranks, values_by_flag(options, inference));
-    if (options.preview) return std::make_unique<PreviewJob>(*files_, rows, options, inference, own, listener);
-    return std::make_unique<TrainingJob>(*files_, rows, eval_rows, options, inference, own, listener);
-  };
-  return job_over_ranks("train", *files_, resources, make_part);
+std::unique_ptr<Job> make_training_job(ModelFiles& files, RowSource& rows, RowSource* eval_rows,
+                                       const TrainingOptions& options, const InferenceOptions& inference,
+                                       const Resources& resources, TrainingListener& listener) {
+  auto setup = std::make_unique<TrainingSetup>(files, options, inference, resources);
+  if (options.preview) return std::make_unique<PreviewJob>(std::move(setup), rows, listener);
+  return std::make_unique<TrainingJob>(std::move(setup), rows, eval_rows, listener);
 }
 
 }  // namespace pintpot
