@@ -337,7 +337,7 @@ def test_every_flag_is_a_documented_keyword(command, method):
     options = re.findall(r"^\s+(?:-\w,\s+)?--([a-z0-9-]+)", support.pintpot(command, "--help").stdout, re.MULTILINE)
     own = {"help", "plan", "json", "stats", "input", "config", "preview", "no_stdin"}
     assert len(options) > 10 and {name.replace("-", "_") for name in options} - own <= keywords
-    assert "threads: Threads that compute" in functions[1].__doc__
+    assert "threads: Compute threads" in functions[1].__doc__
 
 
 @pytest.mark.full
