@@ -1,7 +1,7 @@
 """Checks that each folder includes only the layers below it in the table of docs/dev/architecture.md.
 
-Also checks that the front ends include only public headers, that only src/os/linux calls the operating system, and that
-a model type is spelled only in its family's file.
+Also checks that the front ends include only public headers, that the ops, graph, families and planner include no
+backend, that only src/os/linux calls the operating system, and that a model type is spelled only in its family's file.
 """
 
 import re
@@ -10,6 +10,8 @@ from collections.abc import Iterator
 from pathlib import Path
 
 PUBLIC = "include/pintpot/"
+BACKENDS = ("backends/cpu/", "backends/cuda/")
+BACKEND_INDEPENDENT = ("src/graph/", "src/models/", "src/ops/", "src/plan/")
 SYSTEM_FOLDER = "src/os/linux/"
 # Any other <header.h> counts as the operating system's, so a new portable library must be added here.
 LIBRARY_HEADERS = (
@@ -59,6 +61,8 @@ def problems(root: Path) -> Iterator[str]:
             # The public headers declare the errors, options and results that every layer uses.
             elif other < own and other != depths[PUBLIC]:
                 yield f"{name} includes {header}, from a layer above it"
+            elif header.startswith(BACKENDS) and name.as_posix().startswith(BACKEND_INDEPENDENT):
+                yield f"{name} includes {header}, which belongs to one backend"
 
 
 def misplaced_system_calls(root: Path) -> Iterator[str]:

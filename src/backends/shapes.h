@@ -116,20 +116,6 @@ struct AttentionPair {
   size_t keys;
 };
 
-/// The operands and results of attention's backward pass.
-struct AttentionGradient {
-  AttentionShape shape;
-  bool causal;
-  std::span<const AttentionPair> pairs;
-  Dropout dropout;
-  /// In shape.dtype.
-  Matrix queries, keys, values, dy;
-  /// The forward pass's bias and result, and log2 of each softmax's denominator.
-  Matrix bias, y, logsumexp;
-  /// In f32, and all as wide as the queries: each query head has its own part of dk and dv, to be summed by group.
-  Matrix dq, dk, dv;
-};
-
 // Recurrent layers.
 
 /// The state that a recurrent kernel carries from call to call. It holds the committed positions for good, and logs the

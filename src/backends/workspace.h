@@ -53,6 +53,13 @@ uint64_t draft_bytes(BackendKind backend, size_t rows, size_t columns, size_t bi
 /// For each row of a draft matmul's input.
 size_t draft_staging_bytes(size_t columns);
 
+/// The sizes of the CUDA backend's own buffers. See GpuPlan.
+struct GpuBuffers {
+  uint64_t staging_bytes, row_bytes, table_bytes, exchange_bytes, overflow_bytes;
+};
+
+/// A buffer in RAM through which data moves between the GPU and the scratch file.
+constexpr uint64_t kGpuBounceBytes = 4 * kMiB;
 /// What a panel may need on a GPU beyond its own bytes, for its codebooks and for aligning its planes.
 constexpr uint64_t kGpuPanelSlack = 4 * kKiB;
 /// A GPU decodes weights for cuBLASLt at least this many rows at a time.

@@ -6,6 +6,8 @@
 #include "graph/experts.h"
 #include "tensor/encoding.h"
 #include "util/size.h"
+#include "ops/arithmetic.h"
+#include "ops/linear.h"
 
 namespace pintpot {
 namespace {

@@ -4,45 +4,64 @@
 #include <ranges>
 #include <utility>
 
+#include "pintpot/error.h"
+#include "ops/arithmetic.h"
+#include "ops/copy.h"
+
 namespace pintpot {
 
-Graph differentiate(const Graph& forward) {
-  Tape tape(forward);
-  for (const Node& node : forward.nodes) tape.record(node);
-  tape.play_backward();
-  tape.fuse_conversions();
-  return std::move(tape.graph_);
-}
+namespace {
 
-void recompute(Graph& graph) {
-  std::map<ValueId, Node> producers;
-  for (Node& node : std::exchange(graph.nodes, {})) {
-    for (ValueId& input : node.inputs) {
-      if (!node.is_backward || !producers.contains(input)) continue;
-      Node& again = graph.nodes.emplace_back(producers.at(input));
-      again.is_backward = true;
-      input = again.outputs[0] = graph.add_value(graph.shape_of(input));
-    }
-    if (!node.is_backward && graph.result(node).is_recomputed) producers.emplace(node.result(), node);
-    graph.nodes.push_back(std::move(node));
+/// Copies a forward graph node by node, and then adds the backward nodes that the gradient rules ask for.
+class GraphTape final : public Tape {
+ public:
+  explicit GraphTape(const Graph& forward);
+  void record(const Node& node);
+  void play_backward();
+  void fuse_conversions();
+  Graph take_graph() { return std::move(graph_); }
+
+ private:
+  const Node& node() const override { return *node_; }
+  bool needs_gradient(ValueId x) const override { return x < needs_gradient_.size() && needs_gradient_[x]; }
+  [[noreturn]] void refuse() const override {
+    throw InputError("cannot train {}: pintpot has no gradient for the op {}", node_->module.empty() ? "this model" : node_->module, node_->op.traits().name);
   }
-}
+  ValueInfo shape_of(ValueId x) const override { return graph_.shape_of(x); }
+  ValueId make(const ValueInfo& shape) override { return graph_.add_value(shape); }
+  void replace(Op op, const std::vector<ValueId>& more) override;
+  ValueId emit(Node node) override;
+  ValueId apply(Op op, std::vector<ValueId> inputs, const ValueInfo& result) override;
+  ValueId as(ValueId x, DType dtype) override;
+  void on_backward(std::function<void(ValueId dy)> rule) override { rules_.emplace_back(node_, std::move(rule)); }
+  void add_to_gradient(ValueId x, ValueId addend) override;
+  void add_to_gradient(ValueId x, Node node) override;
+  ValueId parameter_gradient(ValueId parameter) override;
 
-Tape::Tape(const Graph& forward)
+  Graph graph_;
+  const Node* node_ = nullptr;
+  bool is_backward_ = false;
+  std::vector<std::pair<const Node*, std::function<void(ValueId)>>> rules_;
+  std::vector<bool> needs_gradient_;
+  std::map<ValueId, ValueId> gradients_;
+  std::map<ValueId, ValueId> conversions_;
+};
+
+GraphTape::GraphTape(const Graph& forward)
     : graph_{
           .weights = forward.weights, .values = forward.values, .inputs = forward.inputs, .outputs = forward.outputs} {
   for (const ValueInfo& value : forward.values) needs_gradient_.push_back(value.parameter.has_value());
 }
 
-void Tape::record(const Node& node) {
+void GraphTape::record(const Node& node) {
   node_ = &node;
   graph_.nodes.push_back(node);
   if (!trains_weight() && std::ranges::none_of(node.inputs, [&](ValueId x) { return needs_gradient(x); })) return;
   needs_gradient_[node.result()] = true;
-  differentiate_node(*this);
+  if (!node.op.differentiate(*this)) refuse();
 }
 
-void Tape::play_backward() {
+void GraphTape::play_backward() {
   is_backward_ = true;
   const ValueId result = graph_.outputs.begin()->second;
   const ValueInfo column{shape_of(result).rows, 1};
@@ -56,7 +75,7 @@ void Tape::play_backward() {
 }
 
 /// A value that is read only to be converted is written in the new type at once, if its op can do that.
-void Tape::fuse_conversions() {
+void GraphTape::fuse_conversions() {
   std::map<ValueId, size_t> readers;
   for (const Node& node : graph_.nodes) {
     for (const ValueId input : node.inputs) ++readers[input];
@@ -75,13 +94,13 @@ void Tape::fuse_conversions() {
   }
 }
 
-void Tape::replace(Op op, const std::vector<ValueId>& more) {
+void GraphTape::replace(Op op, const std::vector<ValueId>& more) {
   Node& added = graph_.nodes.back();
   added.op = std::move(op);
   added.outputs.insert(added.outputs.end(), more.begin(), more.end());
 }
 
-ValueId Tape::emit(Node node) {
+ValueId GraphTape::emit(Node node) {
   node.rows = node_->rows;
   if (node.op.traits().weight != WeightUse::kNone) node.weight = node_->weight;
   node.parameter = node_->parameter;
@@ -90,13 +109,13 @@ ValueId Tape::emit(Node node) {
   return outputs.empty() ? kNoValue : outputs.front();
 }
 
-ValueId Tape::apply(Op op, std::vector<ValueId> inputs, const ValueInfo& result) {
+ValueId GraphTape::apply(Op op, std::vector<ValueId> inputs, const ValueInfo& result) {
   const ValueId y = emit({std::move(op), std::move(inputs), {make(result)}});
   graph_.add_workspace(graph_.nodes.back());
   return y;
 }
 
-ValueId Tape::as(ValueId x, DType dtype) {
+ValueId GraphTape::as(ValueId x, DType dtype) {
   const ValueInfo shape = shape_of(x);
   if (shape.dtype == dtype) return x;
   if (!conversions_.contains(x))
@@ -104,11 +123,11 @@ ValueId Tape::as(ValueId x, DType dtype) {
   return conversions_[x];
 }
 
-void Tape::add_to_gradient(ValueId x, ValueId addend) {
+void GraphTape::add_to_gradient(ValueId x, ValueId addend) {
   if (!gradients_.emplace(x, addend).second) add_to_gradient(x, {op::Combine{}, {addend}});
 }
 
-void Tape::add_to_gradient(ValueId x, Node node) {
+void GraphTape::add_to_gradient(ValueId x, Node node) {
   if (!needs_gradient(x)) return;
   ValueId& gradient = gradients_.emplace(x, kNoValue).first->second;
   node.inputs.insert(node.inputs.begin(), gradient);
@@ -116,13 +135,37 @@ void Tape::add_to_gradient(ValueId x, Node node) {
   gradient = emit(std::move(node));
 }
 
-ValueId Tape::parameter_gradient(ValueId parameter) {
+ValueId GraphTape::parameter_gradient(ValueId parameter) {
   if (!gradients_.contains(parameter)) {
     ValueInfo gradient = graph_.values[parameter];
     gradient.parameter->part = Part::kGradients;
     gradients_[parameter] = make(gradient);
   }
   return gradients_[parameter];
+}
+
+}  // namespace
+
+Graph differentiate(const Graph& forward) {
+  GraphTape tape(forward);
+  for (const Node& node : forward.nodes) tape.record(node);
+  tape.play_backward();
+  tape.fuse_conversions();
+  return tape.take_graph();
+}
+
+void recompute(Graph& graph) {
+  std::map<ValueId, Node> producers;
+  for (Node& node : std::exchange(graph.nodes, {})) {
+    for (ValueId& input : node.inputs) {
+      if (!node.is_backward || !producers.contains(input)) continue;
+      Node& again = graph.nodes.emplace_back(producers.at(input));
+      again.is_backward = true;
+      input = again.outputs[0] = graph.add_value(graph.shape_of(input));
+    }
+    if (!node.is_backward && graph.result(node).is_recomputed) producers.emplace(node.result(), node);
+    graph.nodes.push_back(std::move(node));
+  }
 }
 
 }  // namespace pintpot

@@ -5,6 +5,16 @@
 
 #include "pintpot/error.h"
 #include "tensor/encoding.h"
+#include "ops/activation.h"
+#include "ops/arithmetic.h"
+#include "ops/attention.h"
+#include "ops/columns.h"
+#include "ops/copy.h"
+#include "ops/embed.h"
+#include "ops/linear.h"
+#include "ops/norm.h"
+#include "ops/rope.h"
+#include "ops/soft_cap.h"
 
 namespace pintpot {
 namespace {

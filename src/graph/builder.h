@@ -7,6 +7,7 @@
 #include "checkpoint/tensor.h"
 #include "graph/graph.h"
 #include "util/function_ref.h"
+#include "ops/rope.h"
 
 // The words that a model family is written in. Each checks its tensors against the checkpoint as it is called.
 namespace pintpot {

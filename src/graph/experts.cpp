@@ -3,6 +3,10 @@
 #include "graph/builder.h"
 #include "pintpot/error.h"
 #include "tensor/encoding.h"
+#include "ops/arithmetic.h"
+#include "ops/gate_rows.h"
+#include "ops/linear.h"
+#include "ops/route.h"
 
 namespace pintpot {
 namespace {
@@ -92,9 +96,9 @@ StoredMatrix ExpertMatmul::matrix_of(const std::vector<Weight>& all, size_t expe
 std::vector<WeightId> expert_weights(const Graph& graph, bool with_biases) {
   std::vector<WeightId> all;
   for (const Node& node : graph.nodes) {
-    const auto* experts = node.op.as<op::Experts>();
+    const ExpertSet* experts = node.op.traits().experts;
     if (experts == nullptr) continue;
-    for (const ExpertMatmul& product : experts->set->products) {
+    for (const ExpertMatmul& product : experts->matmuls) {
       all.insert(all.end(), product.weights.begin(), product.weights.end());
       if (with_biases) all.insert(all.end(), product.biases.begin(), product.biases.end());
     }
@@ -113,22 +117,20 @@ Value route(Value logits, size_t chosen, bool normalizes) {
 
 Value mix_experts(Value x, Value shares, const Scope& module, ExpertSet set) {
   if (set.clamped && module.has("down_projs.0.weight")) {
-    set.products = {listed(module / "gate_up_projs", set.count, 2 * set.width, x.width),
+    set.matmuls = {listed(module / "gate_up_projs", set.count, 2 * set.width, x.width),
                     listed(module / "down_projs", set.count, x.width, set.width)};
   } else if (set.clamped || module.has("down_proj")) {
     const bool is_turned = are_turned(module, set, x.width);
-    set.products = {stacked(module / "gate_up_proj", set, 2 * set.width, x.width, is_turned),
+    set.matmuls = {stacked(module / "gate_up_proj", set, 2 * set.width, x.width, is_turned),
                     stacked(module / "down_proj", set, x.width, set.width, is_turned)};
   } else {
     const bool is_numbered = module.has("0.w1.weight");
-    set.products = {one_by_one(module, is_numbered ? "w1" : "gate_proj", set.count, set.width, x.width),
+    set.matmuls = {one_by_one(module, is_numbered ? "w1" : "gate_proj", set.count, set.width, x.width),
                     one_by_one(module, is_numbered ? "w3" : "up_proj", set.count, set.width, x.width),
                     one_by_one(module, is_numbered ? "w2" : "down_proj", set.count, x.width, set.width)};
   }
   set.router = router_beside(module, set.count, x.width);
-  // An expert's inputs and then its results; its gates and ups; its hidden layer; and clamped gates and ups.
-  const size_t room = x.width + (set.clamped ? 5 : 3) * set.width;
-  const op::Experts op{.set = std::make_shared<ExpertSet>(std::move(set)), .working_width = room};
+  const op::Experts op{std::make_shared<ExpertSet>(std::move(set))};
   return x.builder->add({op, {x.id, shares.id}, x.width});
 }
 

@@ -4,6 +4,9 @@
 #include <functional>
 #include <ranges>
 
+#include "pintpot/error.h"
+#include "ops/cross_entropy.h"
+
 namespace pintpot {
 
 ValueId Graph::add_value(const ValueInfo& value) {
@@ -12,6 +15,18 @@ ValueId Graph::add_value(const ValueInfo& value) {
 }
 
 ValueId Graph::add(NodeSpec spec, ValueId result) {
+  Widths widths{.out = spec.width};
+  std::ranges::transform(spec.inputs, widths.in.begin(), [&](ValueId x) { return x == kNoValue ? 0 : values[x].width; });
+  if (spec.weight) {
+    widths.weight_rows = weights[*spec.weight].rows;
+    widths.weight_columns = weights[*spec.weight].columns;
+  }
+  if (!spec.op.fits(widths)) {
+    std::string listed;
+    for (size_t i = 0; i < spec.inputs.size(); ++i) listed += std::format("{}{}", i > 0 ? ", " : "", widths.in[i]);
+    throw InputError("the sizes in {} do not fit together: the op {} cannot make {} columns from inputs of [{}]",
+                     spec.module.empty() ? "the model's config" : spec.module, spec.op.traits().name, spec.width, listed);
+  }
   if (result == kNoValue) result = add_value({spec.rows, spec.width, spec.dtype});
   nodes.push_back({.op = std::move(spec.op),
                    .inputs = std::move(spec.inputs),
@@ -23,7 +38,7 @@ ValueId Graph::add(NodeSpec spec, ValueId result) {
 }
 
 void Graph::add_workspace(Node& node) {
-  const size_t width = node.op.workspace_width();
+  const size_t width = node.op.traits().workspace_width;
   if (width > 0) node.outputs.push_back(add_value({node.op.traits().shares_workspace ? Rows::kOne : node.rows, width}));
 }
 
@@ -46,6 +61,14 @@ const Node* Graph::head(std::string_view output) const {
     node = follows_head ? producer(node->inputs.front()) : nullptr;
   }
   return node;
+}
+
+void Graph::require_kernels(const KernelSet& supported) const {
+  for (const Node& node : nodes) {
+    const OpTraits traits = node.op.traits();
+    if ((traits.kernels & ~supported).none()) continue;
+    throw InputError("the model needs the op {}, which this device has no kernel for: use --device cpu", traits.name);
+  }
 }
 
 void Graph::keep_only(std::string_view name, ValueId value) {

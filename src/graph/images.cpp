@@ -1,5 +1,7 @@
 #include "graph/images.h"
 
+#include "ops/image.h"
+
 namespace pintpot {
 namespace {
 
@@ -28,7 +30,7 @@ Value conv2d(Value x, const Scope& module, Value scales_and_shifts, const Convol
   const Window& window = settings.window;
   const size_t filters = scales_and_shifts.width / 2;
   const WeightId weight = x.builder->filters((module / "weight").name, {filters, x.width, window.size, window.size});
-  const op::ConvolveGrid convolution{window, x.rows.halvings, settings.rectifies,
+  const op::Conv2d convolution{window, x.rows.halvings, settings.rectifies,
                                      packed_filter_floats(filters, window.taps() * x.width)};
   NodeSpec node{convolution, {x.id, scales_and_shifts.id}, filters, weight, module.name};
   if (settings.residual) node.inputs.push_back(settings.residual->id);

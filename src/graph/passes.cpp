@@ -8,6 +8,15 @@
 
 #include "backends/workspace.h"
 #include "graph/experts.h"
+#include "ops/arithmetic.h"
+#include "ops/attention.h"
+#include "ops/copy.h"
+#include "ops/cross_entropy.h"
+#include "ops/image.h"
+#include "ops/linear.h"
+#include "ops/rope.h"
+#include "ops/select.h"
+#include "ops/soft_cap.h"
 
 namespace pintpot {
 namespace {
@@ -43,8 +52,8 @@ void plan_staging(Graph& graph, bool int8) {
 }
 
 void assign_expert_types(const Graph& graph, FunctionRef<DType(DType stored)> operand_type, op::Experts& experts) {
-  experts.dtype = operand_type(type_of(graph.weights[experts.set->products.front().weights.front()]));
-  for (const ExpertMatmul& matmul : experts.set->products) {
+  experts.dtype = operand_type(type_of(graph.weights[experts.set->matmuls.front().weights.front()]));
+  for (const ExpertMatmul& matmul : experts.set->matmuls) {
     for (const WeightId id : matmul.weights) {
       if (!graph.weights[id].int8_matmuls && !has_sorted_columns(graph.weights[id])) continue;
       experts.staging_width = std::max(experts.staging_width, staging_width(matmul.inputs));
@@ -84,7 +93,7 @@ void score_targets(Graph& graph, bool fuses) {
       (weight->encoding && is_input_major(weight->encoding->layout))) {
     return graph.keep_only(kLogProbabilities, graph.add({op::PickLogProbability{}, {logits}, 1}));
   }
-  NodeSpec fused{op::TargetLogProbability{.soft_cap = cap ? cap->op.as<op::SoftCap>()->cap : 0}, head->inputs, 1,
+  NodeSpec fused{op::CrossEntropy{.soft_cap = cap ? cap->op.as<op::SoftCap>()->cap : 0}, head->inputs, 1,
                  head->weight, head->module};
   if (bias) {
     fused.inputs.push_back(
@@ -155,7 +164,7 @@ void assign_types(Graph& graph, FunctionRef<DType(DType stored)> natural_type) {
   for (Node& node : std::exchange(graph.nodes, {})) {
     if (auto* attention = node.op.as<op::Attention>()) attention->shape.dtype = cache_type;
     if (auto* experts = node.op.as<op::Experts>()) assign_expert_types(graph, operand_type, *experts);
-    if (auto* convolution = node.op.as<op::ConvolveGrid>()) convolution->dtype = input_type(node, 0);
+    if (auto* convolution = node.op.as<op::Conv2d>()) convolution->dtype = input_type(node, 0);
     for (size_t i = 0; i < node.inputs.size(); ++i) {
       const DType type = input_type(node, i);
       ValueId& input = node.inputs[i];

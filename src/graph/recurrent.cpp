@@ -2,6 +2,11 @@
 
 #include <cmath>
 
+#include "ops/arithmetic.h"
+#include "ops/columns.h"
+#include "ops/norm.h"
+#include "ops/recurrent.h"
+
 namespace pintpot {
 namespace {
 
@@ -14,7 +19,7 @@ Value with_bare_vector(Op op, Value x, const Scope& tensor) {
 Value convolve(Value x, const Scope& module, size_t taps) {
   const WeightId weight = x.builder->weight((module / "weight").name, {x.width, 1, taps});
   return x.builder->add(
-      {op::Convolve{{x.width, taps}, x.builder->new_state_layer()}, {x.id}, x.width, weight, module.name});
+      {op::CausalConv1d{{x.width, taps}, x.builder->new_state_layer()}, {x.id}, x.width, weight, module.name});
 }
 
 Value normalize_to_length_one(Value x, size_t width, float epsilon) {

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "graph/builder.h"
+#include "ops/columns.h"
 
 // The words for layers that carry a state instead of attending.
 namespace pintpot {

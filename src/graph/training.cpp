@@ -8,6 +8,14 @@
 #include "graph/passes.h"
 #include "pintpot/error.h"
 #include "tensor/encoding.h"
+#include "ops/arithmetic.h"
+#include "ops/attention.h"
+#include "ops/columns.h"
+#include "ops/copy.h"
+#include "ops/cross_entropy.h"
+#include "ops/embed.h"
+#include "ops/linear.h"
+#include "ops/lora.h"
 
 namespace pintpot {
 namespace {
@@ -38,8 +46,7 @@ void use_training_ops(Graph& graph) {
   using enum op::Attention::Role;
   std::vector<ValueId> source;
   for (Node& node : graph.nodes) {
-    if (const auto* head = node.op.as<op::TargetLogProbability>()) {
-      node.op = op::CrossEntropy{head->soft_cap};
+    if (node.op.is<op::CrossEntropy>()) {
       node.inputs.resize(2, kNoValue);
       graph.values[node.result()].width = 2;
     }

@@ -4,6 +4,7 @@
 #include "models/family.h"
 #include "models/layers/vocabulary.h"
 #include "models/settings.h"
+#include "ops/rope.h"
 
 namespace pintpot {
 namespace {

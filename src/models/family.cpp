@@ -4,6 +4,7 @@
 
 #include "models/registry.h"
 #include "util/strings.h"
+#include "ops/linear.h"
 
 namespace pintpot {
 namespace {

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <map>
 
+
 namespace pintpot {
 namespace {
 
@@ -54,10 +55,10 @@ size_t CachePlan::pages_for(size_t tokens, size_t rows) const {
 CachePlan describe_pages(const Graph& graph, size_t longest_sequence) {
   std::map<size_t, LayerNeeds> layers;
   for (const Node& node : graph.nodes) {
-    const auto* attention = node.op.as<op::Attention>();
-    if (attention == nullptr) continue;
+    const auto attention = node.op.traits().kv_layer;
+    if (!attention) continue;
     const size_t window = attention->shape.window;
-    LayerNeeds& needs = layers[attention->layer];
+    LayerNeeds& needs = layers[attention->index];
     needs = {std::max(needs.bytes, attention->shape.page_bytes()),
              std::max(needs.window, saves_pages(window, longest_sequence) ? window : SIZE_MAX)};
   }
@@ -95,17 +96,14 @@ CachePlan describe_pages(const Graph& graph, size_t longest_sequence) {
 
 StatePlan describe_states(const Graph& graph, size_t most_uncommitted) {
   StatePlan states{.most_uncommitted = most_uncommitted};
-  const auto add = [&](const auto* op) {
-    if (op == nullptr) return;
-    const uint64_t bytes = round_up(op->shape.state_bytes(most_uncommitted), kIoAlignment);
-    states.layers.resize(std::max(states.layers.size(), op->layer + 1));
-    states.layers[op->layer] = {states.slot_bytes, bytes};
+  for (const Node& node : graph.nodes) {
+    const auto layer = node.op.traits().state_layer;
+    if (!layer) continue;
+    const uint64_t bytes = round_up(layer->fixed_bytes + most_uncommitted * layer->bytes_per_uncommitted, kIoAlignment);
+    states.layers.resize(std::max(states.layers.size(), layer->index + 1));
+    states.layers[layer->index] = {states.slot_bytes, bytes};
     states.slot_bytes += bytes;
     states.frame_bytes = std::max(states.frame_bytes, bytes);
-  };
-  for (const Node& node : graph.nodes) {
-    add(node.op.as<op::Convolve>());
-    add(node.op.as<op::DeltaRule>());
   }
   return states;
 }

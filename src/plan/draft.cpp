@@ -6,6 +6,8 @@
 
 #include "backends/workspace.h"
 #include "tensor/encoding.h"
+#include "ops/experts.h"
+#include "ops/linear.h"
 
 namespace pintpot {
 namespace {
@@ -15,7 +17,7 @@ constexpr double kDiskSlowdown = 8;
 constexpr double kOperationsPerByte = 16;
 
 bool has_experts(const Graph& graph) {
-  return std::ranges::any_of(graph.nodes, [](const Node& node) { return node.op.is<op::Experts>(); });
+  return std::ranges::any_of(graph.nodes, [](const Node& node) { return node.op.traits().experts != nullptr; });
 }
 
 /// The matrices that a pass of the decoder multiplies by, the smallest first, or none if a draft cannot stand in for

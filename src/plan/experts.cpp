@@ -4,6 +4,7 @@
 #include "os/file.h"
 #include "plan/weights.h"
 #include "util/thread_pool.h"
+#include "ops/linear.h"
 
 namespace pintpot {
 namespace {
@@ -26,7 +27,7 @@ WeightHome cut_matrix(const Graph& graph, const ExpertMatmul& matmul, size_t exp
   const bool is_part = matrix.rows > matmul.outputs;
   matrix.rows = matmul.outputs;
   // Experts are read in short bursts, where the cost of each request matters more, so their panels are larger.
-  WeightHome home = cut_weight(matrix, op::Linear::kTraits, 2 * panel_bytes);
+  WeightHome home = cut_weight(matrix, op::Linear().traits(), 2 * panel_bytes);
   // In a tensor that stacks all experts, even a whole matrix may start inside a quantization group.
   if (is_part && matrix.encoding) home.panel_bytes += kPlaneCount * kIoAlignment;
   return home;
@@ -59,12 +60,12 @@ size_t add_matmul(const Graph& graph, const ExpertMatmul& matmul, size_t experts
 ExpertPlan cut_experts(const Graph& graph, uint64_t panel_bytes) {
   ExpertPlan plan;
   for (const Node& node : graph.nodes) {
-    const auto* experts = node.op.as<op::Experts>();
+    const ExpertSet* experts = node.op.traits().experts;
     if (experts == nullptr) continue;
     plan.cut_of.resize(graph.weights.size());
     size_t panels = 0;
-    for (const ExpertMatmul& matmul : experts->set->products) {
-      panels += add_matmul(graph, matmul, experts->set->count, panel_bytes, plan);
+    for (const ExpertMatmul& matmul : experts->matmuls) {
+      panels += add_matmul(graph, matmul, experts->count, panel_bytes, plan);
     }
     plan.panels += panels;
     plan.most_panels_in_a_set = std::max(plan.most_panels_in_a_set, panels);

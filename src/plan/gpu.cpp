@@ -26,7 +26,7 @@ void total_weights(const Graph& graph, const WeightPlan& weights, GpuPlan& gpu) 
 
 uint64_t room_for_expert(const ExpertSet& set, const ExpertPlan& plan) {
   uint64_t room = 0;
-  for (const ExpertMatmul& matmul : set.products) {
+  for (const ExpertMatmul& matmul : set.matmuls) {
     uint64_t most = 0;
     for (const WeightId id : matmul.weights) {
       const WeightHome& cut = plan.cuts[*plan.cut_of[id]];
@@ -49,15 +49,15 @@ void make_room_for(const GpuPass& pass, GpuPlan& gpu) {
   }
   for (const Node& node : graph.nodes) {
     if (node.is_matmul()) widest = std::max(widest, graph.weights[*node.weight].columns);
-    if (const auto* attention = node.op.as<op::Attention>()) {
+    if (const auto attention = node.op.traits().kv_layer) {
       row_floats = std::max(row_floats, attention->shape.heads);
     }
-    if (const auto* experts = node.op.as<op::Experts>()) {
-      const ExpertSet& set = *experts->set;
+    if (const ExpertSet* experts = node.op.traits().experts) {
+      const ExpertSet& set = *experts;
       widest = std::max({widest, set.width, set.model_width()});
       expert_biases = std::max<uint64_t>(expert_biases, (2 * set.width + set.model_width()) * sizeof(float));
     }
-    if (node.op.traits().is_source || node.op.is<op::Route>()) {
+    if (node.op.traits().is_source || node.op.traits().is_fetched) {
       const size_t width = graph.result(node).width;
       const size_t stride = node.op.traits().is_dense ? width * sizeof(float) : padded_stride(width, DType::kF32);
       exchanged = std::max<uint64_t>(exchanged, pass.rows.of(node.rows) * stride);
@@ -93,9 +93,9 @@ GpuPlan outline_gpu(const Graph& stored, std::span<const GpuPass> passes, const 
   keep_on_gpu(stored, 0, weights);
   total_weights(stored, weights, gpu);
   for (const Node& node : stored.nodes) {
-    if (const auto* experts = node.op.as<op::Experts>()) {
-      gpu.experts += experts->set->count;
-      gpu.expert_bytes = std::max(gpu.expert_bytes, room_for_expert(*experts->set, weights.experts));
+    if (const ExpertSet* experts = node.op.traits().experts) {
+      gpu.experts += experts->count;
+      gpu.expert_bytes = std::max(gpu.expert_bytes, room_for_expert(*experts, weights.experts));
     }
   }
   for (const GpuPass& pass : passes) make_room_for(pass, gpu);
@@ -112,7 +112,7 @@ void reserve_gpu(const GpuPlan& gpu, Ledger& ledger) {
   ledger.reserve("kernel scratch", gpu.staging_bytes + gpu.row_bytes + gpu.table_bytes, kRun, kGpu);
   ledger.reserve("page tables of pinned RAM", gpu.pinning_bytes, kRun, kGpu);
   ledger.reserve_shared("CUDA libraries", GpuSpec::host_bytes(), kRun);
-  ledger.reserve("GPU transfer buffers", gpu.exchange_bytes + gpu.table_bytes + 2 * GpuPlan::kBounceBytes, kRun);
+  ledger.reserve("GPU transfer buffers", gpu.exchange_bytes + gpu.table_bytes + 2 * kGpuBounceBytes, kRun);
   ledger.reserve("CUDA graphs and panel records", gpu.record_bytes, kRun);
 }
 

@@ -15,9 +15,6 @@ struct GpuBudget {
 /// The weights and buffers that the GPU backend needs, on the GPU and in RAM. A panel either stays on the GPU, or comes
 /// from RAM in every pass through a ring of slots.
 struct GpuPlan {
-  /// The size of a buffer in RAM through which data moves between the GPU and the scratch file.
-  static constexpr uint64_t kBounceBytes = 4 * kMiB;
-
   GpuBudget budget;
 
   // On the GPU.

@@ -45,8 +45,8 @@ Sizes smallest_sizes(const PlanRequest& model) {
   if (!model.training) return sizes;
   sizes.scratch_bytes = kMinTrainingScratchBytes;
   for (const Node& node : model.training->graph.graph.nodes) {
-    const auto* attention = node.op.as<op::Attention>();
-    if (attention == nullptr) continue;
+    const auto attention = node.op.traits().kv_layer;
+    if (!attention) continue;
     sizes.scratch_bytes =
         std::max(sizes.scratch_bytes, round_up(attention_gradient_scratch(attention->shape), kIoAlignment));
   }

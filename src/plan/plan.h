@@ -34,7 +34,7 @@ struct InferencePlan {
 /// The optimizer works through the regions in chunks of this size, and the gradients' norm is summed chunk by chunk.
 constexpr uint64_t kChunkBytes = 256 * kKiB;
 /// A matrix that is trained whole is visited in blocks of a multiple of this many rows.
-constexpr size_t kBlockRows = op::TargetLogProbability::kTraits.panel_grain;
+constexpr size_t kBlockRows = kernel::LogSoftmax::kBlock;
 /// The threads that copy between the regions and the arena.
 constexpr size_t kCopyThreads = 2;
 

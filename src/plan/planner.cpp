@@ -81,6 +81,11 @@ class Planner {
       : machine_(machine), models_(requests.begin(), requests.end()) {}
 
   std::vector<Plan> plan() {
+    const KernelSet kernels = supported_kernels(machine_.gpu ? BackendKind::kGpu : BackendKind::kCpu);
+    for (const Candidate& model : models_) {
+      if (model.request.inference) model.request.inference->graph.require_kernels(kernels);
+      if (model.request.training) model.request.training->graph.training.require_kernels(kernels);
+    }
     start_from_smallest();
     const Ledger smallest = ledger();
     for (const Tier tier : std::views::reverse(tiers_)) smallest.require(machine_.budget_of(tier), tier);

@@ -82,9 +82,9 @@ class ProgramPlanner {
     }
     for (const Node& node : graph_.nodes) {
       if (node.op.traits().is_dense) values_[node.result()].stride = unpadded(node.result());
-      if (const auto* view = node.op.as<op::Columns>()) {
+      if (const auto first = node.op.traits().view_from) {
         values_[node.result()] = values_[node.inputs[0]];
-        values_[node.result()].first_byte += view->first * sizeof(float);
+        values_[node.result()].first_byte += *first * sizeof(float);
       }
     }
   }

@@ -1,6 +1,7 @@
 #include <set>
 
 #include "plan/pools.h"
+#include "ops/experts.h"
 
 namespace pintpot {
 namespace {
@@ -81,7 +82,7 @@ Graph frozen_part(const TrainingGraph& training, bool keeps_trained) {
   }
   Graph graph = training.graph;
   std::erase_if(graph.nodes, [&](const Node& node) {
-    return node.weight ? !keeps_trained && !read.contains(*node.weight) : !node.op.is<op::Experts>();
+    return node.weight ? !keeps_trained && !read.contains(*node.weight) : node.op.traits().experts == nullptr;
   });
   // Training reads an encoder as often as a decoder, so neither is kept resident before the other.
   for (Node& node : graph.nodes) node.rows = Rows::kAll;
@@ -113,8 +114,8 @@ TrainingPlan outline_training(const PlanRequest::Training& request, const Sizes&
 
   uint64_t page_bytes = 0;
   for (const Node& node : graph.graph.nodes) {
-    const auto* attention = node.op.as<op::Attention>();
-    if (attention != nullptr) page_bytes = std::max(page_bytes, attention->shape.page_bytes());
+    const auto attention = node.op.traits().kv_layer;
+    if (attention) page_bytes = std::max(page_bytes, attention->shape.page_bytes());
   }
   plan.cache.layer_offsets.push_back(page_bytes);
   // Each side of each example may end in a partly filled page.

@@ -4,15 +4,23 @@
 
 namespace pintpot {
 
-/// How far the low-bit copy of a model has come. It is made from the exact weights as they go by.
-class Draft {
+/// A self-draft: a low-bit copy of a model. Exact passes get their weights through it, so that it is made as they go by.
+class Draft : public WeightSource {
  public:
-  Draft(const std::vector<Weight>& weights, const DraftPlan& plan)
-      : weights_(weights), plan_(plan), is_missing_(weights.size()) {
+  Draft(const std::vector<Weight>& weights, const DraftPlan& plan, WeightSource& exact)
+      : weights_(weights), plan_(plan), exact_(exact), is_missing_(weights.size()) {
     for (size_t id = 0; id < plan.copies.size(); ++id) {
       is_missing_[id] = plan.copies[id].bits > 0;
       if (is_missing_[id]) missing_bytes_ += weights[id].bytes();
     }
+  }
+
+  /// Runs a step of op::Linear with the copy of its weight.
+  virtual void multiply(const Step& step) const = 0;
+  /// Sees the input of an exact matmul.
+  virtual void observe(WeightId /*id*/, const Matrix& /*x*/) {}
+  void copy_row(WeightId id, size_t row, const Matrix& out, std::span<std::byte> buffer) const override {
+    exact_.copy_row(id, row, out, buffer);
   }
 
   bool has(WeightId id) const { return !plan_.copies.empty() && plan_.copies[id].bits > 0 && !is_missing_[id]; }
@@ -26,6 +34,8 @@ class Draft {
   double seconds_spent() const { return seconds_spent_; }
 
  protected:
+  ~Draft() = default;
+
   bool is_missing(WeightId id) const { return is_missing_[id]; }
   bool is_due(WeightId id) const { return is_missing_[id] && seconds_spent_ < allowed_seconds_; }
   void spend(double seconds) { seconds_spent_ += seconds; }
@@ -37,6 +47,7 @@ class Draft {
 
   const std::vector<Weight>& weights_;
   const DraftPlan& plan_;
+  WeightSource& exact_;
 
  private:
   std::vector<bool> is_missing_;

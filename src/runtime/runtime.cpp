@@ -44,8 +44,9 @@ class Runtime::Pass {
 
   Outputs fetch_outputs() const {
     Outputs outputs;
-    for (const auto& [name, id] : graph.outputs) outputs.by_name[name] = value(id);
-    device_.fetch(outputs);
+    std::vector<Matrix*> values;
+    for (const auto& [name, id] : graph.outputs) values.push_back(&(outputs.by_name[name] = value(id)));
+    device_.backend().fetch(values);
     return outputs;
   }
 
@@ -84,7 +85,7 @@ class Runtime::Pass {
 Runtime::Training::Training(Runtime& runtime, const TrainingGraph& trained, Ranks& all_ranks)
     : graph(trained),
       ranks(all_ranks),
-      pages(runtime.plan_.training->cache, runtime.device_->memory()),
+      pages(runtime.plan_.training->cache, runtime.device_->backend().memory()),
       host_arena(runtime.is_on_gpu() ? runtime.plan_.training->host_arena_bytes : 0),
       exchange(graph.training, *runtime.plan_.training, runtime.regions_, ranks),
       parameters(graph.parameters, *runtime.plan_.training, runtime.regions_, exchange, ranks,
@@ -100,7 +101,7 @@ Runtime::Runtime(const Graphs& graphs, const Plan& plan, Files files, Ranks& ran
       regions_(plan.training ? plan.training->regions : RegionPlans(), std::move(files.training_scratch)),
       device_((plan.gpu ? make_gpu_device : make_cpu_device)(stored_, plan, weights_, regions_,
                                                              std::move(files.cache_scratch))),
-      arena_(device_->memory().allocate(plan.arena_bytes())) {
+      arena_(device_->backend().memory().allocate(plan.arena_bytes())) {
   if (const TrainingGraph* trained = graphs.training) {
     training_.emplace(*this, *trained, ranks);
     programs_ = {{{},
@@ -109,7 +110,7 @@ Runtime::Runtime(const Graphs& graphs, const Plan& plan, Files files, Ranks& ran
                   {&trained->graph, &plan.training->reference}}};
   }
   if (graphs.inference != nullptr) {
-    pages_.emplace(plan.inference->cache, device_->memory());
+    pages_.emplace(plan.inference->cache, device_->backend().memory());
     programs_.front() = {graphs.inference, &plan.inference->layout};
     sole_adapter_ids_ = sole_adapter_ids(*graphs.inference);
   }
@@ -153,14 +154,16 @@ void Runtime::run(Program program, const Batch& batch, const PassOptions& option
 
   const auto run_node = [&](const Node& node) {
     const bool has_draft = infers && node.reads_checkpoint() && node.is_matmul();
-    WeightSource& stored = has_draft ? device_->source(options.weights) : weights_;
-    Step step{.batch = batch,
-              .rows = node.rows,
+    const bool is_exact = options.weights == Weights::kExact;
+    WeightSource& stored = has_draft && is_exact ? draft() : device_->weights();
+    Step step{.backend = device_->backend(),
               .workers = workers_,
-              .weights = node.parameter ? training_->parameters : stored,
+              .batch = batch,
+              .rows = node.rows,
+              .weights = node.parameter ? device_->parameters(training_->parameters) : stored,
               .weight = static_cast<WeightId>(node.parameter.value_or(node.weight.value_or(0))),
-              .pages = infers ? *pages_ : training_->pages,
-              .parameters = training_ ? &training_->parameters : nullptr};
+              .cache = infers ? *pages_ : training_->pages,
+              .gradients = training_ ? &training_->parameters : nullptr};
     if (const auto examples = batch.examples.find(node.rows); examples != batch.examples.end()) {
       step.dropout = {node.dropout.rate, node.dropout.number, examples->second.dropout_keys};
       step.example_starts = examples->second.starts;
@@ -168,7 +171,9 @@ void Runtime::run(Program program, const Batch& batch, const PassOptions& option
     const auto matrix = [&](ValueId id) { return pass.value(id, node.is_backward); };
     std::ranges::transform(node.inputs, step.in.begin(), matrix);
     std::ranges::transform(node.outputs, step.out.begin(), matrix);
-    return has_draft ? device_->run_with_draft(node.op, step, options.weights) : device_->run(node.op, step);
+    if (has_draft && !is_exact && draft().has(step.weight)) return draft().multiply(step);
+    if (has_draft && is_exact) draft().observe(step.weight, step.in[0]);
+    node.op.run(step);
   };
 
   const bool sums_gradients = options.finishes_gradients && device_->is_synchronous();
@@ -184,10 +189,10 @@ void Runtime::run(Program program, const Batch& batch, const PassOptions& option
         run_node(nodes[at]);
       }
     });
-    device_->end_pass();
+    device_->backend().end_pass();
   } catch (...) {
     regions_.drain();
-    device_->abandon_pass();
+    device_->backend().abandon_pass();
     throw;
   }
 }

@@ -1,6 +1,7 @@
 #pragma once
 
 #include "runtime/device.h"
+#include "runtime/memory/page_cache.h"
 #include "runtime/memory/parameter_store.h"
 
 namespace pintpot {

@@ -26,7 +26,7 @@ void touch_in_parallel(std::span<std::byte> memory, ThreadPool& pool) {
 }  // namespace
 
 SelfDraft::SelfDraft(const std::vector<Weight>& weights, const DraftPlan& plan, WeightSource& exact)
-    : Draft(weights, plan), exact_(exact), memory_(plan.bytes) {}
+    : Draft(weights, plan, exact), memory_(plan.bytes) {}
 
 std::span<float> SelfDraft::emphasis_of(WeightId id) const {
   return {reinterpret_cast<float*>(memory_.data() + plan_.copies[id].emphasis_offset), weights_[id].columns};
@@ -45,8 +45,8 @@ void SelfDraft::observe(WeightId id, const Matrix& x) {
   cpu::add_magnitudes(x.slice_rows(x.rows - rows, rows), emphasis_of(id).data());
 }
 
-void SelfDraft::multiply(WeightId id, const Matrix& x, const Matrix& y, const Workers& workers) const {
-  cpu::multiply_by_draft(x, matrix_of(id), y, memory_.data() + plan_.staging_offset, workers);
+void SelfDraft::multiply(const Step& step) const {
+  cpu::multiply_by_draft(step.in[0], matrix_of(step.weight), step.out[0], memory_.data() + plan_.staging_offset, step.workers);
 }
 
 void SelfDraft::visit(WeightId id, const Workers& workers, Use use) {

@@ -10,6 +10,7 @@
 #include "graph/experts.h"
 #include "os/memory.h"
 #include "util/stopwatch.h"
+#include "ops/cross_entropy.h"
 
 namespace pintpot {
 namespace {
@@ -54,7 +55,7 @@ Rates measure_gpu(const GpuPlan& plan, DType operand, const Mapping& host, Rates
   const size_t side = round_down<size_t>(std::sqrt(bytes / sizeof(float)), 32);
   const Matrix w{gpu.allocate(bytes), operand, side, side, side * dtype_bytes(operand)};
   const Matrix y{gpu.allocate(bytes), DType::kF32, side, side, side * sizeof(float)};
-  const cuda::GpuPanel panel = cuda::panel_of(w);
+  const cuda::GpuPanel panel = cuda::describe(w);
   const auto rate_of = [&](double amount, FunctionRef<void()> work) {
     return kRepeats * amount * frequency_of([&] {
              for (size_t i = 0; i < kRepeats; ++i) work();
@@ -118,13 +119,13 @@ struct ExpertLoad {
 ExpertLoad expert_load(const Graph& graph, const ExpertPlan& plan, double rows, double output_rows) {
   ExpertLoad load;
   for (const Node& node : graph.nodes) {
-    const auto* experts = node.op.as<op::Experts>();
+    const ExpertSet* experts = node.op.traits().experts;
     if (experts == nullptr) continue;
-    const ExpertSet& set = *experts->set;
+    const ExpertSet& set = *experts;
     const double count = node.rows == Rows::kOutputs ? output_rows : rows;
     const double used = 1 - std::pow(1 - static_cast<double>(set.chosen) / set.count, count);
     load.operations += 2 * count * set.chosen * set.elements();
-    for (const ExpertMatmul& matmul : set.products) {
+    for (const ExpertMatmul& matmul : set.matmuls) {
       load.bytes_used += used * matmul.weights.size() * graph.weights[matmul.weights.front()].bytes();
     }
   }
@@ -134,10 +135,8 @@ ExpertLoad expert_load(const Graph& graph, const ExpertPlan& plan, double rows, 
 
 /// The elements of experts that an op multiplies each row by.
 uint64_t expert_elements(const Op& any) {
-  const op::Experts* experts = any.as<op::Experts>();
-  if (const auto* saving = any.as<op::ExpertsWithGates>()) experts = &saving->op;
-  if (const auto* back = any.as<op::ExpertsBackward>()) experts = &back->op;
-  return experts != nullptr ? experts->set->chosen * experts->set->elements() : 0;
+  const ExpertSet* set = any.traits().experts;
+  return set != nullptr ? set->chosen * set->elements() : 0;
 }
 
 }  // namespace
@@ -177,13 +176,10 @@ double estimate_seconds(const Graph& graph, const Plan& plan, const Workload& wo
   std::map<Rows, double> operations;
   std::map<Rows, double> weight_bytes;
   for (const Node& node : graph.nodes) {
-    if (const auto* attention = node.op.as<op::Attention>()) {
-      const bool is_causal = attention->role == op::Attention::Role::kCausal;
-      operations[node.rows] += 4 * graph.result(node).width *
-                               (is_causal ? std::min<double>(mean_position / 2, attention->shape.window) : mean_source);
-    }
-    if (const auto* delta = node.op.as<op::DeltaRule>())
-      operations[node.rows] += 8 * graph.result(node).width * delta->shape.key_dim;
+    const OpTraits traits = node.op.traits();
+    const bool is_causal = traits.kv_layer && traits.kv_layer->is_causal;
+    const double keys = is_causal ? std::min<double>(mean_position / 2, traits.kv_layer->shape.window) : mean_source;
+    operations[node.rows] += traits.flops + keys * traits.flops_per_key;
     if (!node.is_matmul()) continue;
     const Weight& weight = graph.weights[*node.weight];
     weight_bytes[node.rows] += weight.bytes();

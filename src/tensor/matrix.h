@@ -32,6 +32,17 @@ struct Matrix {
   }
 };
 
+/// One row, as every row.
+inline Matrix repeated(Matrix row) {
+  row.stride = 0;
+  return row;
+}
+
+/// From a matrix's first byte to its last.
+inline size_t span_bytes(const Matrix& m) {
+  return m.rows == 0 ? 0 : (m.rows - 1) * m.stride + m.columns * dtype_bytes(m.dtype);
+}
+
 inline void clear(const Matrix& y) {
   for (size_t r = 0; r < y.rows; ++r) std::memset(y.row(r), 0, y.columns * dtype_bytes(y.dtype));
 }

@@ -66,6 +66,8 @@ struct Panel : Rectangle {
   std::array<uintptr_t, kPlaneCount> origins = {};
   /// If not null, the matrix's column c is stored as column positions[c].
   const uint32_t* positions = nullptr;
+  /// For a panel in a GPU's memory: a copy there of the encoding's codebooks.
+  const float* codebooks = nullptr;
 };
 
 }  // namespace pintpot

@@ -1,4 +1,4 @@
-#include "backends/cpu/attention.h"
+#include "backends/cpu/backend.h"
 
 #include <algorithm>
 #include <array>
@@ -305,8 +305,9 @@ namespace pintpot::cpu {
 HWY_EXPORT(attend_share);
 HWY_EXPORT(store_head);
 
-void store_keys_and_values(const AttentionShape& shape, const Matrix& keys, const Matrix& values,
-                           std::span<const AttentionSpan> spans, const Workers& workers) {
+template <>
+void run(const kernel::StoreKeysAndValues& k, const Workers& workers) {
+  const auto& [shape, keys, values, spans] = k;
   // Page by page, so that two threads seldom wait for the same fresh memory.
   const auto first_of = [](const AttentionSpan& span) {
     return std::max(span.first_page, span.first_position / kPageTokens);
@@ -327,9 +328,9 @@ void store_keys_and_values(const AttentionShape& shape, const Matrix& keys, cons
   });
 }
 
-void attend(const AttentionShape& shape, const Matrix& queries, const Matrix& bias,
-            std::span<const AttentionSpan> spans, const Matrix& state, const Matrix& y, const Workers& workers,
-            const Dropout& dropout) {
+template <>
+void run(const kernel::Attend& k, const Workers& workers) {
+  const auto& [shape, queries, bias, spans, state, y, dropout] = k;
   const size_t group = shape.heads / shape.kv_heads;
   size_t all_queries = 0;
   for (const AttentionSpan& span : spans) all_queries += span.rows * shape.heads;

@@ -1,4 +1,6 @@
-#include "backends/cpu/convolution.h"
+// Each element of a convolution is summed strictly in order, in f32, so it depends on neither the threads nor the scratch.
+// Patches are gathered into the scratch, a block of pixels and of taps at a time.
+#include "backends/cpu/backend.h"
 
 #include <algorithm>
 #include <cmath>
@@ -24,10 +26,10 @@ constexpr size_t kMostCells = 288;
 constexpr size_t kMostFilters = 256;
 constexpr size_t kMostPixels = 120;
 
-size_t cells_of(const Filters& filters) { return ceil_div(filters.depth() * dtype_bytes(filters.dtype), kCell); }
+size_t cells_of(const kernel::Conv2d& conv) { return ceil_div(conv.depth() * dtype_bytes(conv.dtype), kCell); }
 
-std::byte* line_of(const Filters& filters, size_t cells, size_t filter, size_t cell) {
-  return filters.packed + (filter / kStrip * cells + cell) * kLineBytes + filter % kStrip * kCell;
+std::byte* line_of(const kernel::Conv2d& conv, size_t cells, size_t filter, size_t cell) {
+  return conv.workspace.data + (filter / kStrip * cells + cell) * kLineBytes + filter % kStrip * kCell;
 }
 
 /// Where a tap falls along one axis. Before the start it wraps round, and so is beyond the end.
@@ -37,12 +39,12 @@ HWY_INLINE size_t tap_position(const Window& window, size_t output, size_t tap) 
 
 /// Columns of `rows` [filters, channels, taps], counted by tap and then by channel from `first`.
 template <size_t kBytes>
-void reorder(const Matrix& rows, const Filters& filters, size_t first, const Matrix& to) {
-  const size_t step = filters.window.taps() * kBytes;
+void reorder(const Matrix& rows, const kernel::Conv2d& conv, size_t first, const Matrix& to) {
+  const size_t step = conv.window.taps() * kBytes;
   for (size_t done = 0; done < to.columns;) {
-    const size_t tap = (first + done) / filters.channels;
-    const size_t channel = (first + done) % filters.channels;
-    const size_t count = std::min(filters.channels - channel, to.columns - done);
+    const size_t tap = (first + done) / conv.x.columns;
+    const size_t channel = (first + done) % conv.x.columns;
+    const size_t count = std::min(conv.x.columns - channel, to.columns - done);
     for (size_t r = 0; r < to.rows; ++r) {
       const std::byte* from = rows.row(r) + channel * step + tap * kBytes;
       std::byte* out = to.row(r) + done * kBytes;
@@ -54,12 +56,12 @@ void reorder(const Matrix& rows, const Filters& filters, size_t first, const Mat
 
 /// Columns of the patches of consecutive output pixels. Beyond the filters' depth they are zeros.
 template <class T, class Stored>
-HWY_NOINLINE void gather(const Matrix& x, Grid grid, const Filters& filters, size_t first_pixel, size_t first_column,
+HWY_NOINLINE void gather(const Matrix& x, Grid grid, const kernel::Conv2d& conv, size_t first_pixel, size_t first_column,
                          const Matrix& patches) {
-  const Window window = filters.window;
-  const size_t channels = filters.channels;
+  const Window window = conv.window;
+  const size_t channels = conv.x.columns;
   const size_t width = grid.strided(window.stride).width;
-  const size_t columns = std::min(patches.columns, filters.depth() - first_column);
+  const size_t columns = std::min(patches.columns, conv.depth() - first_column);
   const bool taps_touch = x.stride == channels * sizeof(Stored) && window.dilation == 1;
   const size_t first_row = first_column / channels / window.size;
   const size_t first_tap = first_column / channels % window.size;
@@ -95,13 +97,13 @@ HWY_NOINLINE void gather(const Matrix& x, Grid grid, const Filters& filters, siz
 }
 
 template <class Out>
-HWY_NOINLINE void finish_tile(const Matrix& sums, const Finish& finish, size_t pixel, size_t filter, const Matrix& y) {
-  const float* scales = finish.affine.row<float>(0) + filter;
+HWY_NOINLINE void finish_tile(const Matrix& sums, const kernel::Conv2d& conv, size_t pixel, size_t filter, const Matrix& y) {
+  const float* scales = conv.scales_and_shifts.row<float>(0) + filter;
   const float* shifts = scales + y.columns;
-  const Matrix residual = finish.residual;
+  const Matrix residual = conv.residual;
   const Matrix from = sums;
   const Matrix to = y;
-  const Floats floor = hn::Set(kFloats, finish.rectifies ? 0 : -INFINITY);
+  const Floats floor = hn::Set(kFloats, conv.rectifies ? 0 : -INFINITY);
   for_each_vector(from.columns, [&](size_t i, size_t n) PINTPOT_INLINE_LAMBDA {
     const Floats scale = load<float>(scales, i, n);
     const Floats shift = load<float>(shifts, i, n);
@@ -116,22 +118,22 @@ HWY_NOINLINE void finish_tile(const Matrix& sums, const Finish& finish, size_t p
 
 /// `part` is of y. A block of a strip's filters stays in the nearest caches while the part's pixels pass by.
 template <class T>
-void convolve_part(const Matrix& x, Grid grid, const Filters& filters, const Finish& finish, const Matrix& y,
+void convolve_part(const Matrix& x, Grid grid, const kernel::Conv2d& conv, const Matrix& y,
                    const Rectangle& part, std::byte* scratch) {
   constexpr size_t kPerCell = Product<T>::kPerCell;
-  const size_t cells = cells_of(filters);
+  const size_t cells = cells_of(conv);
   const size_t block = std::min(cells, round_up<size_t>(ceil_div(cells, ceil_div(cells, kMostCells)), 16));
   const size_t stride = padded_stride(block, DType::kF32);
   std::byte* const all_sums = scratch + part.rows * stride;
   const size_t out_bytes = dtype_bytes(y.dtype);
-  const Matrix& touched = finish.residual.columns > 0 ? finish.residual : y;
+  const Matrix& touched = conv.residual.columns > 0 ? conv.residual : y;
   const size_t touched_bytes = dtype_bytes(touched.dtype);
   Upcoming upcoming;
   for (size_t cell = 0; cell < cells; cell += block) {
     const size_t depth = std::min(block, cells - cell) * kPerCell;
     const bool is_last = cell + block >= cells;
-    const Matrix patches{scratch, filters.dtype, part.rows, depth, stride};
-    (x.dtype == filters.dtype ? gather<T, T> : gather<T, float>)(x, grid, filters, part.first_row, cell * kPerCell,
+    const Matrix patches{scratch, conv.dtype, part.rows, depth, stride};
+    (x.dtype == conv.dtype ? gather<T, T> : gather<T, float>)(x, grid, conv, part.first_row, cell * kPerCell,
                                                                  patches);
     for (size_t n = 0; n < part.columns; n += kStrip) {
       const size_t filter = part.first_column + n;
@@ -146,7 +148,7 @@ void convolve_part(const Matrix& x, Grid grid, const Filters& filters, const Fin
         multiply_block<T>({.left = patches.row(m),
                            .left_stride = stride,
                            .left_step = kCell,
-                           .right = line_of(filters, cells, filter, cell),
+                           .right = line_of(conv, cells, filter, cell),
                            .right_step = kLineBytes,
                            .depth = depth,
                            .start = cell == 0 ? nullptr : sums.data,
@@ -158,7 +160,7 @@ void convolve_part(const Matrix& x, Grid grid, const Filters& filters, const Fin
                            .upcoming = &upcoming});
         upcoming.fetch_rest();
         if (is_last)
-          (out_bytes == sizeof(float) ? finish_tile<float> : finish_tile<Bf16>)(sums, finish, pixel, filter, y);
+          (out_bytes == sizeof(float) ? finish_tile<float> : finish_tile<Bf16>)(sums, conv, pixel, filter, y);
       }
     }
   }
@@ -167,28 +169,28 @@ void convolve_part(const Matrix& x, Grid grid, const Filters& filters, const Fin
 }  // namespace
 
 /// At most 16 filters.
-void pack_some_filters(const Matrix& rows, size_t first_filter, const Filters& filters, std::byte* scratch) {
+void pack_some_filters(const Matrix& rows, size_t first_filter, const kernel::Conv2d& conv, std::byte* scratch) {
   constexpr size_t kColumns = 256;
   constexpr size_t kStride = kColumns * sizeof(float);
-  const size_t cells = cells_of(filters);
+  const size_t cells = cells_of(conv);
   for (size_t first = 0; first < rows.columns; first += kColumns) {
     Matrix some = rows.slice_columns(first, std::min(kColumns, rows.columns - first));
-    if (filters.window.size > 1) {
+    if (conv.window.size > 1) {
       some = {scratch, rows.dtype, rows.rows, some.columns, kStride};
-      (rows.dtype == DType::kF32 ? reorder<4> : reorder<2>)(rows, filters, first, some);
+      (rows.dtype == DType::kF32 ? reorder<4> : reorder<2>)(rows, conv, first, some);
     }
     if (some.dtype != DType::kF32) {
       const Matrix widened{scratch + rows.rows * kStride, DType::kF32, rows.rows, some.columns, kStride};
       cpu::convert(some, widened);
       some = widened;
     }
-    with_operand_type(filters.dtype, [&]<class T>(std::type_identity<T>) HWY_ATTR {
-      pack_columns<T, float>(some, line_of(filters, cells, first_filter, first / Product<T>::kPerCell), kLineBytes);
+    with_operand_type(conv.dtype, [&]<class T>(std::type_identity<T>) HWY_ATTR {
+      pack_columns<T, float>(some, line_of(conv, cells, first_filter, first / Product<T>::kPerCell), kLineBytes);
     });
   }
 }
 
-void convolve_parts(const Matrix& x, Grid grid, const Filters& filters, const Finish& finish, const Matrix& y,
+void convolve_parts(const Matrix& x, Grid grid, const kernel::Conv2d& conv, const Matrix& y,
                     const Workers& workers) {
   const size_t pixel_bytes = padded_stride(kMostCells, DType::kF32) + kMostFilters * kCell;
   const size_t most = round_down(std::min(kMostPixels, workers.scratch_bytes_each / pixel_bytes), kTileRows);
@@ -198,7 +200,7 @@ void convolve_parts(const Matrix& x, Grid grid, const Filters& filters, const Fi
     const size_t pixel = index % runs * pixels;
     const size_t filter = index / runs * kMostFilters;
     const Rectangle part{pixel, std::min(pixels, y.rows - pixel), filter, std::min(kMostFilters, y.columns - filter)};
-    (filters.dtype == DType::kBF16 ? convolve_part<Bf16> : convolve_part<float>)(x, grid, filters, finish, y, part,
+    (conv.dtype == DType::kBF16 ? convolve_part<Bf16> : convolve_part<float>)(x, grid, conv, y, part,
                                                                                  workers.scratch_of(worker));
   });
 }
@@ -231,7 +233,10 @@ HWY_EXPORT(pack_some_filters);
 HWY_EXPORT(convolve_parts);
 HWY_EXPORT(pool_line);
 
-void pack_filters(std::span<const Panel> panels, const Filters& filters, const Workers& workers) {
+
+template <>
+void run(const kernel::Conv2d& k, const Workers& workers) {
+k.visit([&](std::span<const Panel> panels) {
   constexpr size_t kRows = 16;
   const size_t begin = panels.front().first_row;
   const size_t end = panels.back().first_row + panels.back().rows;
@@ -239,16 +244,15 @@ void pack_filters(std::span<const Panel> panels, const Filters& filters, const W
     const size_t first = begin + index * kRows;
     const Panel& panel = panel_of(panels, first);
     const Matrix rows = panel.slice_rows(first - panel.first_row, std::min(kRows, end - first)).plain();
-    HWY_DYNAMIC_DISPATCH(pack_some_filters)(rows, first, filters, workers.scratch_of(worker));
+    HWY_DYNAMIC_DISPATCH(pack_some_filters)(rows, first, k, workers.scratch_of(worker));
   });
+});
+HWY_DYNAMIC_DISPATCH(convolve_parts)(k.x, k.grid, k, k.y, workers);
 }
 
-void convolve_grid(const Matrix& x, Grid grid, const Filters& filters, const Finish& finish, const Matrix& y,
-                   const Workers& workers) {
-  HWY_DYNAMIC_DISPATCH(convolve_parts)(x, grid, filters, finish, y, workers);
-}
-
-void max_pool(const Matrix& x, Grid grid, const Window& window, const Matrix& y, const Workers& workers) {
+template <>
+void run(const kernel::MaxPool& k, const Workers& workers) {
+  const auto& [window, grid, x, y] = k;
   const Grid pooled = grid.strided(window.stride);
   workers.pool.run_ranges(pooled.height, 1, [&](size_t begin, size_t end) {
     for (size_t line = begin; line < end; ++line) {

@@ -1,4 +1,5 @@
-#include "backends/cpu/recurrent.h"
+// Every row is computed by the same steps wherever a launch starts, so the bits do not depend on how a sequence is cut.
+#include "backends/cpu/backend.h"
 
 #include <algorithm>
 #include <array>
@@ -203,14 +204,14 @@ namespace pintpot::cpu {
 HWY_EXPORT(convolve);
 HWY_EXPORT(run_delta_rule);
 
-void convolve(const Matrix& weights, const Matrix& x, const Matrix& y, const Carry& carry, bool backwards,
-              const Workers& workers) {
-  HWY_DYNAMIC_DISPATCH(convolve)(weights, x, y, carry, backwards, workers);
+template <>
+void run(const kernel::CausalConv1d& k, const Workers& workers) {
+HWY_DYNAMIC_DISPATCH(convolve)(k.weights, k.x, k.y, k.carry, k.backwards, workers);
 }
 
-void run_delta_rule(const DeltaShape& shape, const DeltaInputs& inputs, const Matrix& y, const Carry& carry,
-                    const Workers& workers) {
-  HWY_DYNAMIC_DISPATCH(run_delta_rule)(shape, inputs, y, carry, workers);
+template <>
+void run(const kernel::DeltaRule& k, const Workers& workers) {
+HWY_DYNAMIC_DISPATCH(run_delta_rule)(k.shape, k.inputs, k.y, k.carry, workers);
 }
 
 }  // namespace pintpot::cpu

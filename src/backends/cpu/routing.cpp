@@ -1,4 +1,5 @@
-#include "backends/cpu/routing.h"
+// The small kernels around a mixture of experts.
+#include "backends/cpu/backend.h"
 
 #include <algorithm>
 #include <array>
@@ -23,12 +24,24 @@ float sum_of_exponentials(std::span<const float> logits, float largest) {
                          [=](float sum, float logit) { return sum + std::exp(logit - largest); });
 }
 
+/// Of two rows, in a fixed order.
+float dot(const Matrix& a, const Matrix& b) {
+  std::array<float, 16> lanes = {};
+  for (size_t first = 0; first < a.columns; first += lanes.size()) {
+    const size_t count = std::min(lanes.size(), a.columns - first);
+    for (size_t i = 0; i < count; ++i) lanes[i] += a.row<float>(0)[first + i] * b.row<float>(0)[first + i];
+  }
+  return std::accumulate(lanes.begin(), lanes.end(), 0.0F);
+}
+
 }  // namespace
 
-void route(const Routing& routing, const Matrix& logits, const Matrix& shares) {
-  for (size_t r = 0; r < shares.rows; ++r) {
+template <>
+void run(const kernel::Route& k, const Workers& workers) {
+  const auto& [routing, logits, y] = k;
+  over_each_row(workers, y, [&](size_t r) {
     const std::span in = row_of(logits, r);
-    const std::span out = row_of(shares, r);
+    const std::span out = row_of(y, r);
     constexpr float kOpen = -1;
     std::ranges::fill(out, kOpen);
     const float largest = std::ranges::max(in);
@@ -41,68 +54,72 @@ void route(const Routing& routing, const Matrix& logits, const Matrix& shares) {
       total += out[best] = std::exp(in[best] - largest);
     }
     if (!routing.normalizes) total = sum_of_exponentials(in, largest);
-    for (float& share : out) share = share == kOpen ? 0 : share / total;
-  }
+    for (float& weight : out) weight = weight == kOpen ? 0 : weight / total;
+  });
 }
 
-void route_backward(const Routing& routing, const Matrix& prior, const Matrix& dy, const Matrix& logits,
-                    const Matrix& shares, const Matrix& dx) {
-  for (size_t r = 0; r < dx.rows; ++r) {
+template <>
+void run(const kernel::RouteBackward& k, const Workers& workers) {
+  const auto& [routing, prior, dy, logits, y, dx] = k;
+  over_each_row(workers, dx, [&](size_t r) {
     const std::span in = row_of(logits, r);
     const float largest = std::ranges::max(in);
     const float total = sum_of_exponentials(in, largest);
-    const float mean = dot(dy.slice_rows(r, 1), shares.slice_rows(r, 1));
+    const float mean = dot(dy.slice_rows(r, 1), y.slice_rows(r, 1));
     for (size_t i = 0; i < in.size(); ++i) {
-      const float probability = routing.normalizes ? at(shares, r, i) : std::exp(in[i] - largest) / total;
+      const float probability = routing.normalizes ? at(y, r, i) : std::exp(in[i] - largest) / total;
       dx.row<float>(r)[i] = at(prior, r, i) + probability * (at(dy, r, i) - mean);
     }
-  }
+  });
 }
 
-void gate_rows(const Matrix& x, const Matrix& gate, const Matrix& y) {
-  for (size_t r = 0; r < y.rows; ++r) scale(x.slice_rows(r, 1), sigmoid(at(gate, r, 0)), y.slice_rows(r, 1));
+template <>
+void run(const kernel::GateRows& k, const Workers& workers) {
+over_each_row(workers, k.y, [&](size_t r) { scale(k.x.slice_rows(r, 1), sigmoid(at(k.gate, r, 0)), k.y.slice_rows(r, 1)); });
 }
 
-void gate_rows_backward(const Matrix& prior, const Matrix& dy, const Matrix& x, const Matrix& gate, const Matrix& dx) {
-  for (size_t r = 0; r < dx.rows; ++r) {
+template <>
+void run(const kernel::GateRowsBackward& k, const Workers& workers) {
+  const auto& [prior, dy, x, gate, dx] = k;
+  over_each_row(workers, x, [&](size_t r) {
     const float opening = sigmoid(at(gate, r, 0));
     *dx.row<float>(r) = at(prior, r, 0) + opening * (1 - opening) * dot(dy.slice_rows(r, 1), x.slice_rows(r, 1));
-  }
+  });
 }
 
-void split_clamped(float alpha, float limit, const Matrix& pairs, const Matrix& halves) {
-  const size_t half = pairs.columns / 2;
-  for (size_t r = 0; r < pairs.rows; ++r) {
-    const float* in = pairs.row<float>(r);
-    auto* out = halves.row<float>(r);
+template <>
+void run(const kernel::SplitClamped& k, const Workers& workers) {
+const size_t half = k.pairs.columns / 2;
+over_each_row(workers, k.y, [&](size_t r) {
+  const auto [alpha, limit] = k.gate;
+  const float* x = k.pairs.row<float>(r);
+  const float* dy = k.by_halves.row<float>(r);
+  auto* y = k.y.row<float>(r);
+  if (dy == nullptr) {
     for (size_t i = 0; i < half; ++i) {
-      out[i] = alpha * std::min(in[2 * i], limit);
-      out[half + i] = (std::clamp(in[2 * i + 1], -limit, limit) + 1) / alpha;
+      y[i] = alpha * std::min(x[2 * i], limit);
+      y[half + i] = (std::clamp(x[2 * i + 1], -limit, limit) + 1) / alpha;
     }
+    return;
   }
+  for (size_t i = 0; i < half; ++i) {
+    y[2 * i] = x[2 * i] > limit ? 0 : alpha * dy[i];
+    y[2 * i + 1] = std::abs(x[2 * i + 1]) > limit ? 0 : dy[half + i] / alpha;
+  }
+});
 }
 
-void split_clamped_backward(float alpha, float limit, const Matrix& pairs, const Matrix& by_halves,
-                            const Matrix& by_pairs) {
-  const size_t half = pairs.columns / 2;
-  for (size_t r = 0; r < pairs.rows; ++r) {
-    const float* in = pairs.row<float>(r);
-    const float* dy = by_halves.row<float>(r);
-    auto* dx = by_pairs.row<float>(r);
-    for (size_t i = 0; i < half; ++i) {
-      dx[2 * i] = in[2 * i] > limit ? 0 : alpha * dy[i];
-      dx[2 * i + 1] = std::abs(in[2 * i + 1]) > limit ? 0 : dy[half + i] / alpha;
-    }
-  }
-}
 
-float dot(const Matrix& a, const Matrix& b) {
-  std::array<float, 16> lanes = {};
-  for (size_t first = 0; first < a.columns; first += lanes.size()) {
-    const size_t count = std::min(lanes.size(), a.columns - first);
-    for (size_t i = 0; i < count; ++i) lanes[i] += a.row<float>(0)[first + i] * b.row<float>(0)[first + i];
+template <>
+void run(const kernel::Dots& k, const Workers& workers) {
+workers.pool.run(k.y.rows, [&](size_t r, size_t worker) {
+  Matrix b = k.b.slice_rows(r, 1);
+  if (b.dtype != DType::kF32) {
+    b = Matrix::of({reinterpret_cast<float*>(workers.scratch_of(worker)), b.columns});
+    convert(k.b.slice_rows(r, 1), b);
   }
-  return std::accumulate(lanes.begin(), lanes.end(), 0.0F);
+  *k.y.row<float>(r) = dot(k.a.slice_rows(r, 1), b);
+});
 }
 
 }  // namespace pintpot::cpu

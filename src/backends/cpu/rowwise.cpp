@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "backends/cpu/backend.h"
 #include "backends/cpu/targets.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -237,8 +238,9 @@ HWY_EXPORT(absorb_logits);
 
 void convert(const Matrix& x, const Matrix& y) { HWY_DYNAMIC_DISPATCH(convert)(x, y); }
 
-void normalize(const Norm& norm, const Matrix& x, const Matrix& gain, const Matrix& y) {
-  HWY_DYNAMIC_DISPATCH(normalize)(norm, x, gain, y);
+template <>
+void run(const kernel::Normalize& k, const Workers& workers) {
+over_rows(workers, [&](const Matrix& x, const Matrix& y) { HWY_DYNAMIC_DISPATCH(normalize)(k.norm, x, k.gain, y); }, k.x, k.y);
 }
 
 void add(const Matrix& a, const Matrix& b, float scale, const Matrix& y) { HWY_DYNAMIC_DISPATCH(add)(a, b, scale, y); }
@@ -251,8 +253,14 @@ void activate(Activation activation, const Matrix& x, const Matrix& up, const Ma
 
 void soft_cap(float cap, const Matrix& x, const Matrix& y) { HWY_DYNAMIC_DISPATCH(soft_cap)(cap, x, y); }
 
-void rotate(const RopeLayout& rotation, const Matrix& x, const Matrix& angles, const Matrix& y) {
-  HWY_DYNAMIC_DISPATCH(rotate)(rotation, x, angles, y);
+template <>
+void run(const kernel::Rope& k, const Workers& workers) {
+over_rows(workers, std::bind_front(HWY_DYNAMIC_DISPATCH(rotate), k.layout), k.x, k.angles, k.y);
+}
+
+template <>
+void run(const kernel::SoftCap& k, const Workers& workers) {
+over_rows(workers, std::bind_front(soft_cap, k.cap), k.x, k.y);
 }
 
 void scale_columns(const Matrix& x, const Matrix& gains, const Matrix& y) {

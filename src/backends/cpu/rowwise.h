@@ -12,10 +12,6 @@ namespace pintpot::cpu {
 /// Between any two plain floats, rounding to nearest even.
 void convert(const Matrix& x, const Matrix& y);
 
-/// y = x / sqrt(mean(x * x) + epsilon) * (offset + gain). The gain is one run wide, or has no columns and counts as 0;
-/// it and y are any plain float.
-void normalize(const Norm& norm, const Matrix& x, const Matrix& gain, const Matrix& y);
-
 /// y = a + scale * b. b is any plain float, and a stride of 0 repeats its row.
 void add(const Matrix& a, const Matrix& b, float scale, const Matrix& y);
 
@@ -26,9 +22,6 @@ void soft_cap(float cap, const Matrix& x, const Matrix& y);
 
 /// y = activation(x), times `up` unless that has no columns. y is any plain float.
 void activate(Activation activation, const Matrix& x, const Matrix& up, const Matrix& y);
-
-/// A row of `angles` holds cosines, then sines. A head's elements beyond that width stay as they are.
-void rotate(const RopeLayout& rotation, const Matrix& x, const Matrix& angles, const Matrix& y);
 
 /// y = x * gains, where `gains` is one row of any plain float.
 void scale_columns(const Matrix& x, const Matrix& gains, const Matrix& y);

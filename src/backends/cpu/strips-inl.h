@@ -9,7 +9,7 @@
 #include <algorithm>
 #include <utility>
 
-#include "backends/cpu/recurrent.h"
+#include "backends/cpu/backend.h"
 #include "backends/cpu/vectors-inl.h"
 
 HWY_BEFORE_NAMESPACE();

@@ -1,4 +1,4 @@
-#include "backends/cuda/attention.h"
+#include "backends/cuda/backend.h"
 
 namespace pintpot::cuda {
 namespace {
@@ -29,34 +29,32 @@ Runs<Span> list_spans(Gpu& gpu, std::span<const AttentionSpan> spans, const auto
 
 }  // namespace
 
-DropoutMask dropout_on(Gpu& gpu, const Dropout& dropout) {
-  return dropout.rate == 0 ? DropoutMask{} : DropoutMask{dropout.rate, dropout.id, gpu.table(dropout.row_keys)};
-}
 
-void store_keys_and_values(Gpu& gpu, const AttentionShape& shape, const Matrix& keys, const Matrix& values,
-                           std::span<const AttentionSpan> spans) {
+void enqueue(Gpu& gpu, const kernel::StoreKeysAndValues& k) {
+  const auto& [shape, keys, values, spans] = k;
   gpu.launch(
       StoreKeysAndValues{shape, list_spans(gpu, spans, [](const auto& span) { return span.rows; }), keys, values});
 }
 
-void attend(Gpu& gpu, const AttentionShape& shape, const Matrix& queries, const Matrix& bias,
-            std::span<const AttentionSpan> spans, const Matrix& state, const Matrix& y, const Dropout& dropout) {
+void enqueue(Gpu& gpu, const kernel::Attend& k) {
+  const auto& [shape, queries, bias, spans, state, y, dropout] = k;
   if (spans.empty()) return;
-  Attend kernel{shape, 0, {}, queries, bias, state, y, dropout_on(gpu, dropout)};
+  Attend kernel{shape, 0, {}, queries, bias, state, y, DropoutMask::on(gpu, dropout)};
   const size_t group = kernel.heads.group();
   choose_tile(gpu, std::ranges::max(spans, {}, &AttentionSpan::rows).rows * group, kernel);
   kernel.spans = list_spans(gpu, spans, [&](const auto& span) { return ceil_div(span.rows * group, kernel.tile); });
   gpu.launch(kernel);
 }
 
-void attention_backward(Gpu& gpu, const AttentionGradient& task, const Matrix& room) {
+void enqueue(CudaBackend& gpu, const kernel::AttentionBackward& task) {
+  const Matrix dots = gpu.row_floats(task.dy.rows, task.shape.heads);
   using enum AttentionBackward::By;
-  gpu.launch(Dots{{}, task.dy, task.y, room});
+  gpu.launch(Dots{{}, task.dy, task.y, dots});
   for (const auto& [by, result] :
        {std::pair(kQueries, task.dq), std::pair(kKeys, task.dk), std::pair(kValues, task.dv)}) {
     AttentionBackward kernel{
         task.shape,  0,       by,        task.causal,    {},   task.queries, task.keys,
-        task.values, task.dy, task.bias, task.logsumexp, room, result,       dropout_on(gpu, task.dropout)};
+        task.values, task.dy, task.bias, task.logsumexp, dots, result,       DropoutMask::on(gpu, task.dropout)};
     choose_tile(gpu, result.rows, kernel);
     std::vector<Pair> pairs;
     uint32_t items = 0;

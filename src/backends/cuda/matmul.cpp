@@ -64,14 +64,8 @@ void Matmuls::multiply(const Matrix& x, size_t decoding_rows, std::span<const Gp
   }
 }
 
-Matrix Matmuls::in_stored_order(const Matrix& x, const GpuPanel& panel, Matrix room) const {
-  if (panel.positions == nullptr) return x;
-  room = {room.data, x.dtype, x.rows, x.columns, room.stride};
-  gpu_.launch(ScatterColumns{x, panel.positions, room});
-  return room;
-}
 
-void Matmuls::matmul_backward(const Matrix& dy, const GpuPanel& panel, const Matrix& dx, bool adds) const {
+void Matmuls::backward(const Matrix& dy, const GpuPanel& panel, const Matrix& dx, bool adds) const {
   decoded(panel, dy.dtype, false, [&](size_t first, const Matrix& w) {
     multiply_plain({dy.slice_columns(first, w.rows), w, dx.slice_columns(panel.first_column, panel.columns), false,
                     adds || first > 0});

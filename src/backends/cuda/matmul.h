@@ -12,13 +12,11 @@ class Matmuls {
   /// `staging` takes decoded weights, and holds at least kGpuStagedRows of any weight's rows in f32.
   Matmuls(Gpu& gpu, std::span<std::byte> staging) : gpu_(gpu), staging_(staging) {}
 
-  /// As cpu::multiply(), for x's columns in the stored order. Its first `decoding_rows` are being decoded.
+  /// See kernel::Matmul.
   void multiply(const Matrix& x, size_t decoding_rows, std::span<const GpuPanel> panels, const Matrix& y) const;
-  /// x in the order in which a panel's columns are stored: itself, or a copy in `room`.
-  Matrix in_stored_order(const Matrix& x, const GpuPanel& panel, Matrix room) const;
 
   /// dx = dy * the panel, or dx plus that. dy has the panel's rows as its columns, and dx all of the matrix's columns.
-  void matmul_backward(const Matrix& dy, const GpuPanel& panel, const Matrix& dx, bool adds) const;
+  void backward(const Matrix& dy, const GpuPanel& panel, const Matrix& dx, bool adds) const;
 
   /// It is free between matmuls.
   std::span<std::byte> staging() const { return staging_; }

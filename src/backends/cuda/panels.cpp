@@ -33,6 +33,8 @@ bool has_runs(const GpuPanel& panel) {
   return panel.bits >= 3 && panel.bits != 7 && (panel.group_columns % kRun == 0 || has_one_group);
 }
 
+}  // namespace
+
 GpuPanel describe(const Panel& panel) {
   const Encoding& e = *panel.encoding;
   const auto small = [](size_t number) { return static_cast<uint32_t>(std::min<size_t>(number, INT32_MAX)); };
@@ -58,13 +60,16 @@ GpuPanel describe(const Panel& panel) {
                      .layout = e.layout,
                      .runs_on = e.row_alignment == 0};
   std::ranges::copy(panel.origins, described.origins);
+  described.positions = panel.positions;
+  if (!e.codebook.empty()) described.codebook = panel.codebooks;
+  if (!e.scale_codebook.empty()) {
+    described.scale_codebook = panel.codebooks + round_up(e.codebook.size(), kPlaneAlignment / sizeof(float));
+  }
   described.has_runs = has_runs(described);
   return described;
 }
 
-}  // namespace
-
-GpuPanel send(Gpu& gpu, Stream stream, const Panel& panel, std::span<std::byte>& room) {
+Panel send(Gpu& gpu, Stream stream, const Panel& panel, std::span<std::byte>& room) {
   const auto place = [&]<class T>(const T* from, uint64_t count) -> const T* {
     if (from == nullptr || count == 0) return nullptr;
     const uint64_t bytes = count * sizeof(T);
@@ -75,7 +80,7 @@ GpuPanel send(Gpu& gpu, Stream stream, const Panel& panel, std::span<std::byte>&
     return reinterpret_cast<const T*>(to);
   };
   const Encoding& e = *panel.encoding;
-  GpuPanel sent = describe(panel);
+  Panel sent = panel;
   const PlaneRanges ranges = ranges_in(panel);
   for (size_t plane = 0; plane < kPlaneCount; ++plane) {
     const auto& [file, offset, bytes, skipped] = ranges[plane];
@@ -83,12 +88,11 @@ GpuPanel send(Gpu& gpu, Stream stream, const Panel& panel, std::span<std::byte>&
     sent.origins[plane] = to == nullptr ? 0 : reinterpret_cast<uintptr_t>(to) - skipped;
   }
   sent.positions = place(panel.positions, panel.columns);
-  sent.codebook = place(e.codebook.data(), e.codebook.size());
-  sent.scale_codebook = place(e.scale_codebook.data(), e.scale_codebook.size());
+  sent.codebooks = reinterpret_cast<const float*>(room.data());
+  place(e.codebook.data(), e.codebook.size());
+  place(e.scale_codebook.data(), e.scale_codebook.size());
   return sent;
 }
-
-GpuPanel panel_of(const Matrix& values) { return describe(values); }
 
 GpuPanel draft_at(const std::byte* memory, const DraftLayout& layout) {
   static_assert(DraftLayout::kGroup == kRun);

@@ -19,10 +19,10 @@ struct DraftLayout {
 };
 
 /// Starts to copy a row-major panel to the start of `room` on the GPU, which it takes, and describes it there.
-GpuPanel send(Gpu& gpu, Stream stream, const Panel& panel, std::span<std::byte>& room);
+Panel send(Gpu& gpu, Stream stream, const Panel& panel, std::span<std::byte>& room);
 
-/// For plain floats that are on the GPU already.
-GpuPanel panel_of(const Matrix& values);
+/// A panel that is in the GPU's memory, as device code reads it.
+GpuPanel describe(const Panel& panel);
 
 GpuPanel draft_at(const std::byte* memory, const DraftLayout& layout);
 

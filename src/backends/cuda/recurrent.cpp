@@ -1,4 +1,4 @@
-#include "backends/cuda/recurrent.h"
+#include "backends/cuda/backend.h"
 
 namespace pintpot::cuda {
 namespace {
@@ -24,14 +24,16 @@ void write_ring(Gpu& gpu, View x, size_t first_position, size_t count, const Vie
 
 }  // namespace
 
-void convolve(Gpu& gpu, const Matrix& weights, const Matrix& x, const Matrix& y, const Carry& carry, bool backwards) {
+void enqueue(Gpu& gpu, const kernel::CausalConv1d& k) {
+  const auto& [weights, x, y, carry, backwards] = k;
   const Matrix ring{carry.state, DType::kF32, carry.state == nullptr ? 0 : weights.columns - 1 + carry.most_uncommitted,
                     x.columns, padded_stride(x.columns, DType::kF32)};
   gpu.launch(Convolve{weights, x, ring, y, static_cast<uint32_t>(carry.first_position), backwards});
   write_ring(gpu, x, carry.first_position, std::min(x.rows, ring.rows), ring);
 }
 
-void run_delta_rule(Gpu& gpu, const DeltaShape& shape, const DeltaInputs& inputs, const Matrix& y, const Carry& carry) {
+void enqueue(Gpu& gpu, const kernel::DeltaRule& k) {
+  const auto& [shape, inputs, y, carry] = k;
   DeltaRule kernel{columns_of(shape),
                    views_of(shape, inputs),
                    {},
@@ -58,14 +60,14 @@ void run_delta_rule(Gpu& gpu, const DeltaShape& shape, const DeltaInputs& inputs
     write_ring(gpu, kernel.inputs.*part, carry.first_position, uncommitted, kernel.log.*part);
 }
 
-void delta_rule_backward(Gpu& gpu, const DeltaShape& shape, const DeltaInputs& inputs, const Matrix& dy,
-                         const DeltaInputs& gradients, const Matrix& room) {
+void enqueue(Gpu& gpu, const kernel::DeltaRuleBackward& k) {
+  const auto& [shape, inputs, dy, gradients, workspace] = k;
   const DeltaSweep sweep{columns_of(shape),
                          views_of(shape, inputs),
                          views_of(shape, gradients),
                          dy,
-                         room.slice_columns(0, dy.columns),
-                         room.slice_columns(dy.columns, dy.columns)};
+                         workspace.slice_columns(0, dy.columns),
+                         workspace.slice_columns(dy.columns, dy.columns)};
   // The result is made again in the place of dv.
   gpu.launch(DeltaRule{columns_of(shape), sweep.in, {}, {}, gradients.values, 0, 0, 0, sweep.recalled, sweep.changes});
   gpu.launch(Dots{{}, dy, gradients.values, gradients.log_decays});

@@ -7,6 +7,7 @@
 #include "graph/passes.h"
 #include "os/machine.h"
 #include "os/paths.h"
+#include "ops/experts.h"
 
 namespace pintpot {
 namespace {
@@ -15,7 +16,7 @@ ModelFacts facts_of_decoder(const SourceModel& model, const GptqOptions& options
   if (!options.calibration)
     throw InputError("--to gptq needs --calibration FILE: text like that which the model will see");
   auto [graph, facts] = model.describe();
-  if (std::ranges::any_of(graph.nodes, [](const Node& node) { return node.op.is<op::Experts>(); })) {
+  if (std::ranges::any_of(graph.nodes, [](const Node& node) { return node.op.traits().experts != nullptr; })) {
     throw InputError("--to gptq is not implemented for mixtures of experts");
   }
   if (facts.decoder_start) throw InputError("--to gptq is for decoders; an encoder-decoder can take nf4 or int8");
@@ -85,7 +86,7 @@ void Calibration::find_stages() {
     stage->layers.push_back(entry.mapped());
     node_count = id + 1;
   }
-  graph_.nodes.resize(node_count);
+  graph_.nodes.erase(graph_.nodes.begin() + node_count, graph_.nodes.end());
   graph_.outputs.clear();
   std::vector<ValueId> stops(stages_.size());
   std::ranges::transform(stages_, stops.begin(), &Stage::first_node);

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numeric>
 
+#include "backends/cpu/rowwise.h"
 #include "graph/images.h"
 #include "media/resize.h"
 #include "runtime/memory/sequence.h"

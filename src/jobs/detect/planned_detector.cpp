@@ -51,7 +51,7 @@ double PlannedDetector::make_room(const ImageHeader& header, bool is_copied, boo
   for (const Node& node : model_.graph.nodes) {
     const double values = 1.0 * rows.of(node.rows) * model_.graph.result(node).width;
     if (node.is_matmul()) operations += 2 * values * model_.graph.weights[*node.weight].columns;
-    if (node.op.is<op::Attention>()) operations += 4 * values * rows.source;
+    operations += node.op.traits().flops_per_key * rows.of(node.rows) * rows.source;
   }
   return operations;
 }

@@ -4,7 +4,7 @@
 
 #include "backends/shapes.h"
 #include "checkpoint/config.h"
-#include "runtime/batch.h"
+#include "ops/batch.h"
 
 namespace pintpot {
 

@@ -6,6 +6,7 @@
 
 #include "checkpoint/rope_settings.h"
 #include "models/settings.h"
+#include "ops/rope.h"
 
 // Frequencies are rounded to f32 at the same steps as in transformers, because the position multiplies any difference.
 namespace pintpot {

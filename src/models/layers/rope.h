@@ -1,6 +1,7 @@
 #pragma once
 
 #include "models/layers/decoder.h"
+#include "ops/rope.h"
 
 namespace pintpot {
 

@@ -4,6 +4,7 @@
 #include <thread>
 
 #include "runtime/distributed/transfers.h"
+#include "ops/cross_entropy.h"
 
 namespace pintpot {
 namespace {

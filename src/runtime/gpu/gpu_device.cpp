@@ -1,5 +1,6 @@
 #include "runtime/device.h"
-#include "runtime/gpu/gpu_ops.h"
+#include "backends/cuda/backend.h"
+#include "runtime/gpu/gpu_weights.h"
 
 namespace pintpot {
 namespace {
@@ -7,25 +8,25 @@ namespace {
 /// Making it takes the GPU so little time that none is counted.
 class GpuDraft final : public Draft {
  public:
-  GpuDraft(const std::vector<Weight>& weights, const DraftPlan& plan, GpuWork& work)
-      : Draft(weights, plan), work_(work), memory_(work.gpu.allocate(plan.bytes)) {}
+  GpuDraft(const std::vector<Weight>& weights, const DraftPlan& plan, WeightSource& exact, cuda::CudaBackend& gpu)
+      : Draft(weights, plan, exact), gpu_(gpu), memory_(gpu.allocate(plan.bytes)) {}
 
-  using Draft::is_due;
-
-  void multiply(const Step& step) const {
+  void multiply(const Step& step) const override {
     const cuda::GpuPanel draft = cuda::draft_at(start_of(step.weight), layout_of(step.weight));
-    work_.products.multiply(step.in[0], step.out[0].rows, {&draft, 1}, step.out[0]);
+    gpu_.matmuls().multiply(step.in[0], step.out[0].rows, {&draft, 1}, step.out[0]);
   }
 
-  void multiply_and_make(const Step& step) {
-    std::byte* codes = start_of(step.weight);
-    const cuda::DraftLayout layout = layout_of(step.weight);
-    matmul_on_gpu(step, work_, [&](std::span<const cuda::GpuPanel> panels) {
-      for (const cuda::GpuPanel& panel : panels) {
-        work_.gpu.launch(cuda::RoundToDraft{panel, cuda::draft_at(codes, layout), codes, codes + layout.code_bytes()});
+  void visit(WeightId id, const Workers& workers, Use use) override {
+    if (!is_due(id)) return exact_.visit(id, workers, use);
+    std::byte* codes = start_of(id);
+    const cuda::DraftLayout layout = layout_of(id);
+    exact_.visit(id, workers, [&](std::span<const Panel> panels) {
+      use(panels);
+      for (const Panel& panel : panels) {
+        gpu_.launch(cuda::RoundToDraft{cuda::describe(panel), cuda::draft_at(codes, layout), codes, codes + layout.code_bytes()});
       }
     });
-    count_made(step.weight);
+    count_made(id);
   }
 
  private:
@@ -34,7 +35,7 @@ class GpuDraft final : public Draft {
     return {weights_[id].rows, weights_[id].columns, plan_.copies[id].bits};
   }
 
-  GpuWork& work_;
+  cuda::CudaBackend& gpu_;
   std::byte* const memory_;
 };
 
@@ -42,13 +43,14 @@ class GpuDevice final : public Device {
  public:
   GpuDevice(const std::vector<Weight>& stored, const Plan& plan, WeightStore& weights, Regions& regions,
             std::optional<File> scratch)
-      : store_(weights),
-        regions_(regions),
-        work_(*plan.gpu, plan.weights, weights, std::move(scratch)),
-        draft_(stored, plan.draft(), work_),
+      : regions_(regions),
+        gpu_(plan.gpu->budget.spec, {plan.gpu->staging_bytes, plan.gpu->row_bytes, plan.gpu->table_bytes, plan.gpu->exchange_bytes, plan.gpu->overflow_bytes}, std::move(scratch)),
+ ring_(gpu_, *plan.gpu),
+ weights_(gpu_, *plan.gpu, plan.weights, ring_, weights),
+        draft_(stored, plan.draft(), weights_, gpu_),
         saved_bytes_(plan.training ? plan.training->saved_on_gpu : 0),
         saved_(gpu_.allocate(saved_bytes_)),
-        bounces_(plan.training && plan.training->spilled_bytes() > 0 ? kCopyThreads * GpuPlan::kBounceBytes : 0) {
+        bounces_(plan.training && plan.training->spilled_bytes() > 0 ? kCopyThreads * kGpuBounceBytes : 0) {
     static_assert(kCopyThreads == 2, "GpuPlan counts that many bounce buffers");
     for (const size_t region :
          {static_cast<size_t>(Part::kValues), static_cast<size_t>(Part::kGradients), kSavedRegion}) {
@@ -57,16 +59,10 @@ class GpuDevice final : public Device {
     pinned_.emplace_back(gpu_, std::span(bounces_.data(), bounces_.size()));
   }
 
-  MemorySpace& memory() override { return work_.site; }
-  void run(const Op& op, const Step& step) override { run_on_gpu(op, step, work_); }
-
+  Backend& backend() override { return gpu_; }
+  WeightSource& weights() override { return weights_; }
+  WeightSource& parameters(WeightSource& on_host) override { return parameters_.emplace(ring_, on_host); }
   Draft& draft() override { return draft_; }
-  void run_with_draft(const Op& op, const Step& step, Weights weights) override {
-    if (weights == Weights::kDraft && draft_.has(step.weight)) return draft_.multiply(step);
-    if (weights == Weights::kExact && draft_.is_due(step.weight)) return draft_.multiply_and_make(step);
-    run(op, step);
-  }
-  WeightSource& source(Weights /*weights*/) override { return store_; }
 
   std::byte* resident(RegionPlace place, uint64_t /*bytes*/) override {
     return place.region == kSavedRegion && place.offset < saved_bytes_ ? saved_ + place.offset : nullptr;
@@ -91,14 +87,6 @@ class GpuDevice final : public Device {
 
   bool is_synchronous() const override { return false; }
 
-  void fetch(Outputs& outputs) override {
-    // Several outputs need the exchange buffer from its start, or a later one could overwrite an earlier one.
-    if (outputs.by_name.size() > 1) work_.rewind_exchange();
-    for (auto& [name, output] : outputs.by_name) output = work_.fetch(output);
-  }
-  void end_pass() override { work_.end_pass(); }
-  void abandon_pass() noexcept override { gpu_.abandon(); }
-
  private:
   static cuda::Stream stream_of(const Regions::Copy& copy) {
     return copy.saves ? cuda::Stream::kStores : cuda::Stream::kLoads;
@@ -111,10 +99,10 @@ class GpuDevice final : public Device {
   }
 
   void move_through_file(const Regions::Copy& copy, size_t thread, const cuda::Gpu::Fence& fence) {
-    std::byte* bounce = bounces_.data() + thread * GpuPlan::kBounceBytes;
+    std::byte* bounce = bounces_.data() + thread * kGpuBounceBytes;
     gpu_.await(fence);
-    for (uint64_t first = 0; first < copy.bytes; first += GpuPlan::kBounceBytes) {
-      const uint64_t bytes = std::min(GpuPlan::kBounceBytes, copy.bytes - first);
+    for (uint64_t first = 0; first < copy.bytes; first += kGpuBounceBytes) {
+      const uint64_t bytes = std::min(kGpuBounceBytes, copy.bytes - first);
       const RegionPlace place{copy.place.region, copy.place.offset + first};
       std::byte* host = copy.saves ? regions_.resident(place, bytes) : regions_.view(place, bytes, bounce);
       // The rest of a factor's last page counts in the gradients' norm.
@@ -125,10 +113,11 @@ class GpuDevice final : public Device {
     }
   }
 
-  WeightStore& store_;
   Regions& regions_;
-  GpuWork work_;
-  cuda::Gpu& gpu_ = work_.gpu;
+  cuda::CudaBackend gpu_;
+  GpuRing ring_;
+  GpuWeights weights_;
+  std::optional<GpuParameters> parameters_;
   GpuDraft draft_;
   /// The first saved activations, which stay on the GPU.
   const uint64_t saved_bytes_;

@@ -4,7 +4,6 @@
 
 namespace pintpot {
 
-using cuda::GpuPanel;
 using cuda::Stream;
 
 GpuRing::GpuRing(cuda::Gpu& gpu, const GpuPlan& plan) : gpu_(gpu), arrival_(gpu) {
@@ -14,11 +13,11 @@ GpuRing::GpuRing(cuda::Gpu& gpu, const GpuPlan& plan) : gpu_(gpu), arrival_(gpu)
   }
 }
 
-void GpuRing::pass(const Panel& panel, bool lasts, FunctionRef<void(const GpuPanel&)> use) {
+void GpuRing::pass(const Panel& panel, bool lasts, FunctionRef<void(const Panel&)> use) {
   const Slot& slot = slots_[next_++ % slots_.size()];
   std::span room = slot.room;
   gpu_.follow(Stream::kWeights, slot.is_free);
-  const GpuPanel sent = cuda::send(gpu_, Stream::kWeights, panel, room);
+  const Panel sent = cuda::send(gpu_, Stream::kWeights, panel, room);
   gpu_.mark(Stream::kWeights, arrival_);
   gpu_.follow(Stream::kCompute, arrival_);
   use(sent);
@@ -26,14 +25,14 @@ void GpuRing::pass(const Panel& panel, bool lasts, FunctionRef<void(const GpuPan
   if (!lasts) gpu_.await(arrival_);
 }
 
-GpuPanel GpuRing::keep(const Panel& panel, std::span<std::byte>& room) {
-  const GpuPanel sent = cuda::send(gpu_, Stream::kWeights, panel, room);
+Panel GpuRing::keep(const Panel& panel, std::span<std::byte>& room) {
+  const Panel sent = cuda::send(gpu_, Stream::kWeights, panel, room);
   gpu_.await(Stream::kWeights);
   return sent;
 }
 
-GpuWeights::GpuWeights(cuda::Gpu& gpu, const GpuPlan& plan, const WeightPlan& weights, WeightStore& store)
-    : plan_(weights), store_(store), ring_(gpu, plan) {
+GpuWeights::GpuWeights(cuda::Gpu& gpu, const GpuPlan& plan, const WeightPlan& weights, GpuRing& ring, WeightStore& store)
+    : plan_(weights), store_(store), ring_(ring), experts_(gpu, plan, ring, *store.experts()) {
   std::byte* memory = gpu.allocate(plan.weight_bytes);
   for (const WeightHome& home : weights.homes) {
     kept_.push_back({{memory, home.gpu_panels * room_on_gpu(home)}});
@@ -42,13 +41,8 @@ GpuWeights::GpuWeights(cuda::Gpu& gpu, const GpuPlan& plan, const WeightPlan& we
   for (const std::span<std::byte> pool : store.pools()) pinned_.emplace_back(gpu, pool);
 }
 
-void GpuWeights::visit(WeightSource& source, WeightId id, const Workers& workers, Use use) {
-  const auto use_one = [&](const GpuPanel& panel) { use({&panel, 1}); };
-  if (&source != &store_) {
-    return source.visit(id, workers, [&](std::span<const Panel> panels) {
-      for (const Panel& panel : panels) ring_.pass(panel, false, use_one);
-    });
-  }
+void GpuWeights::visit(WeightId id, const Workers& workers, Use use) {
+  const auto use_one = [&](const Panel& panel) { use({&panel, 1}); };
   const WeightHome& home = plan_.homes[id];
   Kept& kept = kept_[id];
   // A first visit may have failed half-way.
@@ -72,7 +66,7 @@ void GpuWeights::visit(WeightSource& source, WeightId id, const Workers& workers
 }
 
 GpuExperts::GpuExperts(cuda::Gpu& gpu, const GpuPlan& plan, GpuRing& ring, ExpertStore& store)
-    : ring_(ring), store_(store), slots_(plan.expert_slots) {
+    : gpu_(gpu), ring_(ring), store_(store), slots_(plan.expert_slots) {
   std::byte* memory = gpu.allocate(plan.expert_slots * plan.expert_bytes);
   for (size_t i = 0; i < slots_.size(); ++i) slots_[i].room = {memory + i * plan.expert_bytes, plan.expert_bytes};
 }
@@ -85,7 +79,7 @@ GpuExperts::Slot* GpuExperts::find_slot(const Expert& newcomer) {
   return std::exchange((*idlest)->slot, nullptr);
 }
 
-void GpuExperts::begin(const ExpertSet& set, std::span<const float> loads, ExpertStore::Direction direction) {
+void GpuExperts::begin(const ExpertSet& set, std::span<const float> loads, Direction direction) {
   constexpr float kRememberedPasses = 16;
   current_ = sets_.try_emplace(&set, set.count).first->second;
   ++turn_;
@@ -101,7 +95,7 @@ void GpuExperts::begin(const ExpertSet& set, std::span<const float> loads, Exper
     if (expert.slot == nullptr) expert.slot = find_slot(expert);
     if (expert.slot == nullptr) continue;
     Slot& slot = *expert.slot;
-    slot = {slot.room, slot.room, decltype(slot.products)(set.products.size()), set.products.size()};
+    slot = {slot.room, slot.room, decltype(slot.matmuls)(set.matmuls.size()), set.matmuls.size()};
     const size_t index = &slot - slots_.data();
     tenants_.resize(std::max(tenants_.size(), index + 1));
     tenants_[index] = &expert;
@@ -109,17 +103,17 @@ void GpuExperts::begin(const ExpertSet& set, std::span<const float> loads, Exper
   store_.begin(set, missing, direction);
 }
 
-void GpuExperts::visit(size_t expert, size_t product, const Workers& workers, Use use) {
+void GpuExperts::visit(size_t expert, size_t matmul, const Workers& workers, Use use) {
   Slot* slot = current_[expert].slot;
   if (slot == nullptr || slot->missing_matmuls > 0) {
-    store_.visit(workers, [&](std::span<const Panel> panels, size_t first, size_t /*count*/) {
+    store_.visit(expert, matmul, workers, [&](std::span<const Panel> panels, size_t first, size_t /*count*/) {
       for (const Panel& panel : panels) {
         const size_t own = first + panel.first_row - panels.front().first_row;
         if (slot == nullptr) {
-          ring_.pass(panel, false, [&](const GpuPanel& sent) { use({&sent, 1}, own, panel.rows); });
+          ring_.pass(panel, false, [&](const Panel& sent) { use({&sent, 1}, own, panel.rows); });
           continue;
         }
-        std::vector<Shown>& shown = slot->products[product];
+        std::vector<Shown>& shown = slot->matmuls[matmul];
         if (own == 0) shown.emplace_back();
         shown.back().panels.push_back(ring_.keep(panel, slot->unused));
         shown.back().rows += panel.rows;
@@ -128,7 +122,13 @@ void GpuExperts::visit(size_t expert, size_t product, const Workers& workers, Us
     if (slot == nullptr) return;
     --slot->missing_matmuls;
   }
-  for (const Shown& shown : slot->products[product]) use(shown.panels, 0, shown.rows);
+  for (const Shown& shown : slot->matmuls[matmul]) use(shown.panels, 0, shown.rows);
+}
+
+Matrix GpuExperts::bias(const ExpertMatmul& matmul, size_t expert) {
+  Matrix bias = store_.bias(matmul, expert);
+  if (bias.columns > 0) bias.data = const_cast<std::byte*>(gpu_.table(std::span(bias.data, span_bytes(bias))));
+  return bias;
 }
 
 }  // namespace pintpot

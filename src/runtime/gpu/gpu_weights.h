@@ -15,9 +15,9 @@ class GpuRing {
   GpuRing(cuda::Gpu& gpu, const GpuPlan& plan);
 
   /// The panel is in a slot for the kernels that `use` launches. Unless it `lasts` in RAM, this waits for the copy.
-  void pass(const Panel& panel, bool lasts, FunctionRef<void(const cuda::GpuPanel&)> use);
+  void pass(const Panel& panel, bool lasts, FunctionRef<void(const Panel&)> use);
   /// Takes from `room`, which no kernel may be using, and waits for the copy.
-  cuda::GpuPanel keep(const Panel& panel, std::span<std::byte>& room);
+  Panel keep(const Panel& panel, std::span<std::byte>& room);
 
  private:
   struct Slot {
@@ -31,54 +31,26 @@ class GpuRing {
   const cuda::Gpu::Fence arrival_;
 };
 
-/// The weights as the GPU's kernels get them.
-class GpuWeights {
- public:
-  using Use = FunctionRef<void(std::span<const cuda::GpuPanel> panels)>;
-
-  GpuWeights(cuda::Gpu& gpu, const GpuPlan& plan, const WeightPlan& weights, WeightStore& store);
-
-  /// As WeightSource::visit(). Nothing of any source but the store stays on the GPU.
-  void visit(WeightSource& source, WeightId id, const Workers& workers, Use use);
-  GpuRing& ring() { return ring_; }
-
- private:
-  struct Kept {
-    std::span<std::byte> room;
-    std::vector<cuda::GpuPanel> panels;
-    bool is_whole = false;
-  };
-
-  const WeightPlan& plan_;
-  WeightStore& store_;
-  GpuRing ring_;
-  std::vector<Kept> kept_;
-  std::deque<cuda::Gpu::Pinned> pinned_;
-};
-
 /// Keeps the busiest experts on the GPU, whole. The others come from the ExpertStore, through the ring.
-class GpuExperts {
+class GpuExperts final : public ExpertSource {
  public:
-  /// The panels are rows [first, first + count) of an expert's matrix.
-  using Use = FunctionRef<void(std::span<const cuda::GpuPanel> panels, size_t first, size_t count)>;
-
   GpuExperts(cuda::Gpu& gpu, const GpuPlan& plan, GpuRing& ring, ExpertStore& store);
 
-  /// As ExpertStore's. No kernel may be running.
-  void begin(const ExpertSet& set, std::span<const float> loads, ExpertStore::Direction direction);
-  void visit(size_t expert, size_t product, const Workers& workers, Use use);
+  void begin(const ExpertSet& set, std::span<const float> loads, Direction direction) override;
+  void visit(size_t expert, size_t matmul, const Workers& workers, Use use) override;
+  Matrix bias(const ExpertMatmul& matmul, size_t expert) override;
 
  private:
   /// A run of columns, with all its rows.
   struct Shown {
-    std::vector<cuda::GpuPanel> panels;
+    std::vector<Panel> panels;
     size_t rows = 0;
   };
   struct Slot {
     std::span<std::byte> room;
     std::span<std::byte> unused;
     /// For each matmul.
-    std::vector<std::vector<Shown>> products;
+    std::vector<std::vector<Shown>> matmuls;
     size_t missing_matmuls = 0;
   };
   struct Expert {
@@ -90,6 +62,7 @@ class GpuExperts {
 
   Slot* find_slot(const Expert& newcomer);
 
+  cuda::Gpu& gpu_;
   GpuRing& ring_;
   ExpertStore& store_;
   std::vector<Slot> slots_;
@@ -98,6 +71,51 @@ class GpuExperts {
   std::map<const ExpertSet*, std::vector<Expert>> sets_;
   std::span<Expert> current_;
   uint64_t turn_ = 0;
+};
+
+/// The checkpoint's weights in the GPU's memory: those that stay there, and the others through the ring.
+class GpuWeights final : public WeightSource {
+ public:
+  GpuWeights(cuda::Gpu& gpu, const GpuPlan& plan, const WeightPlan& weights, GpuRing& ring, WeightStore& store);
+
+  void visit(WeightId id, const Workers& workers, Use use) override;
+  void copy_row(WeightId id, size_t row, const Matrix& out, std::span<std::byte> buffer) const override {
+    store_.copy_row(id, row, out, buffer);
+  }
+  ExpertSource* experts() override { return &experts_; }
+
+ private:
+  struct Kept {
+    std::span<std::byte> room;
+    std::vector<Panel> panels;
+    bool is_whole = false;
+  };
+
+  const WeightPlan& plan_;
+  WeightStore& store_;
+  GpuRing& ring_;
+  GpuExperts experts_;
+  std::vector<Kept> kept_;
+  std::deque<cuda::Gpu::Pinned> pinned_;
+};
+
+/// Weights that change with every step of training, and so come through the ring at every use.
+class GpuParameters final : public WeightSource {
+ public:
+  GpuParameters(GpuRing& ring, WeightSource& host) : ring_(ring), host_(host) {}
+
+  void visit(WeightId id, const Workers& workers, Use use) override {
+    host_.visit(id, workers, [&](std::span<const Panel> panels) {
+      for (const Panel& panel : panels) ring_.pass(panel, false, [&](const Panel& sent) { use({&sent, 1}); });
+    });
+  }
+  void copy_row(WeightId id, size_t row, const Matrix& out, std::span<std::byte> buffer) const override {
+    host_.copy_row(id, row, out, buffer);
+  }
+
+ private:
+  GpuRing& ring_;
+  WeightSource& host_;
 };
 
 }  // namespace pintpot

@@ -6,7 +6,6 @@
 
 #include "backends/cpu/arrange.h"
 #include "backends/cpu/matmul.h"
-#include "backends/cpu/routing.h"
 
 namespace pintpot {
 namespace {
@@ -56,9 +55,9 @@ void ExpertStore::begin(const ExpertSet& set, std::span<const float> loads, Dire
   history.passes = std::min(history.passes + 1, kRememberedPasses);
   for (uint32_t expert = 0; expert < set.count; ++expert) {
     history.loads[expert] += (loads[expert] - history.loads[expert]) / history.passes;
-    for (size_t i = 0; i < set.products.size() && loads[expert] > 0; ++i) {
-      const size_t index = direction == Direction::kForward ? i : set.products.size() - 1 - i;
-      Request request{&set.products[index], expert, 0, &history.loads[expert], nullptr, true};
+    for (size_t i = 0; i < set.matmuls.size() && loads[expert] > 0; ++i) {
+      const size_t index = direction == Direction::kForward ? i : set.matmuls.size() - 1 - i;
+      Request request{&set.matmuls[index], expert, 0, &history.loads[expert], nullptr, true};
       for (; request.panel < home_of(request).panels; ++request.panel) {
         const auto found = held_.find(request.key());
         request.is_miss = found == held_.end();
@@ -105,7 +104,7 @@ std::vector<uint32_t> ExpertStore::predict_experts(const ExpertSet& set, const M
   std::vector<float> logits(set.count);
   std::vector<float> gates(set.count);
   cpu::multiply(x, router, Matrix::of(logits), workers);
-  cpu::route({ceil_div<size_t>(set.chosen, 2), true}, Matrix::of(logits), Matrix::of(gates));
+  host_backend().run(kernel::Route{{ceil_div<size_t>(set.chosen, 2), true}, Matrix::of(logits), Matrix::of(gates)}, workers);
   std::vector<uint32_t> experts(set.count);
   std::iota(experts.begin(), experts.end(), 0);
   std::erase_if(experts, [&](uint32_t expert) { return !(gates[expert] > 0); });
@@ -120,10 +119,10 @@ void ExpertStore::prefetch_next_layer(const Matrix& x, const Workers& workers) {
   const std::scoped_lock lock(mutex_);
   for (const uint32_t expert : experts) {
     if (predictions_.size() == ceil_div<size_t>(next->chosen, 4)) break;
-    if (held_.contains({&next->products.back(), expert, 0})) continue;
+    if (held_.contains({&next->matmuls.back(), expert, 0})) continue;
     predictions_.push_back(expert);
     if (accuracy_ < kLeastAccuracy) continue;
-    for (const ExpertMatmul& product : next->products) {
+    for (const ExpertMatmul& product : next->matmuls) {
       Request request{&product, expert, 0, &histories_[next].loads[expert], nullptr, true, true};
       // The readers refer to the requests, so those must not move.
       for (; request.panel < home_of(request).panels && requests_.size() < requests_.capacity(); ++request.panel) {
@@ -243,7 +242,7 @@ void ExpertStore::release(size_t count) {
   }
 }
 
-void ExpertStore::visit(const Workers& workers, Use use) {
+void ExpertStore::visit(size_t /*expert*/, size_t /*matmul*/, const Workers& workers, Use use) {
   const Request& start = requests_[next_use_];
   const WeightHome& home = home_of(start);
   for (size_t panel = 0; panel < home.panels; panel += arrivals_.size()) {

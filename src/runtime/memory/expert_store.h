@@ -20,31 +20,22 @@ namespace pintpot {
 
 /// The expert cache: frames that hold panels of experts, and threads that fill them once a router has chosen. It evicts
 /// the expert that has lately had the fewest tokens, so with only a few frames it behaves as a ring buffer.
-class ExpertStore {
+class ExpertStore final : public ExpertSource {
  public:
   /// Reads part of a matrix of that weight into the buffer, or finds it in a mapped file.
   using Fetch = std::function<Panel(WeightId, const StoredMatrix&, const Rectangle&, std::byte* buffer)>;
-  /// The panels are rows [first, first + count) of an expert's matrix.
-  using Use = FunctionRef<void(std::span<const Panel> panels, size_t first, size_t count)>;
-
-  enum class Direction { kForward, kBackward };
 
   /// `resident` lists the panels of each other weight that are in memory.
   ExpertStore(const std::vector<Weight>& weights, const ExpertPlan& plan, Fetch fetch,
               const std::vector<std::vector<Panel>>& resident);
 
-  /// Starts to read the experts whose fraction of the pass's tokens is above 0. They must then be visited in order, and
-  /// each one's matmuls in order, or backward from the last.
-  void begin(const ExpertSet& set, std::span<const float> loads, Direction direction);
+  void begin(const ExpertSet& set, std::span<const float> loads, Direction direction) override;
   /// Predicts the next layer's experts by giving its router this layer's input, one row, and reads them while the disk
   /// would be idle. It reads nothing while the predictions are often wrong.
-  void prefetch_next_layer(const Matrix& x, const Workers& workers);
-  /// Shows the next matrix, as WeightSource::visit() does.
-  void visit(const Workers& workers, Use use);
-
-  /// One row, or empty if the matmul has none.
-  Matrix bias(const ExpertMatmul& product, size_t expert);
-  bool works_in_int8(const ExpertMatmul& product, size_t expert) const {
+  void prefetch_next_layer(const Matrix& x, const Workers& workers) override;
+  void visit(size_t expert, size_t matmul, const Workers& workers, Use use) override;
+  Matrix bias(const ExpertMatmul& product, size_t expert) override;
+  bool works_in_int8(const ExpertMatmul& product, size_t expert) const override {
     return weights_[product.weight_of(expert)].int8_matmuls;
   }
 

@@ -6,13 +6,13 @@
 
 #include "backends/shapes.h"
 #include "plan/cache.h"
-#include "runtime/batch.h"
+#include "ops/step.h"
 #include "runtime/memory/state_cache.h"
 
 namespace pintpot {
 
 /// The KV cache for paged attention. Pages are reference-counted. The lowest are resident, and the rest overflow.
-class PageCache {
+class PageCache final : public SequenceCache {
  public:
   PageCache(const CachePlan& plan, MemorySpace& memory);
 
@@ -30,7 +30,8 @@ class PageCache {
   /// Shows the pages of one layer that the segments can see, in as many groups as the frames require, and saves those
   /// that the segments add to afterwards. A segment has at most one span in a group.
   void visit(size_t layer_index, const AttentionShape& shape, std::span<const Segment> segments,
-             FunctionRef<void(std::span<const AttentionSpan>)> use);
+             SpansUser use) override;
+  void visit_states(size_t layer, std::span<const Segment> segments, Advance advance) override { states_.visit(layer, segments, advance); }
 
   uint64_t bytes_read() const { return bytes_read_ + states_.bytes_read(); }
 

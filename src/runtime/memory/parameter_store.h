@@ -4,7 +4,7 @@
 #include "graph/training.h"
 #include "runtime/distributed/parameter_exchange.h"
 #include "runtime/memory/regions.h"
-#include "runtime/memory/weight_source.h"
+#include "backends/weight_source.h"
 
 namespace pintpot {
 
@@ -21,7 +21,7 @@ struct AdamW {
 };
 
 /// The parameters in their regions. As a source of weights it is asked by the index of a whole parameter.
-class ParameterStore final : public WeightSource {
+class ParameterStore final : public WeightSource, public WeightGradients {
  public:
   /// It uses the arena and the workers only between passes.
   ParameterStore(const std::vector<Parameter>& parameters, const TrainingPlan& layout, Regions& regions,
@@ -30,10 +30,8 @@ class ParameterStore final : public WeightSource {
   void visit(WeightId index, const Workers& workers, Use use) override;
   void copy_row(WeightId index, size_t row, const Matrix& out, std::span<std::byte> buffer) const override;
 
-  using RowsUser = FunctionRef<void(size_t first_row, const Matrix& rows)>;
-  /// Lets `change` add to some rows of a whole parameter's gradient, a block at a time. It may run inside visit().
-  void change_gradient(size_t index, size_t first_row, size_t rows, RowsUser change);
-  void change_gradient(size_t index, RowsUser change) { change_gradient(index, 0, rows_of(index), change); }
+  void change_gradient(size_t index, size_t first_row, size_t rows, RowsUser change) override;
+  void change_gradient(size_t index, RowsUser change) override { change_gradient(index, 0, rows_of(index), change); }
 
   /// See Trainer.
   void initialize(uint64_t seed, const WeightSource& base);

@@ -6,8 +6,8 @@
 
 #include "backends/shapes.h"
 #include "plan/cache.h"
-#include "runtime/batch.h"
-#include "runtime/memory/memory_space.h"
+#include "ops/batch.h"
+#include "backends/memory_space.h"
 #include "util/function_ref.h"
 
 namespace pintpot {

@@ -14,7 +14,7 @@
 #include "plan/plan.h"
 #include "runtime/distributed/weight_shards.h"
 #include "runtime/memory/expert_store.h"
-#include "runtime/memory/weight_source.h"
+#include "backends/weight_source.h"
 #include "tensor/panel.h"
 #include "util/function_ref.h"
 

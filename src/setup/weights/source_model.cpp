@@ -4,6 +4,7 @@
 
 #include "setup/weights/bitsandbytes.h"
 #include "tensor/encoding.h"
+#include "ops/linear.h"
 
 namespace pintpot {
 
@@ -59,9 +60,9 @@ void SourceModel::quantize(std::string_view scheme) {
   }
   const Graph graph = describe().graph;
   for (const Node& node : graph.nodes) {
-    const auto* experts = node.op.as<op::Experts>();
+    const ExpertSet* experts = node.op.traits().experts;
     if (experts == nullptr) continue;
-    for (const ExpertMatmul& matmul : experts->set->products) {
+    for (const ExpertMatmul& matmul : experts->matmuls) {
       for (const WeightId id : matmul.weights) quantize_experts(scheme, matmul, graph.weights[id].name);
     }
   }

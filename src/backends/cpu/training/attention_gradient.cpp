@@ -1,4 +1,4 @@
-#include "backends/cpu/training/attention_gradient.h"
+#include "backends/cpu/backend.h"
 
 #include <algorithm>
 #include <cmath>
@@ -56,7 +56,7 @@ struct QueryBlock : Carver {
 template <class T>
 class Head {
  public:
-  Head(const AttentionGradient& task, const AttentionPair& pair, size_t head, std::byte* scratch)
+  Head(const kernel::AttentionBackward& task, const AttentionPair& pair, size_t head, std::byte* scratch)
       : task_(task), shape_(task.shape), pair_(pair), head_(head), scratch_(scratch) {}
 
   void compute(size_t scratch_bytes) {
@@ -226,7 +226,7 @@ class Head {
     uint64_t dropout_key;
   };
 
-  const AttentionGradient& task_;
+  const kernel::AttentionBackward& task_;
   const AttentionShape& shape_;
   const AttentionPair pair_;
   const size_t head_;
@@ -243,7 +243,7 @@ class Head {
 
 }  // namespace
 
-void attend_back_head(const AttentionGradient& task, const AttentionPair& pair, size_t head, std::byte* scratch,
+void attend_back_head(const kernel::AttentionBackward& task, const AttentionPair& pair, size_t head, std::byte* scratch,
                       size_t scratch_bytes) {
   with_operand_type(task.shape.dtype, [&]<class T>(std::type_identity<T>)
                                           HWY_ATTR { Head<T>(task, pair, head, scratch).compute(scratch_bytes); });
@@ -275,25 +275,27 @@ HWY_EXPORT(attend_back_head);
 HWY_EXPORT(attention_gradient_scratch);
 HWY_EXPORT(sum_groups);
 
-void attention_logsumexp(const AttentionShape& shape, const Matrix& state, const Matrix& out) {
-  for (size_t r = 0; r < out.rows; ++r) {
-    for (size_t head = 0; head < shape.heads; ++head) {
-      const float* largest_and_total = state.row<float>(r) + head * shape.state_floats() + shape.padded_dim();
-      out.row<float>(r)[head] =
-          largest_and_total[0] * (shape.scale * std::numbers::log2e_v<float>)+std::log2(largest_and_total[1]);
+template <>
+void run(const kernel::AttentionLogsumexp& k, const Workers& workers) {
+over_each_row(workers, k.y, [&](size_t r) {
+    for (size_t head = 0; head < k.shape.heads; ++head) {
+      const float* largest_and_total = k.state.row<float>(r) + head * k.shape.state_floats() + k.shape.padded_dim();
+      k.y.row<float>(r)[head] = std::log2(largest_and_total[1]) + largest_and_total[0] * (k.shape.scale * std::numbers::log2e_v<float>);
     }
-  }
+  });
 }
 
-void attention_backward(const AttentionGradient& task, const Workers& workers) {
+template <>
+void run(const kernel::AttentionBackward& task, const Workers& workers) {
   workers.pool.run(task.pairs.size() * task.shape.heads, [&](size_t index, size_t worker) {
     HWY_DYNAMIC_DISPATCH(attend_back_head)(task, task.pairs[index / task.shape.heads], index % task.shape.heads,
                                            workers.scratch_of(worker), workers.scratch_bytes_each);
   });
 }
 
-void sum_groups(const AttentionShape& shape, const Matrix& x, const Matrix& y) {
-  HWY_DYNAMIC_DISPATCH(sum_groups)(shape, x, y);
+template <>
+void run(const kernel::SumGroups& k, const Workers& workers) {
+over_rows(workers, std::bind_front(HWY_DYNAMIC_DISPATCH(sum_groups), k.shape), k.x, k.y);
 }
 
 }  // namespace pintpot::cpu

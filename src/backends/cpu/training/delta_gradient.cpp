@@ -4,7 +4,7 @@
 //   G = a+ G+ + k+ dr+ + q dy,  dc = k G,  dv = b dc,  dr = -a dv,  db = dc . (v - a r)
 //   dq = S dy,  dk = G c + S' dr,  d log a = d log a+ + dy . y - dc . c + dr . r
 // So no term needs S and G at once. The last two sweeps hold them transposed, since they sum along the values.
-#include "backends/cpu/training/delta_gradient.h"
+#include "backends/cpu/backend.h"
 
 #include <algorithm>
 #include <cmath>
@@ -170,9 +170,9 @@ namespace pintpot::cpu {
 
 HWY_EXPORT(delta_rule_backward);
 
-void delta_rule_backward(const DeltaShape& shape, const DeltaInputs& inputs, const Matrix& dy,
-                         const DeltaInputs& gradients, const Matrix& room, const Workers& workers) {
-  HWY_DYNAMIC_DISPATCH(delta_rule_backward)(shape, inputs, dy, gradients, room, workers);
+template <>
+void run(const kernel::DeltaRuleBackward& k, const Workers& workers) {
+HWY_DYNAMIC_DISPATCH(delta_rule_backward)(k.shape, k.inputs, k.dy, k.gradients, k.workspace, workers);
 }
 
 }  // namespace pintpot::cpu

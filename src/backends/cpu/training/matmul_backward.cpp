@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backends/cpu/backend.h"
 #include "backends/cpu/decode.h"
 #include "backends/cpu/targets.h"
 
@@ -17,6 +18,8 @@ namespace {
 
 constexpr size_t kLineStep = kStrip * kCell;
 
+/// The missing second row of a pair.
+constexpr uint32_t kNoRow = UINT32_MAX;
 /// Rows that are decoded together.
 constexpr size_t kRun = 16;
 /// Of each row of dy in a slab, so that a tile's rows stay in the first-level cache.
@@ -175,7 +178,9 @@ void matmul_backward(const Matrix& dy, std::span<const Panel> panels, const Matr
             HWY_DYNAMIC_DISPATCH(multiply_back_share));
 }
 
-void project(const Matrix& x, const Matrix& factor, float scale, const Matrix& y, const Workers& workers) {
+template <>
+void run(const kernel::LoraDown& k, const Workers& workers) {
+  const auto& [x, factor, scale, y] = k;
   const size_t rows = std::max<size_t>(even_share(x.rows, 256, 4, workers.pool.size()), 24);
   workers.pool.run(ceil_div(x.rows, rows), [&](size_t index, size_t worker) {
     const size_t height = std::min(rows, x.rows - index * rows);
@@ -184,8 +189,15 @@ void project(const Matrix& x, const Matrix& factor, float scale, const Matrix& y
   });
 }
 
-void add_outer_products(const Matrix& left, const Matrix& right, std::span<const uint32_t> pairs, const Matrix& sums,
-                        const Workers& workers) {
+template <>
+void run(const kernel::AddOuterProducts& k, const Workers& workers) {
+  const auto& [left, right, starts, sums] = k;
+  // bf16 matmuls round two rows at a time, so pairs are taken within an example and do not depend on the others.
+  std::vector<uint32_t> pairs;
+  for (size_t example = 0; example + 1 < starts.size(); ++example) {
+    for (size_t row = starts[example]; row < starts[example + 1]; ++row) pairs.push_back(row);
+    if (pairs.size() % 2 != 0) pairs.push_back(UINT32_MAX);
+  }
   constexpr size_t kRows = 240;
   const size_t columns = even_share(sums.columns, 1024, 64, workers.pool.size());
   const size_t column_shares = ceil_div(sums.columns, columns);

@@ -17,13 +17,4 @@ namespace pintpot::cpu {
 void matmul_backward(const Matrix& dy, std::span<const Panel> panels, const Matrix& prior, const Matrix& dx,
                      const Workers& workers);
 
-/// y = scale * x * transpose(factor), for a factor [rank, n] in f32 with few rows. y [m, rank] has x's type.
-void project(const Matrix& x, const Matrix& factor, float scale, const Matrix& y, const Workers& workers);
-
-/// sums [a, b] += transpose(left [m, a]) * right [m, b], over the rows that `pairs` lists two by two, with kNoRow as
-/// a second that is missing. bf16 matmuls round a pair at a time, so pairs must not depend on what shares a pass.
-constexpr uint32_t kNoRow = UINT32_MAX;
-void add_outer_products(const Matrix& left, const Matrix& right, std::span<const uint32_t> pairs, const Matrix& sums,
-                        const Workers& workers);
-
 }  // namespace pintpot::cpu

@@ -9,24 +9,6 @@
 // means f32 or bf16. A `prior` may be empty, which counts as zeros, or the result itself.
 namespace pintpot::cpu {
 
-/// y = prior + factor * dropout(x) * times, all of either type. `times` is empty, or has x's shape or one column.
-void combine(const Matrix& prior, const Matrix& x, const Matrix& times, float factor, const Dropout& dropout,
-             const Matrix& y);
-
-/// dx = prior + the gradient of normalize(). The gain is as it is there.
-void normalize_backward(const Norm& norm, const Matrix& prior, const Matrix& dy, const Matrix& x, const Matrix& gain,
-                        const Matrix& dx);
-
-/// activate(), and the derivatives of y by x and by `up` if that is not empty, each of either type.
-void activate_with_slopes(Activation activation, const Matrix& x, const Matrix& up, const Matrix& y, const Matrix& by_x,
-                          const Matrix& by_up);
-
-/// dx = prior + dy * the slope of soft_cap() where it gave y.
-void soft_cap_backward(float cap, const Matrix& prior, const Matrix& dy, const Matrix& y, const Matrix& dx);
-
-/// Adds each run of sums.size() columns of x, of either type, to the sums, row by row. `times` is as for combine().
-void add_column_sums(const Matrix& x, const Matrix& times, std::span<float> sums);
-
 /// A row's softmax, gathered a block at a time as weights exp(logit - reference). The reference moves only when a
 /// logit is far above it, so that sums over the earlier weights seldom have to be scaled.
 struct RunningSoftmax {

@@ -10,25 +10,8 @@
 
 namespace pintpot::cuda {
 
-template <class... Kernels>
-struct KernelList {
-  template <class Kernel>
-  static constexpr uint32_t index_of() {
-    static_assert((std::is_same_v<Kernel, Kernels> || ...), "add it to AllKernels");
-    uint32_t index = 0;
-    (void)((std::is_same_v<Kernel, Kernels> || (++index, false)) || ...);
-    return index;
-  }
-};
-
 /// The engine and the module know a kernel by its place here.
-using AllKernels =
-    KernelList<Decode, DecodeTargets, RoundToDraft, MultiplyRows<1>, MultiplyRows<8>, Tiled<MatrixTerms>, Combine,
-               Activate, SoftCap, SoftCapBackward, Rope, Normalize, GatherRows, AddToRows, ScatterColumns,
-               GatherColumns, AddToColumns, AddColumnSums, Dots, AbsorbLogits, FinishSoftmax, SoftmaxBackward, Route,
-               RouteBackward, GateRowsBackward, SplitClamped, MoveSaved, StoreKeysAndValues, Attend, RelativeBias,
-               AttentionLogsumexp, AttentionBackward, SumGroups, Convolve, WriteRing, LogDecay, DeltaRule,
-               DeltaBackByValues, DeltaBackByRows, DeltaBackByKeys, Tiled<ConvolutionTerms>, MaxPool, ScalesAndShifts>;
+using AllKernels = decltype(EncodingKernels() + MatmulKernels() + RowwiseKernels() + SoftmaxKernels() + RoutingKernels() + AttentionKernels() + AttentionGradientKernels() + RecurrentKernels() + ImageKernels());
 
 /// Those that are not have at().
 template <class Kernel>

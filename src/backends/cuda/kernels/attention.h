@@ -1,9 +1,8 @@
 #pragma once
 
 #include "backends/cuda/kernels/portable.h"
-#include "backends/shapes.h"
 
-// Attention in tiles on tensor cores, with the blocks, the state and the biases of cpu::attend(). A head's part of a
+// Attention in tiles on tensor cores, with the blocks, the state and the biases of kernel::Attend. A head's part of a
 // page holds its keys [position][dimension], then its values, so tensor cores read both where they lie.
 namespace pintpot::cuda {
 
@@ -233,5 +232,11 @@ struct RelativeBias {
   const size_t* buckets;
   View y;
 };
+
+void enqueue(auto& gpu, const kernel::RelativeBias& k) {
+gpu.launch(RelativeBias{k.table, gpu.table(k.buckets), k.y});
+}
+
+using AttentionKernels = KernelList<StoreKeysAndValues, Attend, RelativeBias>;
 
 }  // namespace pintpot::cuda

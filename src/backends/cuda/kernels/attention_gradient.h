@@ -2,7 +2,7 @@
 
 #include "backends/cuda/kernels/attention.h"
 
-// See cpu::attention_backward().
+// See kernel::AttentionBackward.
 namespace pintpot::cuda {
 
 struct AttentionLogsumexp {
@@ -16,6 +16,10 @@ struct AttentionLogsumexp {
   Heads heads;
   View state, out;
 };
+
+void enqueue(auto& gpu, const kernel::AttentionLogsumexp& k) {
+gpu.launch(AttentionLogsumexp{k.shape, k.state, k.y});
+}
 
 /// A AttentionPair.
 struct Pair {
@@ -132,5 +136,11 @@ struct SumGroups {
   Heads heads;
   View x, y;
 };
+
+void enqueue(auto& gpu, const kernel::SumGroups& k) {
+gpu.launch(SumGroups{k.shape, k.x, k.y});
+}
+
+using AttentionGradientKernels = KernelList<AttentionLogsumexp, AttentionBackward, SumGroups>;
 
 }  // namespace pintpot::cuda

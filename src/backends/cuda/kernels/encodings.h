@@ -1,7 +1,6 @@
 #pragma once
 
 #include "backends/cuda/kernels/portable.h"
-#include "tensor/panel.h"
 
 // How each row-major encoding becomes weights. The input-major ones are arranged by the CPU on their way here.
 namespace pintpot::cuda {
@@ -352,5 +351,7 @@ struct RoundToDraft {
   std::byte* codes;
   std::byte* scales;
 };
+
+using EncodingKernels = KernelList<Decode, DecodeTargets, RoundToDraft>;
 
 }  // namespace pintpot::cuda

@@ -1,9 +1,8 @@
 #pragma once
 
-#include "backends/cuda/kernels/portable.h"
-#include "backends/shapes.h"
+#include "backends/cuda/kernels/matmul.h"
 
-// Kernels over feature maps. See backends/cpu/convolution.h.
+// Kernels over feature maps.
 namespace pintpot::cuda {
 
 /// A window on each pixel of a strided grid.
@@ -54,6 +53,17 @@ struct ConvolutionTerms {
   bool rectifies;
 };
 
+void enqueue(auto& gpu, const kernel::Conv2d& k) {
+k.visit([&](std::span<const Panel> panels) {
+  for (const Panel& panel : panels) {
+    const auto own = [&](const Matrix& all, size_t start = 0) {
+      return all.columns == 0 ? all : all.slice_columns(start + panel.first_row, panel.rows);
+    };
+    gpu.launch(Tiled<ConvolutionTerms>{{{k.grid, k.window}, k.x, panel.plain(), own(k.scales_and_shifts), own(k.scales_and_shifts, k.y.columns), own(k.residual), own(k.y), k.dtype, k.rectifies}});
+  }
+});
+}
+
 struct MaxPool {
   Extent extent() const { return y.extent(); }
   PINTPOT_DEVICE void at(uint32_t r, uint32_t channel) const {
@@ -69,6 +79,10 @@ struct MaxPool {
   View x, y;
 };
 
+void enqueue(auto& gpu, const kernel::MaxPool& k) {
+gpu.launch(MaxPool{{k.grid, k.window}, k.x, k.y});
+}
+
 struct ScalesAndShifts {
   Extent extent() const { return bias.extent(); }
   PINTPOT_DEVICE void at(uint32_t /*row*/, uint32_t c) const {
@@ -80,5 +94,11 @@ struct ScalesAndShifts {
   float epsilon;
   View bias, gain, mean, variance, y;
 };
+
+void enqueue(auto& gpu, const kernel::ScalesAndShifts& k) {
+gpu.launch(ScalesAndShifts{k.epsilon, k.bias, k.gain, k.mean, k.variance, k.y});
+}
+
+using ImageKernels = KernelList<Tiled<ConvolutionTerms>, MaxPool, ScalesAndShifts>;
 
 }  // namespace pintpot::cuda

@@ -5,10 +5,9 @@
 #include <cmath>
 #include <cstdint>
 #include <cstring>
+#include <vector>
 
-#include "tensor/matrix.h"
-#include "util/random.h"
-#include "util/size.h"
+#include "backends/kernels.h"
 
 // A kernel is a plain struct of its arguments, with `extent()` and one of
 //
@@ -21,7 +20,8 @@
 //   team.sum(count, term), team.largest(count, term), team.sums(count, totals, add)
 //   team.multiply<left, right>(sums, left, right, depth, adds)   on tensor cores, in tiles of 16
 //
-// So no kernel names a thread or a barrier, and the tests run the same source on the CPU.
+// So no kernel names a thread or a barrier, and the tests run the same source on the CPU. Beside a kernel stand the
+// overloads of enqueue() that launch it for the arguments of backends/kernels.h, and each file ends with a list of its kernels.
 #ifdef __CUDACC__
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>
@@ -35,6 +35,19 @@
 #endif
 
 namespace pintpot::cuda {
+
+template <class... Kernels>
+struct KernelList {
+  template <class Kernel>
+  static constexpr uint32_t index_of() {
+    static_assert((std::is_same_v<Kernel, Kernels> || ...), "add it to the list at the end of its file");
+    uint32_t index = 0;
+    (void)((std::is_same_v<Kernel, Kernels> || (++index, false)) || ...);
+    return index;
+  }
+  template <class... Others>
+  KernelList<Kernels..., Others...> operator+(KernelList<Others...>) const;
+};
 
 struct Extent {
   uint32_t rows;
@@ -178,6 +191,10 @@ class SharedRoom {
 
 /// Dropout, with the same choices.
 struct DropoutMask {
+  static DropoutMask on(auto& gpu, const Dropout& dropout) {
+    return dropout.rate == 0 ? DropoutMask{} : DropoutMask{dropout.rate, dropout.id, gpu.table(dropout.row_keys)};
+  }
+
   PINTPOT_DEVICE float factor(uint32_t row, uint32_t part, uint32_t column) const {
     if (rate == 0) return 1;
     const uint64_t key = mix(mix(element<uint64_t>(row_keys, row), id), part);

@@ -1,7 +1,6 @@
 #pragma once
 
 #include "backends/cuda/kernels/portable.h"
-#include "backends/shapes.h"
 
 // Kernels that go through one sequence's rows in order. See their namesakes on the CPU, whose sizes of state they
 // keep to.
@@ -48,6 +47,10 @@ struct LogDecay {
   View rates, x, y;
   bool gives_slope;
 };
+
+void enqueue(auto& gpu, const kernel::LogDecay& k) {
+gpu.launch(LogDecay{k.log_rates, k.x, k.y, k.gives_slope});
+}
 
 /// DeltaInputs, or their gradients, or the log of them.
 struct DeltaViews {
@@ -101,7 +104,7 @@ struct DeltaColumns {
 };
 
 /// `state` has key_dim rows for each head, and holds the settled positions. If there are `recalled` and `changes`, they
-/// get r and c of cpu::delta_rule_backward().
+/// get r and c of backends/cpu/training/delta_gradient.cpp.
 struct DeltaRule : DeltaColumns {
   Extent extent() const { return {heads, ceil_div(value_dim, kLanes)}; }
 
@@ -139,7 +142,7 @@ struct DeltaRule : DeltaColumns {
   View recalled, changes;
 };
 
-/// What the later sweeps of cpu::delta_rule_backward() share. They start from DeltaRule's r and c, and from dy . y in
+/// What the later sweeps of backends/cpu/training/delta_gradient.cpp share. They start from DeltaRule's r and c, and from dy . y in
 /// the gradient by the log decays.
 struct DeltaSweep : DeltaColumns {
   PINTPOT_DEVICE float decay(uint32_t t, uint32_t head) const { return expf(in.log_decays.get(t, head)); }
@@ -233,5 +236,7 @@ struct DeltaBackByKeys : DeltaSweep {
     });
   }
 };
+
+using RecurrentKernels = KernelList<Convolve, WriteRing, LogDecay, DeltaRule, DeltaBackByValues, DeltaBackByRows, DeltaBackByKeys>;
 
 }  // namespace pintpot::cuda

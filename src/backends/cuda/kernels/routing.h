@@ -1,7 +1,6 @@
 #pragma once
 
 #include "backends/cuda/kernels/portable.h"
-#include "backends/shapes.h"
 
 // The small kernels around a mixture's experts. See their namesakes on the CPU.
 namespace pintpot::cuda {
@@ -30,6 +29,10 @@ struct Route {
   View logits, shares;
 };
 
+void enqueue(auto& gpu, const kernel::Route& k) {
+gpu.launch(Route{k.routing, k.logits, k.y});
+}
+
 struct RouteBackward {
   static constexpr uint32_t kLanes = 128;
 
@@ -52,6 +55,10 @@ struct RouteBackward {
   View prior, dy, logits, shares, dx;
 };
 
+void enqueue(auto& gpu, const kernel::RouteBackward& k) {
+gpu.launch(RouteBackward{k.routing, k.prior, k.dy, k.logits, k.y, k.dx});
+}
+
 struct GateRowsBackward {
   static constexpr uint32_t kLanes = 128;
 
@@ -66,6 +73,10 @@ struct GateRowsBackward {
 
   View prior, dy, x, gate, dx;
 };
+
+void enqueue(auto& gpu, const kernel::GateRowsBackward& k) {
+gpu.launch(GateRowsBackward{k.prior, k.dy, k.x, k.gate, k.dx});
+}
 
 /// y = the halves; or if there is a gradient by those, y = that by the pairs.
 struct SplitClamped {
@@ -88,6 +99,10 @@ struct SplitClamped {
   View pairs, by_halves, y;
 };
 
+void enqueue(auto& gpu, const kernel::SplitClamped& k) {
+gpu.launch(SplitClamped{k.gate.alpha, k.gate.limit, k.pairs, k.by_halves, k.y});
+}
+
 /// Between an expert's gates and ups and where training keeps them: each row has a place for each of its turns.
 struct MoveSaved {
   Extent extent() const { return both.extent(); }
@@ -104,5 +119,11 @@ struct MoveSaved {
   const uint32_t* turns;
   bool saves;
 };
+
+void enqueue(auto& gpu, const kernel::MoveSaved& k) {
+gpu.launch(MoveSaved{k.x, k.saved, gpu.table(k.rows), gpu.table(k.slots), k.saves});
+}
+
+using RoutingKernels = KernelList<Route, RouteBackward, GateRowsBackward, SplitClamped, MoveSaved>;
 
 }  // namespace pintpot::cuda

@@ -1,7 +1,6 @@
 #pragma once
 
 #include "backends/cuda/kernels/portable.h"
-#include "backends/shapes.h"
 
 // Kernels that treat each row by itself, and their gradients. Each does what its namesake on the CPU does. A
 // result may be one of the inputs, and a `prior` may be absent.
@@ -20,6 +19,31 @@ struct Combine {
   DropoutMask dropout;
   View y;
 };
+
+void enqueue(auto& gpu, const kernel::Combine& k) {
+gpu.launch(Combine{k.prior, k.x, k.times, k.factor, DropoutMask::on(gpu, k.dropout), k.y});
+}
+
+void enqueue(auto& gpu, const kernel::Copy& k) {
+gpu.launch(Combine{.x = k.x, .y = k.y});
+}
+
+void enqueue(auto& gpu, const kernel::Add& k) {
+gpu.launch(Combine{.prior = k.a, .x = k.b, .factor = k.scale, .y = k.y});
+}
+
+void enqueue(auto& gpu, const kernel::ScaleColumns& k) {
+gpu.launch(Combine{.x = k.x, .times = repeated(k.gains), .y = k.y});
+}
+
+void enqueue(auto& gpu, const kernel::MatchTokens& k) {
+std::vector<float> matches(k.y.rows);
+for (size_t c = 0; c < k.wanted.size(); ++c) {
+  for (size_t r = 0; r < matches.size(); ++r) matches[r] = k.tokens[r] == k.wanted[c] ? 1 : 0;
+  auto* column = reinterpret_cast<std::byte*>(const_cast<float*>(gpu.table(matches)));
+  gpu.launch(Combine{.x = Matrix{column, DType::kF32, matches.size(), 1, sizeof(float)}, .y = k.y.slice_columns(c, 1)});
+}
+}
 
 /// y = activation(x) * up, and its derivatives by both where they are wanted.
 struct Activate {
@@ -55,6 +79,14 @@ struct Activate {
   View x, up, y, by_x, by_up;
 };
 
+void enqueue(auto& gpu, const kernel::Activate& k) {
+gpu.launch(Activate{k.activation, k.x, k.up, k.y, k.by_x, k.by_up});
+}
+
+void enqueue(auto& gpu, const kernel::GateRows& k) {
+gpu.launch(Activate{Activation::kSigmoid, k.gate, k.x, k.y});
+}
+
 struct SoftCap {
   Extent extent() const { return y.extent(); }
   PINTPOT_DEVICE void at(uint32_t r, uint32_t c) const { y.set(r, c, soft_capped(x.get(r, c), cap)); }
@@ -62,6 +94,10 @@ struct SoftCap {
   float cap;
   View x, y;
 };
+
+void enqueue(auto& gpu, const kernel::SoftCap& k) {
+gpu.launch(SoftCap{k.cap, k.x, k.y});
+}
 
 struct SoftCapBackward {
   Extent extent() const { return dx.extent(); }
@@ -72,6 +108,10 @@ struct SoftCapBackward {
   float cap;
   View prior, dy, y, dx;
 };
+
+void enqueue(auto& gpu, const kernel::SoftCapBackward& k) {
+gpu.launch(SoftCapBackward{k.cap, k.prior, k.dy, k.y, k.dx});
+}
 
 struct Rope {
   Extent extent() const { return y.extent(); }
@@ -94,6 +134,10 @@ struct Rope {
   RopeLayout rotation;
   View x, angles, y;
 };
+
+void enqueue(auto& gpu, const kernel::Rope& k) {
+gpu.launch(Rope{k.layout, k.x, k.angles, k.y});
+}
 
 /// y = the norm of x; or if there is a dy, y = prior + the gradient by x.
 struct Normalize {
@@ -124,6 +168,14 @@ struct Normalize {
   View x, gain, y, prior, dy;
 };
 
+void enqueue(auto& gpu, const kernel::Normalize& k) {
+gpu.launch(Normalize{k.norm, k.x, k.gain, k.y});
+}
+
+void enqueue(auto& gpu, const kernel::NormalizeBackward& k) {
+gpu.launch(Normalize{k.norm, k.x, k.gain, k.dx, k.prior, k.dy});
+}
+
 /// y[r] = x[rows[r]]
 struct GatherRows {
   Extent extent() const { return y.extent(); }
@@ -133,6 +185,10 @@ struct GatherRows {
   const uint32_t* rows;
   View y;
 };
+
+void enqueue(auto& gpu, const kernel::GatherRows& k) {
+gpu.launch(GatherRows{k.x, gpu.table(k.rows), k.y});
+}
 
 /// y[rows[r]] += x[r] * times[rows[r]], where no row comes twice.
 struct AddToRows {
@@ -146,6 +202,10 @@ struct AddToRows {
   const uint32_t* rows;
   View times, y;
 };
+
+void enqueue(auto& gpu, const kernel::AddToRows& k) {
+gpu.launch(AddToRows{k.x, gpu.table(k.rows), k.times, k.y});
+}
 
 /// Column c of x becomes column positions[c] of y.
 struct ScatterColumns {
@@ -168,6 +228,10 @@ struct GatherColumns {
   View y;
 };
 
+void enqueue(auto& gpu, const kernel::GatherColumns& k) {
+gpu.launch(GatherColumns{k.factor, gpu.table(k.tokens), k.scale, k.y});
+}
+
 /// y[c, columns[r]] += x[r, c], row by row, but for one column.
 struct AddToColumns {
   Extent extent() const { return {1, x.columns}; }
@@ -183,6 +247,10 @@ struct AddToColumns {
   View y;
 };
 
+void enqueue(auto& gpu, const kernel::AddToTokenColumns& k) {
+gpu.launch(AddToColumns{k.x, gpu.table(k.tokens), k.skipped, k.sums});
+}
+
 /// Adds each run of x * times that is as wide as the sums to them, row by row.
 struct AddColumnSums {
   Extent extent() const { return {1, sums.columns}; }
@@ -196,6 +264,10 @@ struct AddColumnSums {
 
   View x, times, sums;
 };
+
+void enqueue(auto& gpu, const kernel::AddColumnSums& k) {
+gpu.launch(AddColumnSums{k.x, k.times, k.sums});
+}
 
 /// y[r, i] = prior + the matmul of the i-th runs of a and b.
 struct Dots {
@@ -214,5 +286,11 @@ struct Dots {
 
   View prior, a, b, y;
 };
+
+void enqueue(auto& gpu, const kernel::Dots& k) {
+gpu.launch(Dots{{}, k.a, k.b, k.y});
+}
+
+using RowwiseKernels = KernelList<Combine, Activate, SoftCap, SoftCapBackward, Rope, Normalize, GatherRows, AddToRows, ScatterColumns, GatherColumns, AddToColumns, AddColumnSums, Dots>;
 
 }  // namespace pintpot::cuda

@@ -11,6 +11,10 @@ enum SoftmaxState : uint32_t { kLargest, kOthers, kTargetLogit, kSoftmaxFloats }
 
 /// Some columns of the head's matmul, and what makes logits of them.
 struct Logits {
+  static Logits on(auto& gpu, const kernel::Logits& given) {
+    return {given.values, static_cast<uint32_t>(given.first_column), given.bias, given.cap, gpu.table(given.targets)};
+  }
+
   PINTPOT_DEVICE float get(uint32_t r, uint32_t c) const {
     return soft_capped(products.get(r, c) + bias.get_or(0, first_column + c, 0), cap);
   }
@@ -95,5 +99,11 @@ struct SoftmaxBackward {
   Logits logits;
   View results, seeds, dx;
 };
+
+void enqueue(auto& gpu, const kernel::SoftmaxBackward& k) {
+gpu.launch(SoftmaxBackward{Logits::on(gpu, k.logits), k.y, k.dy, k.dx});
+}
+
+using SoftmaxKernels = KernelList<AbsorbLogits, FinishSoftmax, SoftmaxBackward>;
 
 }  // namespace pintpot::cuda
