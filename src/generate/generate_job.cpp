@@ -30,7 +30,6 @@ class GenerateJob final : public Job {
       constexpr uint64_t kGenerousBytesPerToken = 6;
       largest = {.text = 16 * kKiB + generator_.usual_context() * kGenerousBytesPerToken};
     }
-    spool_.rewind();
     likely_tokens_ = work.likely_tokens();
     constexpr uint64_t kChoiceBytes = 2 * kKiB;
     work.bytes_per_sequence = kTasksPerSequence * kChoiceBytes;

@@ -21,7 +21,6 @@ class ExampleSpool {
 
   /// Ends the writing, and counts the examples in `summary`.
   const Workload& finish(JobSummary& summary) {
-    spool_.rewind();
     summary.rows = work_.tasks;
     summary.prompt_tokens = work_.prompt_tokens + work_.source_tokens;
     return work_;

@@ -23,7 +23,6 @@ class TokenizeJob final : public Job {
       ++summary_.rows;
       summary_.prompt_tokens += tokens.size();
     });
-    spool_.rewind();
     files.reserve(ledger_);
     encoder.reserve(ledger_, largest);
     ledger_.reserve("token spool", TokenSpool::kBytes);

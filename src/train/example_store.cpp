@@ -1,35 +1,10 @@
 #include "train/example_store.h"
 
-#include <algorithm>
 #include <bit>
-#include <cstring>
 
 #include "util/random.h"
 
 namespace pintpot {
-
-void SpilledBytes::append(std::span<const std::byte> bytes) {
-  while (!bytes.empty()) {
-    const size_t count = std::min(bytes.size(), kBlockBytes - size_ % kBlockBytes);
-    std::memcpy(last_block_.data() + size_ % kBlockBytes, bytes.data(), count);
-    bytes = bytes.subspan(count);
-    size_ += count;
-    if (size_ % kBlockBytes != 0) continue;
-    if (!file_) file_ = resources_.scratch_file();
-    file_->write(size_ - kBlockBytes, {last_block_.data(), kBlockBytes});
-  }
-}
-
-void SpilledBytes::read(uint64_t offset, std::span<std::byte> bytes) const {
-  const uint64_t in_file = round_down(size_, kBlockBytes);
-  while (!bytes.empty() && offset < in_file) {
-    const size_t count = std::min({bytes.size(), in_file - offset, kWindowBytes - offset % kIoAlignment});
-    std::memcpy(bytes.data(), file_->read_covering(offset, count, window_.data()), count);
-    bytes = bytes.subspan(count);
-    offset += count;
-  }
-  if (!bytes.empty()) std::memcpy(bytes.data(), last_block_.data() + (offset - in_file), bytes.size());
-}
 
 void ExampleStore::add(const Example& example) {
   const Entry entry{tokens_.size(), static_cast<uint32_t>(example.tokens.size()),

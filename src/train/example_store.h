@@ -1,35 +1,9 @@
 #pragma once
 
-#include <optional>
-#include <span>
-#include <vector>
-
-#include "os/memory.h"
 #include "runtime/trainer.h"
-#include "setup/resources.h"
+#include "setup/token_spool.h"
 
 namespace pintpot {
-
-/// Bytes that are appended and then read in any order. All but the last block lie in a scratch file.
-class SpilledBytes {
- public:
-  static constexpr uint64_t kBlockBytes = 256 * kKiB;
-  static constexpr uint64_t kWindowBytes = 32 * kKiB;
-  static constexpr uint64_t kMemoryBytes = kBlockBytes + kWindowBytes;
-
-  explicit SpilledBytes(const Resources& resources) : resources_(resources) {}
-
-  uint64_t size() const { return size_; }
-  void append(std::span<const std::byte> bytes);
-  void read(uint64_t offset, std::span<std::byte> bytes) const;
-
- private:
-  const Resources& resources_;
-  Mapping last_block_{kBlockBytes};
-  Mapping window_{kWindowBytes};
-  std::optional<File> file_;
-  uint64_t size_ = 0;
-};
 
 /// The examples of any number of rows, in a fixed amount of memory.
 class ExampleStore {

@@ -1,4 +1,4 @@
-#include "train/loss_plot.h"
+#include "train/run_folder.h"
 
 #include <algorithm>
 #include <cmath>

@@ -1,4 +1,4 @@
-#include "train/model_card.h"
+#include "train/run_folder.h"
 
 #include "checkpoint/adapter/frozen.h"
 #include "checkpoint/hub/address.h"

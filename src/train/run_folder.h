@@ -6,6 +6,7 @@
 #include "os/output_folder.h"
 #include "pintpot/options.h"
 #include "pintpot/progress.h"
+#include "checkpoint/adapter/tune_record.h"
 #include "setup/files/job_files.h"
 #include "util/function_ref.h"
 
@@ -52,5 +53,12 @@ class RunFolder {
   FileList published_;
   std::optional<File> log_;
 };
+
+/// An SVG of the training and evaluation losses in a log. Of a long log it draws the means of runs of steps.
+std::string plot_losses(const Path& log, size_t total_steps);
+
+/// The README.md of a trained adapter: how to load it over its `frozen` adapters, and a table of `facts`.
+std::string model_card(const Config& adapter_config, const TuneRecord& record, std::span<const int32_t> stop_tokens,
+                       size_t frozen, const Json& facts);
 
 }  // namespace pintpot

@@ -43,10 +43,10 @@ class TrainingData {
   std::vector<Example> training_batch(size_t epoch, size_t first) const;
   std::vector<Example> evaluation_batch(size_t first) const;
 
-  /// The rows of a batch that fall to `rank`, in their order. The longest are dealt first, so the shares are even.
+  /// The rows of a batch that fall to `rank`, in their order. The longest are assigned first, so the shards are even.
   std::vector<Example> shard_of(std::vector<Example> batch, size_t rank, size_t ranks) const;
 
-  /// For each of `ranks`, but for the bytes.
+  /// The bounds on the work of each of `ranks`.
   TrainingLimits limits(size_t ranks) const;
   /// The store, and a step's examples.
   void reserve(Ledger& ledger) const;

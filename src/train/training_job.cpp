@@ -5,8 +5,6 @@
 #include "os/paths.h"
 #include "setup/estimate.h"
 #include "setup/ranks/agreement.h"
-#include "train/loss_plot.h"
-#include "train/model_card.h"
 #include "train/training_run.h"
 #include "train/training_setup.h"
 

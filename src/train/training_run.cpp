@@ -187,7 +187,7 @@ bool TrainingRun::is_save_due() const {
 }
 
 void TrainingRun::save() {
-  // The other ranks are heard from before the checkpoint appears, in case one could not read its moments.
+  // The ranks synchronize before the checkpoint appears, in case one could not read its moments.
   const auto fill = [&](const OutputFolder& folder) {
     job_.trainer.on_first_rank([&] {
       summary_.written_bytes += job_.adapter.write(job_.trainer, job_.parameters, folder);

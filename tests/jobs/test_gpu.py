@@ -155,9 +155,9 @@ def test_scores_are_the_same_bits_in_every_tier_and_batch(gpu, wide):
     rows = random_ids([5, 40, 21])
     result, plans = gpu.same_in_every_tier(job_of("score", wide, rows), 4 * MIB)
     assert result == [job_of("score", wide, [row])()[0] for row in rows]
-    assert amount(plans[0], "disk", "weights read") > 0 and amount(plans[1], "memory", "resident weights") > 0
+    assert amount(plans[0], "checkpoint", "weights read") > 0 and amount(plans[1], "memory", "resident weights") > 0
     assert amount(plans[3], "gpu", "resident") > 0 and amount(plans[3], "memory", "resident") > 0
-    assert amount(plans[4], "disk", "") == amount(plans[4], "memory", "resident") == 0
+    assert amount(plans[4], "checkpoint", "") == amount(plans[4], "disk", "") == amount(plans[4], "memory", "resident") == 0
 
 
 def test_pages_overflow_to_memory_and_disk(gpu, tmp_path):
@@ -181,7 +181,7 @@ def test_experts_stay_on_the_gpu_or_pass_through(gpu, tmp_path):
     model = save_decoder(tmp_path / "model", "mixtral", num_local_experts=8, intermediate_size=512)
     result, plans = gpu.same_in_every_tier(job_of("run", model, ROWS[:2], *SAMPLING), 4 * MIB)
     assert result == on_rows("run", model, ROWS[:2], *SAMPLING).rows
-    assert amount(plans[0], "gpu", "experts") < amount(plans[2], "gpu", "experts") < amount(plans[4], "gpu", "experts")
+    assert amount(plans[0], "gpu", "expert") < amount(plans[2], "gpu", "expert") < amount(plans[4], "gpu", "expert")
 
 
 @pytest.mark.parametrize(
@@ -217,9 +217,10 @@ def test_four_nf4_layers_through_two_buffers_give_the_resident_gradients(gpu, tm
     options = ["--quantize", "nf4", "--batch-size", 3, "--max-steps", 2, "--val-size", 0, "--seed", 1, "--lora-r", 8]
     job = training_of(model, random_ids([9, 20, 14]), tmp_path / "out", *options, "--lora-dropout", 0.1)
     _, plans = gpu.same_in_every_tier(job, 24 * MIB)
-    assert all(amount(plans[0], "disk", name) > 0 for name in ("weights read", "saved", "adapter, gradients"))
+    assert amount(plans[0], "checkpoint", "weights read") > 0
+    assert all(amount(plans[0], "disk", name) > 0 for name in ("saved", "adapter, gradients"))
     assert amount(plans[1], "memory", "saved") > 0 and amount(plans[4], "gpu", "saved") > 0
-    assert amount(plans[4], "disk", "weights read") == amount(plans[4], "disk", "saved") == 0
+    assert amount(plans[4], "checkpoint", "weights read") == amount(plans[4], "disk", "saved") == 0
 
 
 def test_draft_tokens_and_shared_prefixes_change_no_bit(wide, tmp_path):

@@ -129,7 +129,7 @@ def test_sharded_ranks_keep_their_budget_spare_the_disk_and_give_the_same_bytes(
     budget = minimum + 14 * MIB
     plan, items = plan_at("--memory", budget)
     assert plan["planned_memory_bytes"] <= budget and items["weights read in every pass"] == 0
-    assert items["weights gathered in every pass"] > 2 * items["share of the weights"] > 0
+    assert items["weights gathered in every pass"] > 2 * items["weight shard"] > 0
 
     first_step = attempt("short", "--memory", budget, steps=1)[1]
     for name, memory, more in [

@@ -47,7 +47,8 @@ def test_the_same_bytes_at_every_budget(large, tmp_path):
         contents = contents_of(tmp_path / "out")
         first = first or contents
         assert bool(contents == first)
-    assert sum(map(len, first.values())) == pytest.approx(plan["disk_bytes"] - plan["items"][-1]["bytes"], abs=9999)
+    [written] = (item["bytes"] for item in plan["items"] if item["name"] == "the new model")
+    assert sum(map(len, first.values())) == pytest.approx(written, abs=9999)
     load_quietly(tmp_path / "out")
 
 

@@ -130,5 +130,5 @@ def test_chat_turns(smol):
 def test_a_draft_that_is_never_made_takes_no_memory(smol):
     """The answer ends before a draft would be begun."""
     job = ["run", smol, [QUESTION], "--stop", " ", "--memory", "1GiB"]
-    assert any(item["name"].startswith("draft") and item["bytes"] > 64 * MIB for item in plan(*job)["items"])
+    assert any(item["name"].startswith("self-draft") and item["bytes"] > 64 * MIB for item in plan(*job)["items"])
     assert on_rows(*job).peak_bytes < on_rows(*job, "--speculate", "off").peak_bytes + 24 * MIB

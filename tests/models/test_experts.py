@@ -91,7 +91,7 @@ def test_the_smallest_budget_holds_no_whole_expert(tmp_path):
     save_decoder(tmp_path, "mixtral", hidden_size=256, intermediate_size=8192, num_local_experts=2, num_hidden_layers=1)
     smallest = plan("score", tmp_path, ROWS)["minimum_memory_bytes"]
     report = plan("score", tmp_path, ROWS, "--memory", smallest)
-    [cache] = (item for item in report["items"] if "experts" in item["name"])
+    [cache] = (item for item in report["items"] if item["name"].endswith("of the experts"))
     assert cache["bytes"] < 3 * 256 * 8192 * 4 / 8
     assert on_rows("score", tmp_path, ROWS[:2], "--memory", smallest).peak_bytes <= smallest
 

@@ -44,7 +44,7 @@ class Gpu:
             options = ["--gpu-memory", budget, "--memory", floor["minimum_memory_bytes"] + in_memory]
             plans.append({(item["home"], item["name"]): item["bytes"] for item in job("--plan", *options)["items"]})
             # The stand-in has no more than the budget leaves.
-            self.set(bytes=budget - plans[-1]["gpu", "CUDA's own, at most"], eager=number % 2)
+            self.set(bytes=budget - plans[-1]["gpu", "CUDA context"], eager=number % 2)
             results.append(job(*options))
             self.set(bytes=4096 * MIB)
         assert all(result == results[0] for result in results)

@@ -1,5 +1,3 @@
-#include "convert/calibrate/cholesky.h"
-
 #include <eigen3/Eigen/Cholesky>
 
 #include "backends/cpu/rowwise.h"

@@ -3,7 +3,7 @@
 #include "backends/cpu/matmul.h"
 #include "tensor/matrix.h"
 
-// What calibration's linear algebra coefficients. Matmuls use the model's own kernel, whose sums have a fixed order.
+// Calibration's dense linear algebra. Matmuls use the model's own kernel, whose sums have a fixed order.
 namespace pintpot {
 
 /// Places matrices one after another in `memory`. With no memory, it only adds up their sizes.
@@ -35,5 +35,13 @@ inline Matrix matmul_into(const Matrix& room, const Matrix& a, const Matrix& b, 
   cpu::multiply(a, {&panel, 1}, result, workers);
   return result;
 }
+
+/// The memory that cholesky() works in for a matrix of this width, and a bound on the heap that it takes besides.
+uint64_t cholesky_work_bytes(size_t width);
+constexpr uint64_t kCholeskyHeapBytes = kMiB;
+
+/// Replaces the lower triangle of a symmetric f32 matrix by C, where C * transpose(C) is the matrix. False if it is
+/// not positive definite.
+bool cholesky(const Matrix& matrix, std::byte* work, const Workers& workers);
 
 }  // namespace pintpot

@@ -6,7 +6,6 @@
 #include <numeric>
 
 #include "backends/cpu/rowwise.h"
-#include "convert/calibrate/cholesky.h"
 #include "convert/calibrate/dense.h"
 #include "pintpot/error.h"
 
@@ -118,7 +117,7 @@ HessianFactor HessianFactor::measure(const SavedRows& inputs, double damping, st
     sum_products(inputs, result.places, result.coefficients, work, workers);
     for (size_t k = 0; k < width; ++k) result.coefficients.row<float>(k)[k] += mean > 0 ? damping * mean : 1;
     if (cholesky(result.coefficients, work, workers)) break;
-    if (damping > 1) throw InputError("the products of its inputs overflow");
+    if (damping > 1) throw InputError("the Hessian of its inputs overflows");
   }
   mirror_shares(result.coefficients, workers.pool);
   for (size_t k = 0; k < width; ++k)

@@ -47,7 +47,6 @@ class AssignedRows final : public RowSource {
   /// Once all are read. It is a barrier.
   void end() {
     require_same(ranks_, {{"the data's number of rows", count_}, {"the data's hash", hexadecimal(hash_)}});
-    assignments_.rewind();
   }
 
   std::optional<Assignment> next_assignment() {

@@ -6,15 +6,15 @@
 
 namespace pintpot {
 
-AdapterWeights::AdapterWeights(ModelFiles& files, std::span<const ModelOptions> variants)
+AdapterWeights::AdapterWeights(ModelFiles& files, std::span<const ModelOptions> adapters)
     : files_(files), common_(files) {
-  for (const ModelOptions& options : variants) extras_.emplace_back(options, files.progress());
+  for (const ModelOptions& options : adapters) extras_.emplace_back(options, files.progress());
 }
 
 Architecture AdapterWeights::describe() {
   Architecture architecture = common_.describe();
   if (extras_.empty()) return architecture;
-  std::vector<AdapterGraph> variants;
+  std::vector<AdapterGraph> graphs;
   const uint32_t base_files = common_files_ = files_.checkpoint().files().size();
   for (const Weight& weight : architecture.graph.weights) common_files_ = std::max(common_files_, weight.file + 1);
   uint32_t first_file = common_files_;
@@ -25,7 +25,7 @@ Architecture AdapterWeights::describe() {
       file = first_file + (std::ranges::find(own, file) - own.begin());
     };
     const bool shares_rounding = extra.files.quantize() == files_.quantize();
-    for (Weight& weight : variants.emplace_back(extra.name, extra.weights.describe().graph).graph.weights) {
+    for (Weight& weight : graphs.emplace_back(extra.name, extra.weights.describe().graph).graph.weights) {
       // What an adapter brings or derives is never quantized, so such a weight is in the base's rounded copy.
       const bool is_rounded = weight.encoding && weight.encoding->layout != Layout::kTransposed;
       if (weight.file < base_files || (is_rounded && shares_rounding)) {
@@ -42,7 +42,7 @@ Architecture AdapterWeights::describe() {
     }
     first_file += own.size();
   }
-  architecture.graph = join_adapters(architecture.graph, variants);
+  architecture.graph = join_adapters(architecture.graph, graphs);
   return architecture;
 }
 
@@ -52,7 +52,7 @@ std::vector<File> AdapterWeights::open(const Resources& resources, uint64_t spar
   for (Extra& extra : extras_) {
     std::vector<File> all = extra.weights.open(resources.alone(), spare_bytes);
     for (const uint32_t file : extra.own_files) files.push_back(std::move(all[file]));
-    // Rounding has only now found it.
+    // Quantizing has only now computed the offset.
     for (const auto& [written, copy] : extra.encodings) copy->scale_offset = written->scale_offset;
     extra.files.end_setup();
   }

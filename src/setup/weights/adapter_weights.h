@@ -10,12 +10,12 @@ namespace pintpot {
 /// with its own tokenizer and settings, but only the weights that it changes join the graph.
 class AdapterWeights {
  public:
-  AdapterWeights(ModelFiles& files, std::span<const ModelOptions> variants);
+  AdapterWeights(ModelFiles& files, std::span<const ModelOptions> adapters);
 
-  /// Variant 0 is the model as it is.
+  /// Adapter id 0 is the model with none of these adapters.
   ModelFiles& files_of(size_t adapter_id) { return adapter_id == 0 ? files_ : extras_[adapter_id - 1].files; }
 
-  // As for JobWeights, of all variants together.
+  // As for JobWeights, for all adapters together.
   Architecture describe();
   std::vector<File> open(const Resources& resources, uint64_t spare_bytes);
   uint64_t file_bytes() const;

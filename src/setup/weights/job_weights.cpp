@@ -1,9 +1,30 @@
 #include "setup/weights/job_weights.h"
 
 #include "setup/ranks/agreement.h"
-#include "setup/ranks/shared_files.h"
+#include "os/mpi/neighbours.h"
 
 namespace pintpot {
+namespace {
+
+/// The first rank on each machine calls `make`, and the others open its files, so that a machine quantizes a model once
+/// and holds one copy. A rank that cannot open them calls `make` too. It is a barrier.
+std::vector<File> make_files_once(Ranks& ranks, FunctionRef<std::vector<File>()> make) {
+  const size_t maker = ranks.neighbours().front();
+  std::vector<File> files = ranks.rank() == maker ? make() : std::vector<File>();
+  const auto addresses = ranks.gather(std::vector<FileAddress>(files.begin(), files.end()))[maker];
+  while (files.size() < addresses.size()) {
+    if (std::optional<File> file = addresses[files.size()].open()) {
+      files.push_back(std::move(*file));
+    } else {
+      files = make();
+    }
+  }
+  // The maker may be done with its files at once, if it has no rows.
+  ranks.barrier();
+  return files;
+}
+
+}  // namespace
 
 JobWeights::JobWeights(ModelFiles& files) : files_(files) {}
 

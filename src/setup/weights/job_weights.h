@@ -14,7 +14,7 @@ class JobWeights {
   Architecture describe();
 
   /// The files that the graph's weights point into, downloaded or derived first. Deriving takes what reserve() counts,
-  /// and up to `spare_bytes` more. Among ranks, it is a meeting.
+  /// and up to `spare_bytes` more. Among ranks, it is a barrier.
   std::vector<File> open(const Resources& resources, uint64_t spare_bytes) const;
 
   /// All those files, what is still to download of them, and what goes to scratch.
