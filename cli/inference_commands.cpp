@@ -27,7 +27,6 @@ class RowCommand : public Command {
     flag_of(argument_)->excludes(flag_of(input_));
     bind(format_, "ROWS");
     for (const AnyOption* option : format_.options()) flag_of(*option)->needs(flag_of(input_));
-    bind(inference_, "PROMPTS");
   }
 
   bool has_rows() const { return input_ || argument_; }
@@ -55,8 +54,6 @@ class RowCommand : public Command {
     row.*field = argument_;
     return std::make_unique<OneRow>(std::move(row));
   }
-
-  InferenceOptions inference_;
 
  private:
   Option<std::string> argument_;
@@ -86,6 +83,7 @@ class Run final : public RowCommand {
   Run(CLI::App& program, Console& console)
       : RowCommand(program, console, "run", "Answer a prompt, or each row of a file", "PROMPT") {
     bind_own("ROWS");
+    bind(inference_, "PROMPTS");
     bind(generation_, "GENERATION");
   }
 
@@ -101,6 +99,7 @@ class Run final : public RowCommand {
   }
 
  private:
+  InferenceOptions inference_;
   GenerationOptions generation_;
   Flag no_stdin_{this, "no_stdin", "Ignore text on stdin, which otherwise goes before PROMPT"};
 };
@@ -153,6 +152,7 @@ class Score final : public RowCommand {
   Score(CLI::App& program, Console& console)
       : RowCommand(program, console, "score", "Print the log-probability of each token, or a reward", "TEXT") {
     bind_own("MODEL");
+    bind(inference_, "PROMPTS");
   }
 
   bool runs_on_ranks() const override { return true; }
@@ -179,6 +179,7 @@ class Score final : public RowCommand {
     carry_out(*model.score_against(other, rows, inference_, resources_, print));
   }
 
+  InferenceOptions inference_;
   Option<std::string> against_{
       this, "against", "Another model: report KL divergence from it and top-1 agreement", {.path = PathRole::kInput}};
 };
@@ -186,7 +187,9 @@ class Score final : public RowCommand {
 class Tokenize final : public RowCommand {
  public:
   Tokenize(CLI::App& program, Console& console)
-      : RowCommand(program, console, "tokenize", "Turn text into token ids", "TEXT") {}
+      : RowCommand(program, console, "tokenize", "Turn text into token ids", "TEXT") {
+    bind(inference_, "PROMPTS");
+  }
 
   void run() override {
     const auto rows = open(&Row::text);
@@ -196,6 +199,27 @@ class Tokenize final : public RowCommand {
                                 console_.print(json_ ? tokens_as_json(token_ids, text) : tokens_as_text(token_ids));
                               }));
   }
+
+ private:
+  InferenceOptions inference_;
+};
+
+class Embed final : public RowCommand {
+ public:
+  Embed(CLI::App& program, Console& console) : RowCommand(program, console, "embed", "Turn text into vectors", "TEXT") {
+    bind(options_, "EMBEDDING");
+  }
+
+  void run() override {
+    const auto rows = open(&Row::text);
+    Model model(model_, console_);
+    carry_out(*model.embed(*rows, options_, resources_, [&](const Embedding& embedding) {
+      console_.print(json_ ? embedding_as_json(embedding) : embedding_as_text(embedding));
+    }));
+  }
+
+ private:
+  EmbeddingOptions options_;
 };
 
 }  // namespace
@@ -204,6 +228,7 @@ void add_inference_commands(CLI::App& program, Console& console, Commands& comma
   commands.push_back(std::make_unique<Run>(program, console));
   commands.push_back(std::make_unique<Chat>(program, console));
   commands.push_back(std::make_unique<Score>(program, console));
+  commands.push_back(std::make_unique<Embed>(program, console));
   commands.push_back(std::make_unique<Tokenize>(program, console));
 }
 

@@ -91,6 +91,17 @@ class BoundModel final : Progress {
     });
   }
 
+  nb::tuple embed(nb::handle given, nb::handle rows) {
+    RowCall job(given, rows);
+    const auto options = job.call.options<EmbeddingOptions>();
+    const auto vectors = [&](const Embedding& embedding) { job.call.report(embedding_as_json(embedding)); };
+    return work(job.call, [&]() -> Outcome {
+      if (!job.call.only_plans()) return model_->embed(*rows_of(job), options, job.resources, vectors);
+      Model& model = model_->afresh();
+      return model.embed(*rows_of(job), options, job.resources, vectors)->plan();
+    });
+  }
+
   nb::tuple detect(nb::handle given, nb::handle given_images) {
     Call call(given);
     const GivenImages images(given_images);
@@ -215,6 +226,7 @@ nb::dict declared_options() {
   groups["rows"] = declared(RowFormat());
   groups["inference"] = declared(InferenceOptions());
   groups["generation"] = declared(GenerationOptions());
+  groups["embedding"] = declared(EmbeddingOptions());
   groups["detection"] = declared(DetectionOptions());
   groups["training"] = declared(TrainingOptions());
   groups["rewrite"] = declared(RewriteOptions());
@@ -282,6 +294,7 @@ NB_MODULE(_core, module) {
       .def("score", &BoundModel::score)
       .def("score_against", &BoundModel::score_against)
       .def("tokenize", &BoundModel::tokenize)
+      .def("embed", &BoundModel::embed)
       .def("detect", &BoundModel::detect)
       .def("train", &BoundModel::train, arg(), arg(), arg().none(), arg().none(), arg(), arg())
       .def("rewrite", &BoundModel::rewrite)

@@ -23,6 +23,7 @@ SECTIONS = {
     "ROWS": "Input",
     "PROMPTS": "Prompts",
     "GENERATION": "Generation",
+    "EMBEDDING": "Embedding",
     "SERVER": "Server",
     "TRAINING": "Training",
     "OUTPUT": "Writing a model",

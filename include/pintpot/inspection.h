@@ -55,8 +55,8 @@ struct Inspection {
   /// Either the smallest budget for a full context, or the reason why the model can only be merged and converted.
   std::optional<uint64_t> minimum_memory_bytes;
   std::optional<std::string> cannot_run;
-  /// If set, `minimum_memory_bytes` is the budget for object detection.
-  bool reads_images = false;
+  /// What `minimum_memory_bytes` is for, such as "run any prompt".
+  std::string usual_job;
   /// A problem would stop a job. A note would only be reported.
   std::vector<std::string> problems;
   std::vector<std::string> notes;

@@ -18,6 +18,13 @@
 
 namespace pintpot {
 
+struct Embedding {
+  std::vector<float> values;
+  /// How many tokens were embedded, and whether the text had more.
+  size_t tokens;
+  bool truncated;
+};
+
 struct Generation {
   /// The generated tokens, including a final EOS.
   std::vector<int32_t> token_ids;
@@ -44,6 +51,7 @@ using ScoreListener = std::function<void(const std::vector<float>& logprobs)>;
 using ComparisonListener = std::function<void(const std::vector<float>& logprobs, std::optional<Divergence>)>;
 /// Receives a reward model's score for a row.
 using RewardListener = std::function<void(float score)>;
+using EmbeddingListener = std::function<void(const Embedding&)>;
 using TokenListener = std::function<void(const std::vector<int32_t>& token_ids, const std::string& text)>;
 
 class ModelFiles;
@@ -82,6 +90,9 @@ class Model {
   std::unique_ptr<Job> train(RowSource& rows, RowSource* eval_rows, const TrainingOptions& options,
                              const InferenceOptions& inference, const ResourceOptions& resources,
                              TrainingListener& listener);
+
+  /// Gives a vector for each row's text, as sentence-transformers does.
+  std::unique_ptr<Job> embed(RowSource& rows, const EmbeddingOptions& options, const ResourceOptions& resources, EmbeddingListener listener);
 
   /// Finds objects in each image in turn. Arrays must outlive the job. A stream's frames are checked as they arrive.
   std::unique_ptr<Job> detect(const std::vector<ImageInput>& images, const DetectionOptions& options,

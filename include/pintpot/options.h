@@ -135,6 +135,18 @@ struct GenerationOptions : OptionGroup {
       {.default_help = "planned; serve runs 16, planned for the speed of one", .range = kPositiveCount}};
 };
 
+/// The names are those of sentence-transformers, but for `prefix`, which it calls `prompt`.
+struct EmbeddingOptions : OptionGroup {
+  Option<std::string> prefix{this, "prefix", "Text to put before each text, such as 'query: '",
+      {.default_help = "the model's default prompt"}};
+  Option<std::string> prompt_name{this, "prompt_name", "Take the prefix from the model's prompt of this name"};
+  Option<int64_t> max_seq_length{this, "max_seq_length", "Embed at most this many tokens of each text",
+      {.default_help = "the model's", .range = kPositiveCount}};
+  Option<int64_t> truncate_dim{this, "truncate_dim", "Keep only this many dimensions",
+      {.default_help = "all", .range = kPositiveCount}};
+  Flag normalize_embeddings{this, "normalize_embeddings", "Scale each vector to length 1, even if the model does not"};
+};
+
 struct DetectionOptions : OptionGroup {
   Option<double> threshold{this, "threshold", "Keep the objects that score above this",
       {.default_value = "0.5", .range = kFraction}};

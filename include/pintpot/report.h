@@ -30,6 +30,8 @@ std::string tokens_as_json(const std::vector<int32_t>& token_ids, const std::str
 std::string tokens_as_text(const std::vector<int32_t>& token_ids);
 std::string reward_as_json(float score);
 std::string reward_as_text(float score);
+std::string embedding_as_json(const Embedding& embedding);
+std::string embedding_as_text(const Embedding& embedding);
 std::string detection_as_json(const Detection& found);
 std::string detection_as_text(const Detection& found);
 std::string preview_as_json(const RowPreview& row);

@@ -14,6 +14,7 @@ from pintpot._errors import ArgumentError, InputError
 from pintpot._options import GROUPS, as_path, checked, takes
 from pintpot._results import (
     Detection,
+    Embedding,
     Generation,
     Inspection,
     Plan,
@@ -32,7 +33,7 @@ Row: TypeAlias = str | Mapping[str, Any] | Sequence[int]
 Dicts: TypeAlias = list[dict[str, Any]]
 Rows: TypeAlias = Iterable[Any] | os.PathLike[str]
 Job: TypeAlias = Callable[[_core.LoadedModel, Call], tuple[str, str]]
-JobName: TypeAlias = Literal["generate", "score", "tokenize", "train", "detect", "merge", "convert", "quantize"]
+JobName: TypeAlias = Literal["generate", "score", "embed", "tokenize", "train", "detect", "merge", "convert", "quantize"]
 
 
 def anchored(name: bytes) -> bytes:
@@ -114,6 +115,17 @@ class Model:
         `against` adds the KL divergence from another model, and the top-1 agreement. `summary` has the perplexity.
         """
         return self._results(Score, rows, self._call(checked("score", options)), self._scoring(rows, against))
+
+    @overload
+    def embed(self, rows: Row, **options: Any) -> Embedding: ...
+    @overload
+    def embed(self, rows: Dicts, **options: Any) -> Any: ...
+    @overload
+    def embed(self, rows: Rows, **options: Any) -> list[Embedding]: ...
+    @takes("embedding", "rows", "resources")
+    def embed(self, rows: Any, **options: Any) -> Any:
+        """Gives a vector for each text, as sentence-transformers does. It needs an encoder such as BERT."""
+        return self._results(Embedding, rows, self._call(checked("embed", options)), self._embedding(rows))
 
     @overload
     def tokenize(self, rows: Row, **options: Any) -> Tokens: ...
@@ -232,6 +244,8 @@ class Model:
             work = self._training(rows, folder or "", *take("eval_data", "eval_split"))
         elif job == "score":
             work = self._scoring(rows, *take("against"))
+        elif job == "embed":
+            work = self._embedding(rows)
         elif job == "tokenize":
             work = self._tokenizing(rows)
         elif job == "detect":
@@ -270,6 +284,10 @@ class Model:
             return lambda engine, call: engine.score(call, opened)
         other = against._source if isinstance(against, Model) else Source(as_path("against", against), {})
         return lambda engine, call: engine.score_against(call, opened, other.name, other.options)
+
+    def _embedding(self, rows: Any) -> Job:
+        opened = _inputs.open_rows("rows", rows, "text")
+        return lambda engine, call: engine.embed(call, opened)
 
     def _tokenizing(self, rows: Any) -> Job:
         opened = _inputs.open_rows("rows", rows, "text")

@@ -49,6 +49,14 @@ class Score(Record):
     top1_agreement: float | None
 
 
+class Embedding(Record):
+    """A text's vector. `tokens` is how many were embedded, and `truncated` says whether the text had more."""
+
+    embedding: list[float]
+    tokens: int
+    truncated: bool
+
+
 class Tokens(Record):
     """A row's token ids, and the text decoded from them."""
 

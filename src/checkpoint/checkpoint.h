@@ -22,6 +22,7 @@ class Checkpoint {
   /// Finds the weights files and checks their headers. Throws InputError, naming the file and the cause.
   explicit Checkpoint(Location location, Kind kind = Kind::kModel);
 
+  const Location& location() const { return location_; }
   Repository& repository() const { return *location_.repository; }
   /// File names in the repository. If some tensors are not stored row-major, the last entry is the scratch file that
   /// open() copies them to.

@@ -120,7 +120,12 @@ bool is_licence_file(std::string_view name) {
                          "license[-_.]model", "license[-_.]code", "license[-_.]apache", "license[-_.]mit"});
 }
 
+bool is_sentence_module_folder(std::string_view name) {
+  return fits_any(name, {"#_Pooling/", "#_Dense/", "#_Normalize/", "#_LayerNorm/", "#_Dropout/"});
+}
+
 bool is_side_file(std::string_view name) {
+  const size_t inner = name.find('/') + 1;
   return is_tokenizer_file(name) || is_template_file(name) || is_settings_file(name) ||
          fits_any(name, {kTuneRecordFile, "quantize_config.json", "quant_config.json"}) ||
          // Tokenizers that only transformers reads.
@@ -129,7 +134,8 @@ bool is_side_file(std::string_view name) {
                          "target_vocab.json", "vocab-src.json", "vocab-tgt.json", "entity_vocab.json", "bpe.codes",
                          "normalizer.json", "emoji.json", "byte_maps.json", "audio_tokenizer_config.json"}) ||
          // sentence-transformers' settings.
-         fits_any(name, {"modules.json", "sentence_bert_config.json", "config_sentence_transformers.json"});
+         fits_any(name, {"modules.json", "sentence_bert_config.json", "config_sentence_transformers.json"}) ||
+ (is_sentence_module_folder(name.substr(0, inner)) && fits_any(name.substr(inner), {"config.json", "model.safetensors", "pytorch_model.bin"}));
 }
 
 bool has_common_name(std::string_view name) {

@@ -30,6 +30,8 @@ bool is_licence_file(std::string_view name);
 
 /// Any of the above except a license, or another small file with a standard name. It excludes config.json.
 bool is_side_file(std::string_view name);
+/// A folder in which sentence-transformers keeps one of a model's modules, such as "1_Pooling/".
+bool is_sentence_module_folder(std::string_view name);
 
 /// Whether the name is generic, like vocab.txt: some tokenizers use it, but so might a user's own file.
 bool has_common_name(std::string_view name);

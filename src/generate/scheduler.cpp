@@ -148,11 +148,7 @@ bool Scheduler::add_source(Source& source, uint32_t adapter_id) {
   PackedTokens& rows = batch_.sources;
   const size_t length = source.tokens.size();
   if (rows.tokens.size() + length > engine_.plan().rows.source) return false;
-  source.cache.prepare(engine_.pages(), 0, length);
-  rows.segments.push_back({rows.tokens.size(), length, 0, source.cache.pages()});
-  rows.segments.back().adapter_id = adapter_id;
-  rows.source_views.push_back({rows.tokens.size(), length, 0, source.cache.pages(), length});
-  rows.tokens.insert(rows.tokens.end(), source.tokens.begin(), source.tokens.end());
+  source.add_to(rows, engine_.pages(), adapter_id);
   return true;
 }
 

@@ -158,8 +158,9 @@ Value normalize_to_unit(Value x, size_t width, float epsilon) {
 
 Value rms_norm(Value x, const Scope& module, float epsilon) { return normalize(x, module, {x.width, epsilon}); }
 
-Value layer_norm(Value x, const Scope& module, float epsilon) {
-  return add_bias(normalize(x, module, {x.width, epsilon, true}), module);
+Value layer_norm(Value x, const Scope& module, float epsilon, std::string_view gain, std::string_view bias) {
+  x = add_with_weight(op::Normalize{{x.width, epsilon, true}}, {x.id}, x.width, module, module / gain, {x.width});
+  return add_with_weight(op::AddBias{}, {x.id}, x.width, module, module / bias, {x.width});
 }
 
 Value add_row(Value x, const Scope& tensor) {

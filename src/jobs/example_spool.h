@@ -9,13 +9,14 @@
 
 namespace pintpot {
 
-/// The examples of a job that scores: written, and then made into tasks in order.
+/// The examples of a job that scores or embeds: written, and then read back in order.
 class ExampleSpool {
  public:
   explicit ExampleSpool(const Resources& resources) : spool_(resources) {}
 
   void add(const EncodedRow& example) {
     for (const auto* tokens : {&example.source, &example.tokens, &example.targets}) spool_.write(*tokens);
+    spool_.write(std::array{example.length});
     work_.add(example.source.size(), example.tokens.size(), 0);
   }
 
@@ -26,11 +27,17 @@ class ExampleSpool {
     return work_;
   }
 
+  /// Nothing after the last.
+  std::optional<EncodedRow> next() {
+    if (spool_.is_exhausted()) return std::nullopt;
+    return EncodedRow{spool_.read(), spool_.read(), spool_.read(), spool_.read<std::vector<size_t>>().front()};
+  }
+
   /// A T made of the next example and `args`, or null after the last.
   template <class T, class... Args>
   std::unique_ptr<Task> next_task(Args&... args) {
-    if (spool_.is_exhausted()) return nullptr;
-    return std::make_unique<T>(EncodedRow{spool_.read(), spool_.read(), spool_.read()}, args...);
+    auto example = next();
+    return example ? std::make_unique<T>(*std::move(example), args...) : nullptr;
   }
 
  private:

@@ -84,13 +84,21 @@ class NoListener final : public GenerationListener {
   void on_answer(const Generation& /*answer*/) override {}
 };
 
-uint64_t smallest_budget(Model& model, Modality reads) {
+uint64_t smallest_budget(Model& model, ModelKind kind) {
+  // Enough words to fill an encoder's positions.
+  constexpr size_t kLongTextBytes = 8 * kKiB;
   NoListener listener;
   ResourceOptions one_byte;
   one_byte.memory = 1;
   try {
     // No job fits in a byte, and the refusal comes before anything is tried or read.
-    if (reads == Modality::kImages) model.detect({"-"}, {}, one_byte, {});
+    if (kind == ModelKind::kTextEncoder) {
+      std::string text;
+      while (text.size() < kLongTextBytes) text += "a ";
+      std::optional<std::string> longest = dump_json({{"text", text}});
+      model.embed(*open_rows([&] { return std::exchange(longest, std::nullopt); }, "text", {}), {}, one_byte, {});
+    }
+    if (kind == ModelKind::kDetector) model.detect({"-"}, {}, one_byte, {});
     model.generate(nullptr, {}, {}, one_byte, listener);
   } catch (const BudgetError& error) {
     return error.minimum_memory_bytes;
@@ -136,9 +144,9 @@ Inspection Model::inspect() {
   if (fits) report.cannot_run = refusal_of([&] { find_family(files_->config(), std::nullopt); });
   if (fits && !report.cannot_run)
     passes([&] {
-      const Modality reads = find_family(files_->config(), std::nullopt).reads;
-      report.reads_images = reads == Modality::kImages;
-      report.minimum_memory_bytes = smallest_budget(*this, reads);
+      const ModelKind kind = find_family(files_->config(), std::nullopt).kind;
+      report.usual_job = kind == ModelKind::kDetector ? "detect objects" : kind == ModelKind::kTextEncoder ? "embed text" : "run any prompt";
+      report.minimum_memory_bytes = smallest_budget(*this, kind);
     });
   return report;
 }

@@ -162,6 +162,6 @@ ModelFacts detr(const Config& config, const Scope& root) {
 
 }  // namespace
 
-Families detr_families() { return {{.model_types = {"detr"}, .build = detr, .reads = Modality::kImages}}; }
+Families detr_families() { return {{.model_types = {"detr"}, .build = detr, .kind = ModelKind::kDetector}}; }
 
 }  // namespace pintpot

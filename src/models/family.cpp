@@ -57,7 +57,7 @@ Architecture build_with_score_head(const Family& family, const Config& config, T
 }  // namespace
 
 Architecture Family::describe(const Config& config, const TensorMap& tensors, const std::string& source) const {
-  return has_score_head(config, tensors) ? build_with_score_head(*this, config, tensors, source)
+  return kind == ModelKind::kLanguageModel && has_score_head(config, tensors) ? build_with_score_head(*this, config, tensors, source)
                                          : build_graph(*this, config, tensors, source);
 }
 
@@ -86,7 +86,7 @@ const Family& family_of(std::string_view model_type) {
 
 const Family& family_of(const Config& config) { return family_of(config.get<std::string>("model_type", "")); }
 
-const Family& find_family(const Config& config, std::optional<Modality> given) {
+const Family& find_family(const Config& config, std::optional<ModelKind> wanted) {
   if (!config.get("is_causal", true)) throw config.error("is_causal", "is not supported");
   const Family& family = family_of(config.get<std::string>("model_type"));
   if (family.build == nullptr) {
@@ -94,10 +94,12 @@ const Family& find_family(const Config& config, std::optional<Modality> given) {
                        std::format("is an unknown family; pintpot runs {}. `merge` and `convert` still work on it",
                                    model_types_where([](const Family& one) { return one.build != nullptr; })));
   }
-  if (!given || family.reads == given) return family;
-  throw config.error("model_type", family.reads == Modality::kImages
-                                       ? "reads images, not text: use `pintpot detect`"
-                                       : "is run on text, and finds no objects in images: `detect` needs a DETR model");
+  if (!wanted || family.kind == wanted) return family;
+  constexpr std::string_view kUses[] = {"is a language model, for `pintpot run`", "is a text encoder, for `pintpot embed`",
+                                        "reads images, for `pintpot detect`"};
+  constexpr std::string_view kNeeds[] = {"a language model", "an encoder such as BERT", "a DETR model"};
+  throw config.error("model_type", std::format("{}, but this job needs {}", kUses[static_cast<size_t>(family.kind)],
+                                               kNeeds[static_cast<size_t>(*wanted)]));
 }
 
 gguf::Architectures gguf_architectures() {

@@ -29,6 +29,9 @@ struct ModelFacts {
   /// Whether transformers leaves that token out when it counts positions. We never pad, so we refuse it.
   bool padding_shifts_positions = false;
 
+  /// A text encoder's positions count up from just after this id. The token with this id takes it as its position.
+  int32_t position_padding = -1;
+
   /// A detector's encoder reads the image's pixels after this many halvings, and its decoder the tokens from 0 to the
   /// context. Each of those gives logits: of the labels, of no object, and of a box's centre and size.
   size_t source_halvings = 0;
@@ -44,7 +47,13 @@ struct Architecture {
   ModelFacts facts;
 };
 
-enum class Modality { kText, kImages };
+/// What a model is for, which decides the jobs that run it.
+enum class ModelKind { kLanguageModel, kTextEncoder, kDetector };
+
+/// A text encoder's inputs besides its tokens, and its output.
+constexpr std::string_view kTokenTypes = "token_type_ids";
+constexpr std::string_view kPositions = "position_ids";
+constexpr std::string_view kHiddenStates = "last_hidden_state";
 
 constexpr const char* kScoreWeight = "score.weight";
 
@@ -55,7 +64,7 @@ struct Family {
   std::vector<std::string_view> model_types;
   /// Adds the graph's nodes under `root`. It is null for a model type that can be merged and converted, but not run.
   ModelFacts (*build)(const Config& config, const Scope& root) = nullptr;
-  Modality reads = Modality::kText;
+  ModelKind kind = ModelKind::kLanguageModel;
 
   TokenizerFacts tokenizer;
   ChatFacts chat;
@@ -78,8 +87,8 @@ const Families& families();
 const Family& family_of(std::string_view model_type);
 const Family& family_of(const Config& config);
 
-/// The family that runs this model. Throws InputError if there is none, or if it cannot read what it is `given`.
-const Family& find_family(const Config& config, std::optional<Modality> given = Modality::kText);
+/// The family that runs this model. Throws InputError if there is none, or if it is not of the `wanted` kind.
+const Family& find_family(const Config& config, std::optional<ModelKind> wanted = ModelKind::kLanguageModel);
 
 /// The lookup that Tokenizer::load() takes.
 inline const TokenizerFacts& tokenizer_facts(std::string_view model_type) { return family_of(model_type).tokenizer; }

@@ -6,9 +6,6 @@ namespace pintpot {
 Families merge_only_families() {
   return {{.model_types = {"aria", "aria_text", "ergo", "openai_privacy_filter"},
            .modules = {.experts = ModuleFacts::Experts::kInputMajor}},
-          {.model_types = {"bert", "distilbert"}, .tokenizer = {"BertTokenizer"}},
-          {.model_types = {"roberta"}, .tokenizer = {"RobertaTokenizer"}},
-          {.model_types = {"xlm-roberta"}, .tokenizer = {"XLMRobertaTokenizer"}},
           {.model_types = {"gpt_neox"}, .older_spellings = {.theta = "rotary_emb_base", .partial = "rotary_pct"}},
           {.model_types = {"modernbert"},
            .older_spellings = {.theta = "global_rope_theta", .sliding_theta = "local_rope_theta"}},

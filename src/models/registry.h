@@ -5,6 +5,7 @@
 // The registry has a line for each file: NAME.cpp defines NAME_families().
 #define PINTPOT_FAMILY_FILES(X) \
   X(bart)                       \
+  X(bert)                       \
   X(detr)                       \
   X(gemma)                      \
   X(gemma4)                     \

@@ -231,6 +231,8 @@ double estimate_seconds(const Graph& graph, const Plan& plan, const Workload& wo
                                       decoder_seconds(kMakingRows, kMakingRows, 0));
   }
   const double encodings = pools.rows.source == 0 ? 0 : ceil_div(work.source_tokens, pools.rows.source);
+  double others = 0;
+  for (const auto& [rows, count] : work.other_rows) others += count * operations[rows] / rates.operations;
   // The first pass also reads the weights that stay.
   const double kept = weight_bytes[Rows::kAll] + weight_bytes[Rows::kOutputs] + weight_bytes[Rows::kSource] -
                       plan.weights.streamed_bytes - plan.weights.streamed_encoder_bytes;
@@ -239,7 +241,7 @@ double estimate_seconds(const Graph& graph, const Plan& plan, const Workload& wo
          encodings * pass_seconds(pools.rows.source * operations[Rows::kSource], weight_bytes[Rows::kSource],
                                   plan.weights.streamed_encoder_bytes, plan.gpu ? plan.gpu->streamed_encoder_bytes : 0,
                                   0) +
-         decoder_seconds(work.prompt_tokens, pools.rows.all, pools.cache.pages_for(mean_position / 2, 1)) + decoding;
+         decoder_seconds(work.prompt_tokens, pools.rows.all, pools.cache.pages_for(mean_position / 2, 1)) + decoding + others;
 }
 
 double estimate_seconds(const TrainingGraph& graph, const Plan& plan, const RowCounts& tokens, size_t steps,

@@ -23,6 +23,8 @@ struct Workload {
   size_t longest_sequence = 0;
   size_t source_tokens = 0;
   size_t longest_source = 0;
+  /// The rows of the row spaces that are not tokens, such as pixels.
+  std::map<Rows, size_t> other_rows;
   Speculation speculation;
   /// Sequences whose caches stay even while they do not run.
   size_t cached_sequences = 0;

@@ -10,11 +10,13 @@ size_t context_of(const InferenceOptions& options, const ModelFacts& facts) {
   return options.max_context ? std::min<size_t>(*options.max_context, facts.longest_context) : facts.context;
 }
 
-Architecture build(AdapterWeights& weights, const InferenceOptions& options, const Resources& resources, bool scores) {
-  Architecture model = weights.describe();
+Architecture build(AdapterWeights& weights, const InferenceOptions& options, const Resources& resources, PlannedModel::Output output) {
+  using enum PlannedModel::Output;
+  const ModelKind kind = output == kObjects ? ModelKind::kDetector : output == kHiddenStates ? ModelKind::kTextEncoder : ModelKind::kLanguageModel;
+  Architecture model = weights.describe(kind);
   fit_to_context(model.graph, context_of(options, model.facts));
-  if (scores) score_targets(model.graph);
-  keep_only_outputs(model.graph);
+  if (output == kLogProbabilities) score_targets(model.graph);
+  if (kind == ModelKind::kLanguageModel) keep_only_outputs(model.graph);
   assign_types(model.graph, [&](DType stored) { return resources.operand_type(stored); });
   return model;
 }
@@ -36,7 +38,7 @@ PlannedModel::PlannedModel(ModelFiles& files, InferenceOptions options, const Re
       resources_(resources),
       output_(output),
       weights_(files, adapters),
-      architecture_(build(weights_, options_, resources_, output == Output::kLogProbabilities)),
+      architecture_(build(weights_, options_, resources_, output)),
       context_(context_of(options_, facts())),
       encoder_(files, options_, facts()) {}
 
@@ -54,7 +56,8 @@ Workload PlannedModel::with_unread(Workload work, const RowSizes& rows, size_t n
   const size_t tokens = std::min<size_t>(rows.longest_unread, context_);
   // More rows than these do not raise the smallest budget.
   for (size_t i = 0; i < kTasksPerSequence; ++i) {
-    work.add(facts().decoder_start ? tokens : 0, tokens, std::min(new_tokens, context_ - tokens));
+    const bool is_encoder = output_ == Output::kHiddenStates;
+    work.add(facts().decoder_start || is_encoder ? tokens : 0, is_encoder ? 0 : tokens, std::min(new_tokens, context_ - tokens));
   }
   return work;
 }
@@ -102,6 +105,8 @@ PlanRequest PlannedModel::request(const Workload& work, const Ledger& reserved) 
       .most_uncommitted = work.most_uncommitted,
       .speculation = work.speculation,
       .new_tokens = work.new_tokens,
+      .fewest_rows = output_ == Output::kObjects ? context_ : 1,
+      .other_rows = work.other_rows,
       .bytes_per_sequence = task_bytes * std::min(kTasksPerSequence, work.tasks) + work.bytes_per_sequence};
   PlanRequest request{.inference = {{architecture_.graph, limits}}, .file_bytes = weights_.file_bytes()};
   request.reserved = resources_.reserved;
@@ -130,11 +135,11 @@ void PlannedModel::fit(const Workload& work, const Ledger& reserved, const std::
   auxiliary->model.is_draft_ = auxiliary->is_draft;
 }
 
-JobPlan PlannedModel::plan() const {
+JobPlan PlannedModel::plan(const Workload& work) const {
   JobPlan report = report_plan(
       files_, resources_, architecture_.graph, plan_, weights_.missing_bytes(),
-      std::format("{} prompt tokens and {} new ones", work_.prompt_tokens + work_.source_tokens, work_.new_tokens),
-      [&](const Rates& rates) { return estimate_seconds(architecture_.graph, plan_, work_, rates); });
+      std::format("{} prompt tokens and {} new ones", work.prompt_tokens + work.source_tokens, work.new_tokens),
+      [&](const Rates& rates) { return estimate_seconds(architecture_.graph, plan_, work, rates); });
   if (auxiliary_ != nullptr) {
     report.download_bytes += auxiliary_->weights_.missing_bytes();
     if (!auxiliary_->is_draft_) report.estimated_seconds += auxiliary_->plan().estimated_seconds;

@@ -13,8 +13,9 @@ namespace pintpot {
 /// A job makes one, encodes its rows, calls fit() with their sizes, and then either plan() or run().
 class PlannedModel {
  public:
-  /// The logits after each sequence's last token, or after any token; or the log-probability of any target.
-  enum class Output { kLogits, kEveryLogit, kLogProbabilities };
+  /// The logits after each sequence's last token, or after any token; the log-probability of any target; a text
+  /// encoder's hidden states; or a detector's logits and boxes.
+  enum class Output { kLogits, kEveryLogit, kLogProbabilities, kHiddenStates, kObjects };
   enum class Afterwards : bool { kStop, kKeepEngine };
 
   /// A second model in the same budget. It must outlive the main model's plan. See PlanRequest.
@@ -33,6 +34,7 @@ class PlannedModel {
   ModelFiles& files(size_t adapter_id = 0) { return weights_.files_of(adapter_id); }
   const InferenceOptions& options() const { return options_; }
   const Resources& resources() const { return resources_; }
+  const Graph& graph() const { return architecture_.graph; }
   const ModelFacts& facts() const { return architecture_.facts; }
   /// The most tokens in a sequence.
   size_t context() const { return context_; }
@@ -50,12 +52,14 @@ class PlannedModel {
   /// Plans the work. `reserved` is what the job itself holds, the encoder included. Throws BudgetError.
   void fit(const Workload& work, const Ledger& reserved, const std::optional<Auxiliary>& auxiliary = std::nullopt);
   const InferencePlan& fitted() const { return *plan_.inference; }
-  /// The plan as --plan shows it, with an estimate of the time.
-  JobPlan plan() const;
+  /// The plan as --plan shows it, with an estimate of the time for `work`, or else for the work that was fitted.
+  JobPlan plan(const Workload& work) const;
+  JobPlan plan() const { return plan(work_); }
 
   /// Opens the weights and starts the engine, unless it is running. Stop it before planning again.
   void start();
   bool is_started() const { return engine_.has_value(); }
+  Runtime& engine() { return *engine_; }
   void stop() { engine_.reset(); }
   /// Starts the engine, calls `body`, and completes `summary` with the reads, the time and the peak memory.
   void run(JobSummary& summary, FunctionRef<void(Runtime&)> body, Afterwards afterwards = Afterwards::kStop);

@@ -410,7 +410,7 @@ EncodedRow RowEncoder::example(const Row& row, Labelling labelling) {
 }
 
 uint64_t RowEncoder::planned_text(uint64_t text) const {
-  return text + framing_bytes(text) + prompting_.system.value_or("").size() +
+  return text + added_text_ + framing_bytes(text) + prompting_.system.value_or("").size() +
          prompting_.chat_template_kwargs.value_or("").size();
 }
 

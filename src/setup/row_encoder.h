@@ -63,6 +63,11 @@ class RowEncoder {
   /// All the row's tokens, its completion's too.
   std::vector<TokenId> whole(const Row& row);
 
+  /// Throws InputError if there is none.
+  const Tokenizer& tokenizer();
+  /// Throws InputError for an id that the model cannot take.
+  void check_ids(std::span<const TokenId> ids, bool are_labels) const;
+
   /// Whether the model translates between languages that have tags, and the tag that its answers start with.
   bool translates() const;
   std::optional<TokenId> target_language() const { return target_language_; }
@@ -80,6 +85,8 @@ class RowEncoder {
   /// Reserves the template and the data reader, and during `phase` the memory that a row of this size takes on its way
   /// to tokens. Rows are encoded one at a time, so several encoders share that memory.
   void reserve(Ledger& ledger, const RowSizes& row, Phase phase = Phase::kSetup) const;
+  /// Makes reserve() allow for text that the caller adds to each row.
+  void expect_added_text(uint64_t bytes) { added_text_ = bytes; }
   /// Refuses rows that the template makes longer than reserve() allows for in a row of this much text.
   void limit_rendering(uint64_t text) { longest_rendering_ = planned_text(text) + kTemplateText; }
 
@@ -93,7 +100,6 @@ class RowEncoder {
   uint64_t framing_bytes(uint64_t text) const;
   void frame(const Row& row, Json& content) const;
   Json messages_of(const Row& row) const;
-  const Tokenizer& tokenizer();
   /// Null where the rules parse special tokens in every message.
   const Markers* markers();
   const ToolDialect& dialect();
@@ -111,7 +117,6 @@ class RowEncoder {
   EncodedRow encode_continuation(const Row& row, Labelling labelling);
   EncodedRow encode_pair(const Row& row);
   void read_languages();
-  void check_ids(std::span<const TokenId> ids, bool are_labels) const;
 
   ModelFiles& files_;
   const InferenceOptions& options_;
@@ -126,6 +131,7 @@ class RowEncoder {
   std::optional<ToolDialect> dialect_;
   /// The most that any source of rows has taken.
   ReaderMemory reader_;
+  uint64_t added_text_ = 0;
   uint64_t longest_rendering_ = UINT64_MAX;
 };
 

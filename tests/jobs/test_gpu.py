@@ -16,6 +16,7 @@ from support import BIN, MIB, answers, on_rows, pintpot, plan, run, scores
 from test_expert_layouts import as_unsloth, in_fp8, save_qwen3_vl_moe
 from test_experts import saved
 from tiny_detr import save_detr, small_resnet
+from tiny_encoders import save_encoder
 from tiny_models import add_smol_tokenizer, load_decoder, logprobs_of, make_seq2seq, random_ids, save_decoder
 from training_support import (
     assert_trains_as_peft,
@@ -110,6 +111,12 @@ def test_it_is_no_further_from_f32_than_transformers_in_the_same_type(dtype, tmp
     exact, theirs = (logprobs_of(load_decoder(model, kind), ROWS[-1]) for kind in (torch.float32, dtype))
     error = (flat(scores(model, ROWS[-1:], *CUDA)) - exact).abs().mean()
     assert error <= max((theirs - exact).abs().mean(), 1e-5)
+
+
+def test_a_text_encoder(tmp_path):
+    model, rows = save_encoder(tmp_path), [{"text": "a few words " * count} for count in (1, 30, 7)]
+    for ours, theirs in zip(*(on_rows("embed", model, rows, *device).rows for device in (CUDA, ())), strict=True):
+        assert ours["embedding"] == pytest.approx(theirs["embedding"], abs=1e-4)
 
 
 def test_a_detector(tmp_path):

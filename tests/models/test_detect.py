@@ -244,9 +244,9 @@ def test_bad_images_are_refused_by_name(detr, photo, tmp_path):
 
 
 def test_each_model_is_refused_the_other_kind_of_input(detr, tiny):
-    assert "`detect` needs a DETR model" in detect(tiny, PHOTOS / "coffee.png", status=2).stderr
+    assert "this job needs a DETR model" in detect(tiny, PHOTOS / "coffee.png", status=2).stderr
     for command in ["run", "score"]:
-        assert "reads images, not text" in pintpot(command, detr, "A cat", status=2).stderr
+        assert "reads images, for `pintpot detect`" in pintpot(command, detr, "A cat", status=2).stderr
     report = pintpot("inspect", detr).stdout
     assert "reads images" not in report and "MiB, to detect objects" in report
 

@@ -11,6 +11,7 @@ from PIL import Image
 from support import SMOL, pintpot, write_rows
 from test_detect import PHOTOS
 from tiny_detr import save_detr, small_resnet
+from tiny_encoders import MINILM, save_encoder
 from tiny_models import add_smol_tokenizer, edit_json, make_seq2seq, save_decoder
 
 ROOT = Path(__file__).resolve().parents[2]
@@ -114,6 +115,7 @@ def publish_models(hub, files, scratch):
     tokenizer_builders.published(scratch / "t5", "google/flan-t5-small")
     tokenizer_builders.nllb_published(scratch / "nllb")
     chat = contents_of(files / "MODEL")
+    encoder = contents_of(save_encoder(scratch / "encoder"))
     experts = dict(num_experts=4, num_experts_per_tok=2, moe_intermediate_size=32)
     repositories = {
         SMOL: chat,
@@ -125,6 +127,8 @@ def publish_models(hub, files, scratch):
         "google/flan-t5-base": contents_of(save_seq2seq(scratch / "t5", "t5", 32128)),
         "facebook/nllb-200-3.3B": contents_of(save_seq2seq(scratch / "nllb", "m2m_100", 4096)),
         "facebook/detr-resnet-50": contents_of(save_detr(scratch / "detr", **small_resnet())),
+        MINILM: encoder,
+        "intfloat/e5-small-v2": encoder,
         "datasets/knkarthick/samsum": {"train.jsonl": as_lines(TALKS)},
         "datasets/HuggingFaceH4/no_robots": {"train.jsonl": as_lines(CHATS), "test.jsonl": as_lines(CHATS)},
     }

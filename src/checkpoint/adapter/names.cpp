@@ -8,7 +8,7 @@ namespace {
 
 /// Outer modules that a file may have or lack, in any order.
 constexpr auto kWrappers = std::to_array<std::string_view>(
-    {"model.", "language_model.", "transformer.", "gpt_neox.", "bert.", "roberta.", "backbone."});
+    {"model.", "language_model.", "transformer.", "gpt_neox.", "bert.", "distilbert.", "roberta.", "backbone."});
 
 /// Name fragments as files spell them, and as transformers 5 renames them.
 constexpr auto kRenamings = std::to_array<std::pair<std::string_view, std::string_view>>({

@@ -95,6 +95,8 @@ std::map<std::string, Repository*> SideFiles::list(bool (*is_wanted)(std::string
   std::map<std::string, Repository*> files;
   for (Repository* layer : layers_) {
     std::vector<std::string> names = layer->list();
+    // sentence-transformers keeps each of its modules in a subfolder.
+    if (std::ranges::count(names, "modules.json") > 0) names = layer->list_below("");
     std::erase_if(names, std::not_fn(is_wanted));
     const bool has_code = std::ranges::any_of(names, [](const std::string& name) { return name.ends_with(".py"); });
     const std::set<std::string> code = has_code ? custom_code_of(*layer) : std::set<std::string>();

@@ -50,7 +50,7 @@ class DetectJob final : public Job {
   }
 
   JobPlan plan() const override {
-    JobPlan report = detector_->plan(items_.size(), operations_);
+    JobPlan report = detector_->plan(work_);
     report.estimate_basis = std::format("{} image{}{} on {}", items_.size(), items_.size() == 1 ? "" : "s",
                                         has_stream_ ? ", a stream counted as one frame," : "", cpu::instruction_set());
     return report;
@@ -115,12 +115,12 @@ class DetectJob final : public Job {
   }
 
   void declare(const ImageHeader& header, bool is_copied = true) {
-    operations_ += detector_->make_room(header, is_copied, drawings_.has_value());
+    detector_->make_room(header, is_copied, drawings_.has_value(), work_);
   }
 
   /// Plans again if an image turns out to need more than was declared, as a stream's may.
   void admit(const ImageHeader& header) {
-    detector_->make_room(header, true, drawings_.has_value());
+    declare(header);
     detector_->start();
   }
 
@@ -173,7 +173,7 @@ class DetectJob final : public Job {
   std::optional<Drawings> drawings_;
   std::vector<Item> items_;
   bool has_stream_ = false;
-  double operations_ = 0;
+  Workload work_;
 
   size_t frames_ = 0;
   JobSummary summary_{.rows_are_images = true};

@@ -33,19 +33,13 @@ std::vector<DetectedObject> find_objects(Runtime& engine, const ModelFacts& fact
   const Grid size = preprocessor.size_for({image.height, image.width});
   const Picture seen = resized(image, size.height, size.width);
   const RowCounts rows = rows_for_image(facts, size);
-  PageTable source, queries;
-  source.prepare(engine.pages(), 0, rows.source);
-  queries.prepare(engine.pages(), 0, rows.all);
-
+  Source source{std::vector<int32_t>(rows.source)};
+  PageTable queries;
   Batch batch{.image = {seen.view().data, size, &preprocessor.levels()}};
-  const auto pack = [&](PackedTokens& packed, size_t count, const PageTable& own) {
-    packed.tokens.resize(count);
-    std::iota(packed.tokens.begin(), packed.tokens.end(), 0);
-    packed.segments.push_back({0, count, 0, own.pages()});
-    packed.source_views.push_back({0, count, 0, source.pages(), rows.source});
-  };
-  pack(batch.sources, rows.source, source);
-  pack(batch.sequences, rows.all, queries);
+  source.add_to(batch.sources, engine.pages());
+  queries.prepare(engine.pages(), 0, rows.all);
+  batch.sequences = {std::vector<int32_t>(rows.all), {{0, rows.all, 0, queries.pages()}}, {{0, rows.all, 0, source.cache.pages(), rows.source}}};
+  std::iota(batch.sequences.tokens.begin(), batch.sequences.tokens.end(), 0);
   const Outputs outputs = engine.forward(batch);
   const Matrix& result = outputs[kLogits];
   const Matrix& boxes = outputs["boxes"];

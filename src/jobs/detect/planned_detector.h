@@ -5,8 +5,7 @@
 #include "jobs/detect/detector.h"
 #include "media/codecs.h"
 #include "pintpot/job.h"
-#include "setup/model_files.h"
-#include "setup/resources.h"
+#include "setup/planned_model.h"
 
 namespace pintpot {
 
@@ -15,28 +14,25 @@ class PlannedDetector {
  public:
   PlannedDetector(ModelFiles& files, const ResourceOptions& resources);
 
-  /// Raises the limits to what an image needs, and returns the operations of its pass.
-  double make_room(const ImageHeader& header, bool is_copied, bool is_drawn);
+  /// Raises the limits to what an image needs, and adds its pass to `work`.
+  void make_room(const ImageHeader& header, bool is_copied, bool is_drawn, Workload& work);
   void make_room_for_lists(uint64_t bytes);
   /// Plans again if the limits have risen, which ends the engine. Throws BudgetError.
   void fit();
 
-  /// For images that take so many operations in all.
-  JobPlan plan(size_t images, double operations) const;
+  JobPlan plan(const Workload& work) const { return model_.plan(work); }
   /// Starts the engine, unless it runs already.
   void start();
   std::vector<DetectedObject> find(const RgbArray& image, double threshold);
 
-  uint64_t bytes_read() const { return earlier_bytes_read_ + (engine_ ? engine_->bytes_read() : 0); }
-  const Resources& resources() const { return resources_; }
-  Progress& progress() const { return files_.progress(); }
+  uint64_t bytes_read() { return earlier_bytes_read_ + (model_.is_started() ? model_.engine().bytes_read() : 0); }
+  const Resources& resources() const { return model_.resources(); }
+  Progress& progress() { return model_.files().progress(); }
 
  private:
   void raise(uint64_t& limit, uint64_t needed);
 
-  ModelFiles& files_;
-  const Resources resources_;
-  const Architecture model_;
+  PlannedModel model_;
   const Preprocessor preprocessor_;
 
   /// The most that any image needs, in the pools and outside them.
@@ -44,9 +40,6 @@ class PlannedDetector {
   uint64_t image_bytes_ = 0;
   uint64_t list_bytes_ = 0;
   bool is_fitted_ = false;
-  Plan plan_{};
-
-  std::optional<Runtime> engine_;
   uint64_t earlier_bytes_read_ = 0;
 };
 

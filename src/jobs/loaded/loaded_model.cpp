@@ -1,6 +1,7 @@
 #include "pintpot/loaded_model.h"
 
 #include "jobs/detect/planned_detector.h"
+#include "jobs/embed/embed_job.h"
 #include "jobs/loaded/kept_session.h"
 #include "jobs/option_values.h"
 #include "jobs/score_job.h"
@@ -22,6 +23,7 @@ struct LoadedModel::Kept {
   std::unique_ptr<ScoreJob> scorer;
   std::shared_ptr<PlannedDetector> detector;
   std::unique_ptr<KeptSession> session;
+  std::unique_ptr<EmbedJob> embedder;
 };
 
 LoadedModel::LoadedModel(ModelOptions options, Progress& progress)
@@ -112,12 +114,21 @@ JobSummary LoadedModel::score(RowSource& rows, const InferenceOptions& inference
   if (!kept_ || !kept_->scorer || kept_->options != options) {
     end_engine();
     kept_ = std::make_unique<Kept>(
-        options, std::make_unique<ScoreJob>(*current.files_, inference,
-                                            Resources(resources, Resources::Work::kOnDevice), ScoreJob::Runs::kAgain));
+        options, std::make_unique<ScoreJob>(*current.files_, inference, Resources(resources, Resources::Work::kOnDevice), Runs::kAgain));
   }
   current.files_->text().lend_templates(rows, inference, true);
   kept_->scorer->take(rows, std::move(listener), std::move(rewards));
   return run_kept([&] { return kept_->scorer->run(); });
+}
+
+JobSummary LoadedModel::embed(RowSource& rows, const EmbeddingOptions& options, const ResourceOptions& resources, EmbeddingListener listener) {
+  Model& current = model();
+  if (!kept_ || !kept_->embedder || kept_->options != values_of(options, resources)) {
+    end_engine();
+    kept_ = std::make_unique<Kept>(Kept{.options = values_of(options, resources), .embedder = std::make_unique<EmbedJob>(*current.files_, options, Resources(resources, Resources::Work::kOnDevice), Runs::kAgain)});
+  }
+  kept_->embedder->take(rows, std::move(listener));
+  return run_kept([&] { return kept_->embedder->run(); });
 }
 
 JobSummary LoadedModel::detect(const std::vector<ImageInput>& images, const DetectionOptions& options,
@@ -146,7 +157,7 @@ JobSummary LoadedModel::tokenize(RowSource& rows, const InferenceOptions& infere
   // A kept engine's plan has counted the tokenizer, if that is there, and leaves room to encode a short row.
   if (!current.files_->text().has_read_tokenizer()) end_engine();
   WatchedRows watched(rows, [&](const Row& row) {
-    if (row.source_bytes > ScoreJob::kShortRowBytes) end_engine();
+    if (row.source_bytes > ExampleRunner::kShortRowBytes) end_engine();
   });
   return current.tokenize(watched, inference, resources, std::move(listener))->run();
 }

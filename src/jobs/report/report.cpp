@@ -201,6 +201,12 @@ std::string reward_as_json(float score) { return std::format("{{\"score\":{}}}\n
 
 std::string reward_as_text(float score) { return std::format("score {:.4f}\n", score); }
 
+std::string embedding_as_json(const Embedding& embedding) {
+  return std::format("{{\"embedding\":[{}],\"tokens\":{},\"truncated\":{}}}\n", join(embedding.values, ","), embedding.tokens, embedding.truncated);
+}
+
+std::string embedding_as_text(const Embedding& embedding) { return join(embedding.values, " ") + '\n'; }
+
 std::string detection_as_json(const Detection& found) {
   std::string objects;
   for (const auto& [label, score, box] : found.objects) {

@@ -66,6 +66,14 @@ void PageTable::truncate(size_t positions) {
   }
 }
 
+void Source::add_to(PackedTokens& rows, PageCache& pages, uint32_t adapter_id) {
+  cache.prepare(pages, 0, tokens.size());
+  rows.segments.push_back({rows.tokens.size(), tokens.size(), 0, cache.pages()});
+  rows.segments.back().adapter_id = adapter_id;
+  rows.source_views.push_back({rows.tokens.size(), tokens.size(), 0, cache.pages(), tokens.size()});
+  rows.tokens.insert(rows.tokens.end(), tokens.begin(), tokens.end());
+}
+
 Sequence Sequence::start(std::vector<int32_t> tokens, std::vector<int32_t> source) {
   return {.tokens = std::move(tokens),
           .source = source.empty() ? nullptr : std::make_shared<Source>(std::move(source))};

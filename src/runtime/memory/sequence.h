@@ -47,6 +47,9 @@ class PageTable {
 /// An encoder's input. Once the encoder has run, the pages hold the keys and values that each layer of the decoder
 /// attends to.
 struct Source {
+  /// Takes pages, and adds the tokens to a pass's sources.
+  void add_to(PackedTokens& rows, PageCache& pages, uint32_t adapter_id = 0);
+
   std::vector<int32_t> tokens;
   PageTable cache;
 };

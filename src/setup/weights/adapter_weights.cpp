@@ -11,8 +11,8 @@ AdapterWeights::AdapterWeights(ModelFiles& files, std::span<const ModelOptions> 
   for (const ModelOptions& options : adapters) extras_.emplace_back(options, files.progress());
 }
 
-Architecture AdapterWeights::describe() {
-  Architecture architecture = common_.describe();
+Architecture AdapterWeights::describe(ModelKind kind) {
+  Architecture architecture = common_.describe(kind);
   if (extras_.empty()) return architecture;
   std::vector<AdapterGraph> graphs;
   const uint32_t base_files = common_files_ = files_.checkpoint().files().size();
@@ -25,7 +25,7 @@ Architecture AdapterWeights::describe() {
       file = first_file + (std::ranges::find(own, file) - own.begin());
     };
     const bool shares_rounding = extra.files.quantize() == files_.quantize();
-    for (Weight& weight : graphs.emplace_back(extra.name, extra.weights.describe().graph).graph.weights) {
+    for (Weight& weight : graphs.emplace_back(extra.name, extra.weights.describe(kind).graph).graph.weights) {
       // What an adapter brings or derives is never quantized, so such a weight is in the base's rounded copy.
       const bool is_rounded = weight.encoding && weight.encoding->layout != Layout::kTransposed;
       if (weight.file < base_files || (is_rounded && shares_rounding)) {

@@ -16,7 +16,7 @@ class AdapterWeights {
   ModelFiles& files_of(size_t adapter_id) { return adapter_id == 0 ? files_ : extras_[adapter_id - 1].files; }
 
   // As for JobWeights, for all adapters together.
-  Architecture describe();
+  Architecture describe(ModelKind kind);
   std::vector<File> open(const Resources& resources, uint64_t spare_bytes);
   uint64_t file_bytes() const;
   uint64_t missing_bytes() const;

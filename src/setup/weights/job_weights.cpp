@@ -28,14 +28,14 @@ std::vector<File> make_files_once(Ranks& ranks, FunctionRef<std::vector<File>()>
 
 JobWeights::JobWeights(ModelFiles& files) : files_(files) {}
 
-Architecture JobWeights::describe() {
-  const Family& family = find_family(files_.config());
+Architecture JobWeights::describe(ModelKind kind) {
+  const Family& family = find_family(files_.config(), kind);
   if (files_.adapter_count() == 0 && !files_.quantize()) {
     return family.describe(files_.config(), files_.checkpoint().tensors(), files_.name());
   }
 
   model_.emplace(files_, files_.quantize(), files_.quantize() ? Orientation::kAsQuantized : Orientation::kAsStored);
-  Architecture architecture = model_->describe();
+  Architecture architecture = model_->describe(kind);
   derived_ = add_adapters(architecture.graph, model_->tensors(), model_->file_count());
   for (const DerivedWeight& weight : derived_) derived_file_.add(weight.name, weight.recipe, weight.offset);
   return architecture;

@@ -11,7 +11,7 @@ class JobWeights {
   explicit JobWeights(ModelFiles& files);
 
   /// The family's graph, with the adapters in it. Call it once, before the rest.
-  Architecture describe();
+  Architecture describe(ModelKind kind = ModelKind::kLanguageModel);
 
   /// The files that the graph's weights point into, downloaded or derived first. Deriving takes what reserve() counts,
   /// and up to `spare_bytes` more. Among ranks, it is a barrier.

@@ -14,12 +14,12 @@ SourceModel::SourceModel(ModelFiles& files, const std::optional<std::string>& sc
   if (scheme) quantize(*scheme);
 }
 
-Architecture SourceModel::describe() const {
+Architecture SourceModel::describe(ModelKind kind) const {
   TensorMap sources;
   for (const auto& [name, recipe] : tensors()) {
     sources.emplace(name, recipe.source).first->second.shape = recipe.transposes ? recipe.source.shape : recipe.shape;
   }
-  return find_family(files_.config()).describe(adapted_.config(), sources, files_.name());
+  return find_family(files_.config(), kind).describe(adapted_.config(), sources, files_.name());
 }
 
 std::vector<Weight> SourceModel::linear_layers() const {

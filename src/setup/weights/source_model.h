@@ -25,7 +25,7 @@ class SourceModel {
   void set_dtype(DType dtype) { adapted_.set_dtype(dtype); }
 
   /// The family's graph over the recipes' sources.
-  Architecture describe() const;
+  Architecture describe(ModelKind kind = ModelKind::kLanguageModel) const;
   /// The matrices that quantization applies to, as transformers chooses them: those of linear layers, but not the head,
   /// routers or experts. Throws InputError for an unknown family.
   std::vector<Weight> linear_layers() const;
