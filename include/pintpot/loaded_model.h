@@ -23,7 +23,8 @@ class LoadedModel {
                       const ResourceOptions& resources, GenerationListener& listener);
   JobSummary score(RowSource& rows, const InferenceOptions& inference, const ResourceOptions& resources,
                    ScoreListener listener, RewardListener rewards = {});
-  JobSummary embed(RowSource& rows, const EmbeddingOptions& options, const ResourceOptions& resources, EmbeddingListener listener);
+  JobSummary embed(RowSource& rows, const EmbeddingOptions& options, const ResourceOptions& resources,
+                   EmbeddingListener listener);
   JobSummary detect(const std::vector<ImageInput>& images, const DetectionOptions& options,
                     const ResourceOptions& resources, const DetectionListener& listener);
   /// Keeps the engine if the rows are short.

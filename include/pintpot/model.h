@@ -92,7 +92,8 @@ class Model {
                              TrainingListener& listener);
 
   /// Gives a vector for each row's text, as sentence-transformers does.
-  std::unique_ptr<Job> embed(RowSource& rows, const EmbeddingOptions& options, const ResourceOptions& resources, EmbeddingListener listener);
+  std::unique_ptr<Job> embed(RowSource& rows, const EmbeddingOptions& options, const ResourceOptions& resources,
+                             EmbeddingListener listener);
 
   /// Finds objects in each image in turn. Arrays must outlive the job. A stream's frames are checked as they arrive.
   std::unique_ptr<Job> detect(const std::vector<ImageInput>& images, const DetectionOptions& options,

@@ -33,7 +33,9 @@ Row: TypeAlias = str | Mapping[str, Any] | Sequence[int]
 Dicts: TypeAlias = list[dict[str, Any]]
 Rows: TypeAlias = Iterable[Any] | os.PathLike[str]
 Job: TypeAlias = Callable[[_core.LoadedModel, Call], tuple[str, str]]
-JobName: TypeAlias = Literal["generate", "score", "embed", "tokenize", "train", "detect", "merge", "convert", "quantize"]
+JobName: TypeAlias = Literal[
+    "generate", "score", "embed", "tokenize", "train", "detect", "merge", "convert", "quantize"
+]
 
 
 def anchored(name: bytes) -> bytes:

@@ -23,7 +23,8 @@ KernelSet kernels_where(const Test& test) {
 
 template <class... Kernels>
 const KernelSet& kernel_set() {
-  static const KernelSet set = kernels_where([]<class K>(std::type_identity<K>) { return (std::is_same_v<K, Kernels> || ...); });
+  static const KernelSet set =
+      kernels_where([]<class K>(std::type_identity<K>) { return (std::is_same_v<K, Kernels> || ...); });
   return set;
 }
 

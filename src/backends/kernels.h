@@ -11,8 +11,9 @@ namespace pintpot {
 using PanelsUser = FunctionRef<void(std::span<const Panel> panels)>;
 
 // The arguments of every kernel that an op can launch. Matrices, panels and pages are in the backend's memory, and
-// spans in the host's. Matrices are f32 unless said: "any" is any plain float, and "either" is f32 or the matmuls' type.
-// An empty matrix is an operand that is left out. `prior` is the gradient so far, which may be empty or the result.
+// spans in the host's. Matrices are f32 unless said: "any" is any plain float, and "either" is f32 or the matmuls'
+// type. An empty matrix is an operand that is left out. `prior` is the gradient so far, which may be empty or the
+// result.
 namespace kernel {
 
 /// y = x, between any types, or zeros if x is empty.
@@ -64,8 +65,8 @@ struct Dots {
   Matrix a, b, y;
 };
 
-/// y = x * transpose(W), where W is the rows of `panels`, which share their columns. If those are not the first of their
-/// matrix, it adds to y. x comes from Backend::stage_inputs(), and its first `decoding_rows` are being decoded.
+/// y = x * transpose(W), where W is the rows of `panels`, which share their columns. If those are not the first of
+/// their matrix, it adds to y. x comes from Backend::stage_inputs(), and its first `decoding_rows` are being decoded.
 struct Matmul {
   Matrix x;
   std::span<const Panel> panels;
@@ -215,9 +216,9 @@ struct Logits {
 /// Takes some logits, and the rows of the head that gave them.
 using LogitsUser = FunctionRef<void(const Logits& logits, const Panel& head)>;
 
-/// Each row's log-softmax at its target, by an online softmax over the runs of logits that `visit` shows in order. y gets
-/// log p and, if it has a second column, the logsumexp. Unless `dx` is empty it gets d log p / dx in the same visit, with
-/// `weights`, of either type and as wide as a run, and `target_rows`, as wide as dx, for workspace.
+/// Each row's log-softmax at its target, by an online softmax over the runs of logits that `visit` shows in order. y
+/// gets log p and, if it has a second column, the logsumexp. Unless `dx` is empty it gets d log p / dx in the same
+/// visit, with `weights`, of either type and as wide as a run, and `target_rows`, as wide as dx, for workspace.
 struct LogSoftmax {
   /// Runs start at multiples of this, so that the sums are the same wherever they are cut.
   static constexpr size_t kBlock = 64;
@@ -270,8 +271,8 @@ struct MoveSaved {
   bool saves;
 };
 
-/// y[t] = the sum of weights[channel, i] * x[t + 1 + i - taps] over the taps i, for one sequence. The weights are of any
-/// type. `backwards` takes the rows from last to first, which is the transpose, and allows no state.
+/// y[t] = the sum of weights[channel, i] * x[t + 1 + i - taps] over the taps i, for one sequence. The weights are of
+/// any type. `backwards` takes the rows from last to first, which is the transpose, and allows no state.
 struct CausalConv1d {
   Matrix weights, x, y;
   Carry carry;

@@ -135,7 +135,8 @@ bool is_side_file(std::string_view name) {
                          "normalizer.json", "emoji.json", "byte_maps.json", "audio_tokenizer_config.json"}) ||
          // sentence-transformers' settings.
          fits_any(name, {"modules.json", "sentence_bert_config.json", "config_sentence_transformers.json"}) ||
- (is_sentence_module_folder(name.substr(0, inner)) && fits_any(name.substr(inner), {"config.json", "model.safetensors", "pytorch_model.bin"}));
+         (is_sentence_module_folder(name.substr(0, inner)) &&
+          fits_any(name.substr(inner), {"config.json", "model.safetensors", "pytorch_model.bin"}));
 }
 
 bool has_common_name(std::string_view name) {

@@ -4,10 +4,10 @@
 #include <utility>
 
 #include "graph/experts.h"
-#include "tensor/encoding.h"
-#include "util/size.h"
 #include "ops/arithmetic.h"
 #include "ops/linear.h"
+#include "tensor/encoding.h"
+#include "util/size.h"
 
 namespace pintpot {
 namespace {

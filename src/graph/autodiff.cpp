@@ -4,9 +4,9 @@
 #include <ranges>
 #include <utility>
 
-#include "pintpot/error.h"
 #include "ops/arithmetic.h"
 #include "ops/copy.h"
+#include "pintpot/error.h"
 
 namespace pintpot {
 
@@ -25,7 +25,8 @@ class GraphTape final : public Tape {
   const Node& node() const override { return *node_; }
   bool needs_gradient(ValueId x) const override { return x < needs_gradient_.size() && needs_gradient_[x]; }
   [[noreturn]] void refuse() const override {
-    throw InputError("cannot train {}: pintpot has no gradient for the op {}", node_->module.empty() ? "this model" : node_->module, node_->op.traits().name);
+    throw InputError("cannot train {}: pintpot has no gradient for the op {}",
+                     node_->module.empty() ? "this model" : node_->module, node_->op.traits().name);
   }
   ValueInfo shape_of(ValueId x) const override { return graph_.shape_of(x); }
   ValueId make(const ValueInfo& shape) override { return graph_.add_value(shape); }

@@ -3,8 +3,6 @@
 #include <algorithm>
 #include <cmath>
 
-#include "pintpot/error.h"
-#include "tensor/encoding.h"
 #include "ops/activation.h"
 #include "ops/arithmetic.h"
 #include "ops/attention.h"
@@ -15,6 +13,8 @@
 #include "ops/norm.h"
 #include "ops/rope.h"
 #include "ops/soft_cap.h"
+#include "pintpot/error.h"
+#include "tensor/encoding.h"
 
 namespace pintpot {
 namespace {

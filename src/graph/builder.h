@@ -6,8 +6,8 @@
 
 #include "checkpoint/tensor.h"
 #include "graph/graph.h"
-#include "util/function_ref.h"
 #include "ops/rope.h"
+#include "util/function_ref.h"
 
 // The words that a model family is written in. Each checks its tensors against the checkpoint as it is called.
 namespace pintpot {
@@ -102,7 +102,8 @@ Value normalize(Value x, const Scope& module, const Norm& norm);
 /// An RMS norm with no weight, over each run of `width` columns.
 Value normalize_to_unit(Value x, size_t width, float epsilon);
 Value rms_norm(Value x, const Scope& module, float epsilon);
-Value layer_norm(Value x, const Scope& module, float epsilon, std::string_view gain = "weight", std::string_view bias = "bias");
+Value layer_norm(Value x, const Scope& module, float epsilon, std::string_view gain = "weight",
+                 std::string_view bias = "bias");
 /// Adds a tensor of the shape [1, width].
 Value add_row(Value x, const Scope& tensor);
 /// A tensor of the shape [width], as one row.

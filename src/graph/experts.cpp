@@ -1,12 +1,12 @@
 #include "graph/experts.h"
 
 #include "graph/builder.h"
-#include "pintpot/error.h"
-#include "tensor/encoding.h"
 #include "ops/arithmetic.h"
 #include "ops/gate_rows.h"
 #include "ops/linear.h"
 #include "ops/route.h"
+#include "pintpot/error.h"
+#include "tensor/encoding.h"
 
 namespace pintpot {
 namespace {
@@ -118,16 +118,16 @@ Value route(Value logits, size_t chosen, bool normalizes) {
 Value mix_experts(Value x, Value shares, const Scope& module, ExpertSet set) {
   if (set.clamped && module.has("down_projs.0.weight")) {
     set.matmuls = {listed(module / "gate_up_projs", set.count, 2 * set.width, x.width),
-                    listed(module / "down_projs", set.count, x.width, set.width)};
+                   listed(module / "down_projs", set.count, x.width, set.width)};
   } else if (set.clamped || module.has("down_proj")) {
     const bool is_turned = are_turned(module, set, x.width);
     set.matmuls = {stacked(module / "gate_up_proj", set, 2 * set.width, x.width, is_turned),
-                    stacked(module / "down_proj", set, x.width, set.width, is_turned)};
+                   stacked(module / "down_proj", set, x.width, set.width, is_turned)};
   } else {
     const bool is_numbered = module.has("0.w1.weight");
     set.matmuls = {one_by_one(module, is_numbered ? "w1" : "gate_proj", set.count, set.width, x.width),
-                    one_by_one(module, is_numbered ? "w3" : "up_proj", set.count, set.width, x.width),
-                    one_by_one(module, is_numbered ? "w2" : "down_proj", set.count, x.width, set.width)};
+                   one_by_one(module, is_numbered ? "w3" : "up_proj", set.count, set.width, x.width),
+                   one_by_one(module, is_numbered ? "w2" : "down_proj", set.count, x.width, set.width)};
   }
   set.router = router_beside(module, set.count, x.width);
   const op::Experts op{std::make_shared<ExpertSet>(std::move(set))};

@@ -4,8 +4,8 @@
 #include <functional>
 #include <ranges>
 
-#include "pintpot/error.h"
 #include "ops/cross_entropy.h"
+#include "pintpot/error.h"
 
 namespace pintpot {
 
@@ -16,7 +16,8 @@ ValueId Graph::add_value(const ValueInfo& value) {
 
 ValueId Graph::add(NodeSpec spec, ValueId result) {
   Widths widths{.out = spec.width};
-  std::ranges::transform(spec.inputs, widths.in.begin(), [&](ValueId x) { return x == kNoValue ? 0 : values[x].width; });
+  std::ranges::transform(spec.inputs, widths.in.begin(),
+                         [&](ValueId x) { return x == kNoValue ? 0 : values[x].width; });
   if (spec.weight) {
     widths.weight_rows = weights[*spec.weight].rows;
     widths.weight_columns = weights[*spec.weight].columns;
@@ -25,7 +26,8 @@ ValueId Graph::add(NodeSpec spec, ValueId result) {
     std::string listed;
     for (size_t i = 0; i < spec.inputs.size(); ++i) listed += std::format("{}{}", i > 0 ? ", " : "", widths.in[i]);
     throw InputError("the sizes in {} do not fit together: the op {} cannot make {} columns from inputs of [{}]",
-                     spec.module.empty() ? "the model's config" : spec.module, spec.op.traits().name, spec.width, listed);
+                     spec.module.empty() ? "the model's config" : spec.module, spec.op.traits().name, spec.width,
+                     listed);
   }
   if (result == kNoValue) result = add_value({spec.rows, spec.width, spec.dtype});
   nodes.push_back({.op = std::move(spec.op),

@@ -31,7 +31,7 @@ Value conv2d(Value x, const Scope& module, Value scales_and_shifts, const Convol
   const size_t filters = scales_and_shifts.width / 2;
   const WeightId weight = x.builder->filters((module / "weight").name, {filters, x.width, window.size, window.size});
   const op::Conv2d convolution{window, x.rows.halvings, settings.rectifies,
-                                     packed_filter_floats(filters, window.taps() * x.width)};
+                               packed_filter_floats(filters, window.taps() * x.width)};
   NodeSpec node{convolution, {x.id, scales_and_shifts.id}, filters, weight, module.name};
   if (settings.residual) node.inputs.push_back(settings.residual->id);
   return x.builder->add(std::move(node), settings.gives_source ? Rows::kSource : rows_after(x, window));

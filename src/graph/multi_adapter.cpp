@@ -3,9 +3,9 @@
 #include <map>
 
 #include "graph/experts.h"
-#include "pintpot/error.h"
 #include "ops/arithmetic.h"
 #include "ops/select.h"
+#include "pintpot/error.h"
 
 namespace pintpot {
 namespace {
@@ -95,7 +95,8 @@ Graph join_adapters(const Graph& base, std::span<const AdapterGraph> adapters) {
     ValueId result = original.copy_followers();
     for (uint32_t i = 0; i < adapters.size(); ++i) {
       AdapterCopier& copier = copiers[i];
-      if (copier.is_done() || copier.next().op.traits().name != layer.op.traits().name || copier.next_width() != width) {
+      if (copier.is_done() || copier.next().op.traits().name != layer.op.traits().name ||
+          copier.next_width() != width) {
         refuse_adapter(adapters[i], "the vocabulary or the head");
       }
       const std::optional<WeightId> weight = copier.next().weight;

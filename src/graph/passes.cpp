@@ -93,8 +93,8 @@ void score_targets(Graph& graph, bool fuses) {
       (weight->encoding && is_input_major(weight->encoding->layout))) {
     return graph.keep_only(kLogProbabilities, graph.add({op::PickLogProbability{}, {logits}, 1}));
   }
-  NodeSpec fused{op::CrossEntropy{.soft_cap = cap ? cap->op.as<op::SoftCap>()->cap : 0}, head->inputs, 1,
-                 head->weight, head->module};
+  NodeSpec fused{op::CrossEntropy{.soft_cap = cap ? cap->op.as<op::SoftCap>()->cap : 0}, head->inputs, 1, head->weight,
+                 head->module};
   if (bias) {
     fused.inputs.push_back(
         graph.add({op::Vector{}, {}, weight->rows, bias->weight, bias->module, DType::kF32, Rows::kOne}));

@@ -6,8 +6,6 @@
 
 #include "graph/autodiff.h"
 #include "graph/passes.h"
-#include "pintpot/error.h"
-#include "tensor/encoding.h"
 #include "ops/arithmetic.h"
 #include "ops/attention.h"
 #include "ops/columns.h"
@@ -16,6 +14,8 @@
 #include "ops/embed.h"
 #include "ops/linear.h"
 #include "ops/lora.h"
+#include "pintpot/error.h"
+#include "tensor/encoding.h"
 
 namespace pintpot {
 namespace {

@@ -71,7 +71,8 @@ bool ExampleRunner::fit_with_room_to_spare() {
 }
 
 JobSummary ExampleRunner::run(FunctionRef<void(Runtime&, ExampleSpool&, JobSummary&)> body) {
-  model_.run(summary_, [&](Runtime& engine) { body(engine, *spool_, summary_); }, PlannedModel::Afterwards{keeps_engine_});
+  model_.run(
+      summary_, [&](Runtime& engine) { body(engine, *spool_, summary_); }, PlannedModel::Afterwards{keeps_engine_});
   return summary_;
 }
 

@@ -145,7 +145,9 @@ Inspection Model::inspect() {
   if (fits && !report.cannot_run)
     passes([&] {
       const ModelKind kind = find_family(files_->config(), std::nullopt).kind;
-      report.usual_job = kind == ModelKind::kDetector ? "detect objects" : kind == ModelKind::kTextEncoder ? "embed text" : "run any prompt";
+      report.usual_job = kind == ModelKind::kDetector      ? "detect objects"
+                         : kind == ModelKind::kTextEncoder ? "embed text"
+                                                           : "run any prompt";
       report.minimum_memory_bytes = smallest_budget(*this, kind);
     });
   return report;

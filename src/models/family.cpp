@@ -3,8 +3,8 @@
 #include <algorithm>
 
 #include "models/registry.h"
-#include "util/strings.h"
 #include "ops/linear.h"
+#include "util/strings.h"
 
 namespace pintpot {
 namespace {
@@ -57,8 +57,9 @@ Architecture build_with_score_head(const Family& family, const Config& config, T
 }  // namespace
 
 Architecture Family::describe(const Config& config, const TensorMap& tensors, const std::string& source) const {
-  return kind == ModelKind::kLanguageModel && has_score_head(config, tensors) ? build_with_score_head(*this, config, tensors, source)
-                                         : build_graph(*this, config, tensors, source);
+  return kind == ModelKind::kLanguageModel && has_score_head(config, tensors)
+             ? build_with_score_head(*this, config, tensors, source)
+             : build_graph(*this, config, tensors, source);
 }
 
 const Families& families() {
@@ -95,8 +96,8 @@ const Family& find_family(const Config& config, std::optional<ModelKind> wanted)
                                    model_types_where([](const Family& one) { return one.build != nullptr; })));
   }
   if (!wanted || family.kind == wanted) return family;
-  constexpr std::string_view kUses[] = {"is a language model, for `pintpot run`", "is a text encoder, for `pintpot embed`",
-                                        "reads images, for `pintpot detect`"};
+  constexpr std::string_view kUses[] = {"is a language model, for `pintpot run`",
+                                        "is a text encoder, for `pintpot embed`", "reads images, for `pintpot detect`"};
   constexpr std::string_view kNeeds[] = {"a language model", "an encoder such as BERT", "a DETR model"};
   throw config.error("model_type", std::format("{}, but this job needs {}", kUses[static_cast<size_t>(family.kind)],
                                                kNeeds[static_cast<size_t>(*wanted)]));

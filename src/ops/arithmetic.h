@@ -14,8 +14,8 @@ struct Combine {
   void run(const Step& s) const { s.launch(kernel::Combine{s.in[0], s.in[1], s.in[2], factor, s.dropout, s.out[0]}); }
   /// In a forward graph, this op is dropout.
   void differentiate(Tape& t) const {
-t.on_backward([&](ValueId dy) {t.add_to_gradient(t.input(1), {*this, {dy}, {}, t.node().dropout});});
-}
+    t.on_backward([&](ValueId dy) { t.add_to_gradient(t.input(1), {*this, {dy}, {}, t.node().dropout}); });
+  }
 };
 
 /// dy, times -> nothing. Adds the rows of dy * times to the gradient of the weight, a vector.
@@ -38,25 +38,33 @@ struct Add {
   bool fits(const Widths& w) const { return w.are_equal(2); }
   void run(const Step& s) const { s.launch(kernel::Add{s.in[0], s.in[1], scale, s.out[0]}); }
   void differentiate(Tape& t) const {
-t.on_backward([&](ValueId dy) {t.add_to_gradient(t.input(0), dy);
-    if (scale == 1) return t.add_to_gradient(t.input(1), dy);
-    t.add_to_gradient(t.input(1), {Combine{scale}, {dy}});});
-}
+    t.on_backward([&](ValueId dy) {
+      t.add_to_gradient(t.input(0), dy);
+      if (scale == 1) return t.add_to_gradient(t.input(1), dy);
+      t.add_to_gradient(t.input(1), {Combine{scale}, {dy}});
+    });
+  }
 };
 
 /// x + weight, in every row.
 struct AddBias {
   OpTraits traits() const {
-    return {.name = "AddBias", .kernels = kernel_set<kernel::Add>(), .weight = WeightUse::kWhole, .row_wise = true, .in_place = true};
+    return {.name = "AddBias",
+            .kernels = kernel_set<kernel::Add>(),
+            .weight = WeightUse::kWhole,
+            .row_wise = true,
+            .in_place = true};
   }
   bool fits(const Widths& w) const { return w.are_equal(1) && w.weight_columns == w.out; }
   void run(const Step& s) const {
     s.with_weight([&](const Matrix& bias) { s.launch(kernel::Add{s.in[0], repeated(bias), 1, s.out[0]}); });
   }
   void differentiate(Tape& t) const {
-t.on_backward([&](ValueId dy) {if (t.trains_weight()) t.emit({AddColumnSums{}, {dy}});
-t.add_to_gradient(t.input(0), dy);});
-}
+    t.on_backward([&](ValueId dy) {
+      if (t.trains_weight()) t.emit({AddColumnSums{}, {dy}});
+      t.add_to_gradient(t.input(0), dy);
+    });
+  }
 };
 
 /// factor * x
@@ -68,23 +76,23 @@ struct Scale {
   }
   bool fits(const Widths& w) const { return w.are_equal(1); }
   void run(const Step& s) const { s.launch(kernel::Combine{.x = s.in[0], .factor = factor, .y = s.out[0]}); }
-  void differentiate(Tape& t) const {
-t.use_transpose(*this);
-}
+  void differentiate(Tape& t) const { t.use_transpose(*this); }
 };
 
 /// x * weight in every row. The weight has a value for each column, or one for all.
 struct Gain {
   OpTraits traits() const {
-    return {.name = "Gain", .kernels = kernel_set<kernel::ScaleColumns>(), .weight = WeightUse::kWhole, .row_wise = true, .in_place = true};
+    return {.name = "Gain",
+            .kernels = kernel_set<kernel::ScaleColumns>(),
+            .weight = WeightUse::kWhole,
+            .row_wise = true,
+            .in_place = true};
   }
   bool fits(const Widths& w) const { return w.are_equal(1) && (w.weight_columns == w.out || w.weight_columns == 1); }
   void run(const Step& s) const {
     s.with_weight([&](const Matrix& gains) { s.launch(kernel::ScaleColumns{s.in[0], gains, s.out[0]}); });
   }
-  void differentiate(Tape& t) const {
-t.use_transpose(*this);
-}
+  void differentiate(Tape& t) const { t.use_transpose(*this); }
 };
 
 }  // namespace pintpot::op

@@ -89,27 +89,27 @@ struct Attention {
   }
   /// In training, an attention that only reads the cache also names the keys and values, as its last two inputs.
   void differentiate(Tape& t) const {
-if (role == Role::kWriteSource) return;
-  const bool causal = role == Role::kCausal;
-  const ValueId q = t.input(0);
-  const ValueId k = t.input(causal ? 1 : 2);
-  const ValueId v = t.input(causal ? 2 : 3);
-  const ValueId bias = t.input(causal ? 3 : 1);
-  const ValueId logsumexp = t.emit({AttentionLogsumexp{shape}, {t.output(1)}, {t.make(shape.heads)}});
-  const std::array saved = {t.as(q, shape.dtype), t.as(k, shape.dtype), t.as(v, shape.dtype)};
-  t.on_backward([=, this, &t](ValueId dy) {
-    const ValueInfo by_head{t.shape_of(k).rows, t.shape_of(dy).width};
-    const std::vector parts = {t.make(by_head.width), t.make(by_head), t.make(by_head)};
-    t.emit({AttentionBackward{shape, causal},
-            {t.as(dy, shape.dtype), saved[0], saved[1], saved[2], bias, t.output(), logsumexp},
-            parts,
-            t.node().dropout});
-    t.add_to_gradient(q, parts[0]);
-    for (const auto& [x, part] : {std::pair(k, parts[1]), std::pair(v, parts[2])}) {
-      t.add_to_gradient(x, shape.heads > shape.kv_heads ? t.apply(SumGroups{shape}, {part}, t.shape_of(x)) : part);
-    }
-  });
-}
+    if (role == Role::kWriteSource) return;
+    const bool causal = role == Role::kCausal;
+    const ValueId q = t.input(0);
+    const ValueId k = t.input(causal ? 1 : 2);
+    const ValueId v = t.input(causal ? 2 : 3);
+    const ValueId bias = t.input(causal ? 3 : 1);
+    const ValueId logsumexp = t.emit({AttentionLogsumexp{shape}, {t.output(1)}, {t.make(shape.heads)}});
+    const std::array saved = {t.as(q, shape.dtype), t.as(k, shape.dtype), t.as(v, shape.dtype)};
+    t.on_backward([=, this, &t](ValueId dy) {
+      const ValueInfo by_head{t.shape_of(k).rows, t.shape_of(dy).width};
+      const std::vector parts = {t.make(by_head.width), t.make(by_head), t.make(by_head)};
+      t.emit({AttentionBackward{shape, causal},
+              {t.as(dy, shape.dtype), saved[0], saved[1], saved[2], bias, t.output(), logsumexp},
+              parts,
+              t.node().dropout});
+      t.add_to_gradient(q, parts[0]);
+      for (const auto& [x, part] : {std::pair(k, parts[1]), std::pair(v, parts[2])}) {
+        t.add_to_gradient(x, shape.heads > shape.kv_heads ? t.apply(SumGroups{shape}, {part}, t.shape_of(x)) : part);
+      }
+    });
+  }
 };
 
 }  // namespace pintpot::op

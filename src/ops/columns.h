@@ -27,13 +27,15 @@ struct TakeColumns {
   bool fits(const Widths& w) const { return first + w.out <= w.in[0]; }
   void run(const Step& s) const { s.launch(kernel::Copy{s.in[0].slice_columns(first, s.out[0].columns), s.out[0]}); }
   void differentiate(Tape& t) const {
-t.on_backward([&t, *this](ValueId dy) { t.add_to_gradient(t.input(0), {AddToColumns{first}, {dy}}); });
-}
+    t.on_backward([&t, *this](ValueId dy) { t.add_to_gradient(t.input(0), {AddToColumns{first}, {dy}}); });
+  }
 };
 
 inline void AddToColumns::differentiate(Tape& t) const {
-t.on_backward([&](ValueId dy) {t.add_to_gradient(t.input(1), t.apply(TakeColumns{first}, {dy}, t.shape_of(t.input(1))));
-t.add_to_gradient(t.input(0), dy);});
+  t.on_backward([&](ValueId dy) {
+    t.add_to_gradient(t.input(1), t.apply(TakeColumns{first}, {dy}, t.shape_of(t.input(1))));
+    t.add_to_gradient(t.input(0), dy);
+  });
 }
 
 /// A view of the same.
@@ -45,9 +47,9 @@ struct Columns {
   void run(const Step& /*step*/) const {}
   /// The view becomes a copy, since saving a view would save all of x.
   void differentiate(Tape& t) const {
-t.replace(TakeColumns{first}, {});
-TakeColumns{first}.differentiate(t);
-}
+    t.replace(TakeColumns{first}, {});
+    TakeColumns{first}.differentiate(t);
+  }
 };
 
 /// Runs of x's columns, copied side by side.
@@ -62,7 +64,8 @@ struct PickColumns {
 
   OpTraits traits() const { return {.name = "PickColumns", .kernels = kernel_set<kernel::Copy>(), .row_wise = true}; }
   bool fits(const Widths& w) const {
-    return std::ranges::all_of(runs, [&](const Run& run) { return run.first + run.count <= (backwards ? w.out : w.in[0]); });
+    return std::ranges::all_of(runs,
+                               [&](const Run& run) { return run.first + run.count <= (backwards ? w.out : w.in[0]); });
   }
   void run(const Step& s) const {
     if (backwards) s.launch(kernel::Copy{{}, s.out[0]});
@@ -73,9 +76,7 @@ struct PickColumns {
       packed += count;
     }
   }
-  void differentiate(Tape& t) const {
-t.use_transpose(PickColumns{runs, !backwards});
-}
+  void differentiate(Tape& t) const { t.use_transpose(PickColumns{runs, !backwards}); }
 };
 
 }  // namespace pintpot::op

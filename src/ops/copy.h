@@ -21,9 +21,7 @@ struct Vector {
     s.with_weight([&](const Matrix& values) { s.launch(kernel::Copy{values, s.out[0]}); });
   }
   /// Only a head's bias is ever trained in this form, and the head adds to its gradient.
-  void differentiate(Tape& /*tape*/) const {
-
-}
+  void differentiate(Tape& /*tape*/) const {}
 };
 
 /// x in another type.
@@ -34,8 +32,8 @@ struct Convert {
   bool fits(const Widths& w) const { return w.are_equal(1); }
   void run(const Step& s) const { s.launch(kernel::Copy{s.in[0], s.out[0]}); }
   void differentiate(Tape& t) const {
-t.on_backward([&](ValueId dy) {t.add_to_gradient(t.input(0), dy);});
-}
+    t.on_backward([&](ValueId dy) { t.add_to_gradient(t.input(0), dy); });
+  }
 };
 
 }  // namespace pintpot::op

@@ -29,7 +29,8 @@ struct TokenLogitsBackward {
   OpTraits traits() const { return {"TokenLogitsBackward", kernel_set<kernel::SoftmaxBackward>()}; }
   void run(const Step& s) const {
     for (size_t i = 0; i < tokens.size(); ++i) {
-      const kernel::Logits logits{s.in[0].slice_columns(i, 1), static_cast<size_t>(tokens[i]), s.in[1], soft_cap, s.batch.targets};
+      const kernel::Logits logits{s.in[0].slice_columns(i, 1), static_cast<size_t>(tokens[i]), s.in[1], soft_cap,
+                                  s.batch.targets};
       s.launch(kernel::SoftmaxBackward{logits, s.in[2], s.in[3], s.out[0].slice_columns(i, 1)});
     }
   }
@@ -43,7 +44,8 @@ struct HeadGradient {
   bool trains_bias;
 
   OpTraits traits() const {
-    return {"HeadGradient", kernel_set<kernel::Matmul, kernel::SoftmaxBackward, kernel::AddOuterProducts, kernel::AddColumnSums>()};
+    return {"HeadGradient",
+            kernel_set<kernel::Matmul, kernel::SoftmaxBackward, kernel::AddOuterProducts, kernel::AddColumnSums>()};
   }
   void run(const Step& s) const {
     visit_logits(s, soft_cap, s.out[0], [&](const kernel::Logits& logits, const Panel& head) {
@@ -51,7 +53,9 @@ struct HeadGradient {
       s.launch(kernel::SoftmaxBackward{logits, s.in[2], s.in[3], by_logits});
       s.gradients->change_gradient(s.weight, head.first_row, head.rows, [&](size_t first, const Matrix& host) {
         const Matrix own = by_logits.slice_columns(first - head.first_row, host.rows);
-        s.backend.borrow(host, [&](const Matrix& sums) { s.launch(kernel::AddOuterProducts{own, s.in[0], s.example_starts, sums}); });
+        s.backend.borrow(host, [&](const Matrix& sums) {
+          s.launch(kernel::AddOuterProducts{own, s.in[0], s.example_starts, sums});
+        });
       });
       if (!trains_bias) return;
       s.gradients->change_gradient(s.weight + 1, [&](size_t, const Matrix& host) {
@@ -72,10 +76,16 @@ struct CrossEntropy {
   std::vector<int32_t> tokens;
 
   OpTraits traits() const {
-    return {.name = "CrossEntropy", .kernels = kernel_set<kernel::Matmul, kernel::Add, kernel::Copy, kernel::LogSoftmax>(),
-            .weight = WeightUse::kPanels, .row_wise = true, .panel_grain = kernel::LogSoftmax::kBlock, .workspace_width = kColumnsAtOnce};
+    return {.name = "CrossEntropy",
+            .kernels = kernel_set<kernel::Matmul, kernel::Add, kernel::Copy, kernel::LogSoftmax>(),
+            .weight = WeightUse::kPanels,
+            .row_wise = true,
+            .panel_grain = kernel::LogSoftmax::kBlock,
+            .workspace_width = kColumnsAtOnce};
   }
-  bool fits(const Widths& w) const { return w.in[0] == w.weight_columns && (w.in[1] == 0 || w.in[1] == w.weight_rows) && w.out <= 2; }
+  bool fits(const Widths& w) const {
+    return w.in[0] == w.weight_columns && (w.in[1] == 0 || w.in[1] == w.weight_rows) && w.out <= 2;
+  }
   void run(const Step& s) const {
     const auto visit = [&](kernel::LogitsUser use) {
       visit_logits(s, soft_cap, s.out[1], [&](const kernel::Logits& logits, const Panel& head) {
@@ -91,30 +101,36 @@ struct CrossEntropy {
     s.launch(kernel::LogSoftmax{visit, soft_cap, s.out[0], s.out[2], s.out[3], s.out[4]});
   }
   void differentiate(Tape& t) const {
-const ValueId x = t.input(0);
-  const ValueId bias = t.input(1);
-  const ValueId added = t.input(2);
-  const ValueInfo operand = t.shape_of(x);
-  std::vector<ValueId> more(3, kNoValue);
-  if (t.needs_gradient(x)) more = {t.make(kColumnsAtOnce, operand.dtype), t.make(operand.width), t.make(operand.width)};
-  const ValueId by_x = more.back();
-  const ValueId logits = more.emplace_back(t.needs_gradient(added) ? t.make(tokens.size()) : kNoValue);
-  t.replace(*this, more);
-  t.on_backward([=, this, &t](ValueId dy) {
-    if (logits != kNoValue) {
-      t.add_to_gradient(added, t.apply(TokenLogitsBackward{soft_cap, tokens}, {logits, bias, t.output(), dy}, t.shape_of(logits)));
-    }
-    if (t.trains_weight()) {
-      t.emit({HeadGradient{soft_cap, t.needs_gradient(bias)}, {x, bias, t.output(), dy}, {t.make(kColumnsAtOnce), t.make(kColumnsAtOnce, operand.dtype)}});
-    }
-    t.add_to_gradient(x, {Combine{}, {by_x, dy}});
-  });
-}
+    const ValueId x = t.input(0);
+    const ValueId bias = t.input(1);
+    const ValueId added = t.input(2);
+    const ValueInfo operand = t.shape_of(x);
+    std::vector<ValueId> more(3, kNoValue);
+    if (t.needs_gradient(x))
+      more = {t.make(kColumnsAtOnce, operand.dtype), t.make(operand.width), t.make(operand.width)};
+    const ValueId by_x = more.back();
+    const ValueId logits = more.emplace_back(t.needs_gradient(added) ? t.make(tokens.size()) : kNoValue);
+    t.replace(*this, more);
+    t.on_backward([=, this, &t](ValueId dy) {
+      if (logits != kNoValue) {
+        t.add_to_gradient(
+            added, t.apply(TokenLogitsBackward{soft_cap, tokens}, {logits, bias, t.output(), dy}, t.shape_of(logits)));
+      }
+      if (t.trains_weight()) {
+        t.emit({HeadGradient{soft_cap, t.needs_gradient(bias)},
+                {x, bias, t.output(), dy},
+                {t.make(kColumnsAtOnce), t.make(kColumnsAtOnce, operand.dtype)}});
+      }
+      t.add_to_gradient(x, {Combine{}, {by_x, dy}});
+    });
+  }
 };
 
 /// logits, log p, dy -> the gradient by the logits
 struct SoftmaxBackward {
-  OpTraits traits() const { return {.name = "SoftmaxBackward", .kernels = kernel_set<kernel::SoftmaxBackward>(), .narrows = true}; }
+  OpTraits traits() const {
+    return {.name = "SoftmaxBackward", .kernels = kernel_set<kernel::SoftmaxBackward>(), .narrows = true};
+  }
   void run(const Step& s) const {
     s.launch(kernel::SoftmaxBackward{{s.in[0], 0, {}, 0, s.batch.targets}, s.in[1], s.in[2], s.out[0]});
   }
@@ -122,16 +138,20 @@ struct SoftmaxBackward {
 
 /// log_softmax(x) at each row's target, for logits that are more than one matmul.
 struct PickLogProbability {
-  OpTraits traits() const { return {.name = "PickLogProbability", .kernels = kernel_set<kernel::LogSoftmax>(), .row_wise = true}; }
+  OpTraits traits() const {
+    return {.name = "PickLogProbability", .kernels = kernel_set<kernel::LogSoftmax>(), .row_wise = true};
+  }
   bool fits(const Widths& w) const { return w.out == 1; }
   void run(const Step& s) const {
     const auto visit = [&](kernel::LogitsUser use) { use({s.in[0], 0, {}, 0, s.batch.targets}, {}); };
     s.launch(kernel::LogSoftmax{visit, 0, s.out[0]});
   }
   void differentiate(Tape& t) const {
-t.on_backward([&](ValueId dy) {const ValueId logits = t.input(0);
-    t.add_to_gradient(logits, t.apply(SoftmaxBackward{}, {logits, t.output(), dy}, t.shape_of(logits)));});
-}
+    t.on_backward([&](ValueId dy) {
+      const ValueId logits = t.input(0);
+      t.add_to_gradient(logits, t.apply(SoftmaxBackward{}, {logits, t.output(), dy}, t.shape_of(logits)));
+    });
+  }
 };
 
 }  // namespace pintpot::op

@@ -7,7 +7,8 @@ namespace pintpot::op {
 inline void look_up(const Step& s, FunctionRef<size_t(size_t row)> index_of) {
   s.backend.fill(s.out[0], [&](const Matrix& y) {
     s.workers.pool.run(y.rows, [&](size_t row, size_t worker) {
-      s.weights.copy_row(s.weight, index_of(row), y.slice_rows(row, 1), {s.workers.scratch_of(worker), kMinScratchBytes});
+      s.weights.copy_row(s.weight, index_of(row), y.slice_rows(row, 1),
+                         {s.workers.scratch_of(worker), kMinScratchBytes});
     });
   });
 }
@@ -44,8 +45,8 @@ struct Embed {
     look_up(s, [&](size_t row) { return ids.columns > 0 ? *ids.row<int32_t>(row) : s.tokens().tokens[row]; });
   }
   void differentiate(Tape& t) const {
-t.on_backward([&](ValueId dy) {t.emit({AddToTableRows{.padding_token = padding_token}, {dy}});});
-}
+    t.on_backward([&](ValueId dy) { t.emit({AddToTableRows{.padding_token = padding_token}, {dy}}); });
+  }
 };
 
 /// The weight's row for each token's position, plus an offset.
@@ -58,8 +59,8 @@ struct EmbedPositions {
     look_up(s, [&](size_t row) { return s.position_of(row) + offset; });
   }
   void differentiate(Tape& t) const {
-t.on_backward([&](ValueId dy) {t.emit({AddToTableRows{offset}, {dy}});});
-}
+    t.on_backward([&](ValueId dy) { t.emit({AddToTableRows{offset}, {dy}}); });
+  }
 };
 
 }  // namespace pintpot::op

@@ -70,7 +70,8 @@ class ExpertLoop {
         s_.launch(kernel::Combine{.x = by_hidden, .times = part, .y = part});
       }
       split(gate_up, slopes, halves);
-      s_.launch(kernel::Combine{.x = set_.clamped ? halves : slopes, .times = weighs_first ? Matrix() : weights, .y = as_operand(gate_up)});
+      s_.launch(kernel::Combine{
+          .x = set_.clamped ? halves : slopes, .times = weighs_first ? Matrix() : weights, .y = as_operand(gate_up)});
       s_.launch(kernel::Copy{{}, ends});
       for (size_t i = down_; i-- > 0;) add_matmul_backward(i, part_of(as_operand(gate_up), i), ends);
       s_.launch(kernel::AddToRows{ends, rows_, {}, dx});
@@ -165,7 +166,8 @@ OpTraits Experts::traits() const {
   // An expert's inputs and then its results; its gates and ups; its hidden layer; and the clamped gates and ups.
   const size_t width = set->model_width() + (set->clamped ? 5 : 3) * set->width;
   return {.name = "Experts",
-          .kernels = kernel_set<Copy, GatherRows, Matmul, kernel::Add, MoveSaved, SplitClamped, kernel::Activate, AddToRows>(),
+          .kernels =
+              kernel_set<Copy, GatherRows, Matmul, kernel::Add, MoveSaved, SplitClamped, kernel::Activate, AddToRows>(),
           .row_wise = true,
           .workspace_width = width + staging_width,
           .experts = set.get()};

@@ -23,7 +23,8 @@ struct Pixels {
     PassImage::Levels exact = *s.batch.image.levels;
     Element levels[3][256];
     for (size_t c = 0; c < 3; ++c) {
-      host_backend().run(kernel::Copy{Matrix::of(exact[c]), {reinterpret_cast<std::byte*>(levels[c]), y.dtype, 1, 256}}, s.workers);
+      host_backend().run(kernel::Copy{Matrix::of(exact[c]), {reinterpret_cast<std::byte*>(levels[c]), y.dtype, 1, 256}},
+                         s.workers);
     }
     s.workers.pool.run_ranges(y.rows, 4096, [&, rgb = s.batch.image.rgb](size_t begin, size_t end) {
       for (size_t pixel = begin; pixel < end; ++pixel) {
@@ -64,14 +65,16 @@ struct GridSinusoids {
   }
 };
 
-/// One row: a scale for each channel, then a shift. The inputs are a bias, and for a frozen batch norm its gain, mean and
-/// variance.
+/// One row: a scale for each channel, then a shift. The inputs are a bias, and for a frozen batch norm its gain, mean
+/// and variance.
 struct ScalesAndShifts {
   float epsilon = 0;
 
   OpTraits traits() const { return {"ScalesAndShifts", kernel_set<kernel::ScalesAndShifts>()}; }
   bool fits(const Widths& w) const { return w.out == 2 * w.in[0]; }
-  void run(const Step& s) const { s.launch(kernel::ScalesAndShifts{epsilon, s.in[0], s.in[1], s.in[2], s.in[3], s.out[0]}); }
+  void run(const Step& s) const {
+    s.launch(kernel::ScalesAndShifts{epsilon, s.in[0], s.in[1], s.in[2], s.in[3], s.out[0]});
+  }
 };
 
 /// convolution(x) * scale + shift + residual, and then ReLU if it `rectifies`. Inputs: x, ScalesAndShifts, and perhaps
@@ -85,15 +88,24 @@ struct Conv2d {
   DType dtype = DType::kF32;
 
   OpTraits traits() const {
-    return {.name = "Conv2d", .kernels = kernel_set<kernel::Conv2d>(), .weight = WeightUse::kPanels, .in_place = true, .narrows = true,
-            .overwritten_input = 2, .rounds_input = true, .workspace_width = packed_floats, .shares_workspace = true};
+    return {.name = "Conv2d",
+            .kernels = kernel_set<kernel::Conv2d>(),
+            .weight = WeightUse::kPanels,
+            .in_place = true,
+            .narrows = true,
+            .overwritten_input = 2,
+            .rounds_input = true,
+            .workspace_width = packed_floats,
+            .shares_workspace = true};
   }
   bool fits(const Widths& w) const {
-    return w.in[0] * window.taps() == w.weight_columns && w.out == w.weight_rows && w.in[1] == 2 * w.out && (w.in[2] == 0 || w.in[2] == w.out);
+    return w.in[0] * window.taps() == w.weight_columns && w.out == w.weight_rows && w.in[1] == 2 * w.out &&
+           (w.in[2] == 0 || w.in[2] == w.out);
   }
   void run(const Step& s) const {
     const auto visit = [&](PanelsUser use) { s.visit_weight(use); };
-    s.launch(kernel::Conv2d{window, grid_of(s, halvings), dtype, rectifies, visit, s.in[0], s.in[1], s.in[2], s.out[0], s.out[1]});
+    s.launch(kernel::Conv2d{window, grid_of(s, halvings), dtype, rectifies, visit, s.in[0], s.in[1], s.in[2], s.out[0],
+                            s.out[1]});
   }
 };
 

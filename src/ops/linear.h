@@ -13,7 +13,10 @@ inline Matrix columns_for(const Matrix& y, std::span<const Panel> panels) {
 /// prior, dy -> prior + dy * the weight; and if it works in int8, a workspace for rounding dy.
 struct MatmulBackward {
   OpTraits traits() const {
-    return {.name = "MatmulBackward", .kernels = kernel_set<kernel::MatmulBackward>(), .weight = WeightUse::kPanels, .in_place = true};
+    return {.name = "MatmulBackward",
+            .kernels = kernel_set<kernel::MatmulBackward>(),
+            .weight = WeightUse::kPanels,
+            .in_place = true};
   }
   void run(const Step& s) const {
     s.visit_weight([&](std::span<const Panel> panels) {
@@ -43,7 +46,11 @@ struct Linear {
   bool int8 = false;
 
   OpTraits traits() const {
-    return {.name = "Linear", .kernels = kernel_set<kernel::Matmul>(), .weight = WeightUse::kPanels, .row_wise = true, .workspace_width = staging_width};
+    return {.name = "Linear",
+            .kernels = kernel_set<kernel::Matmul>(),
+            .weight = WeightUse::kPanels,
+            .row_wise = true,
+            .workspace_width = staging_width};
   }
   bool fits(const Widths& w) const { return w.in[0] == w.weight_columns && w.out == w.weight_rows; }
   void run(const Step& s) const {
@@ -54,14 +61,14 @@ struct Linear {
     });
   }
   void differentiate(Tape& t) const {
-t.on_backward([&](ValueId wide) {
-    const ValueId x = t.input(0);
-    const ValueId dy = t.as(wide, t.shape_of(x).dtype);
-    if (t.trains_weight()) t.emit({AddOuterProducts{}, {dy, x}});
-    const ValueId staging = int8 ? t.make(int8_staging_width(t.shape_of(dy).width)) : kNoValue;
-    t.add_to_gradient(x, {MatmulBackward{}, {dy}, {staging}});
-  });
-}
+    t.on_backward([&](ValueId wide) {
+      const ValueId x = t.input(0);
+      const ValueId dy = t.as(wide, t.shape_of(x).dtype);
+      if (t.trains_weight()) t.emit({AddOuterProducts{}, {dy, x}});
+      const ValueId staging = int8 ? t.make(int8_staging_width(t.shape_of(dy).width)) : kNoValue;
+      t.add_to_gradient(x, {MatmulBackward{}, {dy}, {staging}});
+    });
+  }
 };
 
 }  // namespace pintpot::op

@@ -19,24 +19,26 @@ struct LoraUp {
   /// The scale of the op that made t. The backward pass applies it here, before it rounds the gradient by t.
   float down_scale = 1;
 
-  OpTraits traits() const { return {.name = "LoraUp", .kernels = kernel_set<kernel::MatmulBackward>(), .in_place = true}; }
+  OpTraits traits() const {
+    return {.name = "LoraUp", .kernels = kernel_set<kernel::MatmulBackward>(), .in_place = true};
+  }
   void run(const Step& s) const {
     const Panel factor(s.in[2]);
     s.launch(kernel::MatmulBackward{s.in[1], {&factor, 1}, s.in[0], s.out[0]});
   }
   void differentiate(Tape& t) const {
-t.on_backward([&](ValueId wide) {
-    const ValueId low_rank = t.input(1);
-    const ValueId factor = t.input(2);
-    t.add_to_gradient(t.input(0), wide);
-    const ValueId dy = t.as(wide, t.shape_of(low_rank).dtype);
-    if (t.needs_gradient(low_rank)) {
-      t.add_to_gradient(low_rank, t.apply(LoraDown{down_scale}, {dy, factor}, t.shape_of(low_rank)));
-    }
-    const ValueId learning = t.input(3) != kNoValue ? t.input(3) : low_rank;
-    t.emit({AddOuterProducts{}, {learning, dy}, {t.parameter_gradient(factor)}});
-  });
-}
+    t.on_backward([&](ValueId wide) {
+      const ValueId low_rank = t.input(1);
+      const ValueId factor = t.input(2);
+      t.add_to_gradient(t.input(0), wide);
+      const ValueId dy = t.as(wide, t.shape_of(low_rank).dtype);
+      if (t.needs_gradient(low_rank)) {
+        t.add_to_gradient(low_rank, t.apply(LoraDown{down_scale}, {dy, factor}, t.shape_of(low_rank)));
+      }
+      const ValueId learning = t.input(3) != kNoValue ? t.input(3) : low_rank;
+      t.emit({AddOuterProducts{}, {learning, dy}, {t.parameter_gradient(factor)}});
+    });
+  }
 };
 
 /// LoraUp's rule has applied the scale to the gradient by this op's result.
@@ -68,8 +70,9 @@ struct GatherColumns {
   OpTraits traits() const { return {"GatherColumns", kernel_set<kernel::GatherColumns>()}; }
   void run(const Step& s) const { s.launch(kernel::GatherColumns{s.in[0], s.tokens().tokens, scale, s.out[0]}); }
   void differentiate(Tape& t) const {
-t.on_backward([&](ValueId dy) {t.emit({AddToTokenColumns{padding_token}, {dy}, {t.parameter_gradient(t.input(0))}});});
-}
+    t.on_backward(
+        [&](ValueId dy) { t.emit({AddToTokenColumns{padding_token}, {dy}, {t.parameter_gradient(t.input(0))}}); });
+  }
 };
 
 /// nothing -> for each row, 1 in the column of its token if that is among these, and else 0.

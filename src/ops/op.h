@@ -94,8 +94,8 @@ struct Widths {
 ///   bool fits(const Widths&) const     its shape check, unless only gradient rules make it
 ///   void differentiate(Tape&) const    its gradient rule, if it has one
 ///
-/// Its comment lists "inputs -> outputs", where `prior` is the gradient so far, if any, to which it adds. Every value is a
-/// matrix with a row for each token or pixel of a pass. A forward op's inputs are f32, except a matmul's first.
+/// Its comment lists "inputs -> outputs", where `prior` is the gradient so far, if any, to which it adds. Every value
+/// is a matrix with a row for each token or pixel of a pass. A forward op's inputs are f32, except a matmul's first.
 class Op {
  public:
   template <class T>
@@ -104,11 +104,17 @@ class Op {
 
   /// Null if it is another op.
   template <class T>
-  const T* as() const { return std::any_cast<T>(&op_); }
+  const T* as() const {
+    return std::any_cast<T>(&op_);
+  }
   template <class T>
-  T* as() { return std::any_cast<T>(&op_); }
+  T* as() {
+    return std::any_cast<T>(&op_);
+  }
   template <class T>
-  bool is() const { return as<T>() != nullptr; }
+  bool is() const {
+    return as<T>() != nullptr;
+  }
 
   OpTraits traits() const { return methods_->traits(op_); }
   bool fits(const Widths& widths) const { return methods_->fits(op_, widths); }
@@ -130,17 +136,18 @@ class Op {
     bool (*differentiate)(const std::any&, Tape&);
   };
   template <class T>
-  static constexpr Methods kMethods{
-      [](const std::any& op) { return std::any_cast<const T&>(op).traits(); },
-      [](const std::any& op, const Step& step) { std::any_cast<const T&>(op).run(step); },
-      [](const std::any& op, const Widths& widths) {
-        if constexpr (requires { &T::fits; }) return std::any_cast<const T&>(op).fits(widths);
-        return true;
-      },
-      [](const std::any& op, Tape& tape) {
-        if constexpr (requires { &T::differentiate; }) std::any_cast<const T&>(op).differentiate(tape);
-        return requires { &T::differentiate; };
-      }};
+  static constexpr Methods kMethods{[](const std::any& op) { return std::any_cast<const T&>(op).traits(); },
+                                    [](const std::any& op, const Step& step) { std::any_cast<const T&>(op).run(step); },
+                                    [](const std::any& op, const Widths& widths) {
+                                      if constexpr (requires { &T::fits; })
+                                        return std::any_cast<const T&>(op).fits(widths);
+                                      return true;
+                                    },
+                                    [](const std::any& op, Tape& tape) {
+                                      if constexpr (requires { &T::differentiate; })
+                                        std::any_cast<const T&>(op).differentiate(tape);
+                                      return requires { &T::differentiate; };
+                                    }};
 
   std::any op_;
   const Methods* methods_;

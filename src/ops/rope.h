@@ -52,9 +52,7 @@ struct Rope : RopeLayout {
   }
   bool fits(const Widths& w) const { return w.are_equal(1) && w.out % head_dim == 0 && w.in[1] <= head_dim; }
   void run(const Step& s) const { s.launch(kernel::Rope{*this, s.in[0], s.in[1], s.out[0]}); }
-  void differentiate(Tape& t) const {
-t.use_transpose(Rope{{head_dim, adjacent, !backwards}});
-}
+  void differentiate(Tape& t) const { t.use_transpose(Rope{{head_dim, adjacent, !backwards}}); }
 };
 
 }  // namespace pintpot::op

@@ -21,8 +21,8 @@ struct SelectOutputs {
   bool fits(const Widths& w) const { return w.are_equal(1); }
   void run(const Step& s) const { s.launch(kernel::GatherRows{s.in[0], s.batch.output_rows, s.out[0]}); }
   void differentiate(Tape& t) const {
-t.on_backward([&](ValueId dy) {t.add_to_gradient(t.input(0), {AddToOutputRows{}, {dy}});});
-}
+    t.on_backward([&](ValueId dy) { t.add_to_gradient(t.input(0), {AddToOutputRows{}, {dy}}); });
+  }
 };
 
 /// The rows of the second input whose sequences use this adapter, and the other rows of the first.
@@ -42,7 +42,8 @@ struct SelectAdapter {
     for (size_t first = 0, end = 0; first < y.rows; first = end) {
       const Matrix* x = source_of(first);
       while (end < y.rows && source_of(end) == x) ++end;
-      if (x->data != y.data) s.launch(kernel::Copy{x->slice_rows(first, end - first), y.slice_rows(first, end - first)});
+      if (x->data != y.data)
+        s.launch(kernel::Copy{x->slice_rows(first, end - first), y.slice_rows(first, end - first)});
     }
   }
 };

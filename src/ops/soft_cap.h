@@ -24,8 +24,8 @@ struct SoftCap {
   bool fits(const Widths& w) const { return w.are_equal(1); }
   void run(const Step& s) const { s.launch(kernel::SoftCap{cap, s.in[0], s.out[0]}); }
   void differentiate(Tape& t) const {
-t.on_backward([&](ValueId dy) {t.add_to_gradient(t.input(0), {SoftCapBackward{cap}, {dy, t.output()}});});
-}
+    t.on_backward([&](ValueId dy) { t.add_to_gradient(t.input(0), {SoftCapBackward{cap}, {dy, t.output()}}); });
+  }
 };
 
 }  // namespace pintpot::op

@@ -36,7 +36,8 @@ class Tape {
   virtual void on_backward(std::function<void(ValueId dy)> rule) = 0;
   /// Adds a value to the gradient by x, if that is needed.
   virtual void add_to_gradient(ValueId x, ValueId addend) = 0;
-  /// The same for what a node computes. It gets the gradient so far as its first input, and the sum as its first output.
+  /// The same for what a node computes. It gets the gradient so far as its first input, and the sum as its first
+  /// output.
   virtual void add_to_gradient(ValueId x, Node node) = 0;
   /// The running sum of a parameter's gradient, which nodes add to by naming it as an output.
   virtual ValueId parameter_gradient(ValueId parameter) = 0;
@@ -44,7 +45,8 @@ class Tape {
   /// The whole rule of an op that is linear in its first input, and whose transpose is a forward op too.
   void use_transpose(const Op& transpose) {
     if (trains_weight()) refuse();
-    on_backward([=, this](ValueId dy) { add_to_gradient(input(0), apply(transpose, {dy, input(1)}, shape_of(input(0)))); });
+    on_backward(
+        [=, this](ValueId dy) { add_to_gradient(input(0), apply(transpose, {dy, input(1)}, shape_of(input(0)))); });
   }
 
  protected:

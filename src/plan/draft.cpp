@@ -5,9 +5,9 @@
 #include <numeric>
 
 #include "backends/workspace.h"
-#include "tensor/encoding.h"
 #include "ops/experts.h"
 #include "ops/linear.h"
+#include "tensor/encoding.h"
 
 namespace pintpot {
 namespace {

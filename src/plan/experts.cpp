@@ -1,10 +1,10 @@
 #include <tuple>
 
 #include "graph/experts.h"
+#include "ops/linear.h"
 #include "os/file.h"
 #include "plan/weights.h"
 #include "util/thread_pool.h"
-#include "ops/linear.h"
 
 namespace pintpot {
 namespace {

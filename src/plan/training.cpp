@@ -1,7 +1,7 @@
 #include <set>
 
-#include "plan/pools.h"
 #include "ops/experts.h"
+#include "plan/pools.h"
 
 namespace pintpot {
 namespace {

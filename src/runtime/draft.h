@@ -4,7 +4,8 @@
 
 namespace pintpot {
 
-/// A self-draft: a low-bit copy of a model. Exact passes get their weights through it, so that it is made as they go by.
+/// A self-draft: a low-bit copy of a model. Exact passes get their weights through it, so that it is made as they go
+/// by.
 class Draft : public WeightSource {
  public:
   Draft(const std::vector<Weight>& weights, const DraftPlan& plan, WeightSource& exact)

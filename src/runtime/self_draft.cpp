@@ -46,7 +46,8 @@ void SelfDraft::observe(WeightId id, const Matrix& x) {
 }
 
 void SelfDraft::multiply(const Step& step) const {
-  cpu::multiply_by_draft(step.in[0], matrix_of(step.weight), step.out[0], memory_.data() + plan_.staging_offset, step.workers);
+  cpu::multiply_by_draft(step.in[0], matrix_of(step.weight), step.out[0], memory_.data() + plan_.staging_offset,
+                         step.workers);
 }
 
 void SelfDraft::visit(WeightId id, const Workers& workers, Use use) {

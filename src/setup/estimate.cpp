@@ -8,9 +8,9 @@
 #include "backends/cuda/matmul.h"
 #include "backends/cuda/panels.h"
 #include "graph/experts.h"
+#include "ops/cross_entropy.h"
 #include "os/memory.h"
 #include "util/stopwatch.h"
-#include "ops/cross_entropy.h"
 
 namespace pintpot {
 namespace {
@@ -241,7 +241,8 @@ double estimate_seconds(const Graph& graph, const Plan& plan, const Workload& wo
          encodings * pass_seconds(pools.rows.source * operations[Rows::kSource], weight_bytes[Rows::kSource],
                                   plan.weights.streamed_encoder_bytes, plan.gpu ? plan.gpu->streamed_encoder_bytes : 0,
                                   0) +
-         decoder_seconds(work.prompt_tokens, pools.rows.all, pools.cache.pages_for(mean_position / 2, 1)) + decoding + others;
+         decoder_seconds(work.prompt_tokens, pools.rows.all, pools.cache.pages_for(mean_position / 2, 1)) + decoding +
+         others;
 }
 
 double estimate_seconds(const TrainingGraph& graph, const Plan& plan, const RowCounts& tokens, size_t steps,

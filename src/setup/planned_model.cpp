@@ -10,9 +10,12 @@ size_t context_of(const InferenceOptions& options, const ModelFacts& facts) {
   return options.max_context ? std::min<size_t>(*options.max_context, facts.longest_context) : facts.context;
 }
 
-Architecture build(AdapterWeights& weights, const InferenceOptions& options, const Resources& resources, PlannedModel::Output output) {
+Architecture build(AdapterWeights& weights, const InferenceOptions& options, const Resources& resources,
+                   PlannedModel::Output output) {
   using enum PlannedModel::Output;
-  const ModelKind kind = output == kObjects ? ModelKind::kDetector : output == kHiddenStates ? ModelKind::kTextEncoder : ModelKind::kLanguageModel;
+  const ModelKind kind = output == kObjects        ? ModelKind::kDetector
+                         : output == kHiddenStates ? ModelKind::kTextEncoder
+                                                   : ModelKind::kLanguageModel;
   Architecture model = weights.describe(kind);
   fit_to_context(model.graph, context_of(options, model.facts));
   if (output == kLogProbabilities) score_targets(model.graph);
@@ -57,7 +60,8 @@ Workload PlannedModel::with_unread(Workload work, const RowSizes& rows, size_t n
   // More rows than these do not raise the smallest budget.
   for (size_t i = 0; i < kTasksPerSequence; ++i) {
     const bool is_encoder = output_ == Output::kHiddenStates;
-    work.add(facts().decoder_start || is_encoder ? tokens : 0, is_encoder ? 0 : tokens, std::min(new_tokens, context_ - tokens));
+    work.add(facts().decoder_start || is_encoder ? tokens : 0, is_encoder ? 0 : tokens,
+             std::min(new_tokens, context_ - tokens));
   }
   return work;
 }

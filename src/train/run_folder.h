@@ -3,10 +3,10 @@
 #include <optional>
 #include <vector>
 
+#include "checkpoint/adapter/tune_record.h"
 #include "os/output_folder.h"
 #include "pintpot/options.h"
 #include "pintpot/progress.h"
-#include "checkpoint/adapter/tune_record.h"
 #include "setup/files/job_files.h"
 #include "util/function_ref.h"
 

@@ -164,7 +164,12 @@ def test_scores_are_the_same_bits_in_every_tier_and_batch(gpu, wide):
     assert result == [job_of("score", wide, [row])()[0] for row in rows]
     assert amount(plans[0], "checkpoint", "weights read") > 0 and amount(plans[1], "memory", "resident weights") > 0
     assert amount(plans[3], "gpu", "resident") > 0 and amount(plans[3], "memory", "resident") > 0
-    assert amount(plans[4], "checkpoint", "") == amount(plans[4], "disk", "") == amount(plans[4], "memory", "resident") == 0
+    assert (
+        amount(plans[4], "checkpoint", "")
+        == amount(plans[4], "disk", "")
+        == amount(plans[4], "memory", "resident")
+        == 0
+    )
 
 
 def test_pages_overflow_to_memory_and_disk(gpu, tmp_path):

@@ -104,8 +104,8 @@ void run(const kernel::LogDecay& k, const Workers& workers) {
     for (size_t row = begin; row < end; ++row) {
       for (size_t i = 0; i < rates.size(); ++i) {
         const float x = k.x.row<float>(row)[i];
-        k.y.row<float>(row)[i] =
-            -rates[i] * (k.gives_slope ? 1 / (1 + std::exp(-x)) : std::max(x, 0.0F) + std::log1p(std::exp(-std::abs(x))));
+        k.y.row<float>(row)[i] = -rates[i] * (k.gives_slope ? 1 / (1 + std::exp(-x))
+                                                            : std::max(x, 0.0F) + std::log1p(std::exp(-std::abs(x))));
       }
     }
   });

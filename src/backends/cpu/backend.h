@@ -9,7 +9,8 @@ template <class Kernel>
 void run(const Kernel& kernel, const Workers& workers);
 
 /// Divides the rows of `widest` among the threads, unless there is too little work to wake them for.
-inline void over_ranges(const Workers& workers, const Matrix& widest, FunctionRef<void(size_t begin, size_t end)> task) {
+inline void over_ranges(const Workers& workers, const Matrix& widest,
+                        FunctionRef<void(size_t begin, size_t end)> task) {
   constexpr size_t kFewestElements = 8192;
   workers.pool.run_ranges(widest.rows, kFewestElements / widest.columns, task);
 }

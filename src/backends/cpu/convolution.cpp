@@ -1,5 +1,5 @@
-// Each element of a convolution is summed strictly in order, in f32, so it depends on neither the threads nor the scratch.
-// Patches are gathered into the scratch, a block of pixels and of taps at a time.
+// Each element of a convolution is summed strictly in order, in f32, so it depends on neither the threads nor the
+// scratch. Patches are gathered into the scratch, a block of pixels and of taps at a time.
 #include "backends/cpu/backend.h"
 
 #include <algorithm>
@@ -56,8 +56,8 @@ void reorder(const Matrix& rows, const kernel::Conv2d& conv, size_t first, const
 
 /// Columns of the patches of consecutive output pixels. Beyond the filters' depth they are zeros.
 template <class T, class Stored>
-HWY_NOINLINE void gather(const Matrix& x, Grid grid, const kernel::Conv2d& conv, size_t first_pixel, size_t first_column,
-                         const Matrix& patches) {
+HWY_NOINLINE void gather(const Matrix& x, Grid grid, const kernel::Conv2d& conv, size_t first_pixel,
+                         size_t first_column, const Matrix& patches) {
   const Window window = conv.window;
   const size_t channels = conv.x.columns;
   const size_t width = grid.strided(window.stride).width;
@@ -97,7 +97,8 @@ HWY_NOINLINE void gather(const Matrix& x, Grid grid, const kernel::Conv2d& conv,
 }
 
 template <class Out>
-HWY_NOINLINE void finish_tile(const Matrix& sums, const kernel::Conv2d& conv, size_t pixel, size_t filter, const Matrix& y) {
+HWY_NOINLINE void finish_tile(const Matrix& sums, const kernel::Conv2d& conv, size_t pixel, size_t filter,
+                              const Matrix& y) {
   const float* scales = conv.scales_and_shifts.row<float>(0) + filter;
   const float* shifts = scales + y.columns;
   const Matrix residual = conv.residual;
@@ -118,8 +119,8 @@ HWY_NOINLINE void finish_tile(const Matrix& sums, const kernel::Conv2d& conv, si
 
 /// `part` is of y. A block of a strip's filters stays in the nearest caches while the part's pixels pass by.
 template <class T>
-void convolve_part(const Matrix& x, Grid grid, const kernel::Conv2d& conv, const Matrix& y,
-                   const Rectangle& part, std::byte* scratch) {
+void convolve_part(const Matrix& x, Grid grid, const kernel::Conv2d& conv, const Matrix& y, const Rectangle& part,
+                   std::byte* scratch) {
   constexpr size_t kPerCell = Product<T>::kPerCell;
   const size_t cells = cells_of(conv);
   const size_t block = std::min(cells, round_up<size_t>(ceil_div(cells, ceil_div(cells, kMostCells)), 16));
@@ -133,8 +134,7 @@ void convolve_part(const Matrix& x, Grid grid, const kernel::Conv2d& conv, const
     const size_t depth = std::min(block, cells - cell) * kPerCell;
     const bool is_last = cell + block >= cells;
     const Matrix patches{scratch, conv.dtype, part.rows, depth, stride};
-    (x.dtype == conv.dtype ? gather<T, T> : gather<T, float>)(x, grid, conv, part.first_row, cell * kPerCell,
-                                                                 patches);
+    (x.dtype == conv.dtype ? gather<T, T> : gather<T, float>)(x, grid, conv, part.first_row, cell * kPerCell, patches);
     for (size_t n = 0; n < part.columns; n += kStrip) {
       const size_t filter = part.first_column + n;
       const size_t columns = std::min(kStrip, part.columns - n);
@@ -190,8 +190,7 @@ void pack_some_filters(const Matrix& rows, size_t first_filter, const kernel::Co
   }
 }
 
-void convolve_parts(const Matrix& x, Grid grid, const kernel::Conv2d& conv, const Matrix& y,
-                    const Workers& workers) {
+void convolve_parts(const Matrix& x, Grid grid, const kernel::Conv2d& conv, const Matrix& y, const Workers& workers) {
   const size_t pixel_bytes = padded_stride(kMostCells, DType::kF32) + kMostFilters * kCell;
   const size_t most = round_down(std::min(kMostPixels, workers.scratch_bytes_each / pixel_bytes), kTileRows);
   const size_t pixels = even_share(y.rows, most, kTileRows, workers.pool.size());
@@ -201,7 +200,7 @@ void convolve_parts(const Matrix& x, Grid grid, const kernel::Conv2d& conv, cons
     const size_t filter = index / runs * kMostFilters;
     const Rectangle part{pixel, std::min(pixels, y.rows - pixel), filter, std::min(kMostFilters, y.columns - filter)};
     (conv.dtype == DType::kBF16 ? convolve_part<Bf16> : convolve_part<float>)(x, grid, conv, y, part,
-                                                                                 workers.scratch_of(worker));
+                                                                              workers.scratch_of(worker));
   });
 }
 
@@ -233,21 +232,20 @@ HWY_EXPORT(pack_some_filters);
 HWY_EXPORT(convolve_parts);
 HWY_EXPORT(pool_line);
 
-
 template <>
 void run(const kernel::Conv2d& k, const Workers& workers) {
-k.visit([&](std::span<const Panel> panels) {
-  constexpr size_t kRows = 16;
-  const size_t begin = panels.front().first_row;
-  const size_t end = panels.back().first_row + panels.back().rows;
-  workers.pool.run(ceil_div(end - begin, kRows), [&](size_t index, size_t worker) {
-    const size_t first = begin + index * kRows;
-    const Panel& panel = panel_of(panels, first);
-    const Matrix rows = panel.slice_rows(first - panel.first_row, std::min(kRows, end - first)).plain();
-    HWY_DYNAMIC_DISPATCH(pack_some_filters)(rows, first, k, workers.scratch_of(worker));
+  k.visit([&](std::span<const Panel> panels) {
+    constexpr size_t kRows = 16;
+    const size_t begin = panels.front().first_row;
+    const size_t end = panels.back().first_row + panels.back().rows;
+    workers.pool.run(ceil_div(end - begin, kRows), [&](size_t index, size_t worker) {
+      const size_t first = begin + index * kRows;
+      const Panel& panel = panel_of(panels, first);
+      const Matrix rows = panel.slice_rows(first - panel.first_row, std::min(kRows, end - first)).plain();
+      HWY_DYNAMIC_DISPATCH(pack_some_filters)(rows, first, k, workers.scratch_of(worker));
+    });
   });
-});
-HWY_DYNAMIC_DISPATCH(convolve_parts)(k.x, k.grid, k, k.y, workers);
+  HWY_DYNAMIC_DISPATCH(convolve_parts)(k.x, k.grid, k, k.y, workers);
 }
 
 template <>

@@ -206,12 +206,12 @@ HWY_EXPORT(run_delta_rule);
 
 template <>
 void run(const kernel::CausalConv1d& k, const Workers& workers) {
-HWY_DYNAMIC_DISPATCH(convolve)(k.weights, k.x, k.y, k.carry, k.backwards, workers);
+  HWY_DYNAMIC_DISPATCH(convolve)(k.weights, k.x, k.y, k.carry, k.backwards, workers);
 }
 
 template <>
 void run(const kernel::DeltaRule& k, const Workers& workers) {
-HWY_DYNAMIC_DISPATCH(run_delta_rule)(k.shape, k.inputs, k.y, k.carry, workers);
+  HWY_DYNAMIC_DISPATCH(run_delta_rule)(k.shape, k.inputs, k.y, k.carry, workers);
 }
 
 }  // namespace pintpot::cpu

@@ -75,7 +75,8 @@ void run(const kernel::RouteBackward& k, const Workers& workers) {
 
 template <>
 void run(const kernel::GateRows& k, const Workers& workers) {
-over_each_row(workers, k.y, [&](size_t r) { scale(k.x.slice_rows(r, 1), sigmoid(at(k.gate, r, 0)), k.y.slice_rows(r, 1)); });
+  over_each_row(workers, k.y,
+                [&](size_t r) { scale(k.x.slice_rows(r, 1), sigmoid(at(k.gate, r, 0)), k.y.slice_rows(r, 1)); });
 }
 
 template <>
@@ -89,37 +90,36 @@ void run(const kernel::GateRowsBackward& k, const Workers& workers) {
 
 template <>
 void run(const kernel::SplitClamped& k, const Workers& workers) {
-const size_t half = k.pairs.columns / 2;
-over_each_row(workers, k.y, [&](size_t r) {
-  const auto [alpha, limit] = k.gate;
-  const float* x = k.pairs.row<float>(r);
-  const float* dy = k.by_halves.row<float>(r);
-  auto* y = k.y.row<float>(r);
-  if (dy == nullptr) {
-    for (size_t i = 0; i < half; ++i) {
-      y[i] = alpha * std::min(x[2 * i], limit);
-      y[half + i] = (std::clamp(x[2 * i + 1], -limit, limit) + 1) / alpha;
+  const size_t half = k.pairs.columns / 2;
+  over_each_row(workers, k.y, [&](size_t r) {
+    const auto [alpha, limit] = k.gate;
+    const float* x = k.pairs.row<float>(r);
+    const float* dy = k.by_halves.row<float>(r);
+    auto* y = k.y.row<float>(r);
+    if (dy == nullptr) {
+      for (size_t i = 0; i < half; ++i) {
+        y[i] = alpha * std::min(x[2 * i], limit);
+        y[half + i] = (std::clamp(x[2 * i + 1], -limit, limit) + 1) / alpha;
+      }
+      return;
     }
-    return;
-  }
-  for (size_t i = 0; i < half; ++i) {
-    y[2 * i] = x[2 * i] > limit ? 0 : alpha * dy[i];
-    y[2 * i + 1] = std::abs(x[2 * i + 1]) > limit ? 0 : dy[half + i] / alpha;
-  }
-});
+    for (size_t i = 0; i < half; ++i) {
+      y[2 * i] = x[2 * i] > limit ? 0 : alpha * dy[i];
+      y[2 * i + 1] = std::abs(x[2 * i + 1]) > limit ? 0 : dy[half + i] / alpha;
+    }
+  });
 }
-
 
 template <>
 void run(const kernel::Dots& k, const Workers& workers) {
-workers.pool.run(k.y.rows, [&](size_t r, size_t worker) {
-  Matrix b = k.b.slice_rows(r, 1);
-  if (b.dtype != DType::kF32) {
-    b = Matrix::of({reinterpret_cast<float*>(workers.scratch_of(worker)), b.columns});
-    convert(k.b.slice_rows(r, 1), b);
-  }
-  *k.y.row<float>(r) = dot(k.a.slice_rows(r, 1), b);
-});
+  workers.pool.run(k.y.rows, [&](size_t r, size_t worker) {
+    Matrix b = k.b.slice_rows(r, 1);
+    if (b.dtype != DType::kF32) {
+      b = Matrix::of({reinterpret_cast<float*>(workers.scratch_of(worker)), b.columns});
+      convert(k.b.slice_rows(r, 1), b);
+    }
+    *k.y.row<float>(r) = dot(k.a.slice_rows(r, 1), b);
+  });
 }
 
 }  // namespace pintpot::cpu

@@ -240,7 +240,9 @@ void convert(const Matrix& x, const Matrix& y) { HWY_DYNAMIC_DISPATCH(convert)(x
 
 template <>
 void run(const kernel::Normalize& k, const Workers& workers) {
-over_rows(workers, [&](const Matrix& x, const Matrix& y) { HWY_DYNAMIC_DISPATCH(normalize)(k.norm, x, k.gain, y); }, k.x, k.y);
+  over_rows(
+      workers, [&](const Matrix& x, const Matrix& y) { HWY_DYNAMIC_DISPATCH(normalize)(k.norm, x, k.gain, y); }, k.x,
+      k.y);
 }
 
 void add(const Matrix& a, const Matrix& b, float scale, const Matrix& y) { HWY_DYNAMIC_DISPATCH(add)(a, b, scale, y); }
@@ -255,12 +257,12 @@ void soft_cap(float cap, const Matrix& x, const Matrix& y) { HWY_DYNAMIC_DISPATC
 
 template <>
 void run(const kernel::Rope& k, const Workers& workers) {
-over_rows(workers, std::bind_front(HWY_DYNAMIC_DISPATCH(rotate), k.layout), k.x, k.angles, k.y);
+  over_rows(workers, std::bind_front(HWY_DYNAMIC_DISPATCH(rotate), k.layout), k.x, k.angles, k.y);
 }
 
 template <>
 void run(const kernel::SoftCap& k, const Workers& workers) {
-over_rows(workers, std::bind_front(soft_cap, k.cap), k.x, k.y);
+  over_rows(workers, std::bind_front(soft_cap, k.cap), k.x, k.y);
 }
 
 void scale_columns(const Matrix& x, const Matrix& gains, const Matrix& y) {

@@ -29,7 +29,6 @@ Runs<Span> list_spans(Gpu& gpu, std::span<const AttentionSpan> spans, const auto
 
 }  // namespace
 
-
 void enqueue(Gpu& gpu, const kernel::StoreKeysAndValues& k) {
   const auto& [shape, keys, values, spans] = k;
   gpu.launch(

@@ -15,9 +15,10 @@ void enqueue(CudaBackend& gpu, const kernel::MatmulBackward& k) {
   const bool has_prior = k.prior.columns > 0;
   for (const Panel& panel : k.panels) {
     const auto own = [&](const Matrix& all) { return all.slice_columns(panel.first_column, panel.columns); };
-    if (has_prior && panel.first_row == 0 && k.prior.data != k.dx.data) enqueue(gpu, kernel::Copy{own(k.prior), own(k.dx)});
-    gpu.matmuls().backward(k.dy.slice_columns(panel.first_row - k.panels.front().first_row, panel.rows), describe(panel),
-                           k.dx, has_prior || panel.first_row > 0);
+    if (has_prior && panel.first_row == 0 && k.prior.data != k.dx.data)
+      enqueue(gpu, kernel::Copy{own(k.prior), own(k.dx)});
+    gpu.matmuls().backward(k.dy.slice_columns(panel.first_row - k.panels.front().first_row, panel.rows),
+                           describe(panel), k.dx, has_prior || panel.first_row > 0);
   }
 }
 
@@ -37,7 +38,8 @@ void enqueue(CudaBackend& gpu, const kernel::LogSoftmax& k) {
 }  // namespace
 
 KernelSet supported_kernels() {
-  return kernels_where([]<class K>(std::type_identity<K>) { return requires(CudaBackend& gpu, K k) { enqueue(gpu, k); }; });
+  return kernels_where(
+      []<class K>(std::type_identity<K>) { return requires(CudaBackend& gpu, K k) { enqueue(gpu, k); }; });
 }
 
 CudaBackend::CudaBackend(const GpuSpec& spec, const GpuBuffers& buffers, std::optional<File> scratch)

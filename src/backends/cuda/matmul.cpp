@@ -64,7 +64,6 @@ void Matmuls::multiply(const Matrix& x, size_t decoding_rows, std::span<const Gp
   }
 }
 
-
 void Matmuls::backward(const Matrix& dy, const GpuPanel& panel, const Matrix& dx, bool adds) const {
   decoded(panel, dy.dtype, false, [&](size_t first, const Matrix& w) {
     multiply_plain({dy.slice_columns(first, w.rows), w, dx.slice_columns(panel.first_column, panel.columns), false,

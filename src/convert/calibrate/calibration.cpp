@@ -5,9 +5,9 @@
 #include "backends/cpu/instruction_set.h"
 #include "convert/calibrate/gptq_solver.h"
 #include "graph/passes.h"
+#include "ops/experts.h"
 #include "os/machine.h"
 #include "os/paths.h"
-#include "ops/experts.h"
 
 namespace pintpot {
 namespace {

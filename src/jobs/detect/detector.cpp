@@ -38,7 +38,9 @@ std::vector<DetectedObject> find_objects(Runtime& engine, const ModelFacts& fact
   Batch batch{.image = {seen.view().data, size, &preprocessor.levels()}};
   source.add_to(batch.sources, engine.pages());
   queries.prepare(engine.pages(), 0, rows.all);
-  batch.sequences = {std::vector<int32_t>(rows.all), {{0, rows.all, 0, queries.pages()}}, {{0, rows.all, 0, source.cache.pages(), rows.source}}};
+  batch.sequences = {std::vector<int32_t>(rows.all),
+                     {{0, rows.all, 0, queries.pages()}},
+                     {{0, rows.all, 0, source.cache.pages(), rows.source}}};
   std::iota(batch.sequences.tokens.begin(), batch.sequences.tokens.end(), 0);
   const Outputs outputs = engine.forward(batch);
   const Matrix& result = outputs[kLogits];

@@ -33,8 +33,10 @@ void EmbedJob::take(RowSource& rows, EmbeddingListener listener) {
   });
   if (!head_.pools_prefix()) unpooled_tokens_ = encoder_.prefix_tokens();
   if (cut == 0) return;
-  model_.files().progress().note(Message::format("{} {} cut to {} tokens{}", cut, cut == 1 ? "text is" : "texts are", encoder_.limit(),
-      encoder_.limit() < model_.context() ? Message::format("; --max-seq-length allows up to {}", model_.context()) : Message("")));
+  model_.files().progress().note(Message::format(
+      "{} {} cut to {} tokens{}", cut, cut == 1 ? "text is" : "texts are", encoder_.limit(),
+      encoder_.limit() < model_.context() ? Message::format("; --max-seq-length allows up to {}", model_.context())
+                                          : Message("")));
 }
 
 size_t EmbedJob::run_pass(Runtime& engine, ExampleSpool& spool, std::optional<EncodedRow>& next) {
@@ -58,7 +60,8 @@ size_t EmbedJob::run_pass(Runtime& engine, ExampleSpool& spool, std::optional<En
   const Matrix states = engine.forward(batch)[kHiddenStates];
   for (size_t i = 0; i < texts.size(); ++i) {
     const Segment& text = batch.sources.segments[i];
-    const Embedding embedding{head_.apply(states.slice_rows(text.first_row, text.rows), unpooled_tokens_), text.rows, is_cut[i]};
+    const Embedding embedding{head_.apply(states.slice_rows(text.first_row, text.rows), unpooled_tokens_), text.rows,
+                              is_cut[i]};
     if (!std::ranges::all_of(embedding.values, [](float value) { return std::isfinite(value); })) {
       throw Error("an embedding is not finite: the weights are damaged");
     }
@@ -83,7 +86,8 @@ JobSummary EmbedJob::run() {
 
 std::unique_ptr<Job> Model::embed(RowSource& rows, const EmbeddingOptions& options, const ResourceOptions& resources,
                                   EmbeddingListener listener) {
-  auto job = std::make_unique<EmbedJob>(*files_, options, Resources(resources, Resources::Work::kOnDevice), Runs::kOnce);
+  auto job =
+      std::make_unique<EmbedJob>(*files_, options, Resources(resources, Resources::Work::kOnDevice), Runs::kOnce);
   job->take(rows, std::move(listener));
   return job;
 }

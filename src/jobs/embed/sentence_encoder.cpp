@@ -17,12 +17,14 @@ Config settings_in(ModelFiles& files, const std::string& name) {
 std::string prefix_of(const Config& settings, const EmbeddingOptions& options) {
   if (options.prefix && options.prompt_name) throw InputError("give --prefix or --prompt-name, not both");
   if (options.prefix) return *options.prefix;
-  const auto name = options.prompt_name ? std::optional(*options.prompt_name) : settings.find<std::string>("default_prompt_name");
+  const auto name =
+      options.prompt_name ? std::optional(*options.prompt_name) : settings.find<std::string>("default_prompt_name");
   if (!name) return "";
   const Config prompts = settings.get("prompts", Config());
   if (prompts.has(*name)) return prompts.get<std::string>(*name, "");
   const auto names = comma_list(prompts.json().items(), [](const auto& item) { return item.key(); });
-  throw InputError("the model has no prompt named {}: it has {}, and --prefix takes any text", *name, names.empty() ? "none" : names);
+  throw InputError("the model has no prompt named {}: it has {}, and --prefix takes any text", *name,
+                   names.empty() ? "none" : names);
 }
 
 /// Where a tokenizer has no limit, transformers stores 1e30.
@@ -70,7 +72,8 @@ EncodedRow SentenceEncoder::encode(const Row& row) const {
                        row.messages ? "a conversation" : "a prompt with an answer");
     }
     if (row.input_ids && !prefix_.empty()) throw InputError("a prefix cannot go before input_ids");
-    std::vector<TokenId> tokens = row.input_ids ? *row.input_ids : tokens_of(prefix_ + (row.text ? *row.text : *row.prompt));
+    std::vector<TokenId> tokens =
+        row.input_ids ? *row.input_ids : tokens_of(prefix_ + (row.text ? *row.text : *row.prompt));
     const size_t length = tokens.size();
     if (length == 0) throw InputError("there is no token to embed");
     if (length > limit_) {

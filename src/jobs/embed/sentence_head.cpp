@@ -45,7 +45,8 @@ std::vector<float> read_floats(TensorReader& reader, const StoredTensor& tensor)
   for (size_t first = 0; first < values.size(); first += step) {
     const size_t count = std::min(step, values.size() - first);
     const size_t element = dtype_bytes(tensor.dtype);
-    cpu::convert({reader.bytes(tensor, first * element, count * element), tensor.dtype, 1, count}, Matrix::of({&values[first], count}));
+    cpu::convert({reader.bytes(tensor, first * element, count * element), tensor.dtype, 1, count},
+                 Matrix::of({&values[first], count}));
   }
   return values;
 }

@@ -114,18 +114,23 @@ JobSummary LoadedModel::score(RowSource& rows, const InferenceOptions& inference
   if (!kept_ || !kept_->scorer || kept_->options != options) {
     end_engine();
     kept_ = std::make_unique<Kept>(
-        options, std::make_unique<ScoreJob>(*current.files_, inference, Resources(resources, Resources::Work::kOnDevice), Runs::kAgain));
+        options, std::make_unique<ScoreJob>(*current.files_, inference,
+                                            Resources(resources, Resources::Work::kOnDevice), Runs::kAgain));
   }
   current.files_->text().lend_templates(rows, inference, true);
   kept_->scorer->take(rows, std::move(listener), std::move(rewards));
   return run_kept([&] { return kept_->scorer->run(); });
 }
 
-JobSummary LoadedModel::embed(RowSource& rows, const EmbeddingOptions& options, const ResourceOptions& resources, EmbeddingListener listener) {
+JobSummary LoadedModel::embed(RowSource& rows, const EmbeddingOptions& options, const ResourceOptions& resources,
+                              EmbeddingListener listener) {
   Model& current = model();
   if (!kept_ || !kept_->embedder || kept_->options != values_of(options, resources)) {
     end_engine();
-    kept_ = std::make_unique<Kept>(Kept{.options = values_of(options, resources), .embedder = std::make_unique<EmbedJob>(*current.files_, options, Resources(resources, Resources::Work::kOnDevice), Runs::kAgain)});
+    kept_ = std::make_unique<Kept>(
+        Kept{.options = values_of(options, resources),
+             .embedder = std::make_unique<EmbedJob>(*current.files_, options,
+                                                    Resources(resources, Resources::Work::kOnDevice), Runs::kAgain)});
   }
   kept_->embedder->take(rows, std::move(listener));
   return run_kept([&] { return kept_->embedder->run(); });

@@ -45,9 +45,7 @@ class AssignedRows final : public RowSource {
   }
 
   /// Once all are read. It is a barrier.
-  void end() {
-    require_same(ranks_, {{"the data's number of rows", count_}, {"the data's hash", hexadecimal(hash_)}});
-  }
+  void end() { require_same(ranks_, {{"the data's number of rows", count_}, {"the data's hash", hexadecimal(hash_)}}); }
 
   std::optional<Assignment> next_assignment() {
     return assignments_.is_exhausted() ? std::nullopt

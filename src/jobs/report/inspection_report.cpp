@@ -70,8 +70,7 @@ std::string inspection_as_text(const Inspection& report) {
   }
   table.add("Stops at", comma_list(report.stops, [](const std::string& stop) { return dump_json(stop); }));
   if (report.minimum_memory_bytes) {
-    table.add("Smallest budget", std::format("{} MiB, to {}", *report.minimum_memory_bytes / kMiB,
-                                             report.usual_job));
+    table.add("Smallest budget", std::format("{} MiB, to {}", *report.minimum_memory_bytes / kMiB, report.usual_job));
   }
   table.add("Does not run", report.cannot_run.value_or(""));
   for (const std::string& note : report.notes) table.add("Note", note);

@@ -202,7 +202,8 @@ std::string reward_as_json(float score) { return std::format("{{\"score\":{}}}\n
 std::string reward_as_text(float score) { return std::format("score {:.4f}\n", score); }
 
 std::string embedding_as_json(const Embedding& embedding) {
-  return std::format("{{\"embedding\":[{}],\"tokens\":{},\"truncated\":{}}}\n", join(embedding.values, ","), embedding.tokens, embedding.truncated);
+  return std::format("{{\"embedding\":[{}],\"tokens\":{},\"truncated\":{}}}\n", join(embedding.values, ","),
+                     embedding.tokens, embedding.truncated);
 }
 
 std::string embedding_as_text(const Embedding& embedding) { return join(embedding.values, " ") + '\n'; }

@@ -3,8 +3,8 @@
 #include <cstring>
 #include <thread>
 
-#include "runtime/distributed/transfers.h"
 #include "ops/cross_entropy.h"
+#include "runtime/distributed/transfers.h"
 
 namespace pintpot {
 namespace {

@@ -1,5 +1,5 @@
-#include "runtime/device.h"
 #include "backends/cuda/backend.h"
+#include "runtime/device.h"
 #include "runtime/gpu/gpu_weights.h"
 
 namespace pintpot {
@@ -23,7 +23,8 @@ class GpuDraft final : public Draft {
     exact_.visit(id, workers, [&](std::span<const Panel> panels) {
       use(panels);
       for (const Panel& panel : panels) {
-        gpu_.launch(cuda::RoundToDraft{cuda::describe(panel), cuda::draft_at(codes, layout), codes, codes + layout.code_bytes()});
+        gpu_.launch(cuda::RoundToDraft{cuda::describe(panel), cuda::draft_at(codes, layout), codes,
+                                       codes + layout.code_bytes()});
       }
     });
     count_made(id);
@@ -44,9 +45,12 @@ class GpuDevice final : public Device {
   GpuDevice(const std::vector<Weight>& stored, const Plan& plan, WeightStore& weights, Regions& regions,
             std::optional<File> scratch)
       : regions_(regions),
-        gpu_(plan.gpu->budget.spec, {plan.gpu->staging_bytes, plan.gpu->row_bytes, plan.gpu->table_bytes, plan.gpu->exchange_bytes, plan.gpu->overflow_bytes}, std::move(scratch)),
- ring_(gpu_, *plan.gpu),
- weights_(gpu_, *plan.gpu, plan.weights, ring_, weights),
+        gpu_(plan.gpu->budget.spec,
+             {plan.gpu->staging_bytes, plan.gpu->row_bytes, plan.gpu->table_bytes, plan.gpu->exchange_bytes,
+              plan.gpu->overflow_bytes},
+             std::move(scratch)),
+        ring_(gpu_, *plan.gpu),
+        weights_(gpu_, *plan.gpu, plan.weights, ring_, weights),
         draft_(stored, plan.draft(), weights_, gpu_),
         saved_bytes_(plan.training ? plan.training->saved_on_gpu : 0),
         saved_(gpu_.allocate(saved_bytes_)),

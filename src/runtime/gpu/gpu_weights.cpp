@@ -31,7 +31,8 @@ Panel GpuRing::keep(const Panel& panel, std::span<std::byte>& room) {
   return sent;
 }
 
-GpuWeights::GpuWeights(cuda::Gpu& gpu, const GpuPlan& plan, const WeightPlan& weights, GpuRing& ring, WeightStore& store)
+GpuWeights::GpuWeights(cuda::Gpu& gpu, const GpuPlan& plan, const WeightPlan& weights, GpuRing& ring,
+                       WeightStore& store)
     : plan_(weights), store_(store), ring_(ring), experts_(gpu, plan, ring, *store.experts()) {
   std::byte* memory = gpu.allocate(plan.weight_bytes);
   for (const WeightHome& home : weights.homes) {

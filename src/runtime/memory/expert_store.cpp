@@ -104,7 +104,8 @@ std::vector<uint32_t> ExpertStore::predict_experts(const ExpertSet& set, const M
   std::vector<float> logits(set.count);
   std::vector<float> gates(set.count);
   cpu::multiply(x, router, Matrix::of(logits), workers);
-  host_backend().run(kernel::Route{{ceil_div<size_t>(set.chosen, 2), true}, Matrix::of(logits), Matrix::of(gates)}, workers);
+  host_backend().run(kernel::Route{{ceil_div<size_t>(set.chosen, 2), true}, Matrix::of(logits), Matrix::of(gates)},
+                     workers);
   std::vector<uint32_t> experts(set.count);
   std::iota(experts.begin(), experts.end(), 0);
   std::erase_if(experts, [&](uint32_t expert) { return !(gates[expert] > 0); });

@@ -5,8 +5,8 @@
 #include <vector>
 
 #include "backends/shapes.h"
-#include "plan/cache.h"
 #include "ops/step.h"
+#include "plan/cache.h"
 #include "runtime/memory/state_cache.h"
 
 namespace pintpot {
@@ -31,7 +31,9 @@ class PageCache final : public SequenceCache {
   /// that the segments add to afterwards. A segment has at most one span in a group.
   void visit(size_t layer_index, const AttentionShape& shape, std::span<const Segment> segments,
              SpansUser use) override;
-  void visit_states(size_t layer, std::span<const Segment> segments, Advance advance) override { states_.visit(layer, segments, advance); }
+  void visit_states(size_t layer, std::span<const Segment> segments, Advance advance) override {
+    states_.visit(layer, segments, advance);
+  }
 
   uint64_t bytes_read() const { return bytes_read_ + states_.bytes_read(); }
 

@@ -1,10 +1,10 @@
 #pragma once
 
+#include "backends/weight_source.h"
 #include "backends/workspace.h"
 #include "graph/training.h"
 #include "runtime/distributed/parameter_exchange.h"
 #include "runtime/memory/regions.h"
-#include "backends/weight_source.h"
 
 namespace pintpot {
 

@@ -4,10 +4,10 @@
 #include <optional>
 #include <vector>
 
-#include "backends/shapes.h"
-#include "plan/cache.h"
-#include "ops/batch.h"
 #include "backends/memory_space.h"
+#include "backends/shapes.h"
+#include "ops/batch.h"
+#include "plan/cache.h"
 #include "util/function_ref.h"
 
 namespace pintpot {

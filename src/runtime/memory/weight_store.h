@@ -9,12 +9,12 @@
 #include <thread>
 #include <vector>
 
+#include "backends/weight_source.h"
 #include "backends/workspace.h"
 #include "os/mapped_files.h"
 #include "plan/plan.h"
 #include "runtime/distributed/weight_shards.h"
 #include "runtime/memory/expert_store.h"
-#include "backends/weight_source.h"
 #include "tensor/panel.h"
 #include "util/function_ref.h"
 

@@ -132,7 +132,8 @@ FileList run_leftovers_in(const Path& folder) {
 }
 
 bool is_name_in_a_model(const std::string& name) {
-  return name == "config.json" || is_model_weights(name) || is_side_file(name) || is_templates_folder(name) || is_sentence_module_folder(name);
+  return name == "config.json" || is_model_weights(name) || is_side_file(name) || is_templates_folder(name) ||
+         is_sentence_module_folder(name);
 }
 
 bool is_name_in_a_run(const std::string& name) {

@@ -1,7 +1,7 @@
 #include "setup/weights/job_weights.h"
 
-#include "setup/ranks/agreement.h"
 #include "os/mpi/neighbours.h"
+#include "setup/ranks/agreement.h"
 
 namespace pintpot {
 namespace {

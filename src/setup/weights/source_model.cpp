@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "ops/linear.h"
 #include "setup/weights/bitsandbytes.h"
 #include "tensor/encoding.h"
-#include "ops/linear.h"
 
 namespace pintpot {
 

@@ -277,10 +277,11 @@ HWY_EXPORT(sum_groups);
 
 template <>
 void run(const kernel::AttentionLogsumexp& k, const Workers& workers) {
-over_each_row(workers, k.y, [&](size_t r) {
+  over_each_row(workers, k.y, [&](size_t r) {
     for (size_t head = 0; head < k.shape.heads; ++head) {
       const float* largest_and_total = k.state.row<float>(r) + head * k.shape.state_floats() + k.shape.padded_dim();
-      k.y.row<float>(r)[head] = std::log2(largest_and_total[1]) + largest_and_total[0] * (k.shape.scale * std::numbers::log2e_v<float>);
+      k.y.row<float>(r)[head] =
+          std::log2(largest_and_total[1]) + largest_and_total[0] * (k.shape.scale * std::numbers::log2e_v<float>);
     }
   });
 }
@@ -295,7 +296,7 @@ void run(const kernel::AttentionBackward& task, const Workers& workers) {
 
 template <>
 void run(const kernel::SumGroups& k, const Workers& workers) {
-over_rows(workers, std::bind_front(HWY_DYNAMIC_DISPATCH(sum_groups), k.shape), k.x, k.y);
+  over_rows(workers, std::bind_front(HWY_DYNAMIC_DISPATCH(sum_groups), k.shape), k.x, k.y);
 }
 
 }  // namespace pintpot::cpu

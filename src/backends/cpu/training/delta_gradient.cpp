@@ -172,7 +172,7 @@ HWY_EXPORT(delta_rule_backward);
 
 template <>
 void run(const kernel::DeltaRuleBackward& k, const Workers& workers) {
-HWY_DYNAMIC_DISPATCH(delta_rule_backward)(k.shape, k.inputs, k.dy, k.gradients, k.workspace, workers);
+  HWY_DYNAMIC_DISPATCH(delta_rule_backward)(k.shape, k.inputs, k.dy, k.gradients, k.workspace, workers);
 }
 
 }  // namespace pintpot::cpu

@@ -228,35 +228,38 @@ HWY_EXPORT(adamw);
 
 template <>
 void run(const kernel::Combine& k, const Workers& workers) {
-over_ranges(workers, k.y, [&](size_t begin, size_t end) {
- const auto rows = [&](const Matrix& all) { return all.slice_rows(begin, end - begin); };
- HWY_DYNAMIC_DISPATCH(combine)(rows(k.prior), rows(k.x), rows(k.times), k.factor, k.dropout.from_row(begin), rows(k.y));
-});
+  over_ranges(workers, k.y, [&](size_t begin, size_t end) {
+    const auto rows = [&](const Matrix& all) { return all.slice_rows(begin, end - begin); };
+    HWY_DYNAMIC_DISPATCH(combine)(rows(k.prior), rows(k.x), rows(k.times), k.factor, k.dropout.from_row(begin),
+                                  rows(k.y));
+  });
 }
 
 template <>
 void run(const kernel::NormalizeBackward& k, const Workers& workers) {
-const auto task = [&](const Matrix& prior, const Matrix& dy, const Matrix& x, const Matrix& dx) {
- HWY_DYNAMIC_DISPATCH(normalize_backward)(k.norm, prior, dy, x, k.gain, dx); };
-over_rows(workers, task, k.prior, k.dy, k.x, k.dx);
+  const auto task = [&](const Matrix& prior, const Matrix& dy, const Matrix& x, const Matrix& dx) {
+    HWY_DYNAMIC_DISPATCH(normalize_backward)(k.norm, prior, dy, x, k.gain, dx);
+  };
+  over_rows(workers, task, k.prior, k.dy, k.x, k.dx);
 }
 
 template <>
 void run(const kernel::Activate& k, const Workers& workers) {
-if (k.by_x.columns == 0) return over_rows(workers, std::bind_front(activate, k.activation), k.x, k.up, k.y);
-const auto task = [&](const Matrix& by_x, const Matrix& by_up, const Matrix& x, const Matrix& up, const Matrix& y) {
- HWY_DYNAMIC_DISPATCH(activate_with_slopes)(k.activation, x, up, y, by_x, by_up); };
-over_rows(workers, task, k.by_x, k.by_up, k.x, k.up, k.y);
+  if (k.by_x.columns == 0) return over_rows(workers, std::bind_front(activate, k.activation), k.x, k.up, k.y);
+  const auto task = [&](const Matrix& by_x, const Matrix& by_up, const Matrix& x, const Matrix& up, const Matrix& y) {
+    HWY_DYNAMIC_DISPATCH(activate_with_slopes)(k.activation, x, up, y, by_x, by_up);
+  };
+  over_rows(workers, task, k.by_x, k.by_up, k.x, k.up, k.y);
 }
 
 template <>
 void run(const kernel::SoftCapBackward& k, const Workers& workers) {
-over_rows(workers, std::bind_front(HWY_DYNAMIC_DISPATCH(soft_cap_backward), k.cap), k.prior, k.dy, k.y, k.dx);
+  over_rows(workers, std::bind_front(HWY_DYNAMIC_DISPATCH(soft_cap_backward), k.cap), k.prior, k.dy, k.y, k.dx);
 }
 
 template <>
 void run(const kernel::AddColumnSums& k, const Workers& /*workers*/) {
-HWY_DYNAMIC_DISPATCH(add_column_sums)(k.x, k.times, {k.sums.row<float>(0), k.sums.columns});
+  HWY_DYNAMIC_DISPATCH(add_column_sums)(k.x, k.times, {k.sums.row<float>(0), k.sums.columns});
 }
 
 void RunningSoftmax::absorb(const Matrix& logits, size_t first_column, size_t target, float cap,

@@ -11,7 +11,9 @@
 namespace pintpot::cuda {
 
 /// The engine and the module know a kernel by its place here.
-using AllKernels = decltype(EncodingKernels() + MatmulKernels() + RowwiseKernels() + SoftmaxKernels() + RoutingKernels() + AttentionKernels() + AttentionGradientKernels() + RecurrentKernels() + ImageKernels());
+using AllKernels =
+    decltype(EncodingKernels() + MatmulKernels() + RowwiseKernels() + SoftmaxKernels() + RoutingKernels() +
+             AttentionKernels() + AttentionGradientKernels() + RecurrentKernels() + ImageKernels());
 
 /// Those that are not have at().
 template <class Kernel>

@@ -233,9 +233,7 @@ struct RelativeBias {
   View y;
 };
 
-void enqueue(auto& gpu, const kernel::RelativeBias& k) {
-gpu.launch(RelativeBias{k.table, gpu.table(k.buckets), k.y});
-}
+void enqueue(auto& gpu, const kernel::RelativeBias& k) { gpu.launch(RelativeBias{k.table, gpu.table(k.buckets), k.y}); }
 
 using AttentionKernels = KernelList<StoreKeysAndValues, Attend, RelativeBias>;
 

@@ -17,9 +17,7 @@ struct AttentionLogsumexp {
   View state, out;
 };
 
-void enqueue(auto& gpu, const kernel::AttentionLogsumexp& k) {
-gpu.launch(AttentionLogsumexp{k.shape, k.state, k.y});
-}
+void enqueue(auto& gpu, const kernel::AttentionLogsumexp& k) { gpu.launch(AttentionLogsumexp{k.shape, k.state, k.y}); }
 
 /// A AttentionPair.
 struct Pair {
@@ -137,9 +135,7 @@ struct SumGroups {
   View x, y;
 };
 
-void enqueue(auto& gpu, const kernel::SumGroups& k) {
-gpu.launch(SumGroups{k.shape, k.x, k.y});
-}
+void enqueue(auto& gpu, const kernel::SumGroups& k) { gpu.launch(SumGroups{k.shape, k.x, k.y}); }
 
 using AttentionGradientKernels = KernelList<AttentionLogsumexp, AttentionBackward, SumGroups>;
 

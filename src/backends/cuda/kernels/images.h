@@ -54,14 +54,22 @@ struct ConvolutionTerms {
 };
 
 void enqueue(auto& gpu, const kernel::Conv2d& k) {
-k.visit([&](std::span<const Panel> panels) {
-  for (const Panel& panel : panels) {
-    const auto own = [&](const Matrix& all, size_t start = 0) {
-      return all.columns == 0 ? all : all.slice_columns(start + panel.first_row, panel.rows);
-    };
-    gpu.launch(Tiled<ConvolutionTerms>{{{k.grid, k.window}, k.x, panel.plain(), own(k.scales_and_shifts), own(k.scales_and_shifts, k.y.columns), own(k.residual), own(k.y), k.dtype, k.rectifies}});
-  }
-});
+  k.visit([&](std::span<const Panel> panels) {
+    for (const Panel& panel : panels) {
+      const auto own = [&](const Matrix& all, size_t start = 0) {
+        return all.columns == 0 ? all : all.slice_columns(start + panel.first_row, panel.rows);
+      };
+      gpu.launch(Tiled<ConvolutionTerms>{{{k.grid, k.window},
+                                          k.x,
+                                          panel.plain(),
+                                          own(k.scales_and_shifts),
+                                          own(k.scales_and_shifts, k.y.columns),
+                                          own(k.residual),
+                                          own(k.y),
+                                          k.dtype,
+                                          k.rectifies}});
+    }
+  });
 }
 
 struct MaxPool {
@@ -79,9 +87,7 @@ struct MaxPool {
   View x, y;
 };
 
-void enqueue(auto& gpu, const kernel::MaxPool& k) {
-gpu.launch(MaxPool{{k.grid, k.window}, k.x, k.y});
-}
+void enqueue(auto& gpu, const kernel::MaxPool& k) { gpu.launch(MaxPool{{k.grid, k.window}, k.x, k.y}); }
 
 struct ScalesAndShifts {
   Extent extent() const { return bias.extent(); }
@@ -96,7 +102,7 @@ struct ScalesAndShifts {
 };
 
 void enqueue(auto& gpu, const kernel::ScalesAndShifts& k) {
-gpu.launch(ScalesAndShifts{k.epsilon, k.bias, k.gain, k.mean, k.variance, k.y});
+  gpu.launch(ScalesAndShifts{k.epsilon, k.bias, k.gain, k.mean, k.variance, k.y});
 }
 
 using ImageKernels = KernelList<Tiled<ConvolutionTerms>, MaxPool, ScalesAndShifts>;

@@ -167,17 +167,18 @@ struct MatrixTerms {
 };
 
 void enqueue(auto& gpu, const kernel::LoraDown& k) {
-gpu.launch(Tiled<MatrixTerms>{{k.x, Lies::kAlongSum, k.factor, Lies::kAlongSum, k.y, k.x.dtype, false, k.scale}});
+  gpu.launch(Tiled<MatrixTerms>{{k.x, Lies::kAlongSum, k.factor, Lies::kAlongSum, k.y, k.x.dtype, false, k.scale}});
 }
 
 /// Each example starts a tile of the sum, so that it does not matter which of them share a pass.
 void enqueue(auto& gpu, const kernel::AddOuterProducts& k) {
-std::vector<uint32_t> steps;
-for (size_t example = 0; example + 1 < k.example_starts.size(); ++example) {
-  for (size_t row = k.example_starts[example]; row < k.example_starts[example + 1]; ++row) steps.push_back(row);
-  steps.resize(round_up<size_t>(steps.size(), kTile), kNoStep);
-}
-gpu.launch(Tiled<MatrixTerms>{{k.left, Lies::kAcrossSum, k.right, Lies::kAcrossSum, k.sums, k.left.dtype, true, 1, gpu.table(steps), static_cast<uint32_t>(steps.size())}});
+  std::vector<uint32_t> steps;
+  for (size_t example = 0; example + 1 < k.example_starts.size(); ++example) {
+    for (size_t row = k.example_starts[example]; row < k.example_starts[example + 1]; ++row) steps.push_back(row);
+    steps.resize(round_up<size_t>(steps.size(), kTile), kNoStep);
+  }
+  gpu.launch(Tiled<MatrixTerms>{{k.left, Lies::kAcrossSum, k.right, Lies::kAcrossSum, k.sums, k.left.dtype, true, 1,
+                                 gpu.table(steps), static_cast<uint32_t>(steps.size())}});
 }
 
 using MatmulKernels = KernelList<MultiplyRows<1>, MultiplyRows<8>, Tiled<MatrixTerms>>;

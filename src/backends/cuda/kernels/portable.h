@@ -21,7 +21,8 @@
 //   team.multiply<left, right>(sums, left, right, depth, adds)   on tensor cores, in tiles of 16
 //
 // So no kernel names a thread or a barrier, and the tests run the same source on the CPU. Beside a kernel stand the
-// overloads of enqueue() that launch it for the arguments of backends/kernels.h, and each file ends with a list of its kernels.
+// overloads of enqueue() that launch it for the arguments of backends/kernels.h, and each file ends with a list of its
+// kernels.
 #ifdef __CUDACC__
 #include <cuda_bf16.h>
 #include <cuda_fp16.h>

@@ -48,9 +48,7 @@ struct LogDecay {
   bool gives_slope;
 };
 
-void enqueue(auto& gpu, const kernel::LogDecay& k) {
-gpu.launch(LogDecay{k.log_rates, k.x, k.y, k.gives_slope});
-}
+void enqueue(auto& gpu, const kernel::LogDecay& k) { gpu.launch(LogDecay{k.log_rates, k.x, k.y, k.gives_slope}); }
 
 /// DeltaInputs, or their gradients, or the log of them.
 struct DeltaViews {
@@ -142,8 +140,8 @@ struct DeltaRule : DeltaColumns {
   View recalled, changes;
 };
 
-/// What the later sweeps of backends/cpu/training/delta_gradient.cpp share. They start from DeltaRule's r and c, and from dy . y in
-/// the gradient by the log decays.
+/// What the later sweeps of backends/cpu/training/delta_gradient.cpp share. They start from DeltaRule's r and c, and
+/// from dy . y in the gradient by the log decays.
 struct DeltaSweep : DeltaColumns {
   PINTPOT_DEVICE float decay(uint32_t t, uint32_t head) const { return expf(in.log_decays.get(t, head)); }
   /// The last row has none, and stands in with a factor of 0.
@@ -237,6 +235,7 @@ struct DeltaBackByKeys : DeltaSweep {
   }
 };
 
-using RecurrentKernels = KernelList<Convolve, WriteRing, LogDecay, DeltaRule, DeltaBackByValues, DeltaBackByRows, DeltaBackByKeys>;
+using RecurrentKernels =
+    KernelList<Convolve, WriteRing, LogDecay, DeltaRule, DeltaBackByValues, DeltaBackByRows, DeltaBackByKeys>;
 
 }  // namespace pintpot::cuda

@@ -29,9 +29,7 @@ struct Route {
   View logits, shares;
 };
 
-void enqueue(auto& gpu, const kernel::Route& k) {
-gpu.launch(Route{k.routing, k.logits, k.y});
-}
+void enqueue(auto& gpu, const kernel::Route& k) { gpu.launch(Route{k.routing, k.logits, k.y}); }
 
 struct RouteBackward {
   static constexpr uint32_t kLanes = 128;
@@ -56,7 +54,7 @@ struct RouteBackward {
 };
 
 void enqueue(auto& gpu, const kernel::RouteBackward& k) {
-gpu.launch(RouteBackward{k.routing, k.prior, k.dy, k.logits, k.y, k.dx});
+  gpu.launch(RouteBackward{k.routing, k.prior, k.dy, k.logits, k.y, k.dx});
 }
 
 struct GateRowsBackward {
@@ -75,7 +73,7 @@ struct GateRowsBackward {
 };
 
 void enqueue(auto& gpu, const kernel::GateRowsBackward& k) {
-gpu.launch(GateRowsBackward{k.prior, k.dy, k.x, k.gate, k.dx});
+  gpu.launch(GateRowsBackward{k.prior, k.dy, k.x, k.gate, k.dx});
 }
 
 /// y = the halves; or if there is a gradient by those, y = that by the pairs.
@@ -100,7 +98,7 @@ struct SplitClamped {
 };
 
 void enqueue(auto& gpu, const kernel::SplitClamped& k) {
-gpu.launch(SplitClamped{k.gate.alpha, k.gate.limit, k.pairs, k.by_halves, k.y});
+  gpu.launch(SplitClamped{k.gate.alpha, k.gate.limit, k.pairs, k.by_halves, k.y});
 }
 
 /// Between an expert's gates and ups and where training keeps them: each row has a place for each of its turns.
@@ -121,7 +119,7 @@ struct MoveSaved {
 };
 
 void enqueue(auto& gpu, const kernel::MoveSaved& k) {
-gpu.launch(MoveSaved{k.x, k.saved, gpu.table(k.rows), gpu.table(k.slots), k.saves});
+  gpu.launch(MoveSaved{k.x, k.saved, gpu.table(k.rows), gpu.table(k.slots), k.saves});
 }
 
 using RoutingKernels = KernelList<Route, RouteBackward, GateRowsBackward, SplitClamped, MoveSaved>;

@@ -21,28 +21,27 @@ struct Combine {
 };
 
 void enqueue(auto& gpu, const kernel::Combine& k) {
-gpu.launch(Combine{k.prior, k.x, k.times, k.factor, DropoutMask::on(gpu, k.dropout), k.y});
+  gpu.launch(Combine{k.prior, k.x, k.times, k.factor, DropoutMask::on(gpu, k.dropout), k.y});
 }
 
-void enqueue(auto& gpu, const kernel::Copy& k) {
-gpu.launch(Combine{.x = k.x, .y = k.y});
-}
+void enqueue(auto& gpu, const kernel::Copy& k) { gpu.launch(Combine{.x = k.x, .y = k.y}); }
 
 void enqueue(auto& gpu, const kernel::Add& k) {
-gpu.launch(Combine{.prior = k.a, .x = k.b, .factor = k.scale, .y = k.y});
+  gpu.launch(Combine{.prior = k.a, .x = k.b, .factor = k.scale, .y = k.y});
 }
 
 void enqueue(auto& gpu, const kernel::ScaleColumns& k) {
-gpu.launch(Combine{.x = k.x, .times = repeated(k.gains), .y = k.y});
+  gpu.launch(Combine{.x = k.x, .times = repeated(k.gains), .y = k.y});
 }
 
 void enqueue(auto& gpu, const kernel::MatchTokens& k) {
-std::vector<float> matches(k.y.rows);
-for (size_t c = 0; c < k.wanted.size(); ++c) {
-  for (size_t r = 0; r < matches.size(); ++r) matches[r] = k.tokens[r] == k.wanted[c] ? 1 : 0;
-  auto* column = reinterpret_cast<std::byte*>(const_cast<float*>(gpu.table(matches)));
-  gpu.launch(Combine{.x = Matrix{column, DType::kF32, matches.size(), 1, sizeof(float)}, .y = k.y.slice_columns(c, 1)});
-}
+  std::vector<float> matches(k.y.rows);
+  for (size_t c = 0; c < k.wanted.size(); ++c) {
+    for (size_t r = 0; r < matches.size(); ++r) matches[r] = k.tokens[r] == k.wanted[c] ? 1 : 0;
+    auto* column = reinterpret_cast<std::byte*>(const_cast<float*>(gpu.table(matches)));
+    gpu.launch(
+        Combine{.x = Matrix{column, DType::kF32, matches.size(), 1, sizeof(float)}, .y = k.y.slice_columns(c, 1)});
+  }
 }
 
 /// y = activation(x) * up, and its derivatives by both where they are wanted.
@@ -80,12 +79,10 @@ struct Activate {
 };
 
 void enqueue(auto& gpu, const kernel::Activate& k) {
-gpu.launch(Activate{k.activation, k.x, k.up, k.y, k.by_x, k.by_up});
+  gpu.launch(Activate{k.activation, k.x, k.up, k.y, k.by_x, k.by_up});
 }
 
-void enqueue(auto& gpu, const kernel::GateRows& k) {
-gpu.launch(Activate{Activation::kSigmoid, k.gate, k.x, k.y});
-}
+void enqueue(auto& gpu, const kernel::GateRows& k) { gpu.launch(Activate{Activation::kSigmoid, k.gate, k.x, k.y}); }
 
 struct SoftCap {
   Extent extent() const { return y.extent(); }
@@ -95,9 +92,7 @@ struct SoftCap {
   View x, y;
 };
 
-void enqueue(auto& gpu, const kernel::SoftCap& k) {
-gpu.launch(SoftCap{k.cap, k.x, k.y});
-}
+void enqueue(auto& gpu, const kernel::SoftCap& k) { gpu.launch(SoftCap{k.cap, k.x, k.y}); }
 
 struct SoftCapBackward {
   Extent extent() const { return dx.extent(); }
@@ -110,7 +105,7 @@ struct SoftCapBackward {
 };
 
 void enqueue(auto& gpu, const kernel::SoftCapBackward& k) {
-gpu.launch(SoftCapBackward{k.cap, k.prior, k.dy, k.y, k.dx});
+  gpu.launch(SoftCapBackward{k.cap, k.prior, k.dy, k.y, k.dx});
 }
 
 struct Rope {
@@ -135,9 +130,7 @@ struct Rope {
   View x, angles, y;
 };
 
-void enqueue(auto& gpu, const kernel::Rope& k) {
-gpu.launch(Rope{k.layout, k.x, k.angles, k.y});
-}
+void enqueue(auto& gpu, const kernel::Rope& k) { gpu.launch(Rope{k.layout, k.x, k.angles, k.y}); }
 
 /// y = the norm of x; or if there is a dy, y = prior + the gradient by x.
 struct Normalize {
@@ -168,12 +161,10 @@ struct Normalize {
   View x, gain, y, prior, dy;
 };
 
-void enqueue(auto& gpu, const kernel::Normalize& k) {
-gpu.launch(Normalize{k.norm, k.x, k.gain, k.y});
-}
+void enqueue(auto& gpu, const kernel::Normalize& k) { gpu.launch(Normalize{k.norm, k.x, k.gain, k.y}); }
 
 void enqueue(auto& gpu, const kernel::NormalizeBackward& k) {
-gpu.launch(Normalize{k.norm, k.x, k.gain, k.dx, k.prior, k.dy});
+  gpu.launch(Normalize{k.norm, k.x, k.gain, k.dx, k.prior, k.dy});
 }
 
 /// y[r] = x[rows[r]]
@@ -186,9 +177,7 @@ struct GatherRows {
   View y;
 };
 
-void enqueue(auto& gpu, const kernel::GatherRows& k) {
-gpu.launch(GatherRows{k.x, gpu.table(k.rows), k.y});
-}
+void enqueue(auto& gpu, const kernel::GatherRows& k) { gpu.launch(GatherRows{k.x, gpu.table(k.rows), k.y}); }
 
 /// y[rows[r]] += x[r] * times[rows[r]], where no row comes twice.
 struct AddToRows {
@@ -203,9 +192,7 @@ struct AddToRows {
   View times, y;
 };
 
-void enqueue(auto& gpu, const kernel::AddToRows& k) {
-gpu.launch(AddToRows{k.x, gpu.table(k.rows), k.times, k.y});
-}
+void enqueue(auto& gpu, const kernel::AddToRows& k) { gpu.launch(AddToRows{k.x, gpu.table(k.rows), k.times, k.y}); }
 
 /// Column c of x becomes column positions[c] of y.
 struct ScatterColumns {
@@ -229,7 +216,7 @@ struct GatherColumns {
 };
 
 void enqueue(auto& gpu, const kernel::GatherColumns& k) {
-gpu.launch(GatherColumns{k.factor, gpu.table(k.tokens), k.scale, k.y});
+  gpu.launch(GatherColumns{k.factor, gpu.table(k.tokens), k.scale, k.y});
 }
 
 /// y[c, columns[r]] += x[r, c], row by row, but for one column.
@@ -248,7 +235,7 @@ struct AddToColumns {
 };
 
 void enqueue(auto& gpu, const kernel::AddToTokenColumns& k) {
-gpu.launch(AddToColumns{k.x, gpu.table(k.tokens), k.skipped, k.sums});
+  gpu.launch(AddToColumns{k.x, gpu.table(k.tokens), k.skipped, k.sums});
 }
 
 /// Adds each run of x * times that is as wide as the sums to them, row by row.
@@ -265,9 +252,7 @@ struct AddColumnSums {
   View x, times, sums;
 };
 
-void enqueue(auto& gpu, const kernel::AddColumnSums& k) {
-gpu.launch(AddColumnSums{k.x, k.times, k.sums});
-}
+void enqueue(auto& gpu, const kernel::AddColumnSums& k) { gpu.launch(AddColumnSums{k.x, k.times, k.sums}); }
 
 /// y[r, i] = prior + the matmul of the i-th runs of a and b.
 struct Dots {
@@ -287,10 +272,9 @@ struct Dots {
   View prior, a, b, y;
 };
 
-void enqueue(auto& gpu, const kernel::Dots& k) {
-gpu.launch(Dots{{}, k.a, k.b, k.y});
-}
+void enqueue(auto& gpu, const kernel::Dots& k) { gpu.launch(Dots{{}, k.a, k.b, k.y}); }
 
-using RowwiseKernels = KernelList<Combine, Activate, SoftCap, SoftCapBackward, Rope, Normalize, GatherRows, AddToRows, ScatterColumns, GatherColumns, AddToColumns, AddColumnSums, Dots>;
+using RowwiseKernels = KernelList<Combine, Activate, SoftCap, SoftCapBackward, Rope, Normalize, GatherRows, AddToRows,
+                                  ScatterColumns, GatherColumns, AddToColumns, AddColumnSums, Dots>;
 
 }  // namespace pintpot::cuda

@@ -101,7 +101,7 @@ struct SoftmaxBackward {
 };
 
 void enqueue(auto& gpu, const kernel::SoftmaxBackward& k) {
-gpu.launch(SoftmaxBackward{Logits::on(gpu, k.logits), k.y, k.dy, k.dx});
+  gpu.launch(SoftmaxBackward{Logits::on(gpu, k.logits), k.y, k.dy, k.dx});
 }
 
 using SoftmaxKernels = KernelList<AbsorbLogits, FinishSoftmax, SoftmaxBackward>;
