@@ -30,7 +30,7 @@ void time_draft(benchmark::State& state) {
   const uint64_t bytes = cpu::draft_bytes(n, k, bits);
   for (size_t next = 0; state.KeepRunning(); ++next) {
     const cpu::DraftMatrix w{weights.data() + next % (weights.size() / bytes) * bytes, n, k, bits, values.data()};
-    cpu::multiply_by_draft(x, w, y, staging.data(), {pool, nullptr, 0});
+    cpu::multiply_by_draft(x, w, y, false, staging.data(), {pool, nullptr, 0});
   }
   state.counters["bytes"] = {static_cast<double>(bytes), benchmark::Counter::kIsIterationInvariantRate};
 }

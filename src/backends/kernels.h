@@ -72,6 +72,8 @@ struct Matmul {
   std::span<const Panel> panels;
   Matrix y;
   size_t decoding_rows = 0;
+  /// For a W of few plain columns: adds to y. The CPU then sums in the order in which MatmulBackward does.
+  bool adds = false;
 };
 
 /// dx = prior + dy * W, for the part of W that `panels` are. A panel that starts at row 0 starts its columns' sums, and
@@ -89,18 +91,10 @@ struct AddOuterProducts {
   Matrix sums;
 };
 
-/// y = scale * x * transpose(factor), for a factor of few rows. x and y are of either type.
-struct LoraDown {
-  Matrix x, factor;
-  float scale;
-  Matrix y;
-};
-
-/// y[r, c] = scale * factor[c, tokens[r]]
+/// y[r, c] = factor[c, tokens[r]]
 struct GatherColumns {
   Matrix factor;
   std::span<const int32_t> tokens;
-  float scale;
   Matrix y;
 };
 
@@ -331,11 +325,11 @@ struct MaxPool {
 };
 
 using Any = std::variant<Copy, Add, Combine, ScaleColumns, GatherRows, AddToRows, AddColumnSums, Dots, Matmul,
-                         MatmulBackward, AddOuterProducts, LoraDown, GatherColumns, AddToTokenColumns, MatchTokens,
-                         Normalize, NormalizeBackward, Activate, SoftCap, SoftCapBackward, Rope, StoreKeysAndValues,
-                         Attend, AttentionLogsumexp, AttentionBackward, SumGroups, RelativeBias, LogSoftmax,
-                         SoftmaxBackward, Route, RouteBackward, GateRows, GateRowsBackward, SplitClamped, MoveSaved,
-                         CausalConv1d, LogDecay, DeltaRule, DeltaRuleBackward, ScalesAndShifts, Conv2d, MaxPool>;
+                         MatmulBackward, AddOuterProducts, GatherColumns, AddToTokenColumns, MatchTokens, Normalize,
+                         NormalizeBackward, Activate, SoftCap, SoftCapBackward, Rope, StoreKeysAndValues, Attend,
+                         AttentionLogsumexp, AttentionBackward, SumGroups, RelativeBias, LogSoftmax, SoftmaxBackward,
+                         Route, RouteBackward, GateRows, GateRowsBackward, SplitClamped, MoveSaved, CausalConv1d,
+                         LogDecay, DeltaRule, DeltaRuleBackward, ScalesAndShifts, Conv2d, MaxPool>;
 
 }  // namespace kernel
 }  // namespace pintpot

@@ -5,7 +5,7 @@
 
 #include "graph/experts.h"
 #include "ops/arithmetic.h"
-#include "ops/linear.h"
+#include "ops/lora.h"
 #include "tensor/encoding.h"
 #include "util/size.h"
 
@@ -96,6 +96,7 @@ class AdapterPass {
         const WeightId up =
             add_weight(weight.name + " (lora_B)", transposed ? lora->right : lora->left, weight.rows, lora->rank);
         if (transposed) graph_.weights[down].encoding = graph_.weights[up].encoding = weight.encoding;
+        graph_.weights[down].adapted_type = graph_.weights[up].adapted_type = graph_.weights[id].matmul_type();
         followers_[id].push_back({down, up, lora->scale});
         continue;
       }
@@ -117,9 +118,10 @@ class AdapterPass {
                         result);
     };
     if (follower.down) {
-      const ValueId down = add(op::Linear{}, layer.inputs, graph_.weights[*follower.down].rows, follower.down);
-      const ValueId up = add(op::Linear{}, {down}, width, follower.last);
-      add(op::Add{follower.scale}, {before, up}, width, std::nullopt, layer.result());
+      const size_t rank = graph_.weights[*follower.down].rows;
+      const ValueId down = add(op::Linear{}, layer.inputs, rank, follower.down);
+      const ValueId scaled = add(op::Scale{follower.scale}, {down}, rank, std::nullopt);
+      add(op::LoraUp{.is_frozen = true}, {scaled, before}, width, follower.last, layer.result());
     } else {
       add(op::Gain{}, {before}, width, follower.last, layer.result());
     }

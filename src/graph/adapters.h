@@ -14,7 +14,7 @@ struct DerivedWeight {
 
 /// Applies the adapters' edits to a graph that was built over the unedited tensors. This pass comes first.
 ///
-/// LoRA on a linear layer becomes two thin matmuls and a sum, and DoRA a gain after them. Any other edit is made
+/// LoRA on a linear layer becomes two thin matmuls, and DoRA a gain after them. Any other edit is made
 /// ahead of time: those weights move to `derived_file`, at the offsets returned, as do DoRA's gains.
 std::vector<DerivedWeight> add_adapters(Graph& graph, const RecipeMap& tensors, uint32_t derived_file);
 

@@ -6,8 +6,14 @@
 
 #include "ops/cross_entropy.h"
 #include "pintpot/error.h"
+#include "tensor/encoding.h"
 
 namespace pintpot {
+
+DType Weight::matmul_type() const {
+  const Layout layout = encoding ? encoding->layout : Layout::kPlain;
+  return adapted_type.value_or(layout == Layout::kPlain || layout == Layout::kTransposed ? dtype : DType::kBF16);
+}
 
 ValueId Graph::add_value(const ValueInfo& value) {
   values.push_back(value);
@@ -58,11 +64,11 @@ const Node* Graph::producer(ValueId value) const {
 const Node* Graph::head(std::string_view output) const {
   const auto found = outputs.find(output);
   const Node* node = found == outputs.end() ? nullptr : producer(found->second);
-  while (node != nullptr && !node->is_matmul()) {
-    const bool follows_head = node->op.traits().in_place || node->op.is<op::PickLogProbability>();
-    node = follows_head ? producer(node->inputs.front()) : nullptr;
+  while (node != nullptr && (node->op.traits().in_place || node->op.is<op::PickLogProbability>())) {
+    const size_t followed = node->op.traits().overwritten_input;
+    node = followed < node->inputs.size() ? producer(node->inputs[followed]) : nullptr;
   }
-  return node;
+  return node != nullptr && node->is_matmul() ? node : nullptr;
 }
 
 void Graph::require_kernels(const KernelSet& supported) const {

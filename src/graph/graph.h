@@ -22,6 +22,11 @@ struct Weight : StoredMatrix {
   bool is_base = false;
   /// It is rounded to int8, as are the inputs of its matmuls.
   bool int8_matmuls = false;
+  /// For a LoRA factor, the matmul_type() of the weight that it adapts.
+  std::optional<DType> adapted_type;
+
+  /// The stored type that decides the precision of its matmuls.
+  DType matmul_type() const;
 };
 
 /// A node together with its only result, which is how families and passes add one.

@@ -51,8 +51,7 @@ class AdapterCopier {
   bool has_added_weight(const Node& node) const { return node.weight && !from_.weights[*node.weight].is_base; }
 
   bool is_follower(const Node& node) const {
-    if (!node.op.is<op::Add>()) return has_added_weight(node);
-    return node.inputs[1] == last().result() && last().is_matmul() && has_added_weight(last());
+    return has_added_weight(node.op.is<op::Scale>() && last().op.is<op::Linear>() ? last() : node);
   }
 
   const Graph& from_;

@@ -21,11 +21,6 @@
 namespace pintpot {
 namespace {
 
-DType type_of(const Weight& weight) {
-  const Layout layout = weight.encoding ? weight.encoding->layout : Layout::kPlain;
-  return layout == Layout::kPlain || layout == Layout::kTransposed ? weight.dtype : DType::kBF16;
-}
-
 bool has_sorted_columns(const Weight& weight) { return weight.encoding && weight.encoding->column_groups; }
 
 void plan_staging(Graph& graph, bool int8) {
@@ -52,7 +47,7 @@ void plan_staging(Graph& graph, bool int8) {
 }
 
 void assign_expert_types(const Graph& graph, FunctionRef<DType(DType stored)> operand_type, op::Experts& experts) {
-  experts.dtype = operand_type(type_of(graph.weights[experts.set->matmuls.front().weights.front()]));
+  experts.dtype = operand_type(graph.weights[experts.set->matmuls.front().weights.front()].matmul_type());
   for (const ExpertMatmul& matmul : experts.set->matmuls) {
     for (const WeightId id : matmul.weights) {
       if (!graph.weights[id].int8_matmuls && !has_sorted_columns(graph.weights[id])) continue;
@@ -63,7 +58,7 @@ void assign_expert_types(const Graph& graph, FunctionRef<DType(DType stored)> op
 
 DType commonest_type(const Graph& graph) {
   std::map<DType, uint64_t> elements;
-  for (const Weight& weight : graph.weights) elements[type_of(weight)] += weight.rows * weight.columns;
+  for (const Weight& weight : graph.weights) elements[weight.matmul_type()] += weight.rows * weight.columns;
   return std::ranges::max_element(elements, {}, [](const auto& entry) { return entry.second; })->first;
 }
 
@@ -141,13 +136,14 @@ void assign_types(Graph& graph, FunctionRef<DType(DType stored)> natural_type) {
     return natural_type(stored) == DType::kF32 ? DType::kF32 : narrow_type;
   };
   for (const Node& node : graph.nodes) {
-    if (node.is_matmul()) graph.values[node.result()].exceeds_f16 |= graph.values[node.inputs[0]].exceeds_f16;
+    if (!node.is_matmul() && !node.op.is<op::Scale>()) continue;
+    graph.values[node.result()].exceeds_f16 |= graph.values[node.inputs[0]].exceeds_f16;
   }
   const auto input_type = [&](const Node& node, size_t index) {
     const ValueInfo& input = graph.values[node.inputs[index]];
     if (node.op.traits().is_source) return input.dtype;
     if (!node.is_matmul() || index > 0) return DType::kF32;
-    const DType type = operand_type(type_of(graph.weights[*node.weight]));
+    const DType type = operand_type(graph.weights[*node.weight].matmul_type());
     return type == DType::kF16 && input.exceeds_f16 ? DType::kF32 : type;
   };
   // A value is written narrow if its op can do that and nothing reads it in f32.

@@ -69,6 +69,8 @@ struct Targets {
     std::vector<size_t> nodes;
     const LoraTarget* lora = nullptr;
     size_t first_factor = 0;
+    /// LoRA comes after frozen adapters and before the bias, as it will once it is saved and frozen itself.
+    size_t before_lora = 0;
   };
 
   /// Matmuls that are trained whole leave int8, which changes `base`.
@@ -104,6 +106,9 @@ struct Targets {
     const bool embeds = layer.op.is<op::Embed>();
     if (!embeds && !layer.op.is<op::Linear>()) {
       throw InputError("cannot put LoRA on {}, which is no linear layer or embedding of tokens", target.module);
+    }
+    for (const size_t at : module.nodes) {
+      if (!graph.nodes[at].op.is<op::AddBias>()) module.before_lora = at;
     }
     const Weight& weight = graph.weights[*layer.weight];
     parameters.push_back({target.module + (embeds ? ".lora_embedding_A" : ".lora_A.weight"),
@@ -190,9 +195,8 @@ class ParameterPass {
     } else {
       head_with_token_rows(std::move(node), targets_.token_rows.at(at));
     }
-    // LoRA comes after the module's bias and frozen adapters, as it would after merging them.
     const auto module = targets_.modules.find(base_.nodes[at].module);
-    if (module != targets_.modules.end() && module->second.lora != nullptr && at == module->second.nodes.back()) {
+    if (module != targets_.modules.end() && module->second.lora != nullptr && at == module->second.before_lora) {
       add_lora(module->second);
     }
     if (!attends && dropout.rate > 0) {
@@ -233,21 +237,23 @@ class ParameterPass {
     const ValueId a = factor(module.first_factor);
     const auto [before, result] = take_result();
     ValueId low_rank = 0;
+    DType dtype = DType::kF32;
     if (layer.op.is<op::Embed>()) {
-      low_rank = add(op::GatherColumns{lora.scale, targets_.tuning.padding_token}, {a}, lora.rank);
+      low_rank = add(op::GatherColumns{targets_.tuning.padding_token}, {a}, lora.rank);
     } else {
       ValueId x = layer.inputs[0];
       const ValueInfo shape = out_.shape_of(x);
+      dtype = shape.dtype;
       if (dropout.rate > 0) {
         x = add(op::Combine{}, {kNoValue, x}, shape.width, shape.dtype);
         out_.nodes.back().dropout = dropout;
         // Modules share their input, so dropping it again costs less than saving a copy for each.
         out_.values[x].is_recomputed = true;
       }
-      low_rank = add(op::LoraDown{lora.scale}, {x, a}, lora.rank, shape.dtype);
+      low_rank = add(op::LoraDown{}, {x, a}, lora.rank);
     }
-    out_.nodes.push_back(
-        {op::LoraUp{lora.scale}, {before, low_rank, factor(module.first_factor + 1)}, {result}, {}, rows_});
+    low_rank = add(op::Scale{lora.scale}, {low_rank}, lora.rank, dtype);
+    out_.nodes.push_back({op::LoraUp{}, {low_rank, before, factor(module.first_factor + 1)}, {result}, {}, rows_});
   }
 
   void embed_with_token_rows(Node embedding, size_t parameter) {
@@ -259,7 +265,7 @@ class ParameterPass {
     out_.nodes.push_back(std::move(embedding));
     const auto [before, result] = take_result();
     std::vector<int32_t> tokens = targets_.parameters[parameter].tokens;
-    std::vector inputs = {before, one_hot(tokens), factor(parameter)};
+    std::vector inputs = {one_hot(tokens), before, factor(parameter)};
     if (const auto padding = std::ranges::find(tokens, targets_.tuning.padding_token); padding != tokens.end()) {
       *padding = -1;
       inputs.push_back(one_hot(tokens));
@@ -271,7 +277,7 @@ class ParameterPass {
   void head_with_token_rows(Node head, size_t parameter) {
     const std::vector<int32_t>& tokens = targets_.parameters[parameter].tokens;
     const ValueId x = head.inputs[0];
-    const ValueId added = add(op::LoraDown{1}, {x, factor(parameter)}, tokens.size(), out_.values[x].dtype);
+    const ValueId added = add(op::LoraDown{}, {x, factor(parameter)}, tokens.size());
     Node& copy = out_.nodes.emplace_back(std::move(head));
     if (auto* fused = copy.op.as<op::CrossEntropy>()) {
       fused->tokens = tokens;

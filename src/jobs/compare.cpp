@@ -5,7 +5,7 @@
 #include <deque>
 
 #include "backends/cpu/divergence.h"
-#include "backends/cpu/rowwise.h"
+#include "backends/cpu/training/rowwise_gradients.h"
 #include "jobs/example_spool.h"
 #include "jobs/example_task.h"
 #include "jobs/ranks/spread_rows.h"
@@ -110,15 +110,14 @@ class CompareTask final : public ExampleTask {
     const Logits theirs = reference_.next();
     const size_t our_best = cpu::find_largest(ours);
     const size_t their_best = cpu::find_largest(theirs);
-    cpu::LogProbability logprob;
-    logprob.absorb(ours, 0, target);
+    const float logprob = cpu::log_probability(ours, target);
     cpu::log_softmax(ours);
     cpu::log_softmax(theirs);
     const double divergence = cpu::kl_divergence(theirs, ours);
     if (our_best == ours.size() || their_best == theirs.size() || !std::isfinite(divergence)) {
       throw Error("a logit is not finite: the weights are damaged");
     }
-    logprobs_.push_back(logprob.value());
+    logprobs_.push_back(logprob);
     // Rounding can take a tiny divergence below zero.
     tally_.add({1, our_best == their_best ? 1U : 0U, logprobs_.back(), std::max(divergence, 0.0)});
   }

@@ -28,20 +28,17 @@ struct AddColumnSums {
   }
 };
 
-/// a + scale * b
+/// a + b
 struct Add {
-  float scale = 1;
-
   OpTraits traits() const {
     return {.name = "Add", .kernels = kernel_set<kernel::Add>(), .row_wise = true, .in_place = true};
   }
   bool fits(const Widths& w) const { return w.are_equal(2); }
-  void run(const Step& s) const { s.launch(kernel::Add{s.in[0], s.in[1], scale, s.out[0]}); }
+  void run(const Step& s) const { s.launch(kernel::Add{s.in[0], s.in[1], 1, s.out[0]}); }
   void differentiate(Tape& t) const {
     t.on_backward([&](ValueId dy) {
       t.add_to_gradient(t.input(0), dy);
-      if (scale == 1) return t.add_to_gradient(t.input(1), dy);
-      t.add_to_gradient(t.input(1), {Combine{scale}, {dy}});
+      t.add_to_gradient(t.input(1), dy);
     });
   }
 };
@@ -72,7 +69,8 @@ struct Scale {
   float factor;
 
   OpTraits traits() const {
-    return {.name = "Scale", .kernels = kernel_set<kernel::Combine>(), .row_wise = true, .in_place = true};
+    return {
+        .name = "Scale", .kernels = kernel_set<kernel::Combine>(), .row_wise = true, .in_place = true, .narrows = true};
   }
   bool fits(const Widths& w) const { return w.are_equal(1); }
   void run(const Step& s) const { s.launch(kernel::Combine{.x = s.in[0], .factor = factor, .y = s.out[0]}); }

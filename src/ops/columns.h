@@ -12,7 +12,7 @@ struct AddToColumns {
     return {.name = "AddToColumns", .kernels = kernel_set<kernel::Copy, kernel::Add>(), .in_place = true};
   }
   void run(const Step& s) const {
-    s.start_from_prior();
+    s.start_from(0);
     const Matrix sums = s.out[0].slice_columns(first, s.in[1].columns);
     s.launch(kernel::Add{sums, s.in[1], 1, sums});
   }

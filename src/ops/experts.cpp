@@ -200,7 +200,7 @@ OpTraits ExpertsBackward::traits() const {
 }
 
 void ExpertsBackward::run(const Step& s) const {
-  s.start_from_prior();
+  s.start_from(0);
   ExpertLoop(op, s, s.in[2], s.out[2], s.in[3]).backward(s.in[1], s.out[0], s.out[1]);
 }
 

@@ -10,7 +10,7 @@ struct AddToOutputRows {
     return {.name = "AddToOutputRows", .kernels = kernel_set<kernel::Copy, kernel::AddToRows>(), .in_place = true};
   }
   void run(const Step& s) const {
-    s.start_from_prior();
+    s.start_from(0);
     s.launch(kernel::AddToRows{s.in[1], s.batch.output_rows, {}, s.out[0]});
   }
 };

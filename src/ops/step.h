@@ -65,9 +65,9 @@ struct Step {
   void with_weight(FunctionRef<void(const Matrix&)> use) const {
     visit_weight([&](std::span<const Panel> panels) { use(panels.front().plain()); });
   }
-  /// For a backward op that adds to only a part of its prior.
-  void start_from_prior() const {
-    if (in[0].data != out[0].data) launch(kernel::Copy{in[0], out[0]});
+  /// Makes the result a copy of an input, for kernels that then add to it.
+  void start_from(size_t input) const {
+    if (in[input].data != out[0].data) launch(kernel::Copy{in[input], out[0]});
   }
 
   const PackedTokens& tokens() const { return rows == Rows::kSource ? batch.sources : batch.sequences; }

@@ -6,7 +6,7 @@
 
 #include "backends/workspace.h"
 #include "ops/experts.h"
-#include "ops/linear.h"
+#include "ops/lora.h"
 #include "tensor/encoding.h"
 
 namespace pintpot {
@@ -28,7 +28,7 @@ std::vector<WeightId> decoder_matrices(const Graph& graph) {
     if (!node.weight || node.rows == Rows::kSource) continue;
     const WeightUse use = node.op.traits().weight;
     if (use == WeightUse::kWhole || use == WeightUse::kRows) continue;
-    if (!node.op.is<op::Linear>()) return {};
+    if (!node.op.is<op::Linear>() && !node.op.is<op::LoraUp>()) return {};
     ids.push_back(*node.weight);
   }
   const auto key = [&](WeightId id) { return std::pair(graph.weights[id].rows * graph.weights[id].columns, id); };

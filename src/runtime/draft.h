@@ -16,8 +16,8 @@ class Draft : public WeightSource {
     }
   }
 
-  /// Runs a step of op::Linear with the copy of its weight.
-  virtual void multiply(const Step& step) const = 0;
+  /// Multiplies a step's first input by the copy of its weight, into its result or onto it.
+  virtual void multiply(const Step& step, bool adds) const = 0;
   /// Sees the input of an exact matmul.
   virtual void observe(WeightId /*id*/, const Matrix& /*x*/) {}
   void copy_row(WeightId id, size_t row, const Matrix& out, std::span<std::byte> buffer) const override {

@@ -171,7 +171,11 @@ void Runtime::run(Program program, const Batch& batch, const PassOptions& option
     const auto matrix = [&](ValueId id) { return pass.value(id, node.is_backward); };
     std::ranges::transform(node.inputs, step.in.begin(), matrix);
     std::ranges::transform(node.outputs, step.out.begin(), matrix);
-    if (has_draft && !is_exact && draft().has(step.weight)) return draft().multiply(step);
+    if (has_draft && !is_exact && draft().has(step.weight)) {
+      const OpTraits traits = node.op.traits();
+      if (traits.in_place) step.start_from(traits.overwritten_input);
+      return draft().multiply(step, traits.in_place);
+    }
     if (has_draft && is_exact) draft().observe(step.weight, step.in[0]);
     node.op.run(step);
   };

@@ -45,8 +45,8 @@ void SelfDraft::observe(WeightId id, const Matrix& x) {
   cpu::add_magnitudes(x.slice_rows(x.rows - rows, rows), emphasis_of(id).data());
 }
 
-void SelfDraft::multiply(const Step& step) const {
-  cpu::multiply_by_draft(step.in[0], matrix_of(step.weight), step.out[0], memory_.data() + plan_.staging_offset,
+void SelfDraft::multiply(const Step& step, bool adds) const {
+  cpu::multiply_by_draft(step.in[0], matrix_of(step.weight), step.out[0], adds, memory_.data() + plan_.staging_offset,
                          step.workers);
 }
 

@@ -13,7 +13,7 @@ class SelfDraft final : public Draft {
 
   /// Columns that get large inputs are given finer steps.
   void observe(WeightId id, const Matrix& x) override;
-  void multiply(const Step& step) const override;
+  void multiply(const Step& step, bool adds) const override;
   void visit(WeightId id, const Workers& workers, Use use) override;
 
  private:

@@ -64,8 +64,8 @@ Rates measure_gpu(const GpuPlan& plan, DType operand, const Mapping& host, Rates
   };
   const uint64_t sent = std::min(bytes, host.size());
   const cuda::Gpu::Pinned pinned(gpu, {host.data(), sent});
-  rates.operations = rate_of(2.0 * side * side * side, [&] { products.multiply(w, 0, {&panel, 1}, y); });
-  rates.memory = rate_of(side * w.stride, [&] { products.multiply(w.slice_rows(0, 1), 1, {&panel, 1}, y); });
+  rates.operations = rate_of(2.0 * side * side * side, [&] { products.multiply(w, 0, {&panel, 1}, y, false); });
+  rates.memory = rate_of(side * w.stride, [&] { products.multiply(w.slice_rows(0, 1), 1, {&panel, 1}, y, false); });
   rates.link = rate_of(sent, [&] { gpu.copy(cuda::Stream::kCompute, y.data, host.data(), sent); });
   return rates;
 }

@@ -427,3 +427,19 @@ def test_a_config_file_has_the_same_names(tiny, tmp_path):
     ]:
         config.write_text(text)
         assert message in pintpot("train", tiny, "--config", config, status=2).stderr
+
+
+@pytest.mark.parametrize("precision", ["auto", "f32", "bf16", "int8"])
+@pytest.mark.parametrize("family", ["llama", "qwen2", "gemma2", "gpt2", "qwen3_next", "gpt_oss"])
+def test_scoring_and_training_give_a_token_the_same_bits(family, precision, tmp_path):
+    model, out = tmp_path / "model", tmp_path / "out"
+    model.mkdir()
+    FAMILIES[family].save(model)
+    tokens = random_ids([70])[0]
+    # With one target, the loss is its log-probability.
+    rows = [{"input_ids": tokens, "labels": [-100] * 69 + tokens[-1:]}]
+    options = ["--precision", precision, "--lora-dropout", 0, "--lora-r", 5, "--lora-alpha", 7, "--learning-rate", 1e-2]
+    taught = losses(model, rows, out, *options, "--max-steps", 3, "--save-steps", 2, "--no-base-dropout")
+    for loss, folder in [(taught[0], model), (taught[2], out / "checkpoint-2")]:
+        assert np.float32(loss) == -np.float32(scores(folder, [tokens], "--precision", precision)[0][-1])
+    assert taught[2] != taught[0]

@@ -9,9 +9,9 @@
 #include "backends/cpu/arrange.h"
 #include "backends/cpu/decode.h"
 #include "backends/cpu/matmul.h"
+#include "backends/cpu/rowwise.h"
 #include "backends/cpu/training/matmul_backward.h"
-#include "backends/cuda/attention.h"
-#include "backends/cuda/matmul.h"
+#include "backends/cuda/backend.h"
 #include "backends/cuda/panels.h"
 
 namespace pintpot {
@@ -93,6 +93,9 @@ class OnGpu : public testing::Test {
     }
   }
 
+  void on_cpu(const kernel::Any& kernel) { host_backend().run(kernel, workers_); }
+  void on_gpu(const kernel::Any& kernel) { gpu_.run(kernel, workers_); }
+
   std::vector<DType> operand_types() const {
     if (gpu_.spec().has_bf16()) return {DType::kF32, DType::kBF16, DType::kF16};
     return {DType::kF32, DType::kF16};
@@ -100,9 +103,8 @@ class OnGpu : public testing::Test {
 
   std::mt19937 chance_{1};
   std::vector<Mapping> mappings_;
-  cuda::Gpu gpu_{GpuSpec(0), kMiB};
+  cuda::CudaBackend gpu_{GpuSpec(0), {4 * kMiB, kMiB, kMiB, kMiB, 0}, std::nullopt};
   const std::span<std::byte> slot_{gpu_.allocate(kMiB), kMiB};
-  const cuda::Matmuls products_{gpu_, {gpu_.allocate(4 * kMiB), 4 * kMiB}};
   ThreadPool pool_{1};
   const Mapping scratch_{kMiB};
   const Workers workers_{pool_, scratch_.data(), kMiB};
@@ -111,7 +113,8 @@ class OnGpu : public testing::Test {
 TEST_F(OnGpu, EveryEncodingDecodesToTheCpusBits) {
   for_each_sample([&](const EncodedSample& sample) {
     const Pair out = random(16, sample.matrix.columns);
-    show(sample, 16, [&](const Panel& panel, const cuda::GpuPanel& sent) {
+    show(sample, 16, [&](const Panel& panel, const Panel& on_gpu) {
+      const cuda::GpuPanel sent = cuda::describe(on_gpu);
       const auto own = [&](const Matrix& all) { return all.slice_rows(0, panel.rows).slice_columns(0, panel.columns); };
       cpu::decode(panel, own(out.host));
       for (const bool by_runs : {sent.has_runs, false}) {
@@ -124,34 +127,34 @@ TEST_F(OnGpu, EveryEncodingDecodesToTheCpusBits) {
   });
 }
 
-TEST_F(OnGpu, ProductsWithEveryEncodingInBothRolesAndBackwards) {
+TEST_F(OnGpu, MatmulsWithEveryEncodingInBothRolesAndBackwards) {
   for_each_sample([&](const EncodedSample& sample) {
     const size_t columns = sample.matrix.columns;
     const DType dtype = gpu_.spec().has_bf16() && columns > 100 ? DType::kBF16 : DType::kF32;
     const Pair x = random(13, columns, dtype), dy = random(5, 40, dtype), staging = random(13, staging_width(columns));
     const Pair y = random(13, 40), dx = random(5, columns);
-    show(sample, 16, [&](const Panel& panel, const cuda::GpuPanel& sent) {
+    show(sample, 16, [&](const Panel& panel, const Panel& sent) {
       const auto own = [&](const Matrix& all) { return all.slice_columns(panel.first_row, panel.rows); };
       cpu::multiply(cpu::stage_inputs(x.host, panel, false, staging.host, workers_), panel, own(y.host), workers_);
-      products_.multiply(products_.in_stored_order(x.gpu, sent, staging.gpu), 10, {&sent, 1}, own(y.gpu));
+      on_gpu(kernel::Matmul{gpu_.stage_inputs(x.gpu, sent, false, staging.gpu, workers_), {&sent, 1}, own(y.gpu), 10});
       cpu::matmul_backward(own(dy.host), {&panel, 1}, {}, dx.host, workers_);
-      products_.matmul_backward(own(dy.gpu), sent, dx.gpu, panel.first_row > 0);
+      on_gpu(kernel::MatmulBackward{own(dy.gpu), {&sent, 1}, {}, dx.gpu});
     });
     expect_close(y, 1e-4);
     expect_close(dx, 1e-4);
   });
 }
 
-TEST_F(OnGpu, ARowsProductDoesNotDependOnTheOtherRows) {
+TEST_F(OnGpu, ARowsMatmulDoesNotDependOnTheOtherRows) {
   constexpr size_t kRows = 300;
   for (const DType dtype : operand_types()) {
     for (const auto& [outputs, inputs] : {std::pair(256, 1024), std::pair(21, 203)}) {
-      const cuda::GpuPanel w = cuda::panel_of(random(outputs, inputs, dtype).gpu);
+      const Panel w(random(outputs, inputs, dtype).gpu);
       const Matrix x = random(kRows, inputs, dtype).gpu, y = random(kRows, outputs).gpu;
       for (const bool decodes : {true, false}) {
         const size_t all = decodes ? 20 : kRows;
         const auto last_row_among = [&](size_t rows) {
-          products_.multiply(x.slice_rows(all - rows, rows), decodes ? rows : 0, {&w, 1}, y.slice_rows(0, rows));
+          on_gpu(kernel::Matmul{x.slice_rows(all - rows, rows), {&w, 1}, y.slice_rows(0, rows), decodes ? rows : 0});
           return fetch(y.slice_rows(rows - 1, 1));
         };
         const std::vector<float> alone = last_row_among(1);
@@ -171,7 +174,7 @@ TEST_F(OnGpu, ADraftsErrorHalvesWithEachBit) {
       const cuda::DraftLayout layout{32, columns, bits};
       std::byte* codes = gpu_.allocate(layout.bytes());
       const cuda::GpuPanel draft = cuda::draft_at(codes, layout);
-      gpu_.launch(cuda::RoundToDraft{cuda::panel_of(w.gpu), draft, codes, codes + layout.code_bytes()});
+      gpu_.launch(cuda::RoundToDraft{cuda::describe(w.gpu), draft, codes, codes + layout.code_bytes()});
       gpu_.launch(cuda::Decode{draft, true, out.gpu});
       expect_close({w.host, out.gpu}, 2.1F / (1 << bits));
     }
@@ -208,55 +211,29 @@ TEST_F(OnGpu, AttentionAndItsGradientsWithHeadsOfRealSizes) {
       std::vector<uint64_t> keys(kTokens);
       std::iota(keys.begin(), keys.end(), 1);
       const Dropout dropout{dim == 64 ? 0.3F : 0, 5, keys};
-      const AttentionSpan on_host{0, kTokens, 0, 0, host_pages, 0}, on_gpu{0, kTokens, 0, 0, gpu_pages, 0};
-      cpu::store_keys_and_values(exact, k.host, v.host, {&on_host, 1}, workers_);
-      cpu::attend(exact, q.host, {}, {&on_host, 1}, state.host, y.host, workers_, dropout);
-      cuda::store_keys_and_values(gpu_, shape, k.gpu, v.gpu, {&on_gpu, 1});
-      cuda::attend(gpu_, shape, q.gpu, {}, {&on_gpu, 1}, state.gpu, y.gpu, dropout);
+      const AttentionSpan host_span{0, kTokens, 0, 0, host_pages, 0}, gpu_span{0, kTokens, 0, 0, gpu_pages, 0};
+      on_cpu(kernel::StoreKeysAndValues{exact, k.host, v.host, {&host_span, 1}});
+      on_cpu(kernel::Attend{exact, q.host, {}, {&host_span, 1}, state.host, y.host, dropout});
+      on_gpu(kernel::StoreKeysAndValues{shape, k.gpu, v.gpu, {&gpu_span, 1}});
+      on_gpu(kernel::Attend{shape, q.gpu, {}, {&gpu_span, 1}, state.gpu, y.gpu, dropout});
       const float tolerance = dtype == DType::kF32 ? 1e-4F : (dtype == DType::kF16 ? 2e-3F : 1e-2F);
       expect_close(y, tolerance);
 
       const Pair dq = random(kTokens, 2 * dim), dk = random(kTokens, 2 * dim), dv = random(kTokens, 2 * dim);
       const AttentionPair pair{0, kTokens, 0, kTokens};
-      cpu::attention_logsumexp(exact, state.host, totals.host);
-      cpu::attention_backward({exact,
-                               true,
-                               {&pair, 1},
-                               dropout,
-                               q.host,
-                               k.host,
-                               v.host,
-                               dy.host,
-                               {},
-                               y.host,
-                               totals.host,
-                               dq.host,
-                               dk.host,
-                               dv.host},
-                              workers_);
-      gpu_.launch(cuda::AttentionLogsumexp{shape, state.gpu, totals.gpu});
-      cuda::attention_backward(gpu_,
-                               {shape,
-                                true,
-                                {&pair, 1},
-                                dropout,
-                                narrow_q,
-                                narrow_k,
-                                narrow_v,
-                                narrow_dy,
-                                {},
-                                y.gpu,
-                                totals.gpu,
-                                dq.gpu,
-                                dk.gpu,
-                                dv.gpu},
-                               random(kTokens, 2).gpu);
+      const std::span pairs(&pair, 1);
+      on_cpu(kernel::AttentionLogsumexp{exact, state.host, totals.host});
+      on_cpu(kernel::AttentionBackward{exact, true, pairs, dropout, q.host, k.host, v.host, dy.host, Matrix(), y.host,
+                                       totals.host, dq.host, dk.host, dv.host});
+      on_gpu(kernel::AttentionLogsumexp{shape, state.gpu, totals.gpu});
+      on_gpu(kernel::AttentionBackward{shape, true, pairs, dropout, narrow_q, narrow_k, narrow_v, narrow_dy, Matrix(),
+                                       y.gpu, totals.gpu, dq.gpu, dk.gpu, dv.gpu});
       for (const Pair& gradient : {dq, dk, dv}) expect_close(gradient, tolerance);
 
       // The last row again, as decoding would take it, in a smaller tile.
       const std::vector<float> in_prompt = fetch(y.gpu.slice_rows(kTokens - 1, 1));
       const AttentionSpan last{kTokens - 1, 1, kTokens - 1, 0, gpu_pages, 0};
-      cuda::attend(gpu_, shape, q.gpu, {}, {&last, 1}, state.gpu, dq.gpu, dropout);
+      on_gpu(kernel::Attend{shape, q.gpu, {}, {&last, 1}, state.gpu, dq.gpu, dropout});
       EXPECT_TRUE(fetch(dq.gpu.slice_rows(kTokens - 1, 1)) == in_prompt);
     }
   }

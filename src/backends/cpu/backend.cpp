@@ -55,6 +55,7 @@ void run(const kernel::MoveSaved& k, const Workers& workers) {
 
 template <>
 void run(const kernel::Matmul& k, const Workers& workers) {
+  if (k.adds) return add_thin_matmul(k.x, k.panels, k.y, workers);
   multiply(k.x, k.panels, k.y, workers);
 }
 
@@ -67,7 +68,7 @@ void run(const kernel::MatmulBackward& k, const Workers& workers) {
 template <>
 void run(const kernel::GatherColumns& k, const Workers& /*workers*/) {
   for (size_t r = 0; r < k.y.rows; ++r) {
-    for (size_t c = 0; c < k.y.columns; ++c) k.y.row<float>(r)[c] = k.scale * k.factor.row<float>(c)[k.tokens[r]];
+    for (size_t c = 0; c < k.y.columns; ++c) k.y.row<float>(r)[c] = k.factor.row<float>(c)[k.tokens[r]];
   }
 }
 

@@ -143,7 +143,8 @@ HWY_INLINE void round_block(const Block& block, size_t rest, std::byte* to) {
 }
 
 template <size_t kBits, size_t kRows>
-HWY_NOINLINE void multiply_rows(const StagedBlock* x, const DraftMatrix& w, size_t first, size_t end, const Matrix& y) {
+HWY_NOINLINE void multiply_rows(const StagedBlock* x, const DraftMatrix& w, size_t first, size_t end, const Matrix& y,
+                                bool adds) {
   using P = Int8Matmul;
   const Shape shape(w.columns, kBits);
   const size_t x_stride = ceil_div(w.columns, kBlock);
@@ -188,7 +189,8 @@ HWY_NOINLINE void multiply_rows(const StagedBlock* x, const DraftMatrix& w, size
       add_block(shape.blocks, shape.rest, shape.rest,
                 [&](size_t v) PINTPOT_INLINE_LAMBDA { return load_raw(ByteTag(), from + v * kVectorBytes); });
     }
-    for (size_t r = 0; r < kRows; ++r) y.row<float>(r)[n] = hn::ReduceSum(kFloats, totals[r]);
+    for (size_t r = 0; r < kRows; ++r)
+      y.row<float>(r)[n] = hn::ReduceSum(kFloats, totals[r]) + (adds ? y.row<float>(r)[n] : 0);
   }
 }
 
@@ -248,8 +250,8 @@ void stage_for_draft(const Matrix& x, const DraftMatrix& w, std::byte* staging) 
   });
 }
 
-void multiply_share_by_draft(const std::byte* staging, const DraftMatrix& w, size_t first, size_t end,
-                             const Matrix& y) {
+void multiply_share_by_draft(const std::byte* staging, const DraftMatrix& w, size_t first, size_t end, const Matrix& y,
+                             bool adds) {
   constexpr size_t kMostRows = 4;
   // Further rows of x find these weights in the first-level cache.
   const size_t step = y.rows <= kMostRows ? end - first : 8;
@@ -258,7 +260,7 @@ void multiply_share_by_draft(const std::byte* staging, const DraftMatrix& w, siz
       for (size_t m = 0; m < y.rows; m += kMostRows) {
         const auto* x = reinterpret_cast<const StagedBlock*>(staging + m * staged_row_bytes(w.columns));
         with_tile_rows<kMostRows>(y.rows - m, [&](auto rows) HWY_ATTR {
-          multiply_rows<bits(), rows()>(x, w, n, std::min(end, n + step), y.slice_rows(m, rows()));
+          multiply_rows<bits(), rows()>(x, w, n, std::min(end, n + step), y.slice_rows(m, rows()), adds);
         });
       }
     }
@@ -300,15 +302,16 @@ void round_to_draft(const Panel& panel, const DraftMatrix& draft, const Workers&
   });
 }
 
-void multiply_by_draft(const Matrix& x, const DraftMatrix& w, const Matrix& y, std::byte* staging,
+void multiply_by_draft(const Matrix& x, const DraftMatrix& w, const Matrix& y, bool adds, std::byte* staging,
                        const Workers& workers) {
   constexpr size_t kGrain = 16;
   constexpr size_t kSmallestShare = 64 * kKiB;
   HWY_DYNAMIC_DISPATCH(stage_for_draft)(x, w, staging);
-  workers.pool.run_ranges(
-      ceil_div(w.rows, kGrain), ceil_div(kSmallestShare, kGrain * w.columns), [=](size_t first, size_t end) {
-        HWY_DYNAMIC_DISPATCH(multiply_share_by_draft)(staging, w, first * kGrain, std::min(w.rows, end * kGrain), y);
-      });
+  workers.pool.run_ranges(ceil_div(w.rows, kGrain), ceil_div(kSmallestShare, kGrain * w.columns),
+                          [=](size_t first, size_t end) {
+                            HWY_DYNAMIC_DISPATCH(multiply_share_by_draft)(staging, w, first * kGrain,
+                                                                          std::min(w.rows, end * kGrain), y, adds);
+                          });
 }
 
 void add_magnitudes(const Matrix& x, float* totals) { HWY_DYNAMIC_DISPATCH(add_magnitudes)(x, totals); }

@@ -21,8 +21,8 @@ uint64_t draft_bytes(size_t rows, size_t columns, size_t bits);
 /// Fills in the part of `draft` that the panel covers.
 void round_to_draft(const Panel& panel, const DraftMatrix& draft, const Workers& workers);
 
-/// y is about x * transpose(W). x is any plain float.
-void multiply_by_draft(const Matrix& x, const DraftMatrix& w, const Matrix& y, std::byte* staging,
+/// y becomes about x * transpose(W), or that much more if it `adds`. x is any plain float.
+void multiply_by_draft(const Matrix& x, const DraftMatrix& w, const Matrix& y, bool adds, std::byte* staging,
                        const Workers& workers);
 
 /// Adds the size of each value in x, any plain float, to its column's total.

@@ -86,17 +86,18 @@ class OnlineSoftmax {
 
 }  // namespace
 
+float log_probability(std::span<float> logits, size_t target) {
+  RunningSoftmax softmax;
+  while (softmax.done < logits.size()) {
+    softmax.raise_reference(Matrix::of(logits), 0);
+    softmax.absorb(Matrix::of(logits), 0, target, 0, {});
+  }
+  return softmax.target_logit - softmax.logsumexp();
+}
+
 template <>
 void run(const kernel::LogSoftmax& k, const Workers& workers) {
-  if (k.y.columns > 1) return OnlineSoftmax(k, workers).compute();
-  std::vector<LogProbability> sums(k.y.rows);
-  k.visit([&](const kernel::Logits& logits, const Panel& /*head*/) {
-    over_each_row(workers, logits.values, [&](size_t r) {
-      const Matrix row = finish_logits(logits, r);
-      sums[r].absorb({row.row<float>(0), row.columns}, logits.first_column, logits.targets[r]);
-    });
-  });
-  for (size_t r = 0; r < sums.size(); ++r) *k.y.row<float>(r) = sums[r].value();
+  OnlineSoftmax(k, workers).compute();
 }
 
 template <>

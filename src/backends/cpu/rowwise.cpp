@@ -204,17 +204,6 @@ void log_softmax(std::span<float> values) {
   });
 }
 
-void absorb_logits(LogProbability& state, std::span<const float> logits) {
-  for (size_t first = 0; first < logits.size(); first += LogProbability::kBlock) {
-    const auto block = logits.subspan(first, std::min(LogProbability::kBlock, logits.size() - first));
-    if (const float largest = largest_of(block); largest > state.largest) {
-      state.sum *= std::exp(static_cast<double>(state.largest) - largest);
-      state.largest = largest;
-    }
-    state.sum += sum_of_exponentials(block, state.largest);
-  }
-}
-
 }  // namespace pintpot::cpu::HWY_NAMESPACE
 HWY_AFTER_NAMESPACE();
 
@@ -234,7 +223,6 @@ HWY_EXPORT(all_finite);
 HWY_EXPORT(find_largest);
 HWY_EXPORT(find_above);
 HWY_EXPORT(log_softmax);
-HWY_EXPORT(absorb_logits);
 
 void convert(const Matrix& x, const Matrix& y) { HWY_DYNAMIC_DISPATCH(convert)(x, y); }
 
@@ -280,15 +268,6 @@ size_t find_above(std::span<const float> values, float floor, size_t first) {
 }
 
 void log_softmax(std::span<float> values) { HWY_DYNAMIC_DISPATCH(log_softmax)(values); }
-
-void LogProbability::absorb(std::span<const float> logits, size_t first_column, size_t target_column) {
-  if (target_column - first_column < logits.size()) target_logit = logits[target_column - first_column];
-  HWY_DYNAMIC_DISPATCH(absorb_logits)(*this, logits);
-}
-
-float LogProbability::value() const {
-  return static_cast<float>(static_cast<double>(target_logit) - largest - std::log(sum));
-}
 
 }  // namespace pintpot::cpu
 #endif

@@ -39,17 +39,4 @@ size_t find_above(std::span<const float> values, float floor, size_t first);
 
 void log_softmax(std::span<float> values);
 
-/// A row's log-softmax at one column, gathered from its logits a run at a time.
-struct LogProbability {
-  /// Runs start at multiples of this, so that the sum is the same wherever they are cut.
-  static constexpr size_t kBlock = 64;
-
-  float largest = -1e30F;
-  float target_logit = 0;
-  double sum = 0;
-
-  void absorb(std::span<const float> logits, size_t first_column, size_t target_column);
-  float value() const;
-};
-
 }  // namespace pintpot::cpu

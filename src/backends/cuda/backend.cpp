@@ -8,7 +8,7 @@ namespace {
 void enqueue(CudaBackend& gpu, const kernel::Matmul& k) {
   std::vector<GpuPanel> panels(k.panels.size());
   std::ranges::transform(k.panels, panels.begin(), describe);
-  gpu.matmuls().multiply(k.x, k.decoding_rows, panels, k.y);
+  gpu.matmuls().multiply(k.x, k.decoding_rows, panels, k.y, k.adds);
 }
 
 void enqueue(CudaBackend& gpu, const kernel::MatmulBackward& k) {

@@ -12,15 +12,17 @@ bool suits_library(const Matrix& m) {
 }  // namespace
 
 void Matmuls::multiply_plain(const CublasMatmul& p) const {
-  if (suits_library(p.x) && suits_library(p.w) && suits_library(p.y) && gpu_.multiply(p)) return;
+  if (p.w.dtype == p.x.dtype && suits_library(p.x) && suits_library(p.w) && suits_library(p.y) && gpu_.multiply(p))
+    return;
   gpu_.launch(Tiled<MatrixTerms>{
       {p.x, Lies::kAlongSum, p.w, p.transposes ? Lies::kAlongSum : Lies::kAcrossSum, p.y, p.x.dtype, p.adds}});
 }
 
 template <class Use>
 void Matmuls::decoded(const GpuPanel& panel, DType dtype, bool as_stored, const Use& use) const {
-  const bool is_ready = panel.is_plain() && panel.dtype == dtype;
   const size_t stride = round_up<size_t>(panel.columns * dtype_bytes(dtype), 16);
+  // A LoRA factor of the head can be too wide for the staging buffer. Our own kernel rounds it as it goes.
+  const bool is_ready = panel.is_plain() && (panel.dtype == dtype || staging_.size() < kGpuStagedRows * stride);
   const size_t most = is_ready ? panel.rows : round_down<size_t>(staging_.size() / stride, kGpuStagedRows);
   for (size_t first = 0, count = 0; first < panel.rows; first += count) {
     count = std::min(most, panel.rows - first);
@@ -49,10 +51,11 @@ void Matmuls::multiply_rows(const Matrix& x, std::span<const GpuPanel> panels, c
   }
 }
 
-void Matmuls::multiply(const Matrix& x, size_t decoding_rows, std::span<const GpuPanel> panels, const Matrix& y) const {
+void Matmuls::multiply(const Matrix& x, size_t decoding_rows, std::span<const GpuPanel> panels, const Matrix& y,
+                       bool adds) const {
   const GpuPanel& top = panels.front();
   const Matrix inputs = x.slice_columns(top.first_column, top.columns);
-  const bool adds = top.first_column > 0;
+  adds |= top.first_column > 0;
   if (decoding_rows > 0) multiply_rows(inputs.slice_rows(0, decoding_rows), panels, y, adds);
   if (decoding_rows == x.rows) return;
   const auto others = [&](const Matrix& all) { return all.slice_rows(decoding_rows, x.rows - decoding_rows); };

@@ -13,7 +13,8 @@ class Matmuls {
   Matmuls(Gpu& gpu, std::span<std::byte> staging) : gpu_(gpu), staging_(staging) {}
 
   /// See kernel::Matmul.
-  void multiply(const Matrix& x, size_t decoding_rows, std::span<const GpuPanel> panels, const Matrix& y) const;
+  void multiply(const Matrix& x, size_t decoding_rows, std::span<const GpuPanel> panels, const Matrix& y,
+                bool adds) const;
 
   /// dx = dy * the panel, or dx plus that. dy has the panel's rows as its columns, and dx all of the matrix's columns.
   void backward(const Matrix& dy, const GpuPanel& panel, const Matrix& dx, bool adds) const;

@@ -11,9 +11,9 @@ class GpuDraft final : public Draft {
   GpuDraft(const std::vector<Weight>& weights, const DraftPlan& plan, WeightSource& exact, cuda::CudaBackend& gpu)
       : Draft(weights, plan, exact), gpu_(gpu), memory_(gpu.allocate(plan.bytes)) {}
 
-  void multiply(const Step& step) const override {
+  void multiply(const Step& step, bool adds) const override {
     const cuda::GpuPanel draft = cuda::draft_at(start_of(step.weight), layout_of(step.weight));
-    gpu_.matmuls().multiply(step.in[0], step.out[0].rows, {&draft, 1}, step.out[0]);
+    gpu_.matmuls().multiply(step.in[0], step.out[0].rows, {&draft, 1}, step.out[0], adds);
   }
 
   void visit(WeightId id, const Workers& workers, Use use) override {

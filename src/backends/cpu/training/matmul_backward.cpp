@@ -97,27 +97,24 @@ void multiply_back_share(const BackShare& share, std::byte* scratch, size_t scra
                     [&]<class T>(std::type_identity<T>) HWY_ATTR { multiply_slabs<T>(share, scratch, scratch_bytes); });
 }
 
-/// For at most 256 rows, whose sums take the first 64 KiB of the scratch.
-void project_share(const Matrix& x, const Matrix& factor, float scale, const Matrix& y, std::byte* scratch) {
-  std::byte* const packed = scratch + 64 * kKiB;
+/// For at most 256 rows of w, which are transposed into the scratch.
+void add_thin_share(const Matrix& x, const Matrix& w, const Matrix& y, std::byte* scratch) {
+  constexpr size_t kMostDepth = 128;
   with_operand_type(x.dtype, [&]<class T>(std::type_identity<T>) HWY_ATTR {
-    for (size_t first = 0; first < factor.rows; first += kStrip) {
-      const size_t ranks = std::min(kStrip, factor.rows - first);
-      const size_t step = round_up(ranks, kLanes) * kCell;
-      const size_t most = round_down(128 * kKiB / step, kLanes) * Product<T>::kPerCell;
-      for (size_t k = 0; k < x.columns; k += most) {
-        const size_t depth = std::min(most, x.columns - k);
-        pack_columns<T, float>(factor.slice_rows(first, ranks).slice_columns(k, depth), packed, step);
-        for (size_t m = 0; m < x.rows; m += kTallRows) {
-          std::byte* sums = scratch + m * step;
-          multiply_block<T>({x.row(m) + k * sizeof(T), x.stride, kCell, packed, step, depth, k == 0 ? nullptr : sums,
-                             step, sums, step, std::min(kTallRows, x.rows - m), step / kCell});
-        }
+    for (size_t k = 0; k < w.columns; k += kMostDepth) {
+      const size_t depth = std::min(kMostDepth, w.columns - k);
+      const auto strip_at = [&](size_t n) { return scratch + n / kStrip * depth * kLineStep; };
+      for (size_t n = 0; n < w.rows; n += kStrip) {
+        const Matrix part = w.slice_rows(n, std::min(kStrip, w.rows - n)).slice_columns(k, depth);
+        with_type(w.dtype, [&]<class Stored>(std::type_identity<Stored>)
+                               HWY_ATTR { pack_columns<T, Stored>(part, strip_at(n), kLineStep); });
       }
-      for (size_t r = 0; r < x.rows; ++r) {
-        for_each_vector(ranks, [&](size_t i, size_t n) HWY_ATTR {
-          store<T>(hn::Mul(load<float>(scratch + r * step, i), hn::Set(kFloats, scale)), y.row(r), first + i, n);
-        });
+      for (size_t m = 0; m < y.rows; m += kTallRows) {
+        for (size_t n = 0; n < w.rows; n += kStrip) {
+          std::byte* sums = y.row(m) + n * kCell;
+          multiply_block<T>({x.row(m) + k * sizeof(T), x.stride, kCell, strip_at(n), kLineStep, depth, sums, y.stride,
+                             sums, y.stride, std::min(kTallRows, y.rows - m), std::min(kStrip, w.rows - n)});
+        }
       }
     }
   });
@@ -162,7 +159,7 @@ HWY_AFTER_NAMESPACE();
 namespace pintpot::cpu {
 
 HWY_EXPORT(multiply_back_share);
-HWY_EXPORT(project_share);
+HWY_EXPORT(add_thin_share);
 HWY_EXPORT(add_outer_share);
 
 void matmul_backward(const Matrix& dy, std::span<const Panel> panels, const Matrix& prior, const Matrix& dx,
@@ -178,15 +175,16 @@ void matmul_backward(const Matrix& dy, std::span<const Panel> panels, const Matr
             HWY_DYNAMIC_DISPATCH(multiply_back_share));
 }
 
-template <>
-void run(const kernel::LoraDown& k, const Workers& workers) {
-  const auto& [x, factor, scale, y] = k;
-  const size_t rows = std::max<size_t>(even_share(x.rows, 256, 4, workers.pool.size()), 24);
-  workers.pool.run(ceil_div(x.rows, rows), [&](size_t index, size_t worker) {
-    const size_t height = std::min(rows, x.rows - index * rows);
-    HWY_DYNAMIC_DISPATCH(project_share)(x.slice_rows(index * rows, height), factor, scale,
-                                        y.slice_rows(index * rows, height), workers.scratch_of(worker));
-  });
+void add_thin_matmul(const Matrix& x, std::span<const Panel> panels, const Matrix& y, const Workers& workers) {
+  for (const Panel& panel : panels) {
+    const size_t columns = even_share(panel.rows, 256, 64, workers.pool.size());
+    workers.pool.run(ceil_div(panel.rows, columns), [&](size_t index, size_t worker) {
+      const Panel part = panel.slice_rows(index * columns, std::min(columns, panel.rows - index * columns));
+      HWY_DYNAMIC_DISPATCH(add_thin_share)(x.slice_columns(part.first_column, part.columns), part.plain(),
+                                           y.slice_columns(part.first_row - panels.front().first_row, part.rows),
+                                           workers.scratch_of(worker));
+    });
+  }
 }
 
 template <>

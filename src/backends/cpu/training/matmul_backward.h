@@ -17,4 +17,8 @@ namespace pintpot::cpu {
 void matmul_backward(const Matrix& dy, std::span<const Panel> panels, const Matrix& prior, const Matrix& dx,
                      const Workers& workers);
 
+/// y += x * transpose(W), for plain panels of few columns. It gives the bits that matmul_backward() gives for the
+/// transpose of W.
+void add_thin_matmul(const Matrix& x, std::span<const Panel> panels, const Matrix& y, const Workers& workers);
+
 }  // namespace pintpot::cpu

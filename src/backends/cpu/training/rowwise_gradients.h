@@ -3,7 +3,7 @@
 #include <span>
 
 #include "backends/cpu/rowwise.h"
-#include "backends/shapes.h"
+#include "backends/kernels.h"
 
 // The kernels of training that treat each row by itself, on the calling thread. Matrices are f32 unless said; "either"
 // means f32 or bf16. A `prior` may be empty, which counts as zeros, or the result itself.
@@ -12,7 +12,7 @@ namespace pintpot::cpu {
 /// A row's softmax, gathered a block at a time as weights exp(logit - reference). The reference moves only when a
 /// logit is far above it, so that sums over the earlier weights seldom have to be scaled.
 struct RunningSoftmax {
-  static constexpr size_t kBlock = LogProbability::kBlock;
+  static constexpr size_t kBlock = kernel::LogSoftmax::kBlock;
 
   float reference = -1e30F;
   float target_logit = 0;
@@ -30,6 +30,9 @@ struct RunningSoftmax {
   double total() const;
   double logsumexp() const;
 };
+
+/// The log-softmax of one whole row at `target`, with the bits that kernel::LogSoftmax gives.
+float log_probability(std::span<float> logits, size_t target);
 
 /// dx = seed * (1 at the target - exp(logit - logsumexp)) * the slope of the soft cap, for one row. `target` counts
 /// from the row's first column, and may lie outside it. dx is of either type.

@@ -137,7 +137,7 @@ struct Tiled {
 /// Stands for a row of zeros in MatrixTerms::steps.
 constexpr uint32_t kNoStep = UINT32_MAX;
 
-/// y = scale * (a times b), onto y if it `adds`.
+/// y = a times b, onto y if it `adds`.
 struct MatrixTerms {
   constexpr uint32_t depth() const {
     return steps != nullptr ? step_count : (left_lies == Lies::kAlongSum ? a.columns : a.rows);
@@ -145,7 +145,7 @@ struct MatrixTerms {
   PINTPOT_DEVICE float left(uint32_t m, uint32_t k) const { return term(a, left_lies, m, k); }
   PINTPOT_DEVICE float right(uint32_t k, uint32_t n) const { return term(b, right_lies, n, k); }
   PINTPOT_DEVICE float start(uint32_t m, uint32_t n) const { return adds ? y.get(m, n) : 0; }
-  PINTPOT_DEVICE float finish(uint32_t /*m*/, uint32_t /*n*/, float sum) const { return scale * sum; }
+  PINTPOT_DEVICE float finish(uint32_t /*m*/, uint32_t /*n*/, float sum) const { return sum; }
 
   PINTPOT_DEVICE float term(const View& operand, Lies lies, uint32_t own, uint32_t k) const {
     if (steps != nullptr) k = element<uint32_t>(steps, k);
@@ -160,15 +160,10 @@ struct MatrixTerms {
   View y;
   DType dtype;
   bool adds = false;
-  float scale = 1;
   /// If not null, the sum takes these steps.
   const uint32_t* steps = nullptr;
   uint32_t step_count = 0;
 };
-
-void enqueue(auto& gpu, const kernel::LoraDown& k) {
-  gpu.launch(Tiled<MatrixTerms>{{k.x, Lies::kAlongSum, k.factor, Lies::kAlongSum, k.y, k.x.dtype, false, k.scale}});
-}
 
 /// Each example starts a tile of the sum, so that it does not matter which of them share a pass.
 void enqueue(auto& gpu, const kernel::AddOuterProducts& k) {
@@ -177,7 +172,7 @@ void enqueue(auto& gpu, const kernel::AddOuterProducts& k) {
     for (size_t row = k.example_starts[example]; row < k.example_starts[example + 1]; ++row) steps.push_back(row);
     steps.resize(round_up<size_t>(steps.size(), kTile), kNoStep);
   }
-  gpu.launch(Tiled<MatrixTerms>{{k.left, Lies::kAcrossSum, k.right, Lies::kAcrossSum, k.sums, k.left.dtype, true, 1,
+  gpu.launch(Tiled<MatrixTerms>{{k.left, Lies::kAcrossSum, k.right, Lies::kAcrossSum, k.sums, k.left.dtype, true,
                                  gpu.table(steps), static_cast<uint32_t>(steps.size())}});
 }
 

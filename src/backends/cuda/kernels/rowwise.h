@@ -204,19 +204,18 @@ struct ScatterColumns {
   View y;
 };
 
-/// y[r, c] = scale * x[c, columns[r]]
+/// y[r, c] = x[c, columns[r]]
 struct GatherColumns {
   Extent extent() const { return y.extent(); }
-  PINTPOT_DEVICE void at(uint32_t r, uint32_t c) const { y.set(r, c, scale * x.get(c, element<int32_t>(columns, r))); }
+  PINTPOT_DEVICE void at(uint32_t r, uint32_t c) const { y.set(r, c, x.get(c, element<int32_t>(columns, r))); }
 
   View x;
   const int32_t* columns;
-  float scale;
   View y;
 };
 
 void enqueue(auto& gpu, const kernel::GatherColumns& k) {
-  gpu.launch(GatherColumns{k.factor, gpu.table(k.tokens), k.scale, k.y});
+  gpu.launch(GatherColumns{k.factor, gpu.table(k.tokens), k.y});
 }
 
 /// y[c, columns[r]] += x[r, c], row by row, but for one column.
