@@ -9,8 +9,10 @@ import subprocess
 import time
 from xml.etree import ElementTree
 
+import numpy as np
 import pytest
 import transformers
+from families import FAMILIES
 from support import BIN, MIB, pintpot, scores, write_rows
 from tiny_models import add_smol_tokenizer, edit_json, make_seq2seq, random_ids, save_decoder
 from training_support import checkpoints, command, log_of, losses, random_pairs, train, weights
@@ -438,8 +440,8 @@ def test_scoring_and_training_give_a_token_the_same_bits(family, precision, tmp_
     tokens = random_ids([70])[0]
     # With one target, the loss is its log-probability.
     rows = [{"input_ids": tokens, "labels": [-100] * 69 + tokens[-1:]}]
-    options = ["--precision", precision, "--lora-dropout", 0, "--lora-r", 5, "--lora-alpha", 7, "--learning-rate", 1e-2]
-    taught = losses(model, rows, out, *options, "--max-steps", 3, "--save-steps", 2, "--no-base-dropout")
+    options = ["--precision", precision, "--lora-r", 5, "--lora-alpha", 7, "--learning-rate", 1e-2]
+    taught = losses(model, rows, out, *options, "--max-steps", 3, "--save-steps", 2)
     for loss, folder in [(taught[0], model), (taught[2], out / "checkpoint-2")]:
         assert np.float32(loss) == -np.float32(scores(folder, [tokens], "--precision", precision)[0][-1])
     assert taught[2] != taught[0]

@@ -3,6 +3,7 @@
 
 #include <cmath>
 #include <numbers>
+#include <ostream>
 #include <random>
 
 #include "graph/experts.h"
@@ -159,6 +160,8 @@ inline Term activation(Maker& m, Activation kind, double (*function)(double)) {
 struct Case {
   std::string name;
   Term (*build)(Maker& m);
+
+  friend std::ostream& operator<<(std::ostream& out, const Case& each) { return out << each.name; }
 };
 
 inline const std::vector<Case> kCases = {
@@ -270,7 +273,12 @@ inline const std::vector<Case> kCases = {
        return attention(m, {.bias = relative_bias(m.root / "bias", 5, 4, 4, bucket)}, Rows::kAll,
                         [=](size_t back, size_t h) { return table(bucket(back), h); }, {});
      }},
-    {"Route", [](Maker& m) { return routed(spaced_logits(m, 7), 3, false); }},
+    {"Route",
+     [](Maker& m) -> Term {
+       // Its gradient rule counts on a gradient of 0 for the experts that are not chosen, which squaring gives.
+       const Term y = routed(spaced_logits(m, 7), 3, false);
+       return {activate(Activation::kRelu, y, y), [=](size_t r, size_t c) { return y.at(r, c) * y.at(r, c); }};
+     }},
     {"Experts",
      [](Maker& m) -> Term {
        const Term x = m.operand(), weights = routed(spaced_logits(m, 3), 2, true);

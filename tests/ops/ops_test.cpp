@@ -181,7 +181,7 @@ TEST_P(Ops, HasTheGradientOfFiniteDifferences) {
   }
 }
 
-INSTANTIATE_TEST_SUITE_P(, Ops, testing::ValuesIn(kCases), [](const auto& each) { return each.param.name; });
+INSTANTIATE_TEST_SUITE_P(, Ops, testing::ValuesIn(kCases), testing::PrintToStringParamName());
 
 }  // namespace
 }  // namespace pintpot::op_cases

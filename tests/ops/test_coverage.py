@@ -3,7 +3,7 @@
 import json
 import re
 
-from support import ROOT, run
+from support import BIN, run
 
 
 def test_the_harness_reaches_every_op(tmp_path):
@@ -11,6 +11,6 @@ def test_the_harness_reaches_every_op(tmp_path):
     run("unit_tests", "--gtest_filter=Ops.*", f"--gtest_output=json:{report}")
     results = json.loads(report.read_text())["testsuites"][0]["testsuite"]
     reached = {key.removeprefix("op_") for result in results for key in result if key.startswith("op_")}
-    source = "".join(path.read_text() for path in (ROOT / "src/ops").glob("*.h"))
+    source = "".join(path.read_text() for path in (BIN.parents[2] / "src/ops").glob("*.h"))
     structs = re.findall(r"^struct (\w+)(.*?)^};", source, re.MULTILINE | re.DOTALL)
     assert reached == {name for name, body in structs if "OpTraits traits() const" in body}
