@@ -7,7 +7,6 @@
 #include "data/rows_record.h"
 #include "os/input_stream.h"
 #include "pintpot/row.h"
-#include "util/size.h"
 
 namespace pintpot {
 

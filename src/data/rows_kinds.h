@@ -1,7 +1,5 @@
 #pragma once
 
-#include <string_view>
-
 #include "data/rows_record.h"
 #include "pintpot/row.h"
 

@@ -1,6 +1,5 @@
 #include "generate/scheduler.h"
 
-#include "generate/speculator.h"
 #include "setup/estimate.h"
 #include "util/stopwatch.h"
 

@@ -46,31 +46,31 @@ bool are_turned(const Scope& module, const ExpertSet& set, size_t width) {
 ExpertMatmul stacked(const Scope& tensor, const ExpertSet& set, size_t outputs, size_t inputs, bool is_turned) {
   GraphBuilder& builder = *tensor.builder;
   const StoredTensor& stored = builder.tensor(tensor.name);
-  ExpertMatmul product{outputs, inputs};
-  product.transposed = may_be_turned(stored) && (is_turned || (set.clamped && !stored.encoding));
-  product.weights = {builder.weight(
-      tensor.name, product.transposed ? Shape{set.count, inputs, outputs} : Shape{set.count, outputs, inputs})};
-  if (product.transposed && stored.encoding) product.turned_encodings = turn_encoding(tensor, stored);
-  if (set.clamped) product.biases = {builder.weight(tensor.name + "_bias", {set.count, outputs})};
-  return product;
+  ExpertMatmul matmul{outputs, inputs};
+  matmul.transposed = may_be_turned(stored) && (is_turned || (set.clamped && !stored.encoding));
+  matmul.weights = {builder.weight(
+      tensor.name, matmul.transposed ? Shape{set.count, inputs, outputs} : Shape{set.count, outputs, inputs})};
+  if (matmul.transposed && stored.encoding) matmul.turned_encodings = turn_encoding(tensor, stored);
+  if (set.clamped) matmul.biases = {builder.weight(tensor.name + "_bias", {set.count, outputs})};
+  return matmul;
 }
 
 /// Unsloth makes gpt-oss's stacks lists of linear layers, so that bitsandbytes can quantize them.
 ExpertMatmul listed(const Scope& list, size_t count, size_t outputs, size_t inputs) {
-  ExpertMatmul product{outputs, inputs};
+  ExpertMatmul matmul{outputs, inputs};
   for (size_t expert = 0; expert < count; ++expert) {
-    product.weights.push_back(list.builder->weight((list / expert / "weight").name, {outputs, inputs}));
-    product.biases.push_back(list.builder->weight((list / expert / "bias").name, {outputs}));
+    matmul.weights.push_back(list.builder->weight((list / expert / "weight").name, {outputs, inputs}));
+    matmul.biases.push_back(list.builder->weight((list / expert / "bias").name, {outputs}));
   }
-  return product;
+  return matmul;
 }
 
 ExpertMatmul one_by_one(const Scope& module, const char* name, size_t count, size_t outputs, size_t inputs) {
-  ExpertMatmul product{outputs, inputs};
+  ExpertMatmul matmul{outputs, inputs};
   for (size_t expert = 0; expert < count; ++expert) {
-    product.weights.push_back(module.builder->weight((module / expert / name / "weight").name, {outputs, inputs}));
+    matmul.weights.push_back(module.builder->weight((module / expert / name / "weight").name, {outputs, inputs}));
   }
-  return product;
+  return matmul;
 }
 
 std::optional<WeightId> router_beside(const Scope& module, size_t experts, size_t width) {
@@ -98,9 +98,9 @@ std::vector<WeightId> expert_weights(const Graph& graph, bool with_biases) {
   for (const Node& node : graph.nodes) {
     const ExpertSet* experts = node.op.traits().experts;
     if (experts == nullptr) continue;
-    for (const ExpertMatmul& product : experts->matmuls) {
-      all.insert(all.end(), product.weights.begin(), product.weights.end());
-      if (with_biases) all.insert(all.end(), product.biases.begin(), product.biases.end());
+    for (const ExpertMatmul& matmul : experts->matmuls) {
+      all.insert(all.end(), matmul.weights.begin(), matmul.weights.end());
+      if (with_biases) all.insert(all.end(), matmul.biases.begin(), matmul.biases.end());
     }
   }
   return all;

@@ -5,7 +5,6 @@
 #include "pintpot/model.h"
 #include "setup/model_files.h"
 #include "tensor/encoding.h"
-#include "util/json.h"
 
 namespace pintpot {
 namespace {

@@ -5,7 +5,6 @@
 #include "models/family.h"
 #include "models/resnet.h"
 #include "models/settings.h"
-#include "util/json.h"
 
 namespace pintpot {
 namespace {

@@ -2,7 +2,6 @@
 // Mixtral, whose MLPs are mixtures of experts.
 #include "models/layers/attention.h"
 #include "models/layers/mlp.h"
-#include "models/registry.h"
 #include "models/settings.h"
 
 namespace pintpot {

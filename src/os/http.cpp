@@ -6,10 +6,8 @@
 #include <exception>
 #include <filesystem>
 
-#include "os/environment.h"
 #include "os/shared_library.h"
 #include "pintpot/error.h"
-#include "util/size.h"
 #include "util/strings.h"
 
 #undef curl_easy_setopt

@@ -51,7 +51,7 @@ Rates measure_gpu(const GpuPlan& plan, DType operand, const Mapping& host, Rates
   constexpr size_t kRepeats = 8;
   cuda::Gpu gpu(plan.budget.spec, plan.table_bytes);
   const uint64_t bytes = plan.slots * plan.slot_bytes / 2;
-  const cuda::Matmuls products(gpu, {gpu.allocate(plan.staging_bytes), plan.staging_bytes});
+  const cuda::Matmuls matmuls(gpu, {gpu.allocate(plan.staging_bytes), plan.staging_bytes});
   const size_t side = round_down<size_t>(std::sqrt(bytes / sizeof(float)), 32);
   const Matrix w{gpu.allocate(bytes), operand, side, side, side * dtype_bytes(operand)};
   const Matrix y{gpu.allocate(bytes), DType::kF32, side, side, side * sizeof(float)};
@@ -64,8 +64,8 @@ Rates measure_gpu(const GpuPlan& plan, DType operand, const Mapping& host, Rates
   };
   const uint64_t sent = std::min(bytes, host.size());
   const cuda::Gpu::Pinned pinned(gpu, {host.data(), sent});
-  rates.operations = rate_of(2.0 * side * side * side, [&] { products.multiply(w, 0, {&panel, 1}, y, false); });
-  rates.memory = rate_of(side * w.stride, [&] { products.multiply(w.slice_rows(0, 1), 1, {&panel, 1}, y, false); });
+  rates.operations = rate_of(2.0 * side * side * side, [&] { matmuls.multiply(w, 0, {&panel, 1}, y, false); });
+  rates.memory = rate_of(side * w.stride, [&] { matmuls.multiply(w.slice_rows(0, 1), 1, {&panel, 1}, y, false); });
   rates.link = rate_of(sent, [&] { gpu.copy(cuda::Stream::kCompute, y.data, host.data(), sent); });
   return rates;
 }

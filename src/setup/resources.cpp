@@ -3,7 +3,6 @@
 #include <array>
 
 #include "backends/cpu/instruction_set.h"
-#include "os/environment.h"
 #include "util/strings.h"
 
 namespace pintpot {

@@ -1,7 +1,5 @@
 #pragma once
 
-#include <memory>
-
 #include "models/family.h"
 #include "pintpot/row.h"
 #include "setup/model_files.h"

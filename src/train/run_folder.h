@@ -1,7 +1,6 @@
 #pragma once
 
 #include <optional>
-#include <vector>
 
 #include "checkpoint/adapter/tune_record.h"
 #include "os/output_folder.h"

@@ -1,8 +1,5 @@
 #pragma once
 
-#include <optional>
-#include <string_view>
-
 #include "graph/training.h"
 #include "pintpot/options.h"
 

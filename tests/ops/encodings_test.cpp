@@ -107,7 +107,7 @@ TEST_P(Encodings, AnyPartDecodesAsTheWholeDoesOnAnyCpu) {
   });
 }
 
-TEST_P(Encodings, AProductIsThatOfTheDecodedWeightsHoweverItIsCut) {
+TEST_P(Encodings, AMatmulIsThatOfTheDecodedWeightsHoweverItIsCut) {
   for_each_sample([&](const EncodedSample& sample) {
     const size_t columns = sample.matrix.columns;
     std::vector<float> weights = decoded(sample.whole());

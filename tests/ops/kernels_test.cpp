@@ -55,7 +55,7 @@ class Kernels : public testing::TestWithParam<const char*> {
   std::mt19937 random_{1};
 };
 
-TEST_P(Kernels, AProductIsRightAndTheSameHoweverItIsCut) {
+TEST_P(Kernels, AMatmulIsRightAndTheSameHoweverItIsCut) {
   constexpr size_t kM = 67;
   for (const auto& [n, k] : {std::pair<size_t, size_t>{37, 3}, {37, 64}, {37, 2091}, {1101, 35}}) {
     std::vector<float> xs = random_values(kM * k);

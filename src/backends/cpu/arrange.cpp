@@ -1,7 +1,5 @@
 #include "backends/cpu/arrange.h"
 
-#include <numeric>
-
 #include "backends/cpu/decode.h"
 #include "backends/cpu/targets.h"
 

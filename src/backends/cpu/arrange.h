@@ -1,7 +1,5 @@
 #pragma once
 
-#include <memory>
-
 #include "backends/workspace.h"
 #include "tensor/panel.h"
 

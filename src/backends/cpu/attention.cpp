@@ -35,7 +35,7 @@ struct HeadPage {
 template <class T, size_t kRows>
 HWY_INLINE void accumulate(Sums<kRows>& sums, const std::byte* left, size_t left_stride,
                            const std::array<HeadPage, kTileColumns>& right, size_t right_step, size_t cells) {
-  using P = Product<T>;
+  using P = DotProduct<T>;
   size_t k = 0;
   do {
     typename P::Operand cell[kRows];
@@ -79,7 +79,7 @@ class BlockStep {
   }
 
  private:
-  static constexpr size_t kPerCell = Product<T>::kPerCell;
+  static constexpr size_t kPerCell = DotProduct<T>::kPerCell;
 
   static HWY_INLINE void score(const AttentionShape& shape, const std::byte* operands, std::span<const HeadPage> pages,
                                float (&scores)[kRows][kBlockTokens]) {
@@ -273,7 +273,7 @@ void attend_share(const AttentionShape& shape, const Matrix& q, const Matrix& bi
 void store_head(const AttentionShape& shape, const Matrix& keys, const Matrix& values, const AttentionSpan& span,
                 size_t page_index, size_t kv_head) {
   with_operand_type(shape.dtype, [&]<class T>(std::type_identity<T>) HWY_ATTR {
-    constexpr size_t kPerCell = Product<T>::kPerCell;
+    constexpr size_t kPerCell = DotProduct<T>::kPerCell;
     const size_t dims = shape.head_dim;
     const size_t head_bytes = shape.head_bytes();
     const size_t end = std::min((page_index + 1) * kPageTokens, span.first_position + span.rows);

@@ -121,7 +121,7 @@ HWY_NOINLINE void finish_tile(const Matrix& sums, const kernel::Conv2d& conv, si
 template <class T>
 void convolve_part(const Matrix& x, Grid grid, const kernel::Conv2d& conv, const Matrix& y, const Rectangle& part,
                    std::byte* scratch) {
-  constexpr size_t kPerCell = Product<T>::kPerCell;
+  constexpr size_t kPerCell = DotProduct<T>::kPerCell;
   const size_t cells = cells_of(conv);
   const size_t block = std::min(cells, round_up<size_t>(ceil_div(cells, ceil_div(cells, kMostCells)), 16));
   const size_t stride = padded_stride(block, DType::kF32);
@@ -185,7 +185,7 @@ void pack_some_filters(const Matrix& rows, size_t first_filter, const kernel::Co
       some = widened;
     }
     with_operand_type(conv.dtype, [&]<class T>(std::type_identity<T>) HWY_ATTR {
-      pack_columns<T, float>(some, line_of(conv, cells, first_filter, first / Product<T>::kPerCell), kLineBytes);
+      pack_columns<T, float>(some, line_of(conv, cells, first_filter, first / DotProduct<T>::kPerCell), kLineBytes);
     });
   }
 }

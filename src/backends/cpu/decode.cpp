@@ -1,7 +1,5 @@
 #include "backends/cpu/decode.h"
 
-#include <cmath>
-
 #include "backends/cpu/targets.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -148,7 +146,7 @@ HWY_NOINLINE void decode_scattered(const Panel& panel, const StoredColumn& store
 
 template <class T, class Reader>
 HWY_NOINLINE void decode_with(const Panel& panel, std::byte* to, size_t row_spacing, size_t vector_spacing) {
-  using P = Product<T>;
+  using P = DotProduct<T>;
   constexpr size_t kRowsAhead = 8;
   const size_t count = panel.columns;
   Reader reader(panel);
@@ -251,7 +249,7 @@ void decode_input_major(const Panel& panel, const Matrix& out) {
 
 void decode_vectors(const Panel& panel, DType type, std::byte* to, size_t row_spacing, size_t vector_spacing) {
   with_operand_type(type, [&]<class T>(std::type_identity<T>) HWY_ATTR {
-    using P = Product<T>;
+    using P = DotProduct<T>;
     const auto decode = [&]<class Reader>(std::type_identity<Reader>)
                             HWY_ATTR { decode_with<T, Reader>(panel, to, row_spacing, vector_spacing); };
     if (with_reader(panel, decode)) return;

@@ -3,8 +3,8 @@
 #include "backends/workspace.h"
 #include "tensor/panel.h"
 
-// Low-bit copies of weights that only guess tokens. Nothing that they compute reaches an answer, so their layout
-// follows the CPU, and their arithmetic is whatever is fastest.
+// Low-bit copies of weights that only propose draft tokens. Nothing that they compute reaches an answer, so their
+// layout follows the CPU, and their arithmetic is whatever is fastest.
 namespace pintpot::cpu {
 
 struct DraftMatrix {

@@ -136,7 +136,7 @@ HWY_INLINE auto operands_of(Values values) {
     if constexpr (std::is_same_v<T, float>) {
       return values(i);
     } else {
-      return hn::OrderedDemote2To(typename Product<T>::Tag(), values(i), values(i + kLanes));
+      return hn::OrderedDemote2To(typename DotProduct<T>::Tag(), values(i), values(i + kLanes));
     }
   };
 }
@@ -148,7 +148,7 @@ HWY_INLINE auto operands_of(Codes codes, const float* codebook, Value value) {
 #if HWY_ARCH_X86 && HWY_TARGET <= HWY_AVX3
   // Only the 16 or 32 possible weights are computed, and then looked up. The permutes ignore an index's higher bits.
   if constexpr (kBits == 4 || !std::is_same_v<T, float>) {
-    using Tag = typename Product<T>::Tag;
+    using Tag = typename DotProduct<T>::Tag;
     using Lanes = hn::RebindToUnsigned<Tag>;
     const Floats low = value(kHasCodebook ? hn::LoadU(kFloats, codebook) : hn::Iota(kFloats, 0));
     const Floats high = kBits == 4 ? low : value(hn::Iota(kFloats, 16));

@@ -26,7 +26,7 @@ struct Encoded {};
 template <class T>
 constexpr bool kIsInt8 = std::is_same_v<T, int8_t>;
 template <class T>
-using ProductOf = std::conditional_t<kIsInt8<T>, Int8Matmul, Product<std::conditional_t<kIsInt8<T>, float, T>>>;
+using DotProductOf = std::conditional_t<kIsInt8<T>, Int8Matmul, DotProduct<std::conditional_t<kIsInt8<T>, float, T>>>;
 
 /// One register tile's work on one block of k.
 struct Tile {
@@ -60,7 +60,7 @@ enum class Access {
 
 template <class T, class Stored, Access kAccess, size_t kRows>
 HWY_NOINLINE void multiply_tile(const Tile& tile) {
-  using P = ProductOf<T>;
+  using P = DotProductOf<T>;
   constexpr bool kPacked = kAccess == Access::kPacked;
   constexpr size_t kStep = kPacked ? kTileColumns * kVectorBytes : P::kPerVector * sizeof(Stored);
   constexpr size_t kLinesFetched = kPacked                      ? 1
@@ -147,7 +147,7 @@ class Share {
   static constexpr bool kIsEncoded = std::is_same_v<Stored, Encoded>;
   /// What the weights are once they can be addressed one by one.
   using Element = std::conditional_t<kIsEncoded, T, Stored>;
-  static constexpr size_t kPerVector = ProductOf<T>::kPerVector;
+  static constexpr size_t kPerVector = DotProductOf<T>::kPerVector;
   static constexpr size_t kBlockVectors = kBlockColumns<T> / kPerVector;
   static constexpr size_t kStoredVectorBytes = kPerVector * sizeof(Element);
 
@@ -257,7 +257,7 @@ class Share {
           for (size_t c = 0; c < kTileColumns; ++c) {
             const std::byte* from = rows[c] + i * kStoredVectorBytes;
             __builtin_prefetch(from + ahead, 0, 2);
-            store_raw(ProductOf<T>::template read<Stored>(from), typename ProductOf<T>::Tag(),
+            store_raw(DotProductOf<T>::template read<Stored>(from), typename DotProductOf<T>::Tag(),
                       to + (i * kTileColumns + c) * kVectorBytes);
           }
         }

@@ -13,7 +13,7 @@ namespace {
 
 template <class T, class Reader>
 HWY_INLINE void accumulate_step(Reader& reader, size_t k, const std::byte* inputs, Floats (&sums)[kTileColumns]) {
-  using P = Product<T>;
+  using P = DotProduct<T>;
   const auto add = [&](size_t c, const auto& weights, size_t i) PINTPOT_INLINE_LAMBDA {
     sums[c] = P::accumulate(P::template read<T>(inputs + i * sizeof(T)), weights(i), sums[c]);
   };

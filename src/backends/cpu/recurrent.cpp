@@ -98,7 +98,7 @@ class DeltaRows {
   const Carry& carry_;
 };
 
-/// Settled rows change the state itself. The others go on from it in the scratch.
+/// Committed rows change the state itself. The others go on from it in the scratch.
 void run_strip(const DeltaShape& shape, const DeltaInputs& inputs, const Matrix& y, const Carry& carry, size_t head,
                size_t first_column, float* scratch) {
   const DeltaRows rows(shape, inputs, carry);

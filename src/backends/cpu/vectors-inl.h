@@ -133,7 +133,7 @@ HWY_INLINE void transpose(Words (&square)[kLanes]) {
 
 /// Matmuls of T that accumulate in f32. Each lane takes a cell of 32 bits: one f32, or two neighbouring bf16.
 template <class T>
-struct Product {
+struct DotProduct {
   using Tag = hn::Repartition<T, FloatTag>;
   using Operand = hn::Vec<Tag>;
   static constexpr size_t kPerCell = std::is_same_v<T, float> ? 1 : 2;

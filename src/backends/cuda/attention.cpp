@@ -3,7 +3,7 @@
 namespace pintpot::cuda {
 namespace {
 
-/// The largest, up to `useful`, that fits. Beyond two tiles of a tensor core, only if two teams do.
+/// The largest, up to `useful`, that fits. Beyond two tiles of a tensor core, only if two thread groups do.
 template <class Kernel>
 void choose_tile(const Gpu& gpu, size_t useful, Kernel& kernel) {
   for (kernel.tile = 4 * kTile; kernel.tile > kTile; kernel.tile /= 2) {

@@ -58,7 +58,7 @@ class Driver {
   virtual Failure record(size_t number, const Launches& launches) = 0;
   virtual Failure replay(size_t number) = 0;
   /// An element of y does not depend on the number of x's rows, and neither does whether the library `takes` it.
-  virtual Failure multiply(const CublasMatmul& product, bool& takes) = 0;
+  virtual Failure multiply(const CublasMatmul& matmul, bool& takes) = 0;
 
   virtual Failure make_event(void*& event) = 0;
   virtual void free_event(void* event) = 0;

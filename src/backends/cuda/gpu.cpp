@@ -99,10 +99,10 @@ bool Gpu::replay() {
   return true;
 }
 
-bool Gpu::multiply(const CublasMatmul& product) {
+bool Gpu::multiply(const CublasMatmul& matmul) {
   submit();
   bool takes = false;
-  check(driver_->multiply(product, takes));
+  check(driver_->multiply(matmul, takes));
   return takes;
 }
 

@@ -57,7 +57,7 @@ class Gpu {
            std::as_bytes(std::span(&kernel, 1)));
   }
   /// False, having done nothing, if the library has no algorithm for that shape.
-  bool multiply(const CublasMatmul& product);
+  bool multiply(const CublasMatmul& matmul);
 
   /// Where the next kernels find a copy of these values. What changes from pass to pass goes this way, so that their
   /// arguments do not.

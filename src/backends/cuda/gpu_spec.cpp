@@ -3,7 +3,6 @@
 #include <algorithm>
 
 #include "backends/cuda/gpu.h"
-#include "os/environment.h"
 #include "os/shared_library.h"
 #include "pintpot/error.h"
 

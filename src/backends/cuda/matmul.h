@@ -27,7 +27,7 @@ class Matmuls {
   /// Calls `use(first row, rows)` with the panel as plain rows of that type.
   template <class Use>
   void decoded(const GpuPanel& panel, DType dtype, bool as_stored, const Use& use) const;
-  void multiply_plain(const CublasMatmul& product) const;
+  void multiply_plain(const CublasMatmul& matmul) const;
 
   Gpu& gpu_;
   const std::span<std::byte> staging_;

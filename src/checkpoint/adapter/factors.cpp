@@ -1,6 +1,5 @@
 // How AdapterBinder fits a pair of LoRA factors to a matrix, or to a stack of experts.
 #include <algorithm>
-#include <array>
 
 #include "checkpoint/adapter/binder.h"
 

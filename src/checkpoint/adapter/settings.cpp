@@ -4,7 +4,6 @@
 #include <cmath>
 #include <set>
 
-#include "util/json.h"
 #include "util/strings.h"
 
 namespace pintpot {

@@ -6,7 +6,6 @@
 
 #include "checkpoint/known_files.h"
 #include "pintpot/error.h"
-#include "util/json.h"
 
 namespace pintpot {
 namespace {

@@ -5,7 +5,6 @@
 #include <random>
 
 #include "checkpoint/discovery.h"
-#include "checkpoint/folder.h"
 #include "pintpot/error.h"
 #include "util/json.h"
 

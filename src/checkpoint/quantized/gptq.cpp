@@ -3,7 +3,6 @@
 
 #include "checkpoint/quantized/groups.h"
 #include "checkpoint/quantized/schemes.h"
-#include "util/json.h"
 #include "util/strings.h"
 
 namespace pintpot {

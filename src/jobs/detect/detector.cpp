@@ -1,6 +1,5 @@
 #include "jobs/detect/detector.h"
 
-#include <algorithm>
 #include <cmath>
 #include <numeric>
 

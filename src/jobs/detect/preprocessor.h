@@ -1,7 +1,5 @@
 #pragma once
 
-#include <optional>
-
 #include "backends/shapes.h"
 #include "checkpoint/config.h"
 #include "ops/batch.h"

@@ -4,7 +4,6 @@
 #include "text/tokenizer/unicode.h"
 #include "text/tokenizer/wordpiece.h"
 #include "util/json.h"
-#include "util/strings.h"
 
 namespace pintpot {
 namespace {

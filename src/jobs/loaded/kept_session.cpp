@@ -5,7 +5,6 @@
 
 #include "pintpot/interruption.h"
 #include "setup/estimate.h"
-#include "util/size.h"
 
 namespace pintpot {
 

@@ -5,7 +5,6 @@
 #include "os/paths.h"
 #include "pintpot/processes.h"
 #include "setup/ranks/joining.h"
-#include "util/size.h"
 
 namespace pintpot {
 namespace {

@@ -43,7 +43,7 @@ ExpertStore::ExpertStore(const std::vector<Weight>& weights, const ExpertPlan& p
 }
 
 const WeightHome& ExpertStore::home_of(const Request& request) const {
-  return plan_.cuts[*plan_.cut_of[request.product->weight_of(request.expert)]];
+  return plan_.cuts[*plan_.cut_of[request.matmul->weight_of(request.expert)]];
 }
 
 void ExpertStore::begin(const ExpertSet& set, std::span<const float> loads, Direction direction) {
@@ -123,8 +123,8 @@ void ExpertStore::prefetch_next_layer(const Matrix& x, const Workers& workers) {
     if (held_.contains({&next->matmuls.back(), expert, 0})) continue;
     predictions_.push_back(expert);
     if (accuracy_ < kLeastAccuracy) continue;
-    for (const ExpertMatmul& product : next->matmuls) {
-      Request request{&product, expert, 0, &histories_[next].loads[expert], nullptr, true, true};
+    for (const ExpertMatmul& matmul : next->matmuls) {
+      Request request{&matmul, expert, 0, &histories_[next].loads[expert], nullptr, true, true};
       // The readers refer to the requests, so those must not move.
       for (; request.panel < home_of(request).panels && requests_.size() < requests_.capacity(); ++request.panel) {
         if (!held_.contains(request.key())) requests_.push_back(request);
@@ -198,11 +198,11 @@ void ExpertStore::read_ahead(const std::stop_token& stop) {
     ++reading_;
     lock.unlock();
     try {
-      const ExpertMatmul& product = *request.product;
-      Rectangle part = home_of(request).part({{.rows = product.outputs, .columns = product.inputs}}, request.panel);
-      part.first_row += product.first_row_of(request.expert);
+      const ExpertMatmul& matmul = *request.matmul;
+      Rectangle part = home_of(request).part({{.rows = matmul.outputs, .columns = matmul.inputs}}, request.panel);
+      part.first_row += matmul.first_row_of(request.expert);
       frame.panel =
-          fetch_(product.weight_of(request.expert), product.matrix_of(weights_, request.expert), part, frame.memory);
+          fetch_(matmul.weight_of(request.expert), matmul.matrix_of(weights_, request.expert), part, frame.memory);
       lock.lock();
     } catch (...) {
       lock.lock();
@@ -224,7 +224,7 @@ size_t ExpertStore::await_arrivals() {
   const WeightHome& home = home_of(first);
   // Leave most of a few frames to the readers.
   const size_t most =
-      home.panel_columns < first.product->inputs ? 1 : std::min(home.panels - first.panel, ceil_div(frames_.size(), 4));
+      home.panel_columns < first.matmul->inputs ? 1 : std::min(home.panels - first.panel, ceil_div(frames_.size(), 4));
   size_t count = 1;
   for (size_t misses = 0; count < most && has_arrived(next_use_ + count); ++count) {
     if (requests_[next_use_ + count].is_miss && ++misses == kMostAhead / 4) break;
@@ -257,16 +257,16 @@ void ExpertStore::visit(size_t /*expert*/, size_t /*matmul*/, const Workers& wor
       arrivals_.push_back(frame.panel);
     }
     const size_t first = arrivals_.front().first_row;
-    use(arrivals_, first - start.product->first_row_of(start.expert),
+    use(arrivals_, first - start.matmul->first_row_of(start.expert),
         arrivals_.back().first_row + arrivals_.back().rows - first);
     release(arrivals_.size());
   }
 }
 
-Matrix ExpertStore::bias(const ExpertMatmul& product, size_t expert) {
-  if (product.biases.empty()) return {};
-  const bool is_stack = product.biases.size() == 1;
-  const WeightId id = product.biases[is_stack ? 0 : expert];
+Matrix ExpertStore::bias(const ExpertMatmul& matmul, size_t expert) {
+  if (matmul.biases.empty()) return {};
+  const bool is_stack = matmul.biases.size() == 1;
+  const WeightId id = matmul.biases[is_stack ? 0 : expert];
   if (!biases_.contains(id)) {
     const Weight& weight = weights_[id];
     biases_.emplace(id, fetch_(id, weight, {0, weight.rows, 0, weight.columns}, next_bias_));

@@ -14,7 +14,6 @@
 #include "graph/experts.h"
 #include "os/memory.h"
 #include "plan/plan.h"
-#include "util/function_ref.h"
 
 namespace pintpot {
 
@@ -34,9 +33,9 @@ class ExpertStore final : public ExpertSource {
   /// would be idle. It reads nothing while the predictions are often wrong.
   void prefetch_next_layer(const Matrix& x, const Workers& workers) override;
   void visit(size_t expert, size_t matmul, const Workers& workers, Use use) override;
-  Matrix bias(const ExpertMatmul& product, size_t expert) override;
-  bool works_in_int8(const ExpertMatmul& product, size_t expert) const override {
-    return weights_[product.weight_of(expert)].int8_matmuls;
+  Matrix bias(const ExpertMatmul& matmul, size_t expert) override;
+  bool works_in_int8(const ExpertMatmul& matmul, size_t expert) const override {
+    return weights_[matmul.weight_of(expert)].int8_matmuls;
   }
 
   std::span<std::byte> pool() const { return {memory_.data(), memory_.size()}; }
@@ -61,7 +60,7 @@ class ExpertStore final : public ExpertSource {
     bool is_new = true;
   };
   struct Request {
-    const ExpertMatmul* product;
+    const ExpertMatmul* matmul;
     uint32_t expert;
     uint32_t panel;
     const float* load;
@@ -69,7 +68,7 @@ class ExpertStore final : public ExpertSource {
     bool is_miss;
     bool is_prefetch = false;
 
-    Key key() const { return {product, expert, panel}; }
+    Key key() const { return {matmul, expert, panel}; }
   };
   /// A moving average of each expert's fraction of a pass's tokens.
   struct History {

@@ -12,7 +12,6 @@
 #include "backends/weight_source.h"
 #include "backends/workspace.h"
 #include "os/mapped_files.h"
-#include "plan/plan.h"
 #include "runtime/distributed/weight_shards.h"
 #include "runtime/memory/expert_store.h"
 #include "tensor/panel.h"

@@ -1,11 +1,8 @@
 #pragma once
 
-#include <optional>
 #include <string>
-#include <string_view>
 #include <vector>
 
-#include "os/paths.h"
 #include "pintpot/option.h"
 #include "setup/files/own_files.h"
 

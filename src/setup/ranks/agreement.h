@@ -2,7 +2,6 @@
 
 #include "runtime/distributed/ranks.h"
 #include "setup/model_files.h"
-#include "util/json.h"
 
 // Checks that all ranks are doing the same job. Each is a collective call, and throws InputError, naming what differs.
 namespace pintpot {

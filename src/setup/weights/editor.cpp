@@ -6,7 +6,6 @@
 #include <numeric>
 
 #include "backends/cpu/rowwise.h"
-#include "checkpoint/encoder.h"
 #include "pintpot/error.h"
 #include "setup/weights/block_feeder.h"
 #include "util/random.h"

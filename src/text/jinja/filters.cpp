@@ -1,5 +1,4 @@
 // The filters that work on one string or number.
-#include <algorithm>
 #include <charconv>
 #include <cmath>
 #include <optional>

@@ -2,7 +2,6 @@
 
 #include <algorithm>
 #include <charconv>
-#include <cmath>
 
 #include "text/jinja/operators.h"
 #include "text/jinja/print.h"

@@ -3,9 +3,7 @@
 #include <cstddef>
 #include <cstdint>
 #include <initializer_list>
-#include <memory>
 #include <stdexcept>
-#include <string>
 #include <string_view>
 #include <vector>
 

@@ -1,8 +1,6 @@
 #pragma once
 
 #include <optional>
-#include <string>
-#include <string_view>
 
 #include "text/tokenizer/pipeline.h"
 #include "text/tokenizer/settings.h"

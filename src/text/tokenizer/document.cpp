@@ -1,7 +1,6 @@
 #include "text/tokenizer/document.h"
 
 #include <array>
-#include <fstream>
 #include <vector>
 
 #include "os/memory_file.h"

@@ -1,9 +1,7 @@
 #include "text/tokenizer/json_stages.h"
 
 #include <algorithm>
-#include <array>
 #include <string>
-#include <utility>
 
 #include "text/tokenizer/byte_spelling.h"
 #include "text/tokenizer/document.h"

@@ -4,7 +4,6 @@
 #include <optional>
 #include <string>
 #include <string_view>
-#include <vector>
 
 #include "os/file.h"
 #include "text/tokenizer/character_map.h"

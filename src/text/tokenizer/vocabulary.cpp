@@ -1,7 +1,6 @@
 #include "text/tokenizer/vocabulary.h"
 
 #include <functional>
-#include <utility>
 
 #include "pintpot/error.h"
 

@@ -13,7 +13,7 @@ void in_any_order(uint32_t count, const auto& body) {
   for (uint32_t i = 0; i < count; ++i) body(backwards ? count - 1 - i : i);
 }
 
-struct HostTeam {
+struct HostThreadGroup {
   std::byte* shared() const { return memory; }
   void each(uint32_t count, const auto& body) const { in_any_order(count, body); }
 
@@ -83,10 +83,10 @@ void run_kernel(const void* arguments, Extent extent, size_t shared_bytes) {
   test_gpu::set_shared(shared, shared_bytes);
   in_any_order(extent.rows, [&](uint32_t row) {
     in_any_order(extent.columns, [&](uint32_t column) {
-      if constexpr (RunsInTeams<Kernel>) {
+      if constexpr (RunsInThreadGroups<Kernel>) {
         std::memset(shared, 0xff, shared_bytes);  // NaNs in every type.
-        HostTeam team{shared};
-        kernel.run(team, row, column);
+        HostThreadGroup threads{shared};
+        kernel.run(threads, row, column);
       } else {
         kernel.at(row, column);
       }

@@ -19,7 +19,7 @@ void enqueue(void* stream, std::function<void()> work);
 void count(const char* what, uint64_t amount = 1);
 [[noreturn]] void fault(const char* what);
 
-/// While a team runs.
+/// While a thread group runs.
 void set_shared(const std::byte* memory, size_t bytes);
 
 /// What a kernel's function is here.

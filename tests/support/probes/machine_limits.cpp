@@ -41,17 +41,17 @@ double multiply_in_registers(DType type, const std::byte* zeros, float& result) 
   constexpr size_t kSums = kTileRows * kTileColumns;
   double operations = 0;
   with_operand_type(type, [&]<class T>(std::type_identity<T>) HWY_ATTR {
-    const auto operand = Product<T>::template read<T>(zeros);
+    const auto operand = DotProduct<T>::template read<T>(zeros);
     Floats sums[kSums];
     PINTPOT_UNROLL
     for (size_t i = 0; i < kSums; ++i) sums[i] = hn::Set(kFloats, i);
     for (size_t step = 0; step < kSteps; ++step) {
       PINTPOT_UNROLL
-      for (size_t i = 0; i < kSums; ++i) sums[i] = Product<T>::accumulate(operand, operand, sums[i]);
+      for (size_t i = 0; i < kSums; ++i) sums[i] = DotProduct<T>::accumulate(operand, operand, sums[i]);
     }
     PINTPOT_UNROLL
     for (size_t i = 0; i < kSums; ++i) result += hn::GetLane(sums[i]);
-    operations = 2.0 * kSteps * kSums * Product<T>::kPerVector;
+    operations = 2.0 * kSteps * kSums * DotProduct<T>::kPerVector;
   });
   return operations;
 }

@@ -80,7 +80,7 @@ class Head {
   }
 
  private:
-  static constexpr size_t kPerCell = Product<T>::kPerCell;
+  static constexpr size_t kPerCell = DotProduct<T>::kPerCell;
 
   Matrix of_queries(const Matrix& all) const {
     return all.slice_rows(pair_.first_query, pair_.queries).slice_columns(head_ * shape_.head_dim, shape_.head_dim);

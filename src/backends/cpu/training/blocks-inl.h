@@ -87,7 +87,7 @@ struct Block {
 /// Whole cells and vectors only. Rows beyond the last repeat it.
 template <class T, size_t kRows, size_t kVectors>
 HWY_NOINLINE void multiply_cells(const Block& block, size_t first_row, size_t column) {
-  using P = Product<T>;
+  using P = DotProduct<T>;
   const size_t rows = block.rows - first_row;
   const std::byte* left[kRows] = {block.left + first_row * block.left_stride};
   PINTPOT_UNROLL
@@ -137,7 +137,7 @@ HWY_NOINLINE void multiply_edges(const Block& block);
 
 template <class T>
 HWY_INLINE void multiply_block(const Block& block) {
-  if (HWY_UNLIKELY(block.columns % kLanes != 0 || block.depth % Product<T>::kPerCell != 0)) {
+  if (HWY_UNLIKELY(block.columns % kLanes != 0 || block.depth % DotProduct<T>::kPerCell != 0)) {
     return multiply_edges<T>(block);
   }
   constexpr size_t kLowRows = kTileRows * 2 / 3;
@@ -160,7 +160,7 @@ HWY_INLINE void multiply_block(const Block& block) {
 /// A last half cell or part of a vector goes through padded copies.
 template <class T>
 HWY_NOINLINE void multiply_edges(const Block& block) {
-  const bool has_half_cell = block.depth % Product<T>::kPerCell != 0;
+  const bool has_half_cell = block.depth % DotProduct<T>::kPerCell != 0;
   Block whole = block;
   if (has_half_cell) {
     whole.depth = block.depth - 1;
@@ -233,7 +233,7 @@ HWY_INLINE void pack_rows(const std::byte* first, const std::byte* second, size_
                           size_t strip_bytes = kStrip * kCell) {
   for_each_vector(columns, [=](size_t i, size_t n) PINTPOT_INLINE_LAMBDA {
     Words cells = low_halves<T, Stored>(first, i, n);
-    if (Product<T>::kPerCell == 2 && second != nullptr) {
+    if (DotProduct<T>::kPerCell == 2 && second != nullptr) {
       cells = hn::Or(cells, hn::ShiftLeft<16>(low_halves<T, Stored>(second, i, n)));
     }
     store_raw(cells, WordTag(), to + i / kStrip * strip_bytes + i % kStrip * kCell);
@@ -243,7 +243,7 @@ HWY_INLINE void pack_rows(const std::byte* first, const std::byte* second, size_
 /// All of `rows` in that way, with lines `step` bytes apart.
 template <class T, class Stored>
 HWY_INLINE void pack_rows(const Matrix& rows, std::byte* to, size_t step, size_t strip_bytes = kStrip * kCell) {
-  for (size_t r = 0; r < rows.rows; r += Product<T>::kPerCell, to += step) {
+  for (size_t r = 0; r < rows.rows; r += DotProduct<T>::kPerCell, to += step) {
     pack_rows<T, Stored>(rows.row(r), r + 1 < rows.rows ? rows.row(r + 1) : nullptr, rows.columns, to, strip_bytes);
   }
 }
@@ -251,7 +251,7 @@ HWY_INLINE void pack_rows(const Matrix& rows, std::byte* to, size_t step, size_t
 /// A right side that is summed over the columns of `rows`, so that each row gets a lane.
 template <class T, class Stored>
 HWY_NOINLINE void pack_columns(const Matrix& rows, std::byte* to, size_t step) {
-  using P = Product<T>;
+  using P = DotProduct<T>;
   for (size_t first = 0; first < rows.rows; first += kLanes) {
     for (size_t column = 0; column < rows.columns; column += P::kPerVector) {
       const size_t count = std::min(P::kPerVector, rows.columns - column);

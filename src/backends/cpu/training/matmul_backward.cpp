@@ -28,7 +28,7 @@ constexpr size_t kMostSlabBytes = 2048;
 template <class T>
 void pack_slab(const BackShare& share, size_t first, size_t end, std::byte* slab, size_t strip_bytes,
                std::byte* decoded) {
-  constexpr size_t kPerCell = Product<T>::kPerCell;
+  constexpr size_t kPerCell = DotProduct<T>::kPerCell;
   const size_t columns = share.dx.columns;
   for (size_t row = first; row < end;) {
     const Panel& panel = panel_of(share.panels, row);
@@ -128,7 +128,7 @@ void add_outer_share(const Matrix& left, const Matrix& right, std::span<const ui
   const size_t left_step = round_up(left.columns, kLanes) * kCell;
   std::byte* const strips = scratch + kLines * left_step;
   with_operand_type(left.dtype, [&]<class T>(std::type_identity<T>) HWY_ATTR {
-    constexpr size_t kPerCell = Product<T>::kPerCell;
+    constexpr size_t kPerCell = DotProduct<T>::kPerCell;
     for (size_t next = 0; next < pairs.size();) {
       size_t lines = 0;
       for (; lines < kLines && next < pairs.size(); next += kPerCell) {

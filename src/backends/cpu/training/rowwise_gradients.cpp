@@ -181,7 +181,7 @@ void absorb_softmax(RunningSoftmax& state, const Matrix& logits, size_t first_co
   }
 }
 
-void softmax_backward(const Matrix& logits, size_t target, float logsumexp, float seed, float cap, const Matrix& dx) {
+void softmax_backward(const Matrix& logits, size_t target, float logsumexp, float dy, float cap, const Matrix& dx) {
   for_each_vector(dx.columns, [=, in = logits.data, out = EitherRow(dx, 0)](size_t i, size_t n) PINTPOT_INLINE_LAMBDA {
     const Floats logit = load<float>(in, i, n);
     Floats error = exp_above(logit, logsumexp);
@@ -190,7 +190,7 @@ void softmax_backward(const Matrix& logits, size_t target, float logsumexp, floa
       error = hn::MaskedSubOr(error, is_target, error, hn::Set(kFloats, 1.0F));
     }
     if (cap != 0) error = hn::Mul(error, soft_cap_slope(logit, cap));
-    out.set(hn::Mul(error, hn::Set(kFloats, -seed)), i, n);
+    out.set(hn::Mul(error, hn::Set(kFloats, -dy)), i, n);
   });
 }
 
@@ -282,8 +282,8 @@ double RunningSoftmax::total() const { return others + std::exp(static_cast<doub
 
 double RunningSoftmax::logsumexp() const { return reference + std::log(total()); }
 
-void softmax_backward(const Matrix& logits, size_t target, float logsumexp, float seed, float cap, const Matrix& dx) {
-  HWY_DYNAMIC_DISPATCH(softmax_backward)(logits, target, logsumexp, seed, cap, dx);
+void softmax_backward(const Matrix& logits, size_t target, float logsumexp, float dy, float cap, const Matrix& dx) {
+  HWY_DYNAMIC_DISPATCH(softmax_backward)(logits, target, logsumexp, dy, cap, dx);
 }
 
 void adamw(const AdamStep& step, size_t count, float* values, float* gradients, float* first, float* second) {

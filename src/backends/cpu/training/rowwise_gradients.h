@@ -34,9 +34,9 @@ struct RunningSoftmax {
 /// The log-softmax of one whole row at `target`, with the bits that kernel::LogSoftmax gives.
 float log_probability(std::span<float> logits, size_t target);
 
-/// dx = seed * (1 at the target - exp(logit - logsumexp)) * the slope of the soft cap, for one row. `target` counts
+/// dx = dy * (1 at the target - exp(logit - logsumexp)) * the slope of the soft cap, for one row. `target` counts
 /// from the row's first column, and may lie outside it. dx is of either type.
-void softmax_backward(const Matrix& logits, size_t target, float logsumexp, float seed, float cap, const Matrix& dx);
+void softmax_backward(const Matrix& logits, size_t target, float logsumexp, float dy, float cap, const Matrix& dx);
 
 struct AdamStep {
   float gradient_scale;

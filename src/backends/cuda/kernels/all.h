@@ -15,9 +15,9 @@ using AllKernels =
     decltype(EncodingKernels() + MatmulKernels() + RowwiseKernels() + SoftmaxKernels() + RoutingKernels() +
              AttentionKernels() + AttentionGradientKernels() + RecurrentKernels() + ImageKernels());
 
-/// Those that are not have at().
+/// The other kernels have at().
 template <class Kernel>
-concept RunsInTeams = !requires { &Kernel::at; };
+concept RunsInThreadGroups = !requires { &Kernel::at; };
 
 /// A block has this many threads, and takes this many columns of the extent.
 struct BlockShape {
@@ -27,20 +27,20 @@ struct BlockShape {
 
 template <class Kernel>
 constexpr BlockShape block_shape() {
-  if constexpr (!RunsInTeams<Kernel>) {
+  if constexpr (!RunsInThreadGroups<Kernel>) {
     return {128, 128};
-  } else if constexpr (requires { Kernel::kTeamsInBlock; }) {
-    static_assert(Kernel::kLanes == 32, "only warps can share a block");
-    return {Kernel::kLanes * Kernel::kTeamsInBlock, Kernel::kTeamsInBlock};
+  } else if constexpr (requires { Kernel::kGroupsInBlock; }) {
+    static_assert(Kernel::kGroupThreads == 32, "only warps can share a block");
+    return {Kernel::kGroupThreads * Kernel::kGroupsInBlock, Kernel::kGroupsInBlock};
   } else {
-    return {Kernel::kLanes, 1};
+    return {Kernel::kGroupThreads, 1};
   }
 }
 
 template <class Kernel>
 uint32_t shared_bytes(const Kernel& kernel) {
   SharedRoom room;
-  if constexpr (RunsInTeams<Kernel> && requires { kernel.lay_out(room); }) kernel.lay_out(room);
+  if constexpr (RunsInThreadGroups<Kernel> && requires { kernel.lay_out(room); }) kernel.lay_out(room);
   return room.bytes();
 }
 

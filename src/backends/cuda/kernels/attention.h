@@ -87,7 +87,7 @@ struct StoreKeysAndValues {
 
 /// An item is a tile of the queries that share a head of keys, counted row by row and then by head.
 struct Attend {
-  static constexpr uint32_t kLanes = 256;
+  static constexpr uint32_t kGroupThreads = 256;
   enum Stat : uint32_t { kPeak, kTotal, kDecay, kStats };
 
   struct Shared {
@@ -114,9 +114,9 @@ struct Attend {
     uint32_t row, head, position;
   };
 
-  template <class Team>
-  PINTPOT_DEVICE void run(Team& team, uint32_t item, uint32_t kv_head) const {
-    SharedRoom room(team.shared());
+  template <class ThreadGroup>
+  PINTPOT_DEVICE void run(ThreadGroup& threads, uint32_t item, uint32_t kv_head) const {
+    SharedRoom room(threads.shared());
     const Shared s = lay_out(room);
     const Span span = spans.find(item);
     // Late queries see the most, so they go first.
@@ -129,7 +129,7 @@ struct Attend {
       const uint32_t row = index / heads.group();
       return Query{span.first_row + row, kv_head * heads.group() + index % heads.group(), span.first_position + row};
     };
-    open(team, s, span.begin <= heads.first_visible(span.first_position), query_at);
+    open(threads, s, span.begin <= heads.first_visible(span.first_position), query_at);
 
     const uint32_t end = std::min(span.end, span.last_key(query_at(tile).position) + 1);
     const uint32_t begin = std::max(span.begin, round_down(heads.first_visible(query_at(0).position), kBlockTokens));
@@ -137,13 +137,13 @@ struct Attend {
       const auto pages = [&](bool of_values) {
         return Block{span, block, end - 1, heads.offset_of(kv_head, of_values), heads.row_bytes(), heads.dtype};
       };
-      team.template multiply<Lies::kAlongSum, Lies::kAlongSum>(s.scores, s.queries, pages(false), heads.padded_dim,
-                                                               false);
-      weigh(team, s, span, block, query_at);
-      team.template multiply<Lies::kAlongSum, Lies::kAcrossSum>(s.sums, s.weights, pages(true), kBlockTokens, true);
+      threads.template multiply<Lies::kAlongSum, Lies::kAlongSum>(s.scores, s.queries, pages(false), heads.padded_dim,
+                                                                  false);
+      weigh(threads, s, span, block, query_at);
+      threads.template multiply<Lies::kAlongSum, Lies::kAcrossSum>(s.sums, s.weights, pages(true), kBlockTokens, true);
     }
 
-    team.each(count * heads.padded_dim, [&](uint32_t index) {
+    threads.each(count * heads.padded_dim, [&](uint32_t index) {
       const uint32_t i = index / heads.padded_dim;
       const uint32_t d = index % heads.padded_dim;
       const Query query = query_at(i);
@@ -158,9 +158,9 @@ struct Attend {
     });
   }
 
-  template <class Team, class QueryAt>
-  PINTPOT_DEVICE void open(Team& team, const Shared& s, bool is_new, const QueryAt& query_at) const {
-    team.each(tile * heads.padded_dim, [&](uint32_t index) {
+  template <class ThreadGroup, class QueryAt>
+  PINTPOT_DEVICE void open(ThreadGroup& threads, const Shared& s, bool is_new, const QueryAt& query_at) const {
+    threads.each(tile * heads.padded_dim, [&](uint32_t index) {
       const uint32_t i = index / heads.padded_dim;
       const uint32_t d = index % heads.padded_dim;
       const Query query = query_at(i);
@@ -175,12 +175,12 @@ struct Attend {
   }
 
   /// Turns a block's scores into weights, and shrinks the earlier sums to match.
-  template <class Team, class QueryAt>
-  PINTPOT_DEVICE void weigh(Team& team, const Shared& s, const Span& span, uint32_t block,
+  template <class ThreadGroup, class QueryAt>
+  PINTPOT_DEVICE void weigh(ThreadGroup& threads, const Shared& s, const Span& span, uint32_t block,
                             const QueryAt& query_at) const {
     const float scale = heads.scale * kLog2E;
     const auto over_scores = [&](auto body) {
-      team.each(tile * kBlockTokens, [&](uint32_t index) { body(index / kBlockTokens, index % kBlockTokens); });
+      threads.each(tile * kBlockTokens, [&](uint32_t index) { body(index / kBlockTokens, index % kBlockTokens); });
     };
     over_scores([&](uint32_t i, uint32_t j) {
       const Query query = query_at(i);
@@ -189,7 +189,7 @@ struct Attend {
       s.scores.set(i, j,
                    is_visible ? heads.score(s.scores.get(i, j), bias, query.head, query.position, key) : -INFINITY);
     });
-    team.each(tile, [&](uint32_t i) {
+    threads.each(tile, [&](uint32_t i) {
       const float before = s.stats.get(i, kPeak);
       float peak = before;
       for (uint32_t j = 0; j < kBlockTokens; ++j) peak = fmaxf(peak, s.scores.get(i, j));
@@ -202,7 +202,7 @@ struct Attend {
       s.scores.set(i, j, weight);
       s.weights.set(i, j, weight * dropout.factor(query.row, query.head, block + j));
     });
-    team.each(tile * heads.padded_dim, [&](uint32_t index) {
+    threads.each(tile * heads.padded_dim, [&](uint32_t index) {
       const uint32_t i = index / heads.padded_dim;
       const uint32_t d = index % heads.padded_dim;
       s.sums.set(i, d, s.sums.get(i, d) * s.stats.get(i, kDecay));

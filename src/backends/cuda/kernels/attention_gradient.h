@@ -25,9 +25,9 @@ struct Pair {
 };
 
 /// One of the three gradients. An item is a tile of its rows, which goes past the other side's tiles in order and makes
-/// their probabilities again. So no two teams add to the same sum.
+/// their probabilities again. So no two thread groups add to the same sum.
 struct AttentionBackward {
-  static constexpr uint32_t kLanes = 256;
+  static constexpr uint32_t kGroupThreads = 256;
   enum class By { kQueries, kKeys, kValues };
 
   /// Each side has a matrix for the scores and one for their gradient. The other side's two take turns in `passing`.
@@ -46,14 +46,14 @@ struct AttentionBackward {
   }
   Extent extent() const { return {pairs.items, heads.count}; }
 
-  template <class Team>
-  PINTPOT_DEVICE void run(Team& team, uint32_t item, uint32_t head) const {
+  template <class ThreadGroup>
+  PINTPOT_DEVICE void run(ThreadGroup& threads, uint32_t item, uint32_t head) const {
     using enum Lies;
-    SharedRoom room(team.shared());
+    SharedRoom room(threads.shared());
     const Shared s = lay_out(room);
     const Pair pair = pairs.find(item);
     const auto over_tile = [&](auto body) {
-      team.each(tile * heads.padded_dim, [&](uint32_t i) { body(i / heads.padded_dim, i % heads.padded_dim); });
+      threads.each(tile * heads.padded_dim, [&](uint32_t i) { body(i / heads.padded_dim, i % heads.padded_dim); });
     };
     const auto load = [&](const View& to, bool of_keys, bool for_scores, uint32_t first) {
       const View& from = of_keys ? (for_scores ? keys : values) : (for_scores ? queries : dy);
@@ -78,18 +78,18 @@ struct AttentionBackward {
     for (uint32_t other = begin; other < end; other += tile) {
       if (by != By::kValues) {
         load(s.passing, !owns_keys, false, other);
-        team.template multiply<kAlongSum, kAlongSum>(s.dp, s.own_mixing, s.passing, heads.padded_dim, false);
+        threads.template multiply<kAlongSum, kAlongSum>(s.dp, s.own_mixing, s.passing, heads.padded_dim, false);
       }
       load(s.passing, !owns_keys, true, other);
-      team.template multiply<kAlongSum, kAlongSum>(s.scores, s.own_scoring, s.passing, heads.padded_dim, false);
-      team.each(tile * tile, [&](uint32_t index) {
+      threads.template multiply<kAlongSum, kAlongSum>(s.scores, s.own_scoring, s.passing, heads.padded_dim, false);
+      threads.each(tile * tile, [&](uint32_t index) {
         const uint32_t i = index / tile;
         const uint32_t j = index % tile;
         s.weights.set(i, j,
                       weight(s, pair, head, i, j, owns_keys ? other + j : own + i, owns_keys ? own + i : other + j));
       });
       if (by == By::kValues) load(s.passing, false, false, other);
-      team.template multiply<kAlongSum, kAcrossSum>(s.sums, s.weights, s.passing, tile, true);
+      threads.template multiply<kAlongSum, kAcrossSum>(s.sums, s.weights, s.passing, tile, true);
     }
     over_tile([&](uint32_t i, uint32_t d) {
       if (own + i >= (owns_keys ? pair.keys : pair.queries) || d >= heads.dim) return;

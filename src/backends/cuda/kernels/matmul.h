@@ -19,13 +19,13 @@ struct Stack {
 /// encoding, and `kRows` of x at a time. x's columns are in the stored order.
 template <uint32_t kRows>
 struct MultiplyRows {
-  static constexpr uint32_t kLanes = 32;
-  static constexpr uint32_t kTeamsInBlock = 4;
+  static constexpr uint32_t kGroupThreads = 32;
+  static constexpr uint32_t kGroupsInBlock = 4;
 
   Extent extent() const { return {1, stack.rows}; }
 
-  template <class Team>
-  PINTPOT_DEVICE void run(Team& team, uint32_t /*row*/, uint32_t output) const {
+  template <class ThreadGroup>
+  PINTPOT_DEVICE void run(ThreadGroup& threads, uint32_t /*row*/, uint32_t output) const {
     const uint32_t row = stack.panels[0].first_row + output;
     uint32_t index = 0;
     while (row - stack.panels[index].first_row >= stack.panels[index].rows) ++index;
@@ -33,12 +33,12 @@ struct MultiplyRows {
     for (uint32_t first = 0; first < x.rows; first += kRows) {
       float totals[kRows];
       if (panel.has_runs) {
-        team.sums(x.columns / kRun, totals,
-                  [&](uint32_t i, auto& sums) { add<kRun>(panel, row, first, i * kRun, sums); });
+        threads.sums(x.columns / kRun, totals,
+                     [&](uint32_t i, auto& sums) { add<kRun>(panel, row, first, i * kRun, sums); });
       } else {
-        team.sums(x.columns, totals, [&](uint32_t i, auto& sums) { add<1>(panel, row, first, i, sums); });
+        threads.sums(x.columns, totals, [&](uint32_t i, auto& sums) { add<1>(panel, row, first, i, sums); });
       }
-      team.each(1, [&](uint32_t) {
+      threads.each(1, [&](uint32_t) {
         PINTPOT_UNROLLED
         for (uint32_t r = 0; r < kRows; ++r) {
           if (first + r < x.rows) y.set(first + r, output, adds ? y.get(first + r, output) + totals[r] : totals[r]);
@@ -81,7 +81,7 @@ struct MultiplyRows {
 /// starts from and becomes.
 template <class Terms>
 struct Tiled {
-  static constexpr uint32_t kLanes = 256;
+  static constexpr uint32_t kGroupThreads = 256;
   static constexpr uint32_t kSide = 64;
 
   struct Shared {
@@ -95,14 +95,14 @@ struct Tiled {
   constexpr uint32_t width() const { return terms.y.columns <= kTile ? kTile : kSide; }
   Extent extent() const { return {ceil_div(terms.y.rows, height()), ceil_div(terms.y.columns, width())}; }
 
-  template <class Team>
-  PINTPOT_DEVICE void run(Team& team, uint32_t down, uint32_t across) const {
-    SharedRoom room(team.shared());
+  template <class ThreadGroup>
+  PINTPOT_DEVICE void run(ThreadGroup& threads, uint32_t down, uint32_t across) const {
+    SharedRoom room(threads.shared());
     const Shared s = lay_out(room);
     const uint32_t top = down * height();
     const uint32_t edge = across * width();
     const auto over_result = [&](auto body) {
-      team.each(height() * width(), [&](uint32_t i) {
+      threads.each(height() * width(), [&](uint32_t i) {
         const uint32_t m = i / width();
         const uint32_t n = i % width();
         body(m, n, top + m < terms.y.rows && edge + n < terms.y.columns);
@@ -114,7 +114,7 @@ struct Tiled {
     for (uint32_t first = 0; first < terms.depth(); first += kSide) {
       // Neighbouring threads read neighbouring elements.
       const auto fill = [&](const View& tile, Lies lies, uint32_t count, auto value) {
-        team.each(tile.rows * kSide, [&](uint32_t i) {
+        threads.each(tile.rows * kSide, [&](uint32_t i) {
           const uint32_t own = lies == Lies::kAlongSum ? i / kSide : i % tile.rows;
           const uint32_t k = lies == Lies::kAlongSum ? i % kSide : i / tile.rows;
           tile.set(own, k, own < count && first + k < terms.depth() ? value(own, first + k) : 0);
@@ -124,7 +124,7 @@ struct Tiled {
       fill(s.right, terms.right_lies, terms.y.columns - edge,
            [&](uint32_t n, uint32_t k) { return terms.right(k, edge + n); });
       const uint32_t depth = round_up(std::min(terms.depth() - first, uint32_t{kSide}), kTile);
-      team.template multiply<Lies::kAlongSum, Lies::kAlongSum>(s.sums, s.left, s.right, depth, true);
+      threads.template multiply<Lies::kAlongSum, Lies::kAlongSum>(s.sums, s.left, s.right, depth, true);
     }
     over_result([&](uint32_t m, uint32_t n, bool is_inside) {
       if (is_inside) terms.y.set(top + m, edge + n, terms.finish(top + m, edge + n, s.sums.get(m, n)));

@@ -1,24 +1,23 @@
 #pragma once
 
-#include <algorithm>
 #include <bit>
 #include <cmath>
 #include <cstdint>
-#include <cstring>
-#include <vector>
 
 #include "backends/kernels.h"
 
 // A kernel is a plain struct of its arguments, with `extent()` and one of
 //
-//   at(row, column)          a thread for each place in the extent
-//   run(team, row, column)   a team of `kLanes` threads for each, with the shared memory that its lay_out() takes
+//   at(row, column)             one thread for each place in the extent
+//   run(threads, row, column)   a thread group for each place: a warp or a block of `kGroupThreads` threads, with the
+//                               shared memory that lay_out() takes
 //
-// A team's threads all go through run(), and part only within these, each of which is a barrier at both ends:
+// All threads of a group go through run() together. They diverge only inside these calls, each of which begins and ends
+// with a barrier:
 //
-//   team.each(count, body)   body(i) for each i, in any order
-//   team.sum(count, term), team.largest(count, term), team.sums(count, totals, add)
-//   team.multiply<left, right>(sums, left, right, depth, adds)   on tensor cores, in tiles of 16
+//   threads.each(count, body)   body(i) for each i, in any order
+//   threads.sum(count, term), threads.largest(count, term), threads.sums(count, totals, add)
+//   threads.multiply<left, right>(sums, left, right, depth, adds)   on tensor cores, in tiles of 16
 //
 // So no kernel names a thread or a barrier, and the tests run the same source on the CPU. Beside a kernel stand the
 // overloads of enqueue() that launch it for the arguments of backends/kernels.h, and each file ends with a list of its
@@ -153,7 +152,7 @@ PINTPOT_DEVICE const std::byte* tile_of(const Operand& operand, uint32_t own, ui
   return kLies == Lies::kAlongSum ? operand.corner(own, k) : operand.corner(k, own);
 }
 
-/// An element of team.multiply() with no tensor cores, which have no exact f32.
+/// An element of threads.multiply() with no tensor cores, which have no exact f32.
 template <Lies kLeft, Lies kRight, class Right>
 PINTPOT_DEVICE float sum_in_order(float sum, const View& left, uint32_t m, const Right& right, uint32_t n,
                                   uint32_t depth) {
@@ -171,7 +170,7 @@ PINTPOT_DEVICE float sum_in_order(float sum, const View& left, uint32_t m, const
   return sum;
 }
 
-/// Deals out a team's shared memory. With no start it only counts.
+/// Deals out a thread group's shared memory. With no start it only counts.
 class SharedRoom {
  public:
   constexpr explicit SharedRoom(std::byte* start = nullptr) : start_(start) {}

@@ -57,20 +57,20 @@ struct DeltaViews {
 
 /// A thread for each column of a head's state, which it keeps in shared memory.
 struct DeltaColumns {
-  static constexpr uint32_t kLanes = 32;
+  static constexpr uint32_t kGroupThreads = 32;
 
   struct Shared {
     View strip;
   };
-  constexpr Shared lay_out(SharedRoom& room) const { return {room.take(std::max(key_dim, value_dim), kLanes)}; }
+  constexpr Shared lay_out(SharedRoom& room) const { return {room.take(std::max(key_dim, value_dim), kGroupThreads)}; }
 
-  /// body(strip, lane, column), for those of a team's columns that are among the first `count`.
-  template <class Team, class Body>
-  PINTPOT_DEVICE void over_columns(Team& team, uint32_t index, uint32_t count, const Body& body) const {
-    SharedRoom room(team.shared());
+  /// body(strip, lane, column), for those of a thread group's columns that are among the first `count`.
+  template <class ThreadGroup, class Body>
+  PINTPOT_DEVICE void over_columns(ThreadGroup& threads, uint32_t index, uint32_t count, const Body& body) const {
+    SharedRoom room(threads.shared());
     const View strip = lay_out(room).strip;
-    team.each(std::min(count - index * kLanes, uint32_t{kLanes}),
-              [&](uint32_t lane) { body(strip, lane, index * kLanes + lane); });
+    threads.each(std::min(count - index * kGroupThreads, uint32_t{kGroupThreads}),
+                 [&](uint32_t lane) { body(strip, lane, index * kGroupThreads + lane); });
   }
 
   /// A column becomes decay * column + added(i). Returns what `reader(i)` then reads from it.
@@ -101,14 +101,14 @@ struct DeltaColumns {
   float scale;
 };
 
-/// `state` has key_dim rows for each head, and holds the settled positions. If there are `recalled` and `changes`, they
-/// get r and c of backends/cpu/training/delta_gradient.cpp.
+/// `state` has key_dim rows for each head, and holds the committed positions. If there are `recalled` and `changes`,
+/// they get r and c of backends/cpu/training/delta_gradient.cpp.
 struct DeltaRule : DeltaColumns {
-  Extent extent() const { return {heads, ceil_div(value_dim, kLanes)}; }
+  Extent extent() const { return {heads, ceil_div(value_dim, kGroupThreads)}; }
 
-  template <class Team>
-  PINTPOT_DEVICE void run(Team& team, uint32_t head, uint32_t index) const {
-    over_columns(team, index, value_dim, [&](const View& strip, uint32_t lane, uint32_t j) {
+  template <class ThreadGroup>
+  PINTPOT_DEVICE void run(ThreadGroup& threads, uint32_t head, uint32_t index) const {
+    over_columns(threads, index, value_dim, [&](const View& strip, uint32_t lane, uint32_t j) {
       const uint32_t column = head * value_dim + j;
       for (uint32_t i = 0; i < key_dim; ++i)
         strip.set(i, lane, was_committed == 0 ? 0 : state.get(head * key_dim + i, j));
@@ -153,11 +153,11 @@ struct DeltaSweep : DeltaColumns {
 
 /// Leaves dc in the place of dv.
 struct DeltaBackByValues : DeltaSweep {
-  Extent extent() const { return {heads, ceil_div(value_dim, kLanes)}; }
+  Extent extent() const { return {heads, ceil_div(value_dim, kGroupThreads)}; }
 
-  template <class Team>
-  PINTPOT_DEVICE void run(Team& team, uint32_t head, uint32_t index) const {
-    over_columns(team, index, value_dim, [&](const View& strip, uint32_t lane, uint32_t j) {
+  template <class ThreadGroup>
+  PINTPOT_DEVICE void run(ThreadGroup& threads, uint32_t head, uint32_t index) const {
+    over_columns(threads, index, value_dim, [&](const View& strip, uint32_t lane, uint32_t j) {
       const uint32_t column = head * value_dim + j;
       const uint32_t first = key_offset(head);
       clear(strip, lane);
@@ -199,11 +199,11 @@ struct DeltaBackByRows : DeltaSweep {
 
 /// Adds to dq and dk, with the state transposed; and sums d log a from the last row.
 struct DeltaBackByKeys : DeltaSweep {
-  Extent extent() const { return {heads / group, ceil_div(key_dim, kLanes)}; }
+  Extent extent() const { return {heads / group, ceil_div(key_dim, kGroupThreads)}; }
 
-  template <class Team>
-  PINTPOT_DEVICE void run(Team& team, uint32_t key_head, uint32_t index) const {
-    over_columns(team, index, key_dim, [&](const View& strip, uint32_t lane, uint32_t i) {
+  template <class ThreadGroup>
+  PINTPOT_DEVICE void run(ThreadGroup& threads, uint32_t key_head, uint32_t index) const {
+    over_columns(threads, index, key_dim, [&](const View& strip, uint32_t lane, uint32_t i) {
       const uint32_t column = key_head * key_dim + i;
       for (uint32_t head = key_head * group; head < (key_head + 1) * group; ++head) {
         const auto row_of = [&](const View& all, uint32_t t) {

@@ -6,15 +6,15 @@
 namespace pintpot::cuda {
 
 struct Route {
-  static constexpr uint32_t kLanes = 128;
+  static constexpr uint32_t kGroupThreads = 128;
 
   Extent extent() const { return {shares.rows, 1}; }
 
-  template <class Team>
-  PINTPOT_DEVICE void run(Team& team, uint32_t r, uint32_t /*column*/) const {
+  template <class ThreadGroup>
+  PINTPOT_DEVICE void run(ThreadGroup& threads, uint32_t r, uint32_t /*column*/) const {
     const uint32_t count = shares.columns;
-    const float largest = team.largest(count, [&](uint32_t i) { return logits.get(r, i); });
-    const float total = team.sum(count, [&](uint32_t i) {
+    const float largest = threads.largest(count, [&](uint32_t i) { return logits.get(r, i); });
+    const float total = threads.sum(count, [&](uint32_t i) {
       const float own = logits.get(r, i);
       uint32_t rank = 0;
       for (uint32_t j = 0; j < count; ++j) rank += logits.get(r, j) > own || (logits.get(r, j) == own && j < i) ? 1 : 0;
@@ -22,7 +22,7 @@ struct Route {
       shares.set(r, i, rank < routing.chosen ? weight : 0);
       return rank < routing.chosen || !routing.normalizes ? weight : 0;
     });
-    team.each(count, [&](uint32_t i) { shares.set(r, i, shares.get(r, i) / total); });
+    threads.each(count, [&](uint32_t i) { shares.set(r, i, shares.get(r, i) / total); });
   }
 
   Routing routing;
@@ -32,18 +32,18 @@ struct Route {
 void enqueue(auto& gpu, const kernel::Route& k) { gpu.launch(Route{k.routing, k.logits, k.y}); }
 
 struct RouteBackward {
-  static constexpr uint32_t kLanes = 128;
+  static constexpr uint32_t kGroupThreads = 128;
 
   Extent extent() const { return {dx.rows, 1}; }
 
-  template <class Team>
-  PINTPOT_DEVICE void run(Team& team, uint32_t r, uint32_t /*column*/) const {
+  template <class ThreadGroup>
+  PINTPOT_DEVICE void run(ThreadGroup& threads, uint32_t r, uint32_t /*column*/) const {
     const uint32_t count = dx.columns;
-    const float largest = team.largest(count, [&](uint32_t i) { return logits.get(r, i); });
+    const float largest = threads.largest(count, [&](uint32_t i) { return logits.get(r, i); });
     const auto weight = [&](uint32_t i) { return expf(logits.get(r, i) - largest); };
-    const float total = team.sum(count, weight);
-    const float mean = team.sum(count, [&](uint32_t i) { return dy.get(r, i) * shares.get(r, i); });
-    team.each(count, [&](uint32_t i) {
+    const float total = threads.sum(count, weight);
+    const float mean = threads.sum(count, [&](uint32_t i) { return dy.get(r, i) * shares.get(r, i); });
+    threads.each(count, [&](uint32_t i) {
       const float probability = routing.normalizes ? shares.get(r, i) : weight(i) / total;
       dx.set(r, i, prior.get_or(r, i, 0) + probability * (dy.get(r, i) - mean));
     });
@@ -58,15 +58,15 @@ void enqueue(auto& gpu, const kernel::RouteBackward& k) {
 }
 
 struct GateRowsBackward {
-  static constexpr uint32_t kLanes = 128;
+  static constexpr uint32_t kGroupThreads = 128;
 
   Extent extent() const { return dx.extent(); }
 
-  template <class Team>
-  PINTPOT_DEVICE void run(Team& team, uint32_t r, uint32_t /*column*/) const {
-    const float dot = team.sum(x.columns, [&](uint32_t i) { return dy.get(r, i) * x.get(r, i); });
+  template <class ThreadGroup>
+  PINTPOT_DEVICE void run(ThreadGroup& threads, uint32_t r, uint32_t /*column*/) const {
+    const float dot = threads.sum(x.columns, [&](uint32_t i) { return dy.get(r, i) * x.get(r, i); });
     const float opening = sigmoid(gate.get(r, 0));
-    team.each(1, [&](uint32_t) { dx.set(r, 0, prior.get_or(r, 0, 0) + opening * (1 - opening) * dot); });
+    threads.each(1, [&](uint32_t) { dx.set(r, 0, prior.get_or(r, 0, 0) + opening * (1 - opening) * dot); });
   }
 
   View prior, dy, x, gate, dx;

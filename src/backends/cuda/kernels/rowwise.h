@@ -134,25 +134,25 @@ void enqueue(auto& gpu, const kernel::Rope& k) { gpu.launch(Rope{k.layout, k.x, 
 
 /// y = the norm of x; or if there is a dy, y = prior + the gradient by x.
 struct Normalize {
-  static constexpr uint32_t kLanes = 256;
+  static constexpr uint32_t kGroupThreads = 256;
 
   Extent extent() const { return extent_of(y.rows, y.columns / norm.width); }
 
-  template <class Team>
-  PINTPOT_DEVICE void run(Team& team, uint32_t r, uint32_t index) const {
+  template <class ThreadGroup>
+  PINTPOT_DEVICE void run(ThreadGroup& threads, uint32_t r, uint32_t index) const {
     const auto width = static_cast<uint32_t>(norm.width);
     const uint32_t first = index * width;
-    const auto mean_of = [&](auto term) { return team.sum(width, term) / width; };
+    const auto mean_of = [&](auto term) { return threads.sum(width, term) / width; };
     const float mean = norm.centers ? mean_of([&](uint32_t i) { return x.get(r, first + i); }) : 0;
     const auto centered = [&](uint32_t i) { return x.get(r, first + i) - mean; };
     const float scale = 1 / sqrtf(mean_of([&](uint32_t i) { return centered(i) * centered(i); }) + norm.epsilon);
     const auto gain_at = [&](uint32_t i) { return norm.offset + gain.get_or(0, i, 0); };
-    if (!dy) return team.each(width, [&](uint32_t i) { y.set(r, first + i, centered(i) * scale * gain_at(i)); });
+    if (!dy) return threads.each(width, [&](uint32_t i) { y.set(r, first + i, centered(i) * scale * gain_at(i)); });
 
     const auto by_unit = [&](uint32_t i) { return dy.get(r, first + i) * gain_at(i); };
     const float along = mean_of([&](uint32_t i) { return by_unit(i) * centered(i); }) * scale * scale;
     const float shift = norm.centers ? mean_of(by_unit) : 0;
-    team.each(width, [&](uint32_t i) {
+    threads.each(width, [&](uint32_t i) {
       y.set(r, first + i, prior.get_or(r, first + i, 0) + scale * (by_unit(i) - shift - along * centered(i)));
     });
   }
@@ -255,17 +255,17 @@ void enqueue(auto& gpu, const kernel::AddColumnSums& k) { gpu.launch(AddColumnSu
 
 /// y[r, i] = prior + the matmul of the i-th runs of a and b.
 struct Dots {
-  static constexpr uint32_t kLanes = 32;
-  static constexpr uint32_t kTeamsInBlock = 4;
+  static constexpr uint32_t kGroupThreads = 32;
+  static constexpr uint32_t kGroupsInBlock = 4;
 
   Extent extent() const { return y.extent(); }
 
-  template <class Team>
-  PINTPOT_DEVICE void run(Team& team, uint32_t r, uint32_t index) const {
+  template <class ThreadGroup>
+  PINTPOT_DEVICE void run(ThreadGroup& threads, uint32_t r, uint32_t index) const {
     const uint32_t width = a.columns / y.columns;
     const float dot =
-        team.sum(width, [&](uint32_t i) { return a.get(r, index * width + i) * b.get(r, index * width + i); });
-    team.each(1, [&](uint32_t) { y.set(r, index, prior.get_or(r, index, 0) + dot); });
+        threads.sum(width, [&](uint32_t i) { return a.get(r, index * width + i) * b.get(r, index * width + i); });
+    threads.each(1, [&](uint32_t) { y.set(r, index, prior.get_or(r, index, 0) + dot); });
   }
 
   View prior, a, b, y;

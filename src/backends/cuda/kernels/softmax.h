@@ -30,18 +30,18 @@ struct Logits {
 
 /// If there are `weights`, they get the terms of kOthers times the cap's slope, and `sums` shrink as kOthers does.
 struct AbsorbLogits {
-  static constexpr uint32_t kLanes = 256;
+  static constexpr uint32_t kGroupThreads = 256;
 
   Extent extent() const { return {state.rows, 1}; }
 
-  template <class Team>
-  PINTPOT_DEVICE void run(Team& team, uint32_t r, uint32_t /*column*/) const {
+  template <class ThreadGroup>
+  PINTPOT_DEVICE void run(ThreadGroup& threads, uint32_t r, uint32_t /*column*/) const {
     const uint32_t count = logits.products.columns;
     const uint32_t target = logits.target(r);
     const bool opens = logits.first_column == 0;
     const float before = opens ? kLowest : state.get(r, kLargest);
-    const float largest = fmaxf(before, team.largest(count, [&](uint32_t c) { return logits.get(r, c); }));
-    const float others = team.sum(count, [&](uint32_t c) {
+    const float largest = fmaxf(before, threads.largest(count, [&](uint32_t c) { return logits.get(r, c); }));
+    const float others = threads.sum(count, [&](uint32_t c) {
       const float logit = logits.get(r, c);
       const float weight = c == target ? 0 : expf(logit - largest);
       if (weights) weights.set(r, c, weight * soft_cap_slope(logit, logits.cap));
@@ -49,9 +49,9 @@ struct AbsorbLogits {
     });
     const float shrinkage = expf(before - largest);
     if (!opens && largest != before) {
-      team.each(sums.columns, [&](uint32_t c) { sums.set(r, c, sums.get(r, c) * shrinkage); });
+      threads.each(sums.columns, [&](uint32_t c) { sums.set(r, c, sums.get(r, c) * shrinkage); });
     }
-    team.each(1, [&](uint32_t) {
+    threads.each(1, [&](uint32_t) {
       state.set(r, kLargest, largest);
       state.set(r, kOthers, opens ? others : fmaf(state.get(r, kOthers), shrinkage, others));
       if (target < count) state.set(r, kTargetLogit, logits.get(r, target));
@@ -93,11 +93,11 @@ struct SoftmaxBackward {
     const float logsumexp = results.columns > 1 ? results.get(r, 1) : logits.get(r, target) - results.get(r, 0);
     const float logit = logits.get(r, c);
     const float slope = c == target ? -expm1f(logit - logsumexp) : -expf(logit - logsumexp);
-    dx.set(r, c, seeds.get(r, 0) * slope * soft_cap_slope(logit, logits.cap));
+    dx.set(r, c, dy.get(r, 0) * slope * soft_cap_slope(logit, logits.cap));
   }
 
   Logits logits;
-  View results, seeds, dx;
+  View results, dy, dx;
 };
 
 void enqueue(auto& gpu, const kernel::SoftmaxBackward& k) {

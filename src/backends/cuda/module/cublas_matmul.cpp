@@ -28,7 +28,7 @@ struct Description {
 
 }  // namespace
 
-std::optional<cublasLtMatmulAlgo_t> CublasMatmuls::choose_algorithm(CublasMatmul product) const {
+std::optional<cublasLtMatmulAlgo_t> CublasMatmuls::choose_algorithm(CublasMatmul matmul) const {
   // It has no workspace unless it is given one.
   const auto preference = create<Preference>(cublasLtMatmulPreferenceCreate);
   const auto prefer = [&](cublasLtMatmulPreferenceAttributes_t attribute, uint32_t value) {
@@ -41,8 +41,8 @@ std::optional<cublasLtMatmulAlgo_t> CublasMatmuls::choose_algorithm(CublasMatmul
     prefer(attribute, 16);
   }
   const auto with_rows = [&](size_t rows) {
-    product.x.rows = product.y.rows = rows;
-    return Description(product);
+    matmul.x.rows = matmul.y.rows = rows;
+    return Description(matmul);
   };
   const Description usual = with_rows(2048);
   std::array<cublasLtMatmulHeuristicResult_t, 8> candidates{};
@@ -65,17 +65,17 @@ std::optional<cublasLtMatmulAlgo_t> CublasMatmuls::choose_algorithm(CublasMatmul
   return std::nullopt;
 }
 
-bool CublasMatmuls::multiply(const CublasMatmul& product, cudaStream_t stream) {
-  const auto& [x, w, y, transposes, _] = product;
+bool CublasMatmuls::multiply(const CublasMatmul& matmul, cudaStream_t stream) {
+  const auto& [x, w, y, transposes, _] = matmul;
   const Shape shape{x.dtype, transposes, w.rows, w.columns, w.stride, x.stride, y.stride};
-  if (!algorithms_.contains(shape)) algorithms_[shape] = choose_algorithm(product);
+  if (!algorithms_.contains(shape)) algorithms_[shape] = choose_algorithm(matmul);
   const std::optional<cublasLtMatmulAlgo_t>& algorithm = algorithms_[shape];
   if (!algorithm) return false;
-  const Description d(product);
+  const Description d(matmul);
   const float one = 1;
-  const float kept = product.adds ? 1 : 0;
-  check(cublasLtMatmul(handle_.get(), d.operation.get(), &one, product.w.data, d.w.get(), product.x.data, d.x.get(),
-                       &kept, product.y.data, d.y.get(), product.y.data, d.y.get(), &*algorithm, nullptr, 0, stream));
+  const float kept = matmul.adds ? 1 : 0;
+  check(cublasLtMatmul(handle_.get(), d.operation.get(), &one, matmul.w.data, d.w.get(), matmul.x.data, d.x.get(),
+                       &kept, matmul.y.data, d.y.get(), matmul.y.data, d.y.get(), &*algorithm, nullptr, 0, stream));
   return true;
 }
 

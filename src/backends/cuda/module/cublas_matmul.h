@@ -13,13 +13,13 @@ namespace pintpot::cuda {
 class CublasMatmuls {
  public:
   /// False if no algorithm takes it.
-  bool multiply(const CublasMatmul& product, cudaStream_t stream);
+  bool multiply(const CublasMatmul& matmul, cudaStream_t stream);
 
  private:
   /// All of a matmul but its rows.
   using Shape = std::tuple<DType, bool, size_t, size_t, size_t, size_t, size_t>;
 
-  std::optional<cublasLtMatmulAlgo_t> choose_algorithm(CublasMatmul product) const;
+  std::optional<cublasLtMatmulAlgo_t> choose_algorithm(CublasMatmul matmul) const;
 
   const Owned<cublasLtHandle_t, cublasLtDestroy> handle_ =
       create<Owned<cublasLtHandle_t, cublasLtDestroy>>(cublasLtCreate);

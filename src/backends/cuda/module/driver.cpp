@@ -34,7 +34,7 @@ int attribute_of(int gpu, cudaDeviceAttr attribute) {
   return value;
 }
 
-/// Leaves room for what a team declares for its sums.
+/// Leaves room for what a thread group declares for its sums.
 uint32_t most_shared_bytes(int gpu) { return attribute_of(gpu, cudaDevAttrMaxSharedMemoryPerBlockOptin) - 256; }
 
 /// Makes a GPU the thread's current one for a while. A library such as torch must find the thread as it left it, and
@@ -119,8 +119,8 @@ class CudaDriver final : public Driver {
   Failure replay(size_t number) override {
     return on_gpu([&] { check(cudaGraphLaunch(graphs_.at(number).get(), handle(Stream::kCompute))); });
   }
-  Failure multiply(const CublasMatmul& product, bool& takes) override {
-    return on_gpu([&] { takes = products_.multiply(product, handle(Stream::kCompute)); });
+  Failure multiply(const CublasMatmul& matmul, bool& takes) override {
+    return on_gpu([&] { takes = matmuls_.multiply(matmul, handle(Stream::kCompute)); });
   }
 
   Failure make_event(void*& event) override {
@@ -183,7 +183,7 @@ class CudaDriver final : public Driver {
   std::optional<OnGpu> while_ending_;
   std::vector<Owned<void*, cudaFree>> allocations_;
   std::array<OwnedStream, kStreamCount> streams_;
-  CublasMatmuls products_;
+  CublasMatmuls matmuls_;
   std::map<size_t, Graph> graphs_;
   /// The kernels that may have more shared memory than the usual 48 KiB.
   std::vector<bool> allowed_;

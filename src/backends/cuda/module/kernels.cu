@@ -1,4 +1,4 @@
-// All that is particular to CUDA's language: a team, and a grid's threads. See kernels/portable.h.
+// All that is particular to CUDA's language: a thread group, and a grid's threads. See kernels/portable.h.
 #include <mma.h>
 
 #include "backends/cuda/kernels/all.h"
@@ -9,8 +9,8 @@ namespace {
 
 constexpr uint32_t kWarp = 32;
 
-template <uint32_t kLanes>
-class Team {
+template <uint32_t kGroupThreads>
+class ThreadGroup {
  public:
   PINTPOT_DEVICE std::byte* shared() const {
     extern __shared__ __align__(128) std::byte memory[];
@@ -20,7 +20,7 @@ class Team {
   template <class Body>
   PINTPOT_DEVICE void each(uint32_t count, const Body& body) const {
     barrier();
-    for (uint32_t i = lane(); i < count; i += kLanes) body(i);
+    for (uint32_t i = lane(); i < count; i += kGroupThreads) body(i);
     barrier();
   }
 
@@ -62,10 +62,10 @@ class Team {
   }
 
  private:
-  static PINTPOT_DEVICE uint32_t lane() { return threadIdx.x % kLanes; }
+  static PINTPOT_DEVICE uint32_t lane() { return threadIdx.x % kGroupThreads; }
 
   static PINTPOT_DEVICE void barrier() {
-    if constexpr (kLanes == kWarp) {
+    if constexpr (kGroupThreads == kWarp) {
       __syncwarp();
     } else {
       __syncthreads();
@@ -77,13 +77,13 @@ class Team {
   static PINTPOT_DEVICE float across_lanes(float value, const Join& join) {
     PINTPOT_UNROLLED
     for (uint32_t step = kWarp / 2; step > 0; step /= 2) value = join(value, __shfl_xor_sync(~0U, value, step));
-    if constexpr (kLanes > kWarp) {
-      __shared__ float warps[kLanes / kWarp];
+    if constexpr (kGroupThreads > kWarp) {
+      __shared__ float warps[kGroupThreads / kWarp];
       if (lane() % kWarp == 0) warps[lane() / kWarp] = value;
       barrier();
       value = warps[0];
       PINTPOT_UNROLLED
-      for (uint32_t i = 1; i < kLanes / kWarp; ++i) value = join(value, warps[i]);
+      for (uint32_t i = 1; i < kGroupThreads / kWarp; ++i) value = join(value, warps[i]);
       barrier();
     }
     return value;
@@ -97,7 +97,7 @@ class Team {
     using RightOrder = std::conditional_t<kRight == Lies::kAlongSum, wmma::col_major, wmma::row_major>;
     const uint32_t across = sums.columns / kTile;
     barrier();
-    for (uint32_t tile = lane() / kWarp; tile < sums.rows / kTile * across; tile += kLanes / kWarp) {
+    for (uint32_t tile = lane() / kWarp; tile < sums.rows / kTile * across; tile += kGroupThreads / kWarp) {
       const uint32_t m = tile / across * kTile;
       const uint32_t n = tile % across * kTile;
       auto* corner = reinterpret_cast<float*>(sums.corner(m, n));
@@ -127,9 +127,9 @@ __global__ void __launch_bounds__(block_shape<Kernel>().threads)
   const uint32_t column = blockIdx.x * kShape.columns + threadIdx.x / (kShape.threads / kShape.columns);
   if (column >= extent.columns) return;
   for (uint32_t row = blockIdx.y; row < extent.rows; row += gridDim.y) {
-    if constexpr (RunsInTeams<Kernel>) {
-      Team<Kernel::kLanes> team;
-      kernel.run(team, row, column);
+    if constexpr (RunsInThreadGroups<Kernel>) {
+      ThreadGroup<Kernel::kGroupThreads> threads;
+      kernel.run(threads, row, column);
     } else {
       kernel.at(row, column);
     }

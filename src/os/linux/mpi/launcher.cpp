@@ -6,7 +6,6 @@
 #include <fstream>
 #include <vector>
 
-#include "os/environment.h"
 #include "pintpot/processes.h"
 
 namespace pintpot {

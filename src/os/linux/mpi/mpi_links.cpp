@@ -10,7 +10,6 @@
 #include <type_traits>
 
 #include "pintpot/error.h"
-#include "util/size.h"
 
 // The few calls are declared here rather than taken from mpi.h, so that one build serves both binary interfaces.
 namespace pintpot {

@@ -14,7 +14,6 @@
 #include <sstream>
 #include <vector>
 
-#include "os/environment.h"
 #include "os/mpi/launcher.h"
 #include "pintpot/processes.h"
 
