@@ -54,7 +54,7 @@ std::string modelfile_text(const std::string& weights_file, const std::optional<
   auto stops = generation.get<std::vector<std::string>>("stop_strings", {});
   stops.insert(stops.begin(), tokens.stops.begin(), tokens.stops.end());
   for (const std::string& stop : stops) {
-    if (ollama::fits_modelfile(stop) && !stop.ends_with('"')) {
+    if (ollama::fits_modelfile(stop) && !stop.starts_with('"') && !stop.ends_with('"')) {
       const char* quotes = stop.find_first_of("\"\n") == stop.npos ? "\"" : R"(""")";
       text += std::format("PARAMETER stop {0}{1}{0}\n", quotes, stop);
     } else {

@@ -1,5 +1,6 @@
 #include <algorithm>
 #include <set>
+#include <utility>
 
 #include "checkpoint/data_set.h"
 #include "checkpoint/folder.h"

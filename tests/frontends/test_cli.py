@@ -80,7 +80,7 @@ def test_tensors_at_odd_addresses_with_no_metadata(tiny, folder):
 @pytest.mark.parametrize(
     ("changes", "cause"),
     [
-        (dict(model_type="mamba"), "t5. `merge` and `convert` still work on it"),
+        (dict(model_type="mamba"), "xlm-roberta. `merge` and `convert` still work on it"),
         (dict(rope_parameters={"rope_type": "shortrope", "factor": 2}), "shortrope"),
         (dict(rope_parameters={"rope_type": "linear"}), "factor"),
         (dict(partial_rotary_factor=0.5), "partial_rotary_factor"),

@@ -103,7 +103,7 @@ def test_other_families_follow_it_too(to_gptq, family, tmp_path):
 @pytest.mark.parametrize("instructions", ["avx2", "baseline"])
 def test_an_adapter_is_merged_first_on_every_instruction_set(base, to_gptq, instructions, tmp_path):
     merged = save_adapter(tmp_path / "adapter", base, target_modules=["q_proj", "down_proj", "embed_tokens"])
-    job = ["merge", tmp_path / "adapter", *to_gptq, "-o", tmp_path / "out"]
+    job = ["merge", tmp_path / "adapter", *to_gptq, "--precision", "f32", "-o", tmp_path / "out"]
     pintpot(*job, env=os.environ | {"PINTPOT_CPU": instructions})
     assert_follows_the_algorithm(merged.merge_and_unload(), tmp_path / "out", 4)
 

@@ -334,7 +334,8 @@ def test_what_cannot_be_spread_is_refused(tiny, tmp_path):
 
     score = ["score", tiny, "--input", write_rows(tmp_path / "rows.jsonl", [{"input_ids": [5, 6]}])]
     assert "train, run and score" in refusal("convert", tiny, "-o", tmp_path / "out", "--num-processes", 2)
-    assert "from 1 to 256" in refusal(*score, "--num-processes", 0) and "256" in refusal(*score, "--num-processes", 999)
+    assert "must be from 1" in refusal(*score, "--num-processes", 0)
+    assert "from 1 to 256" in refusal(*score, "--num-processes", 999)
     assert "the launcher started 2" in refusal(*score, "--num-processes", 3, PMI_SIZE="2")
     assert "srun --mpi=pmi2" in refusal(*score, SLURM_STEP_NUM_TASKS="2")
     assert "for Open MPI" in refusal(*score, OMPI_COMM_WORLD_SIZE="2", OMPI_LIBDIR_LOC=str(tmp_path))

@@ -63,7 +63,7 @@ def test_a_chat_turn_goes_on_from_the_last_prompt(tmp_path):
     # As Qwen3.5's does, it ends a prompt with tokens that the next turn drops.
     (add_smol_tokenizer(tmp_path) / "chat_template.jinja").write_text(
         "{% for m in messages %}<|im_start|>{{ m.role }}\n{{ m.content }}<|im_end|>\n{% endfor %}"
-        "<|im_start|>assistant\n<think>\n"
+        "<|im_start|>assistant\nLet me see.\n"
     )
     turns = ["My name is Ada. " * 40, "What is my name? " * 9, "Spell it."]
     options = ["--max-new-tokens", 8, "--stats", tmp_path / "stats"]

@@ -20,6 +20,7 @@ void blame(const Path& path, FunctionRef<void()> read) {
   try {
     read();
   } catch (const InputError& error) {
+    // An error that has a file names it already.
     if (error.fields.path == label_of(path)) throw;
     throw InputError({.path = label_of(path)}, "{}: {}", label_of(path), error.message);
   } catch (const Json::exception& error) {
@@ -61,7 +62,8 @@ Document read_document(const Path& path, FunctionRef<bool(JsonPath, const Json&)
   };
   blame(path, [&] {
     check_file(path);
-    const uint64_t walking_bytes = walk_json_file(path, keep);
+    const uint64_t walking_bytes =
+        walk_json_file(path, [&](JsonPath keys, const Json& value) { blame(path, [&] { keep(keys, value); }); });
     document.memory_bytes += walking_bytes;
   });
   return document;
