@@ -72,7 +72,7 @@ TextSettings::TextSettings(ModelFiles& own_files, RowEncoder& own_encoder)
 
 Generator::Generator(ModelFiles& files, const GenerationOptions& generation, const InferenceOptions& inference,
                      const Resources& resources, std::span<const ModelOptions> adapters)
-    : model(files, inference, resources, PlannedModel::Output::kLogits, adapters),
+    : model(files, inference, resources, PlannedModel::Output::kLastLogits, adapters),
       default_text(files, model.encoder()),
       default_settings(settings_for(generation, default_text)),
       sampler_space(model.facts().vocabulary),
@@ -80,7 +80,7 @@ Generator::Generator(ModelFiles& files, const GenerationOptions& generation, con
   if (!generation.draft_model) return;
   naming("--draft-model", [&] {
     draft_files_.emplace(ModelOptions{.model = *generation.draft_model}, files.progress());
-    draft_model_.emplace(*draft_files_, InferenceOptions(), resources.alone(), PlannedModel::Output::kLogits);
+    draft_model_.emplace(*draft_files_, InferenceOptions(), resources.alone(), PlannedModel::Output::kLastLogits);
     model.require_same_vocabulary(*draft_model_, true);
   });
 }

@@ -36,7 +36,7 @@ bool has_reward_head(ModelFiles& files) {
 
 ScoreJob::ScoreJob(ModelFiles& files, const InferenceOptions& inference, const Resources& resources, Runs runs)
     : model_(files, inference, resources,
-             has_reward_head(files) ? PlannedModel::Output::kEveryLogit : PlannedModel::Output::kLogProbabilities),
+             has_reward_head(files) ? PlannedModel::Output::kEveryLogit : PlannedModel::Output::kTargetScores),
       runner_(model_, runs) {}
 
 void ScoreJob::take(RowSource& rows, ScoreListener listener, RewardListener rewards) {

@@ -13,12 +13,12 @@ size_t context_of(const InferenceOptions& options, const ModelFacts& facts) {
 Architecture build(AdapterWeights& weights, const InferenceOptions& options, const Resources& resources,
                    PlannedModel::Output output) {
   using enum PlannedModel::Output;
-  const ModelKind kind = output == kObjects        ? ModelKind::kDetector
-                         : output == kHiddenStates ? ModelKind::kTextEncoder
-                                                   : ModelKind::kLanguageModel;
+  const ModelKind kind = output == kObjects     ? ModelKind::kDetector
+                         : output == kEncodings ? ModelKind::kTextEncoder
+                                                : ModelKind::kLanguageModel;
   Architecture model = weights.describe(kind);
   fit_to_context(model.graph, context_of(options, model.facts));
-  if (output == kLogProbabilities) score_targets(model.graph);
+  if (output == kTargetScores) score_targets(model.graph);
   if (kind == ModelKind::kLanguageModel) keep_only_outputs(model.graph);
   assign_types(model.graph, [&](DType stored) { return resources.operand_type(stored); });
   return model;
@@ -59,7 +59,7 @@ Workload PlannedModel::with_unread(Workload work, const RowSizes& rows, size_t n
   const size_t tokens = std::min<size_t>(rows.longest_unread, context_);
   // More rows than these do not raise the smallest budget.
   for (size_t i = 0; i < kTasksPerSequence; ++i) {
-    const bool is_encoder = output_ == Output::kHiddenStates;
+    const bool is_encoder = output_ == Output::kEncodings;
     work.add(facts().decoder_start || is_encoder ? tokens : 0, is_encoder ? 0 : tokens,
              std::min(new_tokens, context_ - tokens));
   }
@@ -105,7 +105,7 @@ PlanRequest PlannedModel::request(const Workload& work, const Ledger& reserved) 
       .typical_sequence = std::max<size_t>((work.prompt_tokens + work.new_tokens) * work.width / sequences, 1),
       .longest_source = work.longest_source,
       .typical_source = work.source_tokens * work.width / sequences,
-      .outputs_every_row = output_ != Output::kLogits,
+      .outputs_every_row = output_ != Output::kLastLogits,
       .most_uncommitted = work.most_uncommitted,
       .speculation = work.speculation,
       .new_tokens = work.new_tokens,

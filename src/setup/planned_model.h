@@ -15,7 +15,7 @@ class PlannedModel {
  public:
   /// The logits after each sequence's last token, or after any token; the log-probability of any target; a text
   /// encoder's hidden states; or a detector's logits and boxes.
-  enum class Output { kLogits, kEveryLogit, kLogProbabilities, kHiddenStates, kObjects };
+  enum class Output { kLastLogits, kEveryLogit, kTargetScores, kEncodings, kObjects };
   enum class Afterwards : bool { kStop, kKeepEngine };
 
   /// A second model in the same budget. It must outlive the main model's plan. See PlanRequest.

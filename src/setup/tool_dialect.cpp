@@ -237,12 +237,12 @@ void ToolDialect::keep_system_text(Json& messages) const {
 
 void ToolDialect::require_all_shown(Json messages, Json variables, bool add_generation_prompt) const {
   // Each part is replaced by a tracer, since templates trim, quote and cut the real text.
-  struct Part {
+  struct Piece {
     size_t message;
     std::string what;
     bool is_shown = false;
   };
-  std::vector<Part> parts;
+  std::vector<Piece> parts;
   const auto trace = [&](size_t message, std::string what) {
     parts.push_back({message, std::move(what)});
     return tracer(parts.size() - 1);
@@ -287,7 +287,7 @@ void ToolDialect::require_all_shown(Json messages, Json variables, bool add_gene
     std::from_chars(text->data() + at, text->data() + text->size(), number);
     if (number < parts.size()) parts[number].is_shown = true;
   }
-  if (const auto lost = std::ranges::find(parts, false, &Part::is_shown); lost != parts.end()) {
+  if (const auto lost = std::ranges::find(parts, false, &Piece::is_shown); lost != parts.end()) {
     throw InputError(
         "the chat template drops {} at messages[{}]: leave it out, or give another template with --chat-template",
         lost->what, lost->message);

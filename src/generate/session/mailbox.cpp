@@ -1,6 +1,7 @@
 #include "generate/session/mailbox.h"
 
 #include <algorithm>
+#include <utility>
 
 namespace pintpot {
 

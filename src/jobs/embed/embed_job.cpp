@@ -18,7 +18,7 @@ Matrix id_column(std::vector<int32_t>& ids) {
 }  // namespace
 
 EmbedJob::EmbedJob(ModelFiles& files, const EmbeddingOptions& options, const Resources& resources, Runs runs)
-    : model_(files, {}, resources, PlannedModel::Output::kHiddenStates),
+    : model_(files, {}, resources, PlannedModel::Output::kEncodings),
       encoder_(files, options, model_.facts(), model_.encoder()),
       head_(files, options, model_.graph().values[model_.graph().outputs.find(kHiddenStates)->second].width),
       runner_(model_, runs, reserved_by(head_)) {}
