@@ -178,8 +178,8 @@ class Model:
         """Tunes a LoRA adapter into `output_dir`, and returns the model with it applied, which shares this budget.
 
         `data` and `eval_data` are rows, or name a file, a folder or a Hub data set. `eval_split` is the split to
-        evaluate on, of `eval_data` or else of `data`. `on_report` is called for each logged step. Ctrl-C, or an exception
-        from `on_report`, first saves the last whole step, from which `resume=True` continues.
+        evaluate on, of `eval_data` or else of `data`. `on_report` is called for each logged step. Ctrl-C, or an
+        exception from `on_report`, first saves the last whole step, from which `resume=True` continues.
         """
         if on_report is not None and not callable(on_report):
             raise ArgumentError("`on_report` takes a function", "on_report")

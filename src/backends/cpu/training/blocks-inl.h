@@ -256,16 +256,18 @@ HWY_NOINLINE void pack_columns(const Matrix& rows, std::byte* to, size_t step) {
     for (size_t column = 0; column < rows.columns; column += P::kPerVector) {
       const size_t count = std::min(P::kPerVector, rows.columns - column);
       Words square[kLanes];
-      PINTPOT_UNROLL
-      for (size_t r = 0; r < kLanes; ++r) square[r] = hn::Zero(kWords);
-      for (size_t r = 0; r < std::min(kLanes, rows.rows - first); ++r) {
+      for (size_t r = 0; r < kLanes; ++r) {
         const std::byte* from = rows.row(first + r) + column * sizeof(Stored);
-        std::byte padded[P::kPerVector * sizeof(Stored)];
-        if (HWY_UNLIKELY(count < P::kPerVector)) {
-          std::memset(padded, 0, sizeof padded);
-          from = static_cast<std::byte*>(std::memcpy(padded, from, count * sizeof(Stored)));
+        const auto floats = [&](size_t i) PINTPOT_INLINE_LAMBDA {
+          return i < count && first + r < rows.rows ? load<Stored>(from, i, count - i) : hn::Zero(kFloats);
+        };
+        if constexpr (P::kPerCell == 1) {
+          square[r] = hn::BitCast(kWords, floats(0));
+        } else if (count == P::kPerVector && first + r < rows.rows) {
+          square[r] = hn::BitCast(kWords, P::template read<Stored>(from));
+        } else {
+          square[r] = hn::BitCast(kWords, hn::OrderedDemote2To(typename P::Tag(), floats(0), floats(kLanes)));
         }
-        square[r] = hn::BitCast(kWords, P::template read<Stored>(from));
       }
       transpose(square);
       for (size_t cell = 0; cell < ceil_div(count, P::kPerCell); ++cell) {

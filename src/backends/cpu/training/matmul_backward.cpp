@@ -100,6 +100,7 @@ void multiply_back_share(const BackShare& share, std::byte* scratch, size_t scra
 /// For at most 256 rows of w, which are transposed into the scratch.
 void add_thin_share(const Matrix& x, const Matrix& w, const Matrix& y, std::byte* scratch) {
   constexpr size_t kMostDepth = 128;
+  fetch(w.data, std::min<size_t>(span_bytes(w), 32 * kKiB));
   with_operand_type(x.dtype, [&]<class T>(std::type_identity<T>) HWY_ATTR {
     for (size_t k = 0; k < w.columns; k += kMostDepth) {
       const size_t depth = std::min(kMostDepth, w.columns - k);
