@@ -1,4 +1,4 @@
-// Times products over each encoding, and the arranging of those that need it, on more weights than any cache holds.
+// Times matmuls over each encoding, and the arranging of those that need it, on more weights than any cache holds.
 #include <benchmark/benchmark.h>
 
 #include "../../tests/support/encoded_samples.h"
@@ -17,12 +17,12 @@ constexpr size_t kRows = 8192;
 constexpr size_t kColumns = 2048;
 
 /// With no rows of x, it times the arranging.
-void time_encoding(benchmark::State& state, const Encoding& encoding, bool int8) {
+void time_encoding(benchmark::State& state, const Encoding& encoding, InputRounding rounding) {
   static ThreadPool pool(default_threads());
   const Mapping scratch(pool.size() * cpu::ample_scratch_bytes());
   const Workers workers{pool, scratch.data(), cpu::ample_scratch_bytes()};
   const EncodedSample sample(encoding, kRows, kColumns);
-  const auto form = working_form(sample.matrix, int8);
+  const auto form = working_form(sample.matrix, rounding == InputRounding::kInt8Rows);
   const size_t m = state.range(0);
   const uint64_t each = sample.matrix.bytes() + (form ? arranged_bytes(sample.matrix, *form, kRows, kColumns) : 0);
 
@@ -49,7 +49,7 @@ void time_encoding(benchmark::State& state, const Encoding& encoding, bool int8)
   const Matrix y{staging.row(m), DType::kF32, m, kRows, padded_stride(kRows, DType::kF32)};
   for (size_t next = 0; state.KeepRunning(); ++next) {
     const Panel& w = panels[next % panels.size()];
-    if (m > 0) cpu::multiply(cpu::stage_inputs(x, w, int8, staging, workers), w, y, workers);
+    if (m > 0) cpu::multiply(cpu::stage_inputs(x, w, rounding, staging, workers), w, y, workers);
     for (size_t row = 0; m == 0 && row < kRows; row += 1024) {
       cpu::arrange(w.slice_rows(row, 1024), *form, activations.data(), row > 0, workers);
     }
@@ -86,12 +86,13 @@ const bool registered = [] {
     benchmark::RegisterBenchmark("time_strips_" + encoding.name, time_strips, encoding)
         ->UseRealTime()
         ->Unit(benchmark::kMicrosecond);
-    for (const bool int8 : {false, true}) {
+    using enum InputRounding;
+    for (const auto& [suffix, rounding] : {std::pair("", kInt8Groups), {"+float", kNone}, {"+int8", kInt8Rows}}) {
+      const bool int8 = rounding == kInt8Rows;
       if (int8 && encoding.name != "int8" && encoding.name != "nf4") continue;
-      auto* timing =
-          benchmark::RegisterBenchmark("time_" + encoding.name + (int8 ? "+int8" : ""), time_encoding, encoding, int8);
+      auto* timing = benchmark::RegisterBenchmark("time_" + encoding.name + suffix, time_encoding, encoding, rounding);
       if (working_form(EncodedSample(encoding, 32, 256).matrix, int8)) timing->Arg(0);
-      timing->Arg(1)->Arg(6)->Arg(32)->Arg(512)->UseRealTime()->Unit(benchmark::kMicrosecond);
+      timing->Arg(1)->Arg(2)->Arg(6)->Arg(12)->Arg(32)->Arg(512)->UseRealTime()->Unit(benchmark::kMicrosecond);
     }
   }
   return true;

@@ -41,8 +41,8 @@ class Backend {
 
   virtual MemorySpace& memory() = 0;
   virtual void run(const kernel::Any& kernel, const Workers& workers) = 0;
-  /// x as a matmul with that panel takes it: itself, or a copy in `staging` that is reordered or rounded to int8.
-  virtual Matrix stage_inputs(const Matrix& x, const Panel& panel, bool int8, const Matrix& staging,
+  /// x as a matmul with that panel takes it: itself, or a copy in `staging` that is reordered or rounded to integers.
+  virtual Matrix stage_inputs(const Matrix& x, const Panel& panel, InputRounding rounding, const Matrix& staging,
                               const Workers& workers) = 0;
 
   /// Waits for the kernels so far, and replaces each value by a copy that the host can read until the next transfer.

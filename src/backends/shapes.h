@@ -11,6 +11,16 @@
 // The parameters and memory layouts that ops, the planner and every backend's kernels agree on.
 namespace pintpot {
 
+/// How a matmul's inputs are rounded first, beyond their float type.
+enum class InputRounding {
+  kNone,
+  /// To int8, for weights that are int8 with a scale for each row.
+  kInt8Rows,
+  /// In groups of 32, if the weights' codes can be multiplied as integers. Codes of 8 bits always get int16.
+  kInt8Groups,
+  kInt16Groups,
+};
+
 enum class Activation { kSilu, kRelu, kGelu, kTanhGelu, kSigmoid };
 
 /// gpt-oss's gate: with g = min(gate, limit), it gives g * sigmoid(alpha * g) * (clamp(up, -limit, limit) + 1).

@@ -21,6 +21,8 @@ struct Weight : StoredMatrix {
   bool is_base = false;
   /// It is rounded to int8, as are the inputs of its matmuls.
   bool int8_matmuls = false;
+  /// Set by assign_types, for the inputs of its matmuls.
+  InputRounding rounding = InputRounding::kNone;
   /// For a LoRA factor, the matmul_type() of the weight that it adapts.
   std::optional<DType> adapted_type;
 

@@ -1,6 +1,7 @@
 #include "graph/passes.h"
 
 #include <algorithm>
+#include <functional>
 #include <map>
 #include <ranges>
 #include <set>
@@ -23,8 +24,27 @@ namespace {
 
 bool has_sorted_columns(const Weight& weight) { return weight.encoding && weight.encoding->column_groups; }
 
-void plan_staging(Graph& graph, bool int8) {
-  for (Weight& weight : graph.weights) weight.int8_matmuls = int8 && weight.is_base;
+size_t staging_width_of(const Weight& weight, size_t columns) {
+  return weight.rounding != InputRounding::kNone || has_sorted_columns(weight) ? staging_width(columns) : 0;
+}
+
+size_t code_bits_of(const Weight& weight) { return weight.encoding ? code_bits(*weight.encoding) : 0; }
+
+/// The value that `key` has for most of the weights' elements.
+auto commonest(const Graph& graph, const auto& key) {
+  std::map<decltype(key(graph.weights.front())), uint64_t> elements;
+  for (const Weight& weight : graph.weights) elements[key(weight)] += weight.rows * weight.columns;
+  return std::ranges::max_element(elements, {}, [](const auto& entry) { return entry.second; })->first;
+}
+
+void plan_staging(Graph& graph, bool int8, bool multiplies_codes) {
+  // Beside the small error of wide codes, that of int8 inputs would show.
+  const bool is_coarse = commonest(graph, code_bits_of) <= 5;
+  for (Weight& weight : graph.weights) {
+    weight.int8_matmuls = int8 && weight.is_base;
+    if (!multiplies_codes || code_bits_of(weight) == 0) continue;
+    weight.rounding = is_coarse ? InputRounding::kInt8Groups : InputRounding::kInt16Groups;
+  }
   std::set<std::string> heads;
   for (const auto& [name, value] : graph.outputs) {
     if (const Node* head = graph.head(name)) heads.insert(head->module);
@@ -32,17 +52,20 @@ void plan_staging(Graph& graph, bool int8) {
   for (const Node& node : graph.nodes) {
     if (!node.weight) continue;
     Weight& weight = graph.weights[*node.weight];
-    // A bare tensor is a router, whose choice of experts int8 would disturb.
-    if (heads.contains(node.module) || !node.op.is<op::Linear>() || weight.name == node.module) {
-      weight.int8_matmuls = false;
-    }
+    // A bare tensor is a router, whose choice of experts rounding would disturb.
+    const bool is_router = weight.name == node.module;
+    if (is_router) weight.rounding = InputRounding::kNone;
+    if (is_router || heads.contains(node.module) || !node.op.is<op::Linear>()) weight.int8_matmuls = false;
+  }
+  for (Weight& weight : graph.weights) {
+    if (weight.int8_matmuls) weight.rounding = InputRounding::kInt8Rows;
   }
   for (Node& node : graph.nodes) {
-    auto* linear = node.op.as<op::Linear>();
-    if (linear == nullptr) continue;
+    op::Staging* staging = node.op.as<op::Linear>();
+    if (auto* head = node.op.as<op::CrossEntropy>()) staging = &head->staging;
+    if (staging == nullptr) continue;
     const Weight& weight = graph.weights[*node.weight];
-    linear->int8 = weight.int8_matmuls;
-    if (linear->int8 || has_sorted_columns(weight)) linear->staging_width = staging_width(weight.columns);
+    *staging = {weight.rounding, staging_width_of(weight, weight.columns)};
   }
 }
 
@@ -50,16 +73,9 @@ void assign_expert_types(const Graph& graph, FunctionRef<DType(DType stored)> op
   experts.dtype = operand_type(graph.weights[experts.set->matmuls.front().weights.front()].matmul_type());
   for (const ExpertMatmul& matmul : experts.set->matmuls) {
     for (const WeightId id : matmul.weights) {
-      if (!graph.weights[id].int8_matmuls && !has_sorted_columns(graph.weights[id])) continue;
-      experts.staging_width = std::max(experts.staging_width, staging_width(matmul.inputs));
+      experts.staging_width = std::max(experts.staging_width, staging_width_of(graph.weights[id], matmul.inputs));
     }
   }
-}
-
-DType commonest_type(const Graph& graph) {
-  std::map<DType, uint64_t> elements;
-  for (const Weight& weight : graph.weights) elements[weight.matmul_type()] += weight.rows * weight.columns;
-  return std::ranges::max_element(elements, {}, [](const auto& entry) { return entry.second; })->first;
 }
 
 }  // namespace
@@ -128,9 +144,9 @@ void keep_only_outputs(Graph& graph) {
 }
 
 void assign_types(Graph& graph, FunctionRef<DType(DType stored)> natural_type) {
-  plan_staging(graph, natural_type(DType::kI8) == DType::kI8);
+  plan_staging(graph, natural_type(DType::kI8) == DType::kI8, natural_type(DType::kU8) == DType::kI8);
   // A value has at most one narrow copy, so an f16 adapter on a bf16 base follows the base.
-  const DType cache_type = natural_type(commonest_type(graph));
+  const DType cache_type = natural_type(commonest(graph, std::mem_fn(&Weight::matmul_type)));
   const DType narrow_type = cache_type != DType::kF32 ? cache_type : natural_type(DType::kBF16);
   const auto operand_type = [&](DType stored) {
     return natural_type(stored) == DType::kF32 ? DType::kF32 : narrow_type;

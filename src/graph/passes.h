@@ -19,7 +19,8 @@ void keep_only_outputs(Graph& graph);
 
 /// Gives each matmul inputs of `operand_type(its weight's type)`, and attention those of most of the weights.
 /// Quantized weights count as bf16. If `operand_type(kI8)` is kI8, the base's linear layers but the head work in int8.
-/// The types decide the size of each node's workspace, so this pass also adds those.
+/// If `operand_type(kU8)` is kI8, quantized weights are multiplied as integers, by their codes. The types decide the
+/// size of each node's workspace, so this pass also adds those.
 void assign_types(Graph& graph, FunctionRef<DType(DType stored)> operand_type);
 
 }  // namespace pintpot

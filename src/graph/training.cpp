@@ -136,7 +136,8 @@ struct Targets {
       if (weight.name == name || (weight.encoding && weight.encoding->layout == Layout::kTransposed)) {
         throw InputError("cannot train all of {}, because of how it is stored", name);
       }
-      if (auto* linear = node.op.as<op::Linear>()) linear->int8 = weight.int8_matmuls = false;
+      weight.int8_matmuls = false;
+      if (auto* linear = node.op.as<op::Linear>()) linear->rounding = InputRounding::kNone;
       const bool is_vector = node.op.traits().weight == WeightUse::kWhole;
       replacements[id] = parameters.size();
       parameters.push_back({name + (is_bias(id) ? ".bias" : ".weight"),

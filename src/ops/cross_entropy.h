@@ -1,20 +1,27 @@
 #pragma once
 
 #include "ops/arithmetic.h"
+#include "ops/linear.h"
 
 // Each output token's log-probability of its target. The ops that take the head as their weight are a fused
 // cross-entropy: they never hold a whole row of logits.
 namespace pintpot::op {
 
-/// Shows runs of the head's rows with their logits for x, the first input, which it computes in `workspace`. The second
-/// input is the bias.
-inline void visit_logits(const Step& s, float cap, const Matrix& workspace, kernel::LogitsUser use) {
+/// Shows runs of the head's rows with their logits for x, the first input, which it computes in the workspace `all`.
+/// The second input is the bias.
+inline void visit_logits(const Step& s, float cap, const Staging& staging, const Matrix& all, kernel::LogitsUser use) {
+  const Matrix workspace = all.slice_columns(0, all.columns - staging.staging_width);
+  Matrix x;
   s.visit_weight([&](std::span<const Panel> panels) {
+    if (x.data == nullptr) {
+      x = s.backend.stage_inputs(s.in[0], panels.front(), staging.rounding,
+                                 all.slice_columns(workspace.columns, staging.staging_width), s.workers);
+    }
     for (const Panel& panel : panels) {
       for (size_t first = 0; first < panel.rows; first += workspace.columns) {
         const Panel head = panel.slice_rows(first, std::min(workspace.columns, panel.rows - first));
         const Matrix values = workspace.slice_columns(0, head.rows);
-        s.launch(kernel::Matmul{s.in[0], {&head, 1}, values});
+        s.launch(kernel::Matmul{x, {&head, 1}, values});
         use({values, head.first_row, s.in[1], cap, s.batch.targets}, head);
       }
     }
@@ -48,7 +55,7 @@ struct HeadGradient {
             kernel_set<kernel::Matmul, kernel::SoftmaxBackward, kernel::AddOuterProducts, kernel::AddColumnSums>()};
   }
   void run(const Step& s) const {
-    visit_logits(s, soft_cap, s.out[0], [&](const kernel::Logits& logits, const Panel& head) {
+    visit_logits(s, soft_cap, {}, s.out[0], [&](const kernel::Logits& logits, const Panel& head) {
       const Matrix by_logits = s.out[1].slice_columns(0, head.rows);
       s.launch(kernel::SoftmaxBackward{logits, s.in[2], s.in[3], by_logits});
       s.gradients->change_gradient(s.weight, head.first_row, head.rows, [&](size_t first, const Matrix& host) {
@@ -74,6 +81,7 @@ struct CrossEntropy {
   /// 0 for none.
   float soft_cap = 0;
   std::vector<int32_t> tokens;
+  Staging staging;
 
   OpTraits traits() const {
     return {.name = "CrossEntropy",
@@ -81,14 +89,14 @@ struct CrossEntropy {
             .weight = WeightUse::kPanels,
             .row_wise = true,
             .panel_grain = kernel::LogSoftmax::kBlock,
-            .workspace_width = kColumnsAtOnce};
+            .workspace_width = kColumnsAtOnce + staging.staging_width};
   }
   bool fits(const Widths& w) const {
     return w.in[0] == w.weight_columns && (w.in[1] == 0 || w.in[1] == w.weight_rows) && w.out <= 2;
   }
   void run(const Step& s) const {
     const auto visit = [&](kernel::LogitsUser use) {
-      visit_logits(s, soft_cap, s.out[1], [&](const kernel::Logits& logits, const Panel& head) {
+      visit_logits(s, soft_cap, staging, s.out[1], [&](const kernel::Logits& logits, const Panel& head) {
         for (size_t i = 0; i < tokens.size(); ++i) {
           if (tokens[i] - head.first_row >= head.rows) continue;
           const Matrix own = logits.values.slice_columns(tokens[i] - head.first_row, 1);

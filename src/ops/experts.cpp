@@ -127,10 +127,10 @@ class ExpertLoop {
 
   void matmul(size_t index, const Matrix& x, const Matrix& y, const Matrix& staging) const {
     const size_t decoding = std::ranges::lower_bound(rows_, decoding_rows_) - rows_.begin();
-    const bool int8 = source_.works_in_int8(set_.matmuls[index], expert_);
+    const InputRounding rounding = source_.rounding(set_.matmuls[index], expert_);
     Matrix staged;
     source_.visit(expert_, index, s_.workers, [&](std::span<const Panel> panels, size_t first, size_t count) {
-      if (staged.data == nullptr) staged = s_.backend.stage_inputs(x, panels.front(), int8, staging, s_.workers);
+      if (staged.data == nullptr) staged = s_.backend.stage_inputs(x, panels.front(), rounding, staging, s_.workers);
       s_.launch(kernel::Matmul{staged, panels, y.slice_columns(first, count), decoding});
     });
     const Matrix bias = source_.bias(set_.matmuls[index], expert_);

@@ -59,7 +59,9 @@ class ExpertSource {
   virtual void visit(size_t expert, size_t matmul, const Workers& workers, Use use) = 0;
   /// One row, or empty if the matmul has none.
   virtual Matrix bias(const ExpertMatmul& matmul, size_t expert) = 0;
-  virtual bool works_in_int8(const ExpertMatmul& /*matmul*/, size_t /*expert*/) const { return false; }
+  virtual InputRounding rounding(const ExpertMatmul& /*matmul*/, size_t /*expert*/) const {
+    return InputRounding::kNone;
+  }
 
  protected:
   ~ExpertSource() = default;

@@ -39,12 +39,14 @@ struct AddOuterProducts {
   }
 };
 
-/// x * transpose(weight), in x's precision.
-struct Linear {
-  /// Set by assign_types: the workspace that x needs if it must be reordered or rounded first, and whether to int8.
+/// Set by assign_types: how a matmul's input is rounded, and the workspace that it needs if it is rounded or reordered.
+struct Staging {
+  InputRounding rounding = InputRounding::kNone;
   size_t staging_width = 0;
-  bool int8 = false;
+};
 
+/// x * transpose(weight), in x's precision.
+struct Linear : Staging {
   OpTraits traits() const {
     return {.name = "Linear",
             .kernels = kernel_set<kernel::Matmul>(),
@@ -56,7 +58,7 @@ struct Linear {
   void run(const Step& s) const {
     Matrix x;
     s.visit_weight([&](std::span<const Panel> panels) {
-      if (x.data == nullptr) x = s.backend.stage_inputs(s.in[0], panels.front(), int8, s.out[1], s.workers);
+      if (x.data == nullptr) x = s.backend.stage_inputs(s.in[0], panels.front(), rounding, s.out[1], s.workers);
       s.launch(kernel::Matmul{x, panels, columns_for(s.out[0], panels), s.decoding_rows()});
     });
   }
@@ -65,7 +67,8 @@ struct Linear {
       const ValueId x = t.input(0);
       const ValueId dy = t.as(wide, t.shape_of(x).dtype);
       if (t.trains_weight()) t.emit({AddOuterProducts{}, {dy, x}});
-      const ValueId staging = int8 ? t.make(int8_staging_width(t.shape_of(dy).width)) : kNoValue;
+      const ValueId staging =
+          rounding == InputRounding::kInt8Rows ? t.make(int8_staging_width(t.shape_of(dy).width)) : kNoValue;
       t.add_to_gradient(x, {MatmulBackward{}, {dy}, {staging}});
     });
   }

@@ -65,6 +65,7 @@ DType Resources::operand_type(DType stored) const {
     return wants_f16 || !gpu->spec.has_bf16() ? DType::kF16 : DType::kBF16;
   }
   if (precision == "int8" && stored == DType::kI8) return stored;
+  if ((precision == "int8" || precision == "auto") && stored == DType::kU8) return DType::kI8;
   const bool is_natural =
       cpu::has_bf16_matmul() && (precision == "int8" || (precision == "auto" && stored == DType::kBF16));
   return is_natural || precision == "bf16" ? DType::kBF16 : DType::kF32;

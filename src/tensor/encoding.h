@@ -41,12 +41,13 @@ constexpr bool is_input_major(Layout layout) { return layout >= Layout::kTranspo
 struct BlockSize {
   size_t weights;
   size_t bytes;
+  size_t code_bits;
 };
 
 /// Zeros unless the layout is one of GGUF's.
 constexpr BlockSize block_size(Layout layout) {
-  constexpr auto kSizes =
-      std::to_array<BlockSize>({{32, 34}, {32, 18}, {32, 20}, {32, 22}, {32, 24}, {256, 144}, {256, 176}, {256, 210}});
+  constexpr auto kSizes = std::to_array<BlockSize>(
+      {{32, 34, 8}, {32, 18, 4}, {32, 20, 4}, {32, 22, 5}, {32, 24, 5}, {256, 144, 4}, {256, 176, 5}, {256, 210, 6}});
   return layout < Layout::kQ8Zero ? BlockSize{}
                                   : kSizes[static_cast<size_t>(layout) - static_cast<size_t>(Layout::kQ8Zero)];
 }
@@ -98,6 +99,9 @@ struct Encoding {
   /// I32 [columns]: each column's group, for act-order. Leave it out if the groups are in order, which costs less.
   Plane column_groups;
 };
+
+/// The width of a code, or 0 for plain floats.
+inline size_t code_bits(const Encoding& e) { return e.scales ? e.bits : block_size(e.layout).code_bits; }
 
 /// A group size that is larger than any row.
 constexpr size_t kWholeRow = size_t{1} << 24;

@@ -64,7 +64,7 @@ struct Panel : Rectangle {
   size_t groups = 0;
   /// Where each plane would start if all of it were in memory.
   std::array<uintptr_t, kPlaneCount> origins = {};
-  /// If not null, the matrix's column c is stored as column positions[c].
+  /// If not null, the matrix's column c is stored as column positions[c]. On the host the inverse table follows.
   const uint32_t* positions = nullptr;
   /// For a panel in a GPU's memory: a copy there of the encoding's codebooks.
   const float* codebooks = nullptr;

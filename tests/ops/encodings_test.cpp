@@ -2,11 +2,14 @@
 #include <gtest/gtest.h>
 
 #include <cmath>
+#include <format>
+#include <set>
 
 #include "../support/encoded_samples.h"
 #include "backends/cpu/arrange.h"
 #include "backends/cpu/decode.h"
 #include "backends/cpu/instruction_set.h"
+#include "backends/cpu/integer/matmul.h"
 #include "backends/cpu/matmul.h"
 #include "backends/cpu/rowwise.h"
 
@@ -35,7 +38,7 @@ class Encodings : public testing::TestWithParam<const char*> {
   template <class Check>
   static void for_each_sample(const Check& check) {
     for (const Encoding& encoding : sample_encodings()) {
-      for (const size_t columns : {2304, 160, 77}) {
+      for (const size_t columns : {2304, 2816, 544, 160, 77}) {
         if (columns % std::max<size_t>(block_size(encoding.layout).weights, 1) != 0) continue;
         SCOPED_TRACE(encoding.name + " " + std::to_string(columns));
         check(EncodedSample(encoding, kRows, columns));
@@ -67,11 +70,11 @@ class Encodings : public testing::TestWithParam<const char*> {
     }
   }
 
-  std::vector<float> product(const Matrix& x, const EncodedSample& sample, bool int8, size_t step) {
+  std::vector<float> matmul(const Matrix& x, const EncodedSample& sample, InputRounding rounding, size_t step) {
     std::vector<float> y(x.rows * kRows, NAN);
     std::vector<float> staging(x.rows * staging_width(x.columns));
-    show(sample, int8, step, [&](const Panel& panel) {
-      const Matrix staged = cpu::stage_inputs(x, panel, int8, view_of(staging, staging_width(x.columns)), workers_);
+    show(sample, rounding == InputRounding::kInt8Rows, step, [&](const Panel& panel) {
+      const Matrix staged = cpu::stage_inputs(x, panel, rounding, view_of(staging, staging_width(x.columns)), workers_);
       cpu::multiply(staged, panel, view_of(y, kRows).slice_columns(panel.first_row, panel.rows), workers_);
     });
     return y;
@@ -113,22 +116,67 @@ TEST_P(Encodings, AMatmulIsThatOfTheDecodedWeightsHoweverItIsCut) {
     std::vector<float> weights = decoded(sample.whole());
     std::vector<float> values = inputs(columns);
     std::vector<float> narrow(values.size());
-    for (const auto& [type, int8] : {std::pair{DType::kF32, false}, {DType::kBF16, false}, {DType::kF32, true}}) {
+    using enum InputRounding;
+    for (const auto& [type, rounding] : {std::pair{DType::kF32, kNone},
+                                         {DType::kBF16, kNone},
+                                         {DType::kF32, kInt8Rows},
+                                         {DType::kF32, kInt8Groups},
+                                         {DType::kF32, kInt16Groups}}) {
+      SCOPED_TRACE(std::format("{} {}", dtype_name(type), static_cast<int>(rounding)));
       const Matrix x = view_of(narrow, columns, type);
       cpu::convert(view_of(values, columns), x);
       std::vector<float> plain(kInputs * kRows);
       cpu::multiply(x, view_of(weights, columns), view_of(plain, kRows), workers_);
 
-      const std::vector<float> all = product(x, sample, int8, kRows);
-      const double tolerance = int8 ? 0.025 : sample.matrix.encoding->column_groups ? 1e-5 : 0;
-      EXPECT_LE(relative_error(all, plain), tolerance) << dtype_name(type) << int8;
-      for (const size_t rows : {1, 7}) {
-        EXPECT_EQ(product(x.slice_rows(0, rows), sample, int8, 16),
+      const std::vector<float> all = matmul(x, sample, rounding, kRows);
+      const size_t bits = code_bits(*sample.matrix.encoding);
+      double tolerance = sample.matrix.encoding->column_groups ? 1e-5 : 0;
+      if (rounding == kInt8Rows) tolerance = 0.025;
+      if (rounding > kInt8Rows && bits > 0) tolerance = bits > (rounding == kInt8Groups ? 6 : 5) ? 5e-5 : 0.013;
+      EXPECT_LE(relative_error(all, plain), tolerance);
+      for (const size_t rows : {1, 7, 9}) {
+        EXPECT_EQ(matmul(x.slice_rows(0, rows), sample, rounding, 16),
                   std::vector(all.begin(), all.begin() + rows * kRows))
-            << dtype_name(type) << int8 << rows;
+            << rows;
       }
     }
   });
+}
+
+/// Inputs of 127 and -127 are rounded exactly, and come closest to overflowing the sums in int16.
+TEST_P(Encodings, IntegerMatmulsAreExactAtTheExtremes) {
+  std::set<std::string> multiplied;
+  for (const Encoding& encoding : sample_encodings()) {
+    constexpr size_t kColumns = 768;
+    EncodedSample sample(encoding, kRows, kColumns);
+    SCOPED_TRACE(encoding.name);
+    show(sample, false, kRows, [&](const Panel& panel) {
+      if (cpu::multiplies_as_integers(panel, kColumns)) multiplied.insert(encoding.name);
+    });
+    if (!multiplied.contains(encoding.name)) continue;
+    // All bits are set in the codes, but not in the bytes that tame a block's scales.
+    for (std::byte& byte : sample.planes[kCodes]) byte = byte == std::byte{0x3c} ? byte : std::byte{0xff};
+    std::vector<float> weights = decoded(sample.whole());
+    std::vector<float> x(kInputs * kColumns, 127), plain(kInputs * kRows);
+    std::fill_n(x.begin(), kColumns, -127);
+    cpu::multiply(view_of(x, kColumns), view_of(weights, kColumns), view_of(plain, kRows), workers_);
+    EXPECT_LE(relative_error(matmul(view_of(x, kColumns), sample, InputRounding::kInt8Groups, 16), plain),
+              encoding.codebook.empty() ? 1e-5 : 1e-3);
+  }
+  EXPECT_EQ(multiplied,
+            (std::set<std::string>{"nf4",         "nf4_32", "mxfp4",        "int8",  "packed", "packed_sorted", "gptq",
+                                   "gptq_sorted", "gptq2",  "gptq3_sorted", "gptq8", "awq",    "Q8_0",          "Q4_0",
+                                   "Q4_1",        "Q5_0",   "Q5_1",         "Q4_K",  "Q5_K",   "Q6_K"}));
+}
+
+TEST_P(Encodings, AnInputThatIsNotFiniteSpoilsItsOwnRow) {
+  const EncodedSample sample({.layout = Layout::kQ4Zero}, kRows, 512);
+  for (const float bad : {NAN, INFINITY}) {
+    std::vector<float> x = inputs(512);
+    x[300] = bad;
+    const std::vector<float> y = matmul(view_of(x, 512), sample, InputRounding::kInt8Groups, kRows);
+    for (size_t i = 0; i < y.size(); ++i) ASSERT_EQ(std::isfinite(y[i]), i >= kRows) << i;
+  }
 }
 
 TEST_P(Encodings, GroupsOfUnevenSizesAreLeftUnsorted) {
@@ -140,7 +188,7 @@ TEST_P(Encodings, GroupsOfUnevenSizesAreLeftUnsorted) {
     std::vector<float> x = inputs(columns);
     std::vector<float> plain(kInputs * kRows);
     cpu::multiply(view_of(x, columns), view_of(weights, columns), view_of(plain, kRows), workers_);
-    EXPECT_LE(relative_error(product(view_of(x, columns), sample, false, 16), plain), 1e-5);
+    EXPECT_LE(relative_error(matmul(view_of(x, columns), sample, InputRounding::kInt8Groups, 16), plain), 1e-5);
   });
 }
 

@@ -135,8 +135,10 @@ TEST_F(OnGpu, MatmulsWithEveryEncodingInBothRolesAndBackwards) {
     const Pair y = random(13, 40), dx = random(5, columns);
     show(sample, 16, [&](const Panel& panel, const Panel& sent) {
       const auto own = [&](const Matrix& all) { return all.slice_columns(panel.first_row, panel.rows); };
-      cpu::multiply(cpu::stage_inputs(x.host, panel, false, staging.host, workers_), panel, own(y.host), workers_);
-      on_gpu(kernel::Matmul{gpu_.stage_inputs(x.gpu, sent, false, staging.gpu, workers_), {&sent, 1}, own(y.gpu), 10});
+      cpu::multiply(cpu::stage_inputs(x.host, panel, InputRounding::kNone, staging.host, workers_), panel, own(y.host),
+                    workers_);
+      on_gpu(kernel::Matmul{
+          gpu_.stage_inputs(x.gpu, sent, InputRounding::kNone, staging.gpu, workers_), {&sent, 1}, own(y.gpu), 10});
       cpu::matmul_backward(own(dy.host), {&panel, 1}, {}, dx.host, workers_);
       on_gpu(kernel::MatmulBackward{own(dy.gpu), {&sent, 1}, {}, dx.gpu});
     });

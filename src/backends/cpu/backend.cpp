@@ -128,9 +128,9 @@ void CpuBackend::run(const kernel::Any& kernel, const Workers& workers) {
   std::visit([&](const auto& arguments) { cpu::run(arguments, workers); }, kernel);
 }
 
-Matrix CpuBackend::stage_inputs(const Matrix& x, const Panel& panel, bool int8, const Matrix& staging,
+Matrix CpuBackend::stage_inputs(const Matrix& x, const Panel& panel, InputRounding rounding, const Matrix& staging,
                                 const Workers& workers) {
-  return cpu::stage_inputs(x, panel, int8, staging, workers);
+  return cpu::stage_inputs(x, panel, rounding, staging, workers);
 }
 
 }  // namespace pintpot::cpu

@@ -34,7 +34,7 @@ class CpuBackend final : public Backend {
 
   MemorySpace& memory() override { return memory_; }
   void run(const kernel::Any& kernel, const Workers& workers) override;
-  Matrix stage_inputs(const Matrix& x, const Panel& panel, bool int8, const Matrix& staging,
+  Matrix stage_inputs(const Matrix& x, const Panel& panel, InputRounding rounding, const Matrix& staging,
                       const Workers& workers) override;
 
   void fetch(std::span<Matrix* const> /*values*/) override {}

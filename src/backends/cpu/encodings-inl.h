@@ -353,9 +353,21 @@ class GroupedRows {
     };
   }
 
+  /// Those of each 32 columns from k on, a lane for each.
+  HWY_INLINE Floats scales_of_groups(size_t slot, size_t k) const { return of_groups(scales_[slot], k); }
+  HWY_INLINE Floats zeros_of_groups(size_t slot, size_t k) const { return of_groups(zeros_[slot], k); }
+
   const std::byte* codes_[kTileColumns];
 
  private:
+  HWY_INLINE Floats of_groups(const float* all, size_t k) const {
+    const size_t group = (phase_ + k) >> shift_;
+    const Words columns =
+        hn::Add(hn::Set(kWords, phase_ + k - (group << shift_)), hn::ShiftLeft<5>(hn::Iota(kWords, 0)));
+    return hn::TableLookupLanes(hn::LoadU(kFloats, all + group),
+                                hn::IndicesFromVec(kFloats, hn::ShiftRightSame(columns, shift_)));
+  }
+
   const Panel& panel_;
   const Groups groups_;
   size_t shift_;
@@ -502,6 +514,14 @@ class SmallBlockRows : public BlockRows<kLayout, 32> {
   float scales_[kTileColumns][kGathersScales ? kColumnRun / kStep : 1];
 };
 
+/// The eight scales of a Q4_K or Q5_K block, or with `kind` 1 its eight minima, a byte for each.
+HWY_INLINE uint64_t six_bit_counts(const std::byte* block, size_t kind) {
+  // The first four are the low six bits of their bytes, whose top bits complete the other four.
+  const auto own = scalar_at<uint32_t>(block + 4 + 4 * kind);
+  const uint32_t later = (scalar_at<uint32_t>(block + 12) >> 4 * kind & 0x0f0f0f0f) | (own >> 2 & 0x30303030);
+  return (own & 0x3f3f3f3f) | uint64_t{later} << 32;
+}
+
 /// Q4_K and Q5_K: two f16 factors, for each 32 weights a 6-bit scale and minimum, for Q5_K the fifth bits, the codes.
 template <Layout kLayout>
 class LargeBlockRows : public BlockRows<kLayout, 64> {
@@ -518,10 +538,7 @@ class LargeBlockRows : public BlockRows<kLayout, 64> {
     for (size_t b = 0; b * 256 < count; ++b) {
       const std::byte* block = this->block_at(slot, 256 * b);
       for (size_t kind = 0; kind < 2; ++kind) {
-        // The first four are the low six bits of their bytes, whose top bits complete the other four.
-        const auto own = scalar_at<uint32_t>(block + 4 + 4 * kind);
-        const uint32_t later = (scalar_at<uint32_t>(block + 12) >> 4 * kind & 0x0f0f0f0f) | (own >> 2 & 0x30303030);
-        const uint64_t all = (own & 0x3f3f3f3f) | uint64_t{later} << 32;
+        const uint64_t all = six_bit_counts(block, kind);
         const auto factor = hn::ResizeBitCast(eight, broadcast_half(block + 2 * kind));
         for (size_t i = 0; i < 8; i += hn::MaxLanes(eight)) {
           const auto counts = widen_bytes(integers, reinterpret_cast<const std::byte*>(&all) + i);

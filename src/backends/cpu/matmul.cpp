@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "backends/cpu/decode.h"
+#include "backends/cpu/integer/matmul.h"
 #include "backends/cpu/targets.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -342,6 +343,9 @@ class Share {
 }  // namespace
 
 void multiply_share(const Matrix& x, const Panel& w, const Matrix& y, std::byte* scratch, size_t scratch_bytes) {
+  if (x.dtype == DType::kI16 || (x.dtype == DType::kI8 && !has_row_scales(*w.encoding, x.columns))) {
+    return cpu::multiply_integers(x, w, y, {scratch, scratch_bytes});
+  }
   if (x.dtype == DType::kI8) {
     using Int8Share = Share<int8_t, int8_t>;
     for (size_t n = 0; n < w.rows; n += Int8Share::kMostRows) {

@@ -22,8 +22,9 @@ inline void multiply(const Matrix& x, const Panel& w, const Matrix& y, const Wor
   multiply(x, {&w, 1}, y, workers);
 }
 
-/// x as the panels of a weight want it: itself, or a copy in `staging` with the columns in the panel's order, or one
-/// rounded to `int8`, with a scale for each lane's share of a block, so that a large value coarsens few others.
-Matrix stage_inputs(const Matrix& x, const Panel& panel, bool int8, const Matrix& staging, const Workers& workers);
+/// x as the panels of a weight want it: itself, or a copy in `staging` that has the columns in the panel's order, or is
+/// rounded. Rounding has many scales in a row, so that a large value coarsens few others.
+Matrix stage_inputs(const Matrix& x, const Panel& panel, InputRounding rounding, const Matrix& staging,
+                    const Workers& workers);
 
 }  // namespace pintpot::cpu

@@ -1,3 +1,4 @@
+#include "backends/cpu/integer/matmul.h"
 #include "backends/cpu/matmul.h"
 #include "backends/cpu/targets.h"
 
@@ -84,13 +85,22 @@ void reorder_inputs(const Matrix& x, const uint32_t* positions, const Matrix& st
 
 }  // namespace
 
-Matrix stage_inputs(const Matrix& x, const Panel& panel, bool int8, const Matrix& staging, const Workers& workers) {
-  if (!int8 && panel.positions == nullptr) return x;
-  const Matrix staged{staging.data, int8 ? DType::kI8 : x.dtype, x.rows, x.columns, staging.stride};
+Matrix stage_inputs(const Matrix& x, const Panel& panel, InputRounding rounding, const Matrix& staging,
+                    const Workers& workers) {
+  const bool by_rows = rounding == InputRounding::kInt8Rows;
+  const bool by_groups = rounding > InputRounding::kInt8Rows && multiplies_as_integers(panel, x.columns);
+  if (!by_rows && !by_groups && panel.positions == nullptr) return x;
+  Matrix staged{staging.data, by_rows ? DType::kI8 : x.dtype, x.rows, x.columns, staging.stride};
+  if (by_groups) {
+    // Only Q6_K has kernels for both.
+    const size_t bits = code_bits(*panel.encoding);
+    staged.dtype = bits > 6 || (bits == 6 && rounding == InputRounding::kInt16Groups) ? DType::kI16 : DType::kI8;
+  }
   workers.pool.run_ranges(x.rows, 4, [&](size_t begin, size_t end) {
     const Matrix from = x.slice_rows(begin, end - begin);
     const Matrix to = staged.slice_rows(begin, end - begin);
-    if (int8) return HWY_DYNAMIC_DISPATCH(round_inputs)(from, to);
+    if (by_groups) return round_groups(from, panel, to);
+    if (by_rows) return HWY_DYNAMIC_DISPATCH(round_inputs)(from, to);
     (x.dtype == DType::kF32 ? reorder_inputs<float> : reorder_inputs<uint16_t>)(from, panel.positions, to);
   });
   return staged;

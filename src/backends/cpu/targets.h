@@ -5,4 +5,5 @@
 #define HWY_DISABLED_TARGETS (HWY_SSSE3 | HWY_SSE4 | HWY_AVX3_DL | HWY_AVX10_2 | HWY_ALL_SVE | HWY_RVV)
 
 #define PINTPOT_UNROLL _Pragma("GCC unroll 32")
+#define PINTPOT_ROLLED _Pragma("GCC unroll 1")
 #define PINTPOT_INLINE_LAMBDA __attribute__((always_inline)) HWY_ATTR

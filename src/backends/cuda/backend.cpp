@@ -62,7 +62,7 @@ void CudaBackend::run(const kernel::Any& kernel, const Workers& /*workers*/) {
       kernel);
 }
 
-Matrix CudaBackend::stage_inputs(const Matrix& x, const Panel& panel, bool /*int8*/, const Matrix& staging,
+Matrix CudaBackend::stage_inputs(const Matrix& x, const Panel& panel, InputRounding /*rounding*/, const Matrix& staging,
                                  const Workers& /*workers*/) {
   if (panel.positions == nullptr) return x;
   const Matrix sorted{staging.data, x.dtype, x.rows, x.columns, staging.stride};

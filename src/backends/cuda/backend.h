@@ -13,7 +13,7 @@ class CudaBackend final : public Backend, public Gpu {
 
   MemorySpace& memory() override { return memory_; }
   void run(const kernel::Any& kernel, const Workers& workers) override;
-  Matrix stage_inputs(const Matrix& x, const Panel& panel, bool int8, const Matrix& staging,
+  Matrix stage_inputs(const Matrix& x, const Panel& panel, InputRounding rounding, const Matrix& staging,
                       const Workers& workers) override;
 
   using Backend::fetch;

@@ -34,8 +34,8 @@ class ExpertStore final : public ExpertSource {
   void prefetch_next_layer(const Matrix& x, const Workers& workers) override;
   void visit(size_t expert, size_t matmul, const Workers& workers, Use use) override;
   Matrix bias(const ExpertMatmul& matmul, size_t expert) override;
-  bool works_in_int8(const ExpertMatmul& matmul, size_t expert) const override {
-    return weights_[matmul.weight_of(expert)].int8_matmuls;
+  InputRounding rounding(const ExpertMatmul& matmul, size_t expert) const override {
+    return weights_[matmul.weight_of(expert)].rounding;
   }
 
   std::span<std::byte> pool() const { return {memory_.data(), memory_.size()}; }
