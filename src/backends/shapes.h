@@ -83,16 +83,19 @@ struct AttentionShape {
   /// A query sees this many positions, its own included.
   size_t window;
   float scale;
-  /// The type of the cached keys and values, and of both matmuls' inputs.
+  /// The type of both matmuls' inputs.
   DType dtype;
   /// If not 0, a scaled score s becomes soft_cap * tanh(s / soft_cap).
   float soft_cap = 0;
   /// Whether each head's softmax has one more logit, which has no value.
   bool has_sinks = false;
+  /// On the CPU, f32 matmuls can read keys and values that are cached in bf16.
+  bool narrows_cache = false;
 
+  DType cache_dtype() const { return narrows_cache ? DType::kBF16 : dtype; }
   size_t padded_dim() const { return round_up<size_t>(head_dim, 16); }
   /// A page holds one layer's keys and values for kPageTokens positions, head after head.
-  size_t head_bytes() const { return 2 * kPageTokens * padded_dim() * dtype_bytes(dtype); }
+  size_t head_bytes() const { return 2 * kPageTokens * padded_dim() * dtype_bytes(cache_dtype()); }
   size_t page_bytes() const { return kv_heads * head_bytes(); }
   /// The online softmax of one row and head: the weighted values so far, the largest score and the sum of the weights.
   size_t state_floats() const { return padded_dim() + 16; }

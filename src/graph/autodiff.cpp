@@ -75,7 +75,7 @@ void GraphTape::play_backward() {
   }
 }
 
-/// A value that is read only to be converted is written in the new type at once, if its op can do that.
+/// A value that is read only to be narrowed is written in the new type at once, if its op can do that.
 void GraphTape::fuse_conversions() {
   std::map<ValueId, size_t> readers;
   for (const Node& node : graph_.nodes) {
@@ -86,7 +86,8 @@ void GraphTape::fuse_conversions() {
     if (!node.outputs.empty()) {
       ValueId& result = node.outputs.front();
       if (is_written[result]) continue;
-      if (node.op.traits().narrows && readers[result] == 1 && conversions_.contains(result)) {
+      if (node.op.traits().narrows && shape_of(result).dtype == DType::kF32 && readers[result] == 1 &&
+          conversions_.contains(result)) {
         result = conversions_[result];
         is_written[result] = true;
       }

@@ -37,12 +37,12 @@ auto commonest(const Graph& graph, const auto& key) {
   return std::ranges::max_element(elements, {}, [](const auto& entry) { return entry.second; })->first;
 }
 
-void plan_staging(Graph& graph, bool int8, bool multiplies_codes) {
+void plan_staging(Graph& graph, const Precision& precision) {
   // Beside the small error of wide codes, that of int8 inputs would show.
   const bool is_coarse = commonest(graph, code_bits_of) <= 5;
   for (Weight& weight : graph.weights) {
-    weight.int8_matmuls = int8 && weight.is_base;
-    if (!multiplies_codes || code_bits_of(weight) == 0) continue;
+    weight.int8_matmuls = precision.int8 && weight.is_base;
+    if (!precision.multiplies_codes || code_bits_of(weight) == 0) continue;
     weight.rounding = is_coarse ? InputRounding::kInt8Groups : InputRounding::kInt16Groups;
   }
   std::set<std::string> heads;
@@ -143,13 +143,15 @@ void keep_only_outputs(Graph& graph) {
   for (auto& [name, value] : graph.outputs) select(value);
 }
 
-void assign_types(Graph& graph, FunctionRef<DType(DType stored)> natural_type) {
-  plan_staging(graph, natural_type(DType::kI8) == DType::kI8, natural_type(DType::kU8) == DType::kI8);
-  // A value has at most one narrow copy, so an f16 adapter on a bf16 base follows the base.
-  const DType cache_type = natural_type(commonest(graph, std::mem_fn(&Weight::matmul_type)));
-  const DType narrow_type = cache_type != DType::kF32 ? cache_type : natural_type(DType::kBF16);
+void assign_types(Graph& graph, const Precision& precision) {
+  plan_staging(graph, precision);
+  const DType usual_type = commonest(graph, std::mem_fn(&Weight::matmul_type));
+  const DType attention_type = precision.operand_type(usual_type);
+  const bool narrows_cache = precision.narrows_cache && usual_type == DType::kBF16 && attention_type == DType::kF32;
+  // A value has at most one narrow copy, so an f16 weight in a bf16 model follows the others.
+  const DType narrow_type = attention_type != DType::kF32 ? attention_type : precision.for_bf16;
   const auto operand_type = [&](DType stored) {
-    return natural_type(stored) == DType::kF32 ? DType::kF32 : narrow_type;
+    return precision.operand_type(stored) == DType::kF32 ? DType::kF32 : narrow_type;
   };
   for (const Node& node : graph.nodes) {
     if (!node.is_matmul() && !node.op.is<op::Scale>()) continue;
@@ -174,7 +176,10 @@ void assign_types(Graph& graph, FunctionRef<DType(DType stored)> natural_type) {
 
   std::map<ValueId, ValueId> converted;
   for (Node& node : std::exchange(graph.nodes, {})) {
-    if (auto* attention = node.op.as<op::Attention>()) attention->shape.dtype = cache_type;
+    if (auto* attention = node.op.as<op::Attention>()) {
+      attention->shape.dtype = attention_type;
+      attention->shape.narrows_cache = narrows_cache;
+    }
     if (auto* experts = node.op.as<op::Experts>()) assign_expert_types(graph, operand_type, *experts);
     if (auto* convolution = node.op.as<op::Conv2d>()) convolution->dtype = input_type(node, 0);
     for (size_t i = 0; i < node.inputs.size(); ++i) {

@@ -1,7 +1,7 @@
 #pragma once
 
 #include "graph/graph.h"
-#include "util/function_ref.h"
+#include "graph/precision.h"
 
 // Rewrites of a family's graph, in the order in which they apply.
 namespace pintpot {
@@ -17,10 +17,8 @@ void score_targets(Graph& graph, bool fuses = true);
 /// of the last layer.
 void keep_only_outputs(Graph& graph);
 
-/// Gives each matmul inputs of `operand_type(its weight's type)`, and attention those of most of the weights.
-/// Quantized weights count as bf16. If `operand_type(kI8)` is kI8, the base's linear layers but the head work in int8.
-/// If `operand_type(kU8)` is kI8, quantized weights are multiplied as integers, by their codes. The types decide the
-/// size of each node's workspace, so this pass also adds those.
-void assign_types(Graph& graph, FunctionRef<DType(DType stored)> operand_type);
+/// Gives each matmul the inputs that its weight calls for, and attention those of most of the weights. The types decide
+/// the size of each node's workspace, so this pass also adds those.
+void assign_types(Graph& graph, const Precision& precision);
 
 }  // namespace pintpot

@@ -322,10 +322,10 @@ std::vector<Module> list_modules(const Graph& graph) {
   return modules;
 }
 
-TrainingGraph make_training_graph(Graph graph, Tuning tuning, FunctionRef<DType(DType stored)> operand_type) {
+TrainingGraph make_training_graph(Graph graph, Tuning tuning, const Precision& precision) {
   replace_head(graph, tuning);
   keep_only_outputs(graph);
-  assign_types(graph, operand_type);
+  assign_types(graph, precision);
   use_training_ops(graph);
 
   Targets targets(graph, tuning);

@@ -6,7 +6,7 @@
 
 #include "checkpoint/tensor.h"
 #include "graph/graph.h"
-#include "util/function_ref.h"
+#include "graph/precision.h"
 
 // What is trained, and the passes that turn a model's graph into the graphs that train it.
 namespace pintpot {
@@ -98,9 +98,9 @@ struct TrainingGraph {
   bool needs_reference() const { return tuning.objective == Objective::kDpo; }
 };
 
-/// `graph` ends in logits and holds the frozen adapters, with no other pass applied. `operand_type` is as for
-/// assign_types(). Throws InputError for a module that cannot be trained so, or an op with no gradient.
-TrainingGraph make_training_graph(Graph graph, Tuning tuning, FunctionRef<DType(DType stored)> operand_type);
+/// `graph` ends in logits and holds the frozen adapters, with no other pass applied.
+/// Throws InputError for a module that cannot be trained so, or an op with no gradient.
+TrainingGraph make_training_graph(Graph graph, Tuning tuning, const Precision& precision);
 
 /// Makes an inference graph of the same model use the parameters as they are being trained. It comes after
 /// assign_types().

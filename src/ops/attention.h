@@ -96,12 +96,14 @@ struct Attention {
     const ValueId v = t.input(causal ? 2 : 3);
     const ValueId bias = t.input(causal ? 3 : 1);
     const ValueId logsumexp = t.emit({AttentionLogsumexp{shape}, {t.output(1)}, {t.make(shape.heads)}});
-    const std::array saved = {t.as(q, shape.dtype), t.as(k, shape.dtype), t.as(v, shape.dtype)};
+    // The backward pass must see the keys and values as the cache has rounded them.
+    const std::array saved = {t.as(q, shape.dtype), t.as(k, shape.cache_dtype()), t.as(v, shape.cache_dtype())};
     t.on_backward([=, this, &t](ValueId dy) {
       const ValueInfo by_head{t.shape_of(k).rows, t.shape_of(dy).width};
       const std::vector parts = {t.make(by_head.width), t.make(by_head), t.make(by_head)};
       t.emit({AttentionBackward{shape, causal},
-              {t.as(dy, shape.dtype), saved[0], saved[1], saved[2], bias, t.output(), logsumexp},
+              {t.as(dy, shape.dtype), saved[0], t.as(saved[1], shape.dtype), t.as(saved[2], shape.dtype), bias,
+               t.output(), logsumexp},
               parts,
               t.node().dropout});
       t.add_to_gradient(q, parts[0]);

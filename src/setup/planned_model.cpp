@@ -20,7 +20,7 @@ Architecture build(AdapterWeights& weights, const InferenceOptions& options, con
   fit_to_context(model.graph, context_of(options, model.facts));
   if (output == kTargetScores) score_targets(model.graph);
   if (kind == ModelKind::kLanguageModel) keep_only_outputs(model.graph);
-  assign_types(model.graph, [&](DType stored) { return resources.operand_type(stored); });
+  assign_types(model.graph, resources.arithmetic());
   return model;
 }
 

@@ -58,17 +58,19 @@ Resources Resources::alone() const {
   return own;
 }
 
-DType Resources::operand_type(DType stored) const {
+Precision Resources::arithmetic() const {
+  using enum DType;
+  if (precision == "f32") return {};
   if (gpu) {
-    if (precision == "f32" || (precision == "auto" && stored == DType::kF32)) return DType::kF32;
-    const bool wants_f16 = precision == "f16" || (precision == "auto" && stored == DType::kF16);
-    return wants_f16 || !gpu->spec.has_bf16() ? DType::kF16 : DType::kBF16;
+    const DType narrow = precision == "f16" || !gpu->spec.has_bf16() ? kF16 : kBF16;
+    return precision == "auto" ? Precision{kF32, narrow, kF16} : Precision::all(narrow);
   }
-  if (precision == "int8" && stored == DType::kI8) return stored;
-  if ((precision == "int8" || precision == "auto") && stored == DType::kU8) return DType::kI8;
-  const bool is_natural =
-      cpu::has_bf16_matmul() && (precision == "int8" || (precision == "auto" && stored == DType::kBF16));
-  return is_natural || precision == "bf16" ? DType::kBF16 : DType::kF32;
+  if (precision == "bf16") return Precision::all(kBF16);
+  const DType fastest = cpu::has_bf16_matmul() ? kBF16 : kF32;
+  Precision chosen = precision == "int8" ? Precision::all(fastest) : Precision{.for_bf16 = fastest};
+  chosen.int8 = precision == "int8";
+  chosen.multiplies_codes = chosen.narrows_cache = true;
+  return chosen;
 }
 
 Machine Resources::machine() const { return {budget, threads, cpu::ample_scratch_bytes(), gpu}; }

@@ -22,8 +22,8 @@ struct Resources {
   Resources alone() const;
 
   File scratch_file() const;
-  /// The type in which a weight's matmuls take their inputs.
-  DType operand_type(DType stored) const;
+  /// What `precision` means on this device.
+  Precision arithmetic() const;
   /// What the planner needs to know of these resources.
   Machine machine() const;
   /// The GPU's name, or the CPU's instruction set.

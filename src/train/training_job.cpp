@@ -58,8 +58,7 @@ class TrainingJob final : public Job {
     }
     const RowSizes largest = data_.read(rows, eval_rows, setup_->encoder, setup_->maker, resources_, files_.progress());
     record_ = setup_->apply_findings(rows.format(), largest.has_unread());
-    graph_ = make_training_graph(std::move(setup_->model.graph), adapter_.tuning(),
-                                 [&](DType stored) { return resources_.operand_type(stored); });
+    graph_ = make_training_graph(std::move(setup_->model.graph), adapter_.tuning(), resources_.arithmetic());
     adapter_.check_initial(graph_.parameters);
 
     plan_ = plan_for_all(reservations(largest));

@@ -59,7 +59,7 @@ class Ops : public testing::TestWithParam<Case> {
     Graph graph = finish(term_);
     if (maker_.scores) score_targets(graph, *maker_.scores);
     if (maker_.rgb.empty()) keep_only_outputs(graph);
-    assign_types(graph, [&](DType) { return operands; });
+    assign_types(graph, Precision::all(operands));
     record_ops(graph);
     return graph;
   }
@@ -141,7 +141,7 @@ TEST_P(Ops, HasTheGradientOfFiniteDifferences) {
   const Tuning& tuning = maker_.tuning;
   if (tuning.whole_modules.empty() && tuning.lora.empty() && tuning.token_rows.empty()) GTEST_SKIP();
   const Graph forward = finish(maker_.scores ? term_ : maker_.linear_of(term_, "lm_head", kRows));
-  const TrainingGraph graph = make_training_graph(forward, tuning, [](DType) { return DType::kF32; });
+  const TrainingGraph graph = make_training_graph(forward, tuning, Precision());
   record_ops(graph.training);
   const size_t source = source_length(forward);
   const Plan plan = make_plan({.training = {{graph, {kRows, kRows, source, 2, 2 * kRows, 2 * source}}}}, machine());

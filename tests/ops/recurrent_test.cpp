@@ -124,7 +124,7 @@ class Recurrent : public testing::TestWithParam<double> {
                         "test");
     graph_ = find_family(config).describe(config, tensors_, "test").graph;
     keep_only_outputs(graph_);
-    assign_types(graph_, [](DType) { return DType::kF32; });
+    assign_types(graph_, Precision());
   }
 
   std::mt19937 random_{1};

@@ -41,7 +41,7 @@ class Llama {
     graph = find_family(config).describe(config, tensors_, "test").graph;
     score_targets(graph);
     keep_only_outputs(graph);
-    assign_types(graph, [](DType) { return DType::kBF16; });
+    assign_types(graph, Precision::all(DType::kBF16));
   }
   ~Llama() { std::filesystem::remove_all(folder_); }
 

@@ -184,9 +184,9 @@ struct Session {
 };
 
 TrainingGraph graph_of(const RandomModel& model, const Tuning& tuning, DType operands = DType::kF32) {
-  return make_training_graph(model.graph(), tuning, [&](DType stored) {
-    return operands == DType::kI8 && stored != operands ? DType::kBF16 : operands;
-  });
+  Precision precision = Precision::all(operands == DType::kI8 ? DType::kBF16 : operands);
+  precision.int8 = operands == DType::kI8;
+  return make_training_graph(model.graph(), tuning, precision);
 }
 
 double length_of(const std::vector<float>& values) {
@@ -391,7 +391,7 @@ TEST(Runtime, GeneratesAndTrainsOverTheSameWeightsInOneBudget) {
   const TrainingGraph training = graph_of(model, tuning);
   Graph inference = model.graph();
   keep_only_outputs(inference);
-  assign_types(inference, [](DType) { return DType::kF32; });
+  assign_types(inference, Precision());
   add_parameters(inference, tuning);
 
   const std::vector<int32_t> lesson = {5, 9, 120, 33, 7, 64};

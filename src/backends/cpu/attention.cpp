@@ -31,25 +31,43 @@ struct HeadPage {
   ptrdiff_t to_upcoming;
 };
 
-/// sums[r][c] += left[r][k] * right[c][k], over `cells` values of k.
-template <class T, size_t kRows>
+/// One vector of cached cells as an operand. A cell of two bf16 makes two operands of f32, one for each `half`.
+template <class T, class Cached>
+HWY_INLINE auto read_cached(const std::byte* from, size_t half) {
+  if constexpr (std::is_same_v<T, Cached>) {
+    return DotProduct<T>::template read<T>(from);
+  } else {
+    const Words both = load_raw(kWords, from);
+    return hn::BitCast(kFloats, half == 0 ? hn::ShiftLeft<16>(both) : hn::And(both, hn::Set(kWords, 0xffff0000U)));
+  }
+}
+
+/// sums[r][c] += left[r][k] * right[c][k], over `cells` cells of the right side.
+template <class T, class Cached, size_t kRows>
 HWY_INLINE void accumulate(Sums<kRows>& sums, const std::byte* left, size_t left_stride,
                            const std::array<HeadPage, kTileColumns>& right, size_t right_step, size_t cells) {
   using P = DotProduct<T>;
+  constexpr size_t kHalves = sizeof(T) / sizeof(Cached);
   size_t k = 0;
   do {
-    typename P::Operand cell[kRows];
     PINTPOT_UNROLL
-    for (size_t r = 0; r < kRows; ++r) cell[r] = P::broadcast_cell(left + r * left_stride + k * kCellBytes);
-    PINTPOT_UNROLL
-    for (size_t c = 0; c < kTileColumns; ++c) {
-      const std::byte* from = right[c].data + k * right_step;
-      // Low tiles are those of decoding, which reads each page once. A page is too short for the CPU to see that
-      // coming.
-      if constexpr (kRows < 6) __builtin_prefetch(from + right[c].to_upcoming);
-      const auto vector = P::template read<T>(from);
+    for (size_t half = 0; half < kHalves; ++half) {
+      typename P::Operand cell[kRows];
       PINTPOT_UNROLL
-      for (size_t r = 0; r < kRows; ++r) sums[r][c] = P::accumulate(cell[r], vector, sums[r][c]);
+      for (size_t r = 0; r < kRows; ++r)
+        cell[r] = P::broadcast_cell(left + r * left_stride + (k * kHalves + half) * kCellBytes);
+      PINTPOT_UNROLL
+      for (size_t c = 0; c < kTileColumns; ++c) {
+        const std::byte* from = right[c].data + k * right_step;
+        // Low tiles are those of decoding, which reads each page once. A page is too short for the CPU to see that
+        // coming.
+        if (kRows < 6 && half == 0) __builtin_prefetch(from + right[c].to_upcoming);
+        const auto vector = read_cached<T, Cached>(from, half);
+        PINTPOT_UNROLL
+        for (size_t r = 0; r < kRows; ++r) sums[r][c] = P::accumulate(cell[r], vector, sums[r][c]);
+      }
+      // Reading the cells again costs less than the registers that GCC would keep them in.
+      if constexpr (kHalves > 1) HWY_FENCE;
     }
   } while (++k < cells);
 }
@@ -65,7 +83,7 @@ struct Query {
 };
 
 /// The attention of a few queries that share a head of keys and values, over one block.
-template <class T, size_t kRows>
+template <class T, class Cached, size_t kRows>
 class BlockStep {
  public:
   static HWY_NOINLINE void run(const AttentionShape& shape, const Query* queries, const std::byte* operands,
@@ -79,7 +97,7 @@ class BlockStep {
   }
 
  private:
-  static constexpr size_t kPerCell = DotProduct<T>::kPerCell;
+  static constexpr size_t kPerCell = DotProduct<Cached>::kPerCell;
 
   static HWY_INLINE void score(const AttentionShape& shape, const std::byte* operands, std::span<const HeadPage> pages,
                                float (&scores)[kRows][kBlockTokens]) {
@@ -94,8 +112,8 @@ class BlockStep {
         PINTPOT_UNROLL
         for (size_t r = 0; r < kRows; ++r) sums[r][c] = hn::Zero(kFloats);
       }
-      accumulate<T>(sums, operands, shape.padded_dim() * sizeof(T), keys, kPageTokens * kCellBytes,
-                    shape.head_dim / kPerCell);
+      accumulate<T, Cached>(sums, operands, shape.padded_dim() * sizeof(T), keys, kPageTokens * kCellBytes,
+                            shape.head_dim / kPerCell);
       PINTPOT_UNROLL
       for (size_t c = 0; c < kTileColumns; ++c) {
         PINTPOT_UNROLL
@@ -176,11 +194,11 @@ class BlockStep {
         std::array<HeadPage, kTileColumns> values;
         PINTPOT_UNROLL
         for (size_t c = 0; c < kTileColumns; ++c) {
-          values[c] = {pages[page].data + kPageTokens * dims * sizeof(T) + dim[c] * kCellBytes,
+          values[c] = {pages[page].data + kPageTokens * dims * sizeof(Cached) + dim[c] * kCellBytes,
                        pages[page].to_upcoming};
         }
-        accumulate<T>(sums, reinterpret_cast<const std::byte*>(&weights[0][page * kPageTokens]), sizeof weights[0],
-                      values, dims * kCellBytes, kPageTokens / kPerCell);
+        accumulate<T, Cached>(sums, reinterpret_cast<const std::byte*>(&weights[0][page * kPageTokens]),
+                              sizeof weights[0], values, dims * kCellBytes, kPageTokens / kPerCell);
       }
       PINTPOT_UNROLL
       for (size_t c = 0; c < kTileColumns; ++c) {
@@ -192,7 +210,7 @@ class BlockStep {
 };
 
 /// Takes queries through the blocks of a span, with each block's keys and values staying in the nearest cache.
-template <class T>
+template <class T, class Cached>
 void attend_blocks(const AttentionShape& shape, const AttentionSpan& span, size_t kv_head,
                    std::span<const Query> queries, const std::byte* operands) {
   const size_t head_bytes = shape.head_bytes();
@@ -216,8 +234,8 @@ void attend_blocks(const AttentionShape& shape, const AttentionSpan& span, size_
       if (seen <= block) continue;
       const auto used = std::span(pages).first(std::min(kBlockPages, ceil_div(seen - block, kPageTokens)));
       with_tile_rows(count, [&](auto rows) HWY_ATTR {
-        BlockStep<T, rows()>::run(shape, &queries[first], operands + first * shape.padded_dim() * sizeof(T), used,
-                                  block);
+        BlockStep<T, Cached, rows()>::run(shape, &queries[first], operands + first * shape.padded_dim() * sizeof(T),
+                                          used, block);
       });
     }
   }
@@ -254,7 +272,7 @@ void attend_share(const AttentionShape& shape, const Matrix& q, const Matrix& bi
         sums[dims + 1] = shape.has_sinks ? 1 : 0;
       }
     }
-    attend_blocks<T>(shape, span, kv_head, queries, operands);
+    (shape.narrows_cache ? attend_blocks<T, Bf16> : attend_blocks<T, T>)(shape, span, kv_head, queries, operands);
   });
 
   with_type(y.dtype, [&]<class Out>(std::type_identity<Out>) HWY_ATTR {
@@ -272,7 +290,7 @@ void attend_share(const AttentionShape& shape, const Matrix& q, const Matrix& bi
 
 void store_head(const AttentionShape& shape, const Matrix& keys, const Matrix& values, const AttentionSpan& span,
                 size_t page_index, size_t kv_head) {
-  with_operand_type(shape.dtype, [&]<class T>(std::type_identity<T>) HWY_ATTR {
+  with_operand_type(shape.cache_dtype(), [&]<class T>(std::type_identity<T>) HWY_ATTR {
     constexpr size_t kPerCell = DotProduct<T>::kPerCell;
     const size_t dims = shape.head_dim;
     const size_t head_bytes = shape.head_bytes();

@@ -42,7 +42,7 @@ Calibration::Calibration(ModelFiles& files, SourceModel& model, const GptqOption
   derived_ = add_adapters(graph_, model.tensors(), model.file_count() + 1);
   for (const DerivedWeight& weight : derived_) derived_file_.add(weight.name, weight.recipe, weight.offset);
   fit_to_context(graph_, text_.longest);
-  assign_types(graph_, [&](DType stored) { return resources.operand_type(stored); });
+  assign_types(graph_, resources.arithmetic());
   find_stages();
   shape_ = PipelineShape::smallest(editing_);
   engine_bytes_ = smallest_ledger(engine_request(), resources_.machine()).smallest_budget();

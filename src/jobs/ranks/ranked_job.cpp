@@ -57,7 +57,7 @@ class RankedJob final : public Job {
       require_same(ranks, {{"--precision", own.precision},
                            {"--device", own.gpu ? "cuda" : "cpu"},
                            {"the type of their CPUs' matmuls, which --precision f32 or bf16 would fix",
-                            dtype_name(own.operand_type(DType::kBF16))}});
+                            dtype_name(own.arithmetic().for_bf16)}});
       require_same_model(ranks, files);
       require_same(ranks, options);
       part_ = make(own);
