@@ -23,6 +23,8 @@ struct Embedding {
   /// How many tokens were embedded, and whether the text had more.
   size_t tokens;
   bool truncated;
+  /// Where the text came from, such as "faq.csv line 4".
+  std::string origin;
 };
 
 struct Generation {

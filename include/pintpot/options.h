@@ -132,7 +132,7 @@ struct GenerationOptions : OptionGroup {
   Option<int64_t> num_assistant_tokens{this, "num_assistant_tokens", "Draft tokens for each pass",
       {.default_help = "adaptive", .range = {1, kMostDraftTokens}}};
   Option<int64_t> max_concurrency{this, "max_concurrency", "The most answers generated at once",
-      {.default_help = "planned; serve runs 16, planned for the speed of one", .range = kPositiveCount}};
+      {.default_help = "as many as fit; 16 for serve", .range = kPositiveCount}};
 };
 
 /// The names are those of sentence-transformers, but for `prefix`, which it calls `prompt`.

@@ -50,11 +50,15 @@ class Score(Record):
 
 
 class Embedding(Record):
-    """A text's vector. `tokens` is how many were embedded, and `truncated` says whether the text had more."""
+    """A text's vector. `tokens` is how many were embedded, and `truncated` says whether the text had more.
+
+    `origin` says where the text came from.
+    """
 
     embedding: list[float]
     tokens: int
     truncated: bool
+    origin: str
 
 
 class Tokens(Record):

@@ -74,9 +74,10 @@ class FileRows final : public RowSource {
       } catch (const InputError& error) {
         ErrorFields fields = error.fields;
         if (fields.path.empty()) fields.path = local_path().value_or("");
-        const Message advice = format_.takes_templates
-                                   ? Message(". Name other columns in a template, as in --prompt '{question}'")
-                                   : Message(". Rename the column to read to `text`");
+        const Message advice = format_.takes_templates ? Message(
+                                                             ". Name another column with --dataset-text-field, or "
+                                                             "several in a template, as in --prompt '{question}'")
+                                                       : Message(". Rename the column to read to `text`");
         throw InputError(fields, "{}: {}{}", container_->origin(), error.message,
                          fields.kind == ErrorKind::kUnknownColumns ? advice : "");
       } catch (const RecordsSkipped& skipped) {
@@ -134,7 +135,19 @@ class FileRows final : public RowSource {
 
   void open_next() {
     close_container();
-    if (const std::optional<std::string> path = files_->next_path()) container_ = open_container(*path);
+    if (const std::optional<std::string> path = files_->next_path())
+      container_ = open_container(*path, named_columns());
+  }
+
+  std::vector<std::string> named_columns() const {
+    std::vector<std::string> names;
+    if (format_.dataset_text_field) names.push_back(*format_.dataset_text_field);
+    for (const auto* one : {&prompt_, &completion_, &chosen_, &rejected_}) {
+      if (*one) names.insert(names.end(), (*one)->columns().begin(), (*one)->columns().end());
+    }
+    // A template calls a line of plain text `text`.
+    if (!format_.dataset_text_field) std::erase(names, "text");
+    return names;
   }
 
   /// The templates that make a record's row. Each may be null.

@@ -168,6 +168,21 @@ bool looks_like_json(InputStream& input) {
   return std::string_view(first == '{' ? "\"'}" : "{\"]").find(peek_visible(input, offset)) != kNowhere;
 }
 
+bool starts_with_header(InputStream& input, std::span<const std::string> columns) {
+  if (columns.empty()) return false;
+  std::string cell;
+  for (size_t offset = 0;; ++offset) {
+    const char next = offset < input.peek(offset + 1).size() ? input.peek()[offset] : '\n';
+    if (std::string_view(",;\t|\r\n").find(next) == kNowhere) {
+      if (next != '"') cell += next;
+    } else if (std::ranges::count(columns, folded(std::exchange(cell, {})), folded) > 0) {
+      return true;
+    } else if (next == '\r' || next == '\n') {
+      return false;
+    }
+  }
+}
+
 bool is_json_extension(std::string_view extension) {
   return extension == ".json" || extension == ".jsonl" || extension == ".ndjson";
 }
@@ -221,7 +236,7 @@ bool has_rows_extension(const std::string& name) {
          extension == ".txt" || std::ranges::count(kUnreadFormats, extension, &UnreadFormat::extension) > 0;
 }
 
-std::unique_ptr<Container> open_container(const std::string& path) {
+std::unique_ptr<Container> open_container(const std::string& path, std::span<const std::string> wanted) {
   InputStream input(path);
   const std::string extension = folded(Path(path).extension().string());
   refuse_unread_formats(input, extension);
@@ -230,6 +245,7 @@ std::unique_ptr<Container> open_container(const std::string& path) {
 
   if (extension == ".csv" || extension == ".tsv") return open_table(std::move(input), extension == ".csv" ? ',' : '\t');
   if (extension == ".txt" || !(is_json_extension(extension) || looks_like_json(input))) {
+    if (extension != ".txt" && starts_with_header(input, wanted)) return open_table(std::move(input), ',');
     return std::make_unique<PlainLines>(std::move(input));
   }
   // People save both JSON arrays and JSON Lines under either extension.

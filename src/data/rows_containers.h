@@ -57,7 +57,8 @@ class TextContainer : public Container {
 };
 
 /// Detects the format by the extension, or else by the first bytes. Throws InputError.
-std::unique_ptr<Container> open_container(const std::string& path);
+/// A file with no known extension, such as a pipe, is a table if its first line names one of the `wanted` columns.
+std::unique_ptr<Container> open_container(const std::string& path, std::span<const std::string> wanted);
 std::unique_ptr<Container> open_table(InputStream input, char usual_delimiter);
 std::unique_ptr<Container> open_parquet(const std::string& path);
 

@@ -131,8 +131,10 @@ class Table final : public TextContainer {
     const bool overflows =
         cells_.size() > header_.size() && !std::all_of(cells_.begin() + header_.size(), cells_.end(), is_blank);
     if (overflows || std::cmp_less(cells_.size(), named)) {
-      throw InputError("there are {} cells, but the header names {}: put quotes around a cell that holds {}",
-                       cells_.size(), named, overflows ? "the delimiter" : "a line break");
+      throw InputError("there {} {} cell{}, but the header names {}: {}put quotes around a cell that holds {}",
+                       cells_.size() == 1 ? "is" : "are", cells_.size(), cells_.size() == 1 ? "" : "s", named,
+                       is_first ? "delete any title above the header, or " : "",
+                       overflows ? "the delimiter" : "a line break");
     }
     Record record{.bytes = record_bytes_};
     for (ptrdiff_t i = 0; i < named; ++i) {

@@ -9,7 +9,7 @@
 #include "ops/rope.h"
 #include "util/function_ref.h"
 
-// The words that a model family is written in. Each checks its tensors against the checkpoint as it is called.
+// The functions that a model family is written with. Each checks its tensors against the checkpoint as it is called.
 namespace pintpot {
 
 class GraphBuilder;

@@ -2,7 +2,7 @@
 
 #include "graph/builder.h"
 
-// The words of families that read images. A feature map is a value whose rows are pixels.
+// Builder functions for families that read images. A feature map is a value whose rows are pixels.
 namespace pintpot {
 
 /// The red, green and blue of the pass's image.

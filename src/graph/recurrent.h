@@ -3,7 +3,7 @@
 #include "graph/builder.h"
 #include "ops/columns.h"
 
-// The words for layers that carry a state instead of attending.
+// Builder functions for layers that carry a state instead of attending.
 namespace pintpot {
 
 /// A causal convolution of each column by itself, with a weight of the shape [columns, 1, taps].

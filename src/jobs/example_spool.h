@@ -17,6 +17,7 @@ class ExampleSpool {
   void add(const EncodedRow& example) {
     for (const auto* tokens : {&example.source, &example.tokens, &example.targets}) spool_.write(*tokens);
     spool_.write(std::array{example.length});
+    spool_.write(example.origin);
     work_.add(example.source.size(), example.tokens.size(), 0);
   }
 
@@ -30,7 +31,8 @@ class ExampleSpool {
   /// Nothing after the last.
   std::optional<EncodedRow> next() {
     if (spool_.is_exhausted()) return std::nullopt;
-    return EncodedRow{spool_.read(), spool_.read(), spool_.read(), spool_.read<std::vector<size_t>>().front()};
+    return EncodedRow{spool_.read(), spool_.read(), spool_.read(), spool_.read<std::vector<size_t>>().front(),
+                      spool_.read<std::string>()};
   }
 
   /// A T made of the next example and `args`, or null after the last.

@@ -16,6 +16,8 @@ struct EncodedRow {
   std::vector<TokenId> targets;
   /// The positions that the row spans, its unscored end included.
   size_t length = 0;
+  /// Row::origin, for a job whose results name their examples.
+  std::string origin;
 
   /// Drops what follows the last target, as nothing depends on it.
   void trim();

@@ -160,3 +160,22 @@ def test_python_gives_the_same_from_call_to_call(bert):
         assert [model.embed(text).embedding for text in TEXTS] == expected
         assert [row.embedding for row in model.embed(TEXTS)] == expected
         assert model.plan(TEXTS, job="embed").minimum_memory_bytes > 0
+
+
+def test_each_vector_names_its_line_and_a_piped_table_is_one(bert, tmp_path):
+    table = "id;Question\n1;alpha\n;\n\n3;gamma\n"
+    (tmp_path / "faq.csv").write_text(table)
+    options = ["--dataset-text-field", "question", "--json"]
+    rows = pintpot("embed", bert, "--input", tmp_path / "faq.csv", *options).rows
+    assert [row["origin"] for row in rows] == [f"{tmp_path}/faq.csv line {line}" for line in (2, 5)]
+    expected = embeddings(bert, rows=[{"text": "alpha"}, {"text": "gamma"}]).tolist()
+    for found in (rows, pintpot("embed", bert, "--input", "-", *options, stdin=table).rows):
+        assert [row["embedding"] for row in found] == expected
+    assert len(pintpot("embed", bert, "--input", "-", "--json", stdin="alpha\n\ngamma\n").rows) == 3
+    refusal = pintpot("embed", bert, "--input", tmp_path / "faq.csv", "--prompt", "question", status=2).stderr
+    assert "every text would be the same" in refusal
+
+
+def test_quantizing_moves_the_vectors_a_little(bert):
+    exact, rounded = embeddings(bert), embeddings(bert, "--quantize", "int8")
+    assert 0 < np.linalg.norm(rounded - exact) < 0.05 * np.linalg.norm(exact)

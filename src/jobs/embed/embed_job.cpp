@@ -2,6 +2,8 @@
 
 #include <cmath>
 
+#include "data/rows_template.h"
+
 namespace pintpot {
 namespace {
 
@@ -24,6 +26,12 @@ EmbedJob::EmbedJob(ModelFiles& files, const EmbeddingOptions& options, const Res
       runner_(model_, runs, reserved_by(head_)) {}
 
 void EmbedJob::take(RowSource& rows, EmbeddingListener listener) {
+  if (const RowFormat format = rows.format();
+      format.prompt && ColumnTemplate(*format.prompt, "--prompt").columns().empty()) {
+    throw InputError(
+        "--prompt names no {{column}}, so every text would be the same. Use --dataset-text-field to choose a column, "
+        "or --prefix to put words before each text");
+  }
   listener_ = std::move(listener);
   size_t cut = 0;
   runner_.take(rows, [&](const Row& row, ExampleSpool& spool) {
@@ -44,13 +52,13 @@ size_t EmbedJob::run_pass(Runtime& engine, ExampleSpool& spool, std::optional<En
   const int32_t padding = model_.facts().position_padding;
   Batch batch;
   std::deque<Source> texts;
-  std::vector<bool> is_cut;
+  std::vector<Embedding> embeddings;
   std::vector<int32_t> positions;
   for (; next && texts.size() < room.sequences && positions.size() + next->source.size() <= room.rows.source;
        next = spool.next()) {
     int32_t position = padding;
     for (const TokenId token : next->source) positions.push_back(token == padding ? padding : ++position);
-    is_cut.push_back(next->length > next->source.size());
+    embeddings.push_back({{}, next->source.size(), next->length > next->source.size(), std::move(next->origin)});
     texts.emplace_back(std::move(next->source)).add_to(batch.sources, engine.pages());
   }
   std::vector<int32_t> token_types(positions.size());
@@ -60,8 +68,8 @@ size_t EmbedJob::run_pass(Runtime& engine, ExampleSpool& spool, std::optional<En
   const Matrix states = engine.forward(batch)[kHiddenStates];
   for (size_t i = 0; i < texts.size(); ++i) {
     const Segment& text = batch.sources.segments[i];
-    const Embedding embedding{head_.apply(states.slice_rows(text.first_row, text.rows), unpooled_tokens_), text.rows,
-                              is_cut[i]};
+    Embedding embedding = std::move(embeddings[i]);
+    embedding.values = head_.apply(states.slice_rows(text.first_row, text.rows), unpooled_tokens_);
     if (!std::ranges::all_of(embedding.values, [](float value) { return std::isfinite(value); })) {
       throw Error("an embedding is not finite: the weights are damaged");
     }

@@ -84,7 +84,7 @@ EncodedRow SentenceEncoder::encode(const Row& row) const {
       tokens.erase(tokens.begin() + limit_ - frame.after.size(), tokens.end() - frame.after.size());
     }
     rows_.check_ids(tokens, false);
-    return EncodedRow{.source = std::move(tokens), .length = length};
+    return EncodedRow{.source = std::move(tokens), .length = length, .origin = row.origin};
   });
 }
 

@@ -53,6 +53,7 @@ std::string plan_as_text(const JobPlan& plan) {
   text += '\n';
   line("Budget", format_size(plan.budget_bytes));
   line("Planned peak", format_size(plan.planned_memory_bytes));
+  text += "  what is always in memory, plus the largest of the phases\n";
   line("Smallest budget", std::format("{} MiB", ceil_div(plan.minimum_memory_bytes, kMiB)));
   if (plan.gpu_budget_bytes > 0) {
     line("GPU budget", format_size(plan.gpu_budget_bytes));
@@ -202,8 +203,8 @@ std::string reward_as_json(float score) { return std::format("{{\"score\":{}}}\n
 std::string reward_as_text(float score) { return std::format("score {:.4f}\n", score); }
 
 std::string embedding_as_json(const Embedding& embedding) {
-  return std::format("{{\"embedding\":[{}],\"tokens\":{},\"truncated\":{}}}\n", join(embedding.values, ","),
-                     embedding.tokens, embedding.truncated);
+  return std::format("{{\"embedding\":[{}],\"tokens\":{},\"truncated\":{},\"origin\":{}}}\n",
+                     join(embedding.values, ","), embedding.tokens, embedding.truncated, dump_json(embedding.origin));
 }
 
 std::string embedding_as_text(const Embedding& embedding) { return join(embedding.values, " ") + '\n'; }

@@ -34,8 +34,9 @@ Architecture JobWeights::describe(ModelKind kind) {
     return family.describe(files_.config(), files_.checkpoint().tensors(), files_.name());
   }
 
-  model_.emplace(files_, files_.quantize(), files_.quantize() ? Orientation::kAsQuantized : Orientation::kAsStored);
-  Architecture architecture = model_->describe(kind);
+  model_.emplace(files_, files_.quantize(), files_.quantize() ? Orientation::kAsQuantized : Orientation::kAsStored, 1,
+                 kind);
+  Architecture architecture = model_->describe();
   derived_ = add_adapters(architecture.graph, model_->tensors(), model_->file_count());
   for (const DerivedWeight& weight : derived_) derived_file_.add(weight.name, weight.recipe, weight.offset);
   return architecture;

@@ -9,23 +9,23 @@
 namespace pintpot {
 
 SourceModel::SourceModel(ModelFiles& files, const std::optional<std::string>& scheme, Orientation orientation,
-                         uint64_t pad_to_multiple_of)
-    : files_(files), orientation_(orientation), adapted_(files.adapt(pad_to_multiple_of, orientation)) {
+                         uint64_t pad_to_multiple_of, ModelKind kind)
+    : files_(files), kind_(kind), orientation_(orientation), adapted_(files.adapt(pad_to_multiple_of, orientation)) {
   if (scheme) quantize(*scheme);
 }
 
-Architecture SourceModel::describe(ModelKind kind) const {
+Architecture SourceModel::describe() const {
   TensorMap sources;
   for (const auto& [name, recipe] : tensors()) {
     sources.emplace(name, recipe.source).first->second.shape = recipe.transposes ? recipe.source.shape : recipe.shape;
   }
-  return find_family(files_.config(), kind).describe(adapted_.config(), sources, files_.name());
+  return find_family(files_.config(), kind_).describe(adapted_.config(), sources, files_.name());
 }
 
 std::vector<Weight> SourceModel::linear_layers() const {
   const Graph graph = describe().graph;
   std::vector<bool> is_kept(graph.weights.size());
-  is_kept[*graph.head()->weight] = true;
+  if (const Node* head = graph.head()) is_kept[*head->weight] = true;
   for (const Node& node : graph.nodes) {
     // T5's `wo` overflows in f16, so transformers leaves it alone.
     if (node.weight && (!node.op.is<op::Linear>() || node.module.ends_with(".wo") ||

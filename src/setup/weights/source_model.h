@@ -16,7 +16,7 @@ constexpr std::string_view kDerivedWeights = "derived weights";
 class SourceModel {
  public:
   SourceModel(ModelFiles& files, const std::optional<std::string>& scheme, Orientation orientation,
-              uint64_t pad_to_multiple_of = 1);
+              uint64_t pad_to_multiple_of = 1, ModelKind kind = ModelKind::kLanguageModel);
 
   /// Their file numbers count through all that open() returns.
   RecipeMap& tensors() { return adapted_.tensors(); }
@@ -25,7 +25,7 @@ class SourceModel {
   void set_dtype(DType dtype) { adapted_.set_dtype(dtype); }
 
   /// The family's graph over the recipes' sources.
-  Architecture describe(ModelKind kind = ModelKind::kLanguageModel) const;
+  Architecture describe() const;
   /// The matrices that quantization applies to, as transformers chooses them: those of linear layers, but not the head,
   /// routers or experts. Throws InputError for an unknown family.
   std::vector<Weight> linear_layers() const;
@@ -52,6 +52,7 @@ class SourceModel {
   StoredTensor add_copy(std::string_view scheme, const std::string& name, Recipe matrix);
 
   ModelFiles& files_;
+  const ModelKind kind_;
   Orientation orientation_;
   AdaptedModel adapted_;
   /// The quantized copy of the base's linear layers and experts.
