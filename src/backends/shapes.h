@@ -16,7 +16,8 @@ enum class InputRounding {
   kNone,
   /// To int8, for weights that are int8 with a scale for each row.
   kInt8Rows,
-  /// In groups of 32, if the weights' codes can be multiplied as integers. Codes of 8 bits always get int16.
+  /// In groups of 32, if the weights' codes can be multiplied as integers. Only codes of 6 bits follow the choice of
+  /// type: narrower ones always get int8, and wider ones never do.
   kInt8Groups,
   kInt16Groups,
 };

@@ -83,24 +83,27 @@ void reorder_inputs(const Matrix& x, const uint32_t* positions, const Matrix& st
   }
 }
 
+DType staged_type(const Matrix& x, const Panel& panel, InputRounding rounding) {
+  if (rounding == InputRounding::kInt8Rows) return DType::kI8;
+  if (rounding == InputRounding::kNone || !multiplies_as_integers(panel, x.columns)) return x.dtype;
+  const size_t bits = code_bits(*panel.encoding);
+  // Bytes become bf16 as cheaply as int16, and a CPU that has bf16 matmuls multiplies those faster.
+  if (bits == 8) return x.dtype == DType::kBF16 ? x.dtype : DType::kI16;
+  return bits == 6 && rounding == InputRounding::kInt16Groups ? DType::kI16 : DType::kI8;
+}
+
 }  // namespace
 
 Matrix stage_inputs(const Matrix& x, const Panel& panel, InputRounding rounding, const Matrix& staging,
                     const Workers& workers) {
-  const bool by_rows = rounding == InputRounding::kInt8Rows;
-  const bool by_groups = rounding > InputRounding::kInt8Rows && multiplies_as_integers(panel, x.columns);
-  if (!by_rows && !by_groups && panel.positions == nullptr) return x;
-  Matrix staged{staging.data, by_rows ? DType::kI8 : x.dtype, x.rows, x.columns, staging.stride};
-  if (by_groups) {
-    // Only Q6_K has kernels for both.
-    const size_t bits = code_bits(*panel.encoding);
-    staged.dtype = bits > 6 || (bits == 6 && rounding == InputRounding::kInt16Groups) ? DType::kI16 : DType::kI8;
-  }
+  const DType type = staged_type(x, panel, rounding);
+  if (type == x.dtype && panel.positions == nullptr) return x;
+  const Matrix staged{staging.data, type, x.rows, x.columns, staging.stride};
   workers.pool.run_ranges(x.rows, 4, [&](size_t begin, size_t end) {
     const Matrix from = x.slice_rows(begin, end - begin);
     const Matrix to = staged.slice_rows(begin, end - begin);
-    if (by_groups) return round_groups(from, panel, to);
-    if (by_rows) return HWY_DYNAMIC_DISPATCH(round_inputs)(from, to);
+    if (rounding == InputRounding::kInt8Rows) return HWY_DYNAMIC_DISPATCH(round_inputs)(from, to);
+    if (type != x.dtype) return round_groups(from, panel, to);
     (x.dtype == DType::kF32 ? reorder_inputs<float> : reorder_inputs<uint16_t>)(from, panel.positions, to);
   });
   return staged;

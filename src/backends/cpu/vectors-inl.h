@@ -118,6 +118,27 @@ HWY_INLINE void convert_row(const void* from, void* to, size_t columns) {
 
 /// Lane j of vector i becomes lane i of vector j, by riffling the two halves log2(kLanes) times.
 HWY_INLINE void transpose(Words (&square)[kLanes]) {
+#if HWY_TARGET == HWY_AVX2
+  // Here a riffle of whole vectors takes two shuffles. Riffling within each half, and then swapping halves, takes one.
+  PINTPOT_UNROLL
+  for (size_t round = 0; round < 2; ++round) {
+    Words mixed[kLanes];
+    PINTPOT_UNROLL
+    for (size_t i = 0; i < kLanes; i += 2) {
+      const size_t from = i / 4 * 4 + i % 4 / 2;
+      mixed[i] = hn::InterleaveLower(kWords, square[from], square[from + 2]);
+      mixed[i + 1] = hn::InterleaveUpper(kWords, square[from], square[from + 2]);
+    }
+    PINTPOT_UNROLL
+    for (size_t i = 0; i < kLanes; ++i) square[i] = mixed[i];
+  }
+  PINTPOT_UNROLL
+  for (size_t i = 0; i < 4; ++i) {
+    const Words lower = hn::ConcatLowerLower(kWords, square[i + 4], square[i]);
+    square[i + 4] = hn::ConcatUpperUpper(kWords, square[i + 4], square[i]);
+    square[i] = lower;
+  }
+#else
   PINTPOT_UNROLL
   for (size_t round = 1; round < kLanes; round *= 2) {
     Words mixed[kLanes];
@@ -129,6 +150,7 @@ HWY_INLINE void transpose(Words (&square)[kLanes]) {
     PINTPOT_UNROLL
     for (size_t i = 0; i < kLanes; ++i) square[i] = mixed[i];
   }
+#endif
 }
 
 /// Matmuls of T that accumulate in f32. Each lane takes a cell of 32 bits: one f32, or two neighbouring bf16.

@@ -92,8 +92,11 @@ template <class Form>
 HWY_NOINLINE void multiply_slab(const Matrix& x, const Stripe<Form>* slab, const Run run, const Matrix& y) {
   // With 16 registers, a tile takes two rows of weights at a time, and is lower if it has sums in both int16 and int32.
   constexpr size_t kColumns = kTileRows < 6 ? 2 : kTileColumns;
-  constexpr bool kIsLow = kLanes == 4 || (Form::kShortSteps > 1 && Form::kShortSteps < 8);
-  constexpr size_t kRows = kTileRows < 6 && kIsLow ? 3 : 6;
+  constexpr size_t kRows = kTileRows == 6           ? 6
+                           : kLanes == 4            ? 2
+                           : Form::kShortSteps == 8 ? 5
+                           : Form::kShortSteps > 1  ? 3
+                                                    : 4;
   for (size_t m = 0; m < x.rows; m += kRows) {
     const std::byte* inputs[kRows];
     for (size_t r = 0; r < kRows; ++r) inputs[r] = x.row(std::min(m + r, x.rows - 1)) + run.stripe * Form::kInputBytes;
@@ -189,15 +192,15 @@ void round_row(const std::byte* x, size_t columns, const Panel& panel, std::byte
   for (size_t stripe = 0; stripe * kStripeColumns < columns; ++stripe, to += Form::kInputBytes) {
     for (size_t lane = 0; lane < kLanes; ++lane) {
       const size_t first = stripe_start(stripe, columns) + lane * kGroupColumns;
-      HWY_ALIGN float values[kGroupColumns];
-      if (first < stripe * kStripeColumns) {
-        std::ranges::fill(values, 0);
-      } else if (order == nullptr) {
-        convert_row<T, float>(x + first * sizeof(T), values, kGroupColumns);
-      } else {
-        T gathered[kGroupColumns];
+      T gathered[kGroupColumns];
+      const void* group = x + first * sizeof(T);
+      if (order != nullptr) {
         for (size_t i = 0; i < kGroupColumns; ++i) gathered[i] = scalar_at<T>(x + order[first + i] * sizeof(T));
-        convert_row<T, float>(gathered, values, kGroupColumns);
+        group = gathered;
+      }
+      HWY_ALIGN float values[kGroupColumns];
+      for (size_t i = 0; i < kGroupColumns; i += kLanes) {
+        store<float>(first < stripe * kStripeColumns ? hn::Zero(kFloats) : load<T>(group, i), values, i);
       }
       round_group<Form>(values, evens_first, to + lane * sizeof(float));
     }

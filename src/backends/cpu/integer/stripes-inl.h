@@ -61,70 +61,92 @@ constexpr size_t stripe_start(size_t stripe, size_t end) {
   return std::min(stripe * kStripeColumns, end - kStripeColumns);
 }
 
-/// Keeps GCC from reordering a chain of integer sums, which spills its terms.
-template <class V>
-HWY_INLINE V in_order(V sums) {
-#if HWY_ARCH_X86 && HWY_TARGET <= HWY_SSE2
-  asm("" : "+v"(sums.raw));
+// Vectors as the instructions have them. In Highway's own types, GCC copies a sum at every step.
+using NativeBytes = char __attribute__((vector_size(kVectorBytes)));
+using NativeShorts = int16_t __attribute__((vector_size(kVectorBytes)));
+using NativeIntegers = Int8Matmul::Sums;
+
+template <class Tag>
+HWY_INLINE hn::Vec<Tag> from_native(Tag tag, auto vector) {
+  return hn::BitCast(tag, Int8Matmul::finish(reinterpret_cast<NativeIntegers>(vector)));
+}
+
+/// Keeps GCC from loading an operand again for each use, and from reordering a chain of sums, which spills them.
+template <class Native>
+HWY_INLINE Native in_register(auto vector) {
+  auto native = reinterpret_cast<Native>(vector);
+#if HWY_ARCH_X86
+  asm volatile("" : "+v"(native));
 #endif
-  return sums;
+  return native;
 }
 
 /// Adds one step's products to the sums, which are int16 if the form has kShortSteps, and else int32.
-template <class Form>
-HWY_INLINE Integers add_products(Words codes, Words inputs, Integers sums) {
+template <class Form, class Sums>
+HWY_INLINE Sums add_products(auto codes, auto inputs, Sums sums) {
   const hn::RebindToSigned<decltype(kBytes)> signed_bytes;
-  const auto x = hn::BitCast(signed_bytes, inputs);
   if constexpr (Form::kIsWide) {
     Integers odd = hn::Zero(kIntegers);
-    sums =
-        hn::ReorderWidenMulAccumulate(kIntegers, hn::BitCast(kShorts, codes), hn::BitCast(kShorts, inputs), sums, odd);
-    return hn::RearrangeToOddPlusEven(sums, odd);
+    const Integers even = hn::ReorderWidenMulAccumulate(
+        kIntegers, from_native(kShorts, codes), from_native(kShorts, inputs), from_native(kIntegers, sums), odd);
+    return in_register<Sums>(hn::RearrangeToOddPlusEven(even, odd).raw);
   } else if constexpr (Form::kShortSteps > 0) {
-    const auto pairs = hn::SatWidenMulPairwiseAdd(kShorts, hn::BitCast(kBytes, codes), x);
-    return hn::BitCast(kIntegers, hn::Add(hn::BitCast(kShorts, sums), pairs));
-  } else if constexpr (HWY_ARCH_X86) {
-    return hn::SumOfMulQuadAccumulate(kIntegers, hn::BitCast(kBytes, codes), x, sums);
+    const auto pairs =
+        hn::SatWidenMulPairwiseAdd(kShorts, from_native(kBytes, codes), from_native(signed_bytes, inputs));
+    return in_register<Sums>(sums + reinterpret_cast<Sums>(pairs.raw));
   } else {
-    return hn::SumOfMulQuadAccumulate(kIntegers, hn::BitCast(signed_bytes, codes), x, sums);
+    // Arm's instruction takes two signed sides, and these codes are below 128.
+    const std::conditional_t<HWY_ARCH_X86, decltype(kBytes), decltype(signed_bytes)> tag{};
+    return in_register<Sums>(hn::SumOfMulQuadAccumulate(kIntegers, from_native(tag, codes),
+                                                        from_native(signed_bytes, inputs), from_native(kIntegers, sums))
+                                 .raw);
   }
 }
 
 /// Adds one stripe of kRows rows of inputs, times that of kColumns rows of weights, to `totals(row, column)`.
 template <class Form, size_t kRows, size_t kColumns>
 HWY_INLINE void add_stripe(const std::byte* const* x, size_t offset, const Stripe<Form>* w, const auto& totals) {
+  using Operand = std::conditional_t<Form::kIsWide, NativeShorts, NativeBytes>;
+  using Sums = std::conditional_t<(Form::kShortSteps > 0), NativeShorts, NativeIntegers>;
+  constexpr size_t kTile = kRows * kColumns;
   constexpr size_t kPartSteps = Form::kSteps / Form::kParts;
   constexpr size_t kRun = Form::kShortSteps > 0 ? Form::kShortSteps : kPartSteps;
   const auto input = [&](size_t row, size_t vector)
                          PINTPOT_INLINE_LAMBDA { return load_raw(kWords, x[row] + offset + vector * kVectorBytes); };
+  const auto operand = [](Words words) PINTPOT_INLINE_LAMBDA {
+    return kTile > 1 ? in_register<Operand>(words.raw) : reinterpret_cast<Operand>(words.raw);
+  };
   PINTPOT_UNROLL
   for (size_t part = 0; part < Form::kParts; ++part) {
-    Integers dots[kRows * kColumns];
+    NativeIntegers dots[kTile] = {};
+    Sums sums[kTile] = {};
     PINTPOT_UNROLL
-    for (size_t run = 0; run < kPartSteps; run += kRun) {
-      Integers sums[kRows * kColumns];
+    for (size_t i = 0; i < kPartSteps; ++i) {
+      const size_t step = part * kPartSteps + i;
+      Operand codes[kColumns];
+      Operand inputs;
       PINTPOT_UNROLL
-      for (size_t i = 0; i < kRun; ++i) {
-        const size_t step = part * kPartSteps + run + i;
-        PINTPOT_UNROLL
-        for (size_t t = 0; t < kRows * kColumns; ++t) {
-          sums[t] = in_order(add_products<Form>(w[t % kColumns].codes[step], input(t / kColumns, step),
-                                                i == 0 ? hn::Zero(kIntegers) : sums[t]));
-          if (i + 1 < kRun) continue;
-          if constexpr (Form::kShortSteps > 0)
-            sums[t] = hn::WidenMulPairwiseAdd(kIntegers, hn::BitCast(kShorts, sums[t]), hn::Set(kShorts, 1));
-          dots[t] = run == 0 ? sums[t] : in_order(hn::Add(dots[t], sums[t]));
+      for (size_t t = 0; t < kTile; ++t) {
+        if (t < kColumns) codes[t] = operand(w[t].codes[step]);
+        if (t % kColumns == 0) inputs = operand(input(t / kColumns, step));
+        sums[t] = add_products<Form>(codes[t % kColumns], inputs, i % kRun == 0 ? Sums{} : sums[t]);
+        if ((i + 1) % kRun != 0) continue;
+        if constexpr (Form::kShortSteps == 0) {
+          dots[t] = sums[t];
+        } else {
+          const Integers run = hn::WidenMulPairwiseAdd(kIntegers, from_native(kShorts, sums[t]), hn::Set(kShorts, 1));
+          dots[t] = in_register<NativeIntegers>(dots[t] + reinterpret_cast<NativeIntegers>(run.raw));
         }
       }
     }
     PINTPOT_UNROLL
-    for (size_t t = 0; t < kRows * kColumns; ++t) {
+    for (size_t t = 0; t < kTile; ++t) {
       const auto term = [&](size_t index) PINTPOT_INLINE_LAMBDA {
         return hn::BitCast(kFloats, input(t / kColumns, Form::kSteps + index));
       };
       const Stripe<Form>& own = w[t % kColumns];
       Floats& total = totals(t / kColumns, t % kColumns);
-      total = hn::MulAdd(hn::ConvertTo(kFloats, dots[t]), hn::Mul(own.scales[part], term(0)), total);
+      total = hn::MulAdd(to_floats(from_native(kIntegers, dots[t])), hn::Mul(own.scales[part], term(0)), total);
       if constexpr (!Form::kIsWide) total = hn::NegMulAdd(own.offsets[part], term(Form::kParts + part), total);
     }
   }

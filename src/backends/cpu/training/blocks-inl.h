@@ -256,15 +256,18 @@ HWY_NOINLINE void pack_columns(const Matrix& rows, std::byte* to, size_t step) {
     for (size_t column = 0; column < rows.columns; column += P::kPerVector) {
       const size_t count = std::min(P::kPerVector, rows.columns - column);
       Words square[kLanes];
-      for (size_t r = 0; r < kLanes; ++r) {
+      const bool is_whole = count == P::kPerVector && first + kLanes <= rows.rows;
+      PINTPOT_UNROLL
+      for (size_t r = 0; r < kLanes && is_whole; ++r) {
+        square[r] = hn::BitCast(kWords, P::template read<Stored>(rows.row(first + r) + column * sizeof(Stored)));
+      }
+      for (size_t r = 0; r < kLanes && !is_whole; ++r) {
         const std::byte* from = rows.row(first + r) + column * sizeof(Stored);
         const auto floats = [&](size_t i) PINTPOT_INLINE_LAMBDA {
           return i < count && first + r < rows.rows ? load<Stored>(from, i, count - i) : hn::Zero(kFloats);
         };
         if constexpr (P::kPerCell == 1) {
           square[r] = hn::BitCast(kWords, floats(0));
-        } else if (count == P::kPerVector && first + r < rows.rows) {
-          square[r] = hn::BitCast(kWords, P::template read<Stored>(from));
         } else {
           square[r] = hn::BitCast(kWords, hn::OrderedDemote2To(typename P::Tag(), floats(0), floats(kLanes)));
         }
