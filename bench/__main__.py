@@ -26,6 +26,7 @@ def argument_parser() -> argparse.ArgumentParser:
         ("--llama-cpp-source", "LLAMA_CPP_SOURCE", "the folder that holds convert_hf_to_gguf.py"),
         ("--llama-bench", "LLAMA_BENCH", "a native build of llama-bench"),
         ("--llama-bench-avx2", "LLAMA_BENCH_AVX2", "a build of it for AVX2"),
+        ("--ik-llama-bench", "IK_LLAMA_BENCH", "ik_llama.cpp's llama-bench; the faster of the two is then the peer"),
     ]:
         add(option, type=existing_path, default=os.environ.get(variable) or None, help=f"{meaning} (or ${variable})")
     return parser
@@ -65,6 +66,7 @@ def main() -> int:
         options.llama_cpp_source,
         options.llama_bench,
         options.llama_bench_avx2,
+        options.ik_llama_bench,
     )
     peers = ", ".join(f"{package} {version(package)}" for package in ("torch", "transformers", "accelerate"))
     print(f"{machine.describe()}. {peers}. {settings.threads} threads, best of {settings.rounds}.\n")

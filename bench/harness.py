@@ -32,6 +32,7 @@ class Settings:
     llama_cpp_source: Path | None = None
     llama_bench: Path | None = None
     llama_bench_avx2: Path | None = None
+    ik_llama_bench: Path | None = None
 
     @property
     def temporary_models(self) -> Path:

@@ -51,6 +51,7 @@ class LlamaBench:
         if not self.settings.llama_bench:
             raise Unavailable("needs --llama-bench")
         self._program = self.settings.llama_bench
+        self._best: dict[str, float] = {}
         if isinstance(self.model, Path):
             self._weights = self.model
         elif self.weight_type:
@@ -58,10 +59,26 @@ class LlamaBench:
         else:
             self._weights = gguf(self.settings, self.model)
 
-    def tokens_per_second(self) -> float:
-        """Runs with flash attention on and off, and returns the faster rate."""
+    def rates(self) -> dict[str, float]:
+        """Each peer's best rate: with flash attention on and off, and for ik_llama.cpp with and without repacking."""
         work = ["--model", self._weights, "--n-prompt", self.prompt_tokens, "--n-gen", self.new_tokens]
-        work += ["--n-depth", self.depth]
-        method = ["--threads", self.settings.threads, "--n-gpu-layers", 0, "--flash-attn", "on,off"]
-        finished = process.run(self._program, *work, *method, "--repetitions", 1, "--output", "json")
-        return max(float(result["avg_ts"]) for result in json.loads(finished.stdout))
+        work += ["--threads", self.settings.threads, "--n-gpu-layers", 0, "--repetitions", 1, "--output", "json"]
+
+        def best(program: Path, *settings: str | int) -> float:
+            return max(float(result["avg_ts"]) for result in json.loads(process.run(program, *work, *settings).stdout))
+
+        rates = {"llama.cpp": best(self._program, "--n-depth", self.depth, "--flash-attn", "on,off")}
+        # It cannot start from a filled cache.
+        if (fork := self.settings.ik_llama_bench) and self.depth == 0:
+            rates["ik_llama.cpp"] = max(best(fork, "-fa", "1,0", "-rtr", repacks) for repacks in (0, 1))
+        return rates
+
+    def tokens_per_second(self) -> float:
+        """That of the faster peer."""
+        rates = self.rates()
+        for name, rate in rates.items():
+            self._best[name] = max(rate, self._best.get(name, 0))
+        return max(rates.values())
+
+    def note(self) -> str:
+        return ", ".join(f"{name} {rate:.1f}" for name, rate in self._best.items())

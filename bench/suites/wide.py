@@ -55,7 +55,7 @@ def beside_llama_cpp(variant: Variant, prompt_tokens: int, new_tokens: int, sett
     if variant.avx2:
         if not settings.llama_bench_avx2:
             raise Unavailable("needs --llama-bench-avx2")
-        settings = replace(settings, llama_bench=settings.llama_bench_avx2)
+        settings = replace(settings, llama_bench=settings.llama_bench_avx2, ik_llama_bench=None)
     model = variant.model(settings)
     job = ours.Generation(settings, model, [ours.token_row(prompt_tokens)], 1 + new_tokens)
     work = {"new_tokens": new_tokens, "depth": prompt_tokens} if new_tokens else {"prompt_tokens": prompt_tokens}
