@@ -192,7 +192,7 @@ TEST_P(Encodings, GroupsOfUnevenSizesAreLeftUnsorted) {
   });
 }
 
-INSTANTIATE_TEST_SUITE_P(, Encodings, testing::Values("", "avx512", "avx2", "baseline"));
+INSTANTIATE_TEST_SUITE_P(, Encodings, testing::Values("", "avx512", "avxvnni", "avx2", "baseline"));
 
 }  // namespace
 }  // namespace pintpot

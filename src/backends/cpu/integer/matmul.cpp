@@ -1,5 +1,6 @@
 #include "backends/cpu/integer/matmul.h"
 
+#include "backends/cpu/instruction_set.h"
 #include "backends/cpu/targets.h"
 
 #undef HWY_TARGET_INCLUDE
@@ -92,11 +93,11 @@ template <class Form>
 HWY_NOINLINE void multiply_slab(const Matrix& x, const Stripe<Form>* slab, const Run run, const Matrix& y) {
   // With 16 registers, a tile takes two rows of weights at a time, and is lower if it has sums in both int16 and int32.
   constexpr size_t kColumns = kTileRows < 6 ? 2 : kTileColumns;
-  constexpr size_t kRows = kTileRows == 6           ? 6
-                           : kLanes == 4            ? 2
-                           : Form::kShortSteps == 8 ? 5
-                           : Form::kShortSteps > 1  ? 3
-                                                    : 4;
+  constexpr size_t kRows = kTileRows == 6                                ? 6
+                           : kLanes == 4                                 ? 2
+                           : Form::kShortSteps == 8 || Form::kHasAvxVnni ? 5
+                           : Form::kShortSteps > 1                       ? 3
+                                                                         : 4;
   for (size_t m = 0; m < x.rows; m += kRows) {
     const std::byte* inputs[kRows];
     for (size_t r = 0; r < kRows; ++r) inputs[r] = x.row(std::min(m + r, x.rows - 1)) + run.stripe * Form::kInputBytes;
@@ -124,7 +125,12 @@ HWY_NOINLINE void multiply_slab(const Matrix& x, const Stripe<Form>* slab, const
 
 template <class Reader>
 void multiply_unpacked(const Matrix& x, const Panel& w, const Matrix& y, std::span<std::byte> scratch) {
-  using Unpacked = Stripe<typename Reader::Form>;
+  using Form = Reader::Form;
+  using Unpacked = Stripe<Form>;
+  auto* multiply = multiply_slab<Form>;
+  if constexpr (HWY_TARGET == HWY_AVX2) {
+    if (has_avx_vnni()) multiply = multiply_slab<AvxVnniForm<Form::kIsWide, Form::kParts>>;
+  }
   void* start = scratch.data();
   size_t room = scratch.size();
   auto* slab = static_cast<Unpacked*>(std::align(kVectorBytes, sizeof(Unpacked), start, room));
@@ -136,7 +142,7 @@ void multiply_unpacked(const Matrix& x, const Panel& w, const Matrix& y, std::sp
     for (size_t n = 0; n < w.rows; n += step) {
       const size_t rows = std::min(step, w.rows - n);
       unpack_slab<Reader>(w.slice_rows(n, rows), run, slab);
-      multiply_slab(x, slab, run, y.slice_columns(n, rows));
+      multiply(x, slab, run, y.slice_columns(n, rows));
     }
   }
 }

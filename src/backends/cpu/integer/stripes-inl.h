@@ -35,6 +35,7 @@ constexpr size_t kWideBits = 16;
 template <size_t kBits, size_t kPartCount = 1>
 struct StripeForm {
   static constexpr bool kIsWide = kBits == kWideBits;
+  static constexpr bool kHasAvxVnni = false;
   static constexpr size_t kParts = kPartCount;
   /// The vectors of codes, each of which is one step.
   static constexpr size_t kSteps = kIsWide ? 16 : 8;
@@ -49,12 +50,14 @@ template <size_t kBits, size_t kParts = 1>
 using FormOf = StripeForm<kHasByteDots && kBits != kWideBits ? 7 : kBits, kParts>;
 
 /// One stripe of one row of weights: weight = code * scale - offset. Wide codes are signed, and have no offset.
-template <class Form>
-struct Stripe {
-  Words codes[Form::kSteps];
-  Floats scales[Form::kParts];
-  Floats offsets[Form::kParts];
+template <size_t kSteps, size_t kParts>
+struct StripeOf {
+  Words codes[kSteps];
+  Floats scales[kParts];
+  Floats offsets[kParts];
 };
+template <class Form>
+using Stripe = StripeOf<Form::kSteps, Form::kParts>;
 
 /// The first column of a stripe, among columns that end at `end`.
 constexpr size_t stripe_start(size_t stripe, size_t end) {
@@ -81,10 +84,26 @@ HWY_INLINE Native in_register(auto vector) {
   return native;
 }
 
+/// The form on a CPU with AVX-VNNI, which has AVX-512's dot products for 256 bits. Highway has no target for it.
+template <bool kIsWide, size_t kParts>
+struct AvxVnniForm : StripeForm<kIsWide ? kWideBits : 7, kParts> {
+  static constexpr bool kHasAvxVnni = true;
+  static constexpr size_t kShortSteps = 0;
+};
+
 /// Adds one step's products to the sums, which are int16 if the form has kShortSteps, and else int32.
 template <class Form, class Sums>
 HWY_INLINE Sums add_products(auto codes, auto inputs, Sums sums) {
   const hn::RebindToSigned<decltype(kBytes)> signed_bytes;
+#if HWY_TARGET == HWY_AVX2
+  if constexpr (Form::kHasAvxVnni && Form::kIsWide) {
+    asm volatile("%{vex%} vpdpwssd %2, %1, %0" : "+x"(sums) : "x"(codes), "x"(inputs));
+    return sums;
+  } else if constexpr (Form::kHasAvxVnni) {
+    asm volatile("%{vex%} vpdpbusd %2, %1, %0" : "+x"(sums) : "x"(codes), "x"(inputs));
+    return sums;
+  }
+#endif
   if constexpr (Form::kIsWide) {
     Integers odd = hn::Zero(kIntegers);
     const Integers even = hn::ReorderWidenMulAccumulate(
@@ -105,7 +124,7 @@ HWY_INLINE Sums add_products(auto codes, auto inputs, Sums sums) {
 
 /// Adds one stripe of kRows rows of inputs, times that of kColumns rows of weights, to `totals(row, column)`.
 template <class Form, size_t kRows, size_t kColumns>
-HWY_INLINE void add_stripe(const std::byte* const* x, size_t offset, const Stripe<Form>* w, const auto& totals) {
+HWY_INLINE void add_stripe(const std::byte* const* x, size_t offset, const auto* w, const auto& totals) {
   using Operand = std::conditional_t<Form::kIsWide, NativeShorts, NativeBytes>;
   using Sums = std::conditional_t<(Form::kShortSteps > 0), NativeShorts, NativeIntegers>;
   constexpr size_t kTile = kRows * kColumns;
@@ -144,7 +163,7 @@ HWY_INLINE void add_stripe(const std::byte* const* x, size_t offset, const Strip
       const auto term = [&](size_t index) PINTPOT_INLINE_LAMBDA {
         return hn::BitCast(kFloats, input(t / kColumns, Form::kSteps + index));
       };
-      const Stripe<Form>& own = w[t % kColumns];
+      const auto& own = w[t % kColumns];
       Floats& total = totals(t / kColumns, t % kColumns);
       total = hn::MulAdd(to_floats(from_native(kIntegers, dots[t])), hn::Mul(own.scales[part], term(0)), total);
       if constexpr (!Form::kIsWide) total = hn::NegMulAdd(own.offsets[part], term(Form::kParts + part), total);
