@@ -5,6 +5,7 @@
 #include "checkpoint/adapter/settings.h"
 #include "checkpoint/discovery.h"
 #include "os/paths.h"
+#include "os/staging.h"
 #include "pintpot/error.h"
 #include "setup/files/stamp.h"
 
@@ -33,10 +34,12 @@ OutputRules run_rules(const TrainingOptions& options, const JobFiles& files) {
         "folder",
         path.string());
   }
+  // A kill in publish() leaves files that look like another's, until begin() has moved the rest in beside them.
+  const bool is_half_published = options.resume && Staging::is_staging(path / kPublishingFolder);
   return {.path = path,
           .overwrite = options.overwrite || options.resume,
           .own_files = options.resume ? run_files_in : output_files_in,
-          .writes = may_a_run_write,
+          .writes = [=](const std::string& name) { return !is_half_published && may_a_run_write(name); },
           .keystone = kAdapterConfigFile};
 }
 

@@ -398,6 +398,6 @@ def test_python_has_the_same_guard(tiny, tmp_path):
         tell(str(error))
     """
     docs = put(tmp_path / "docs", MINE)
-    ((refusal,),) = told(code, tiny, env=os.environ | {"HOME": str(tmp_path)})
+    ((refusal,),) = told(code, tiny, env={"HOME": str(tmp_path)})
     assert "holds the input" in refusal and contents(docs).items() > MINE.items() and weights(tmp_path / "more")
     assert (tmp_path / "scratch").is_dir()

@@ -290,7 +290,7 @@ def test_ranks_that_differ_stop_before_the_first_step(tiny, tmp_path):
     usual = command(tiny, ROWS, out)
     score = ["score", tiny, "--input", tmp_path / "out.jsonl"]
     for first, second, words in [
-        (usual, [*usual, "--learning-rate", 0.5], "differ in --learning-rate: rank 0 has none, and rank 1 has 0.5"),
+        (usual, [*usual, "--learning-rate", 0.5], 'differ in --learning-rate: rank 0 has none, and rank 1 has "0.5"'),
         (usual, command(tiny, changed, out), "differ in the data"),
         (usual, command(other, ROWS, out), "differ in the model's weights"),
         (*(command(folder, ROWS, out) for folder in stops), "differ in the model's tokenizer and template files"),

@@ -9,7 +9,7 @@ INDENTED = re.compile(r"(?<=\n\n)(?:    .*\n)+")
 SPAN = re.compile(r"`([^`]+)`")
 IN_PROSE = re.compile(r"(pintpot|make|pip|cmake|python3?|source|sbatch) |(mpirun|mpiexec|srun) .* (pintpot|python) ")
 SHELLS = {"", "sh", "bash"}
-ONLY_SHOWN = {"text", "json", "yaml", "cpp", "cmake"}
+ONLY_SHOWN = {"text", "json", "yaml", "cpp", "cmake", "mermaid"}
 
 
 @dataclass(frozen=True, order=True)
