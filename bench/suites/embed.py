@@ -31,7 +31,8 @@ def embed(name: str, settings: Settings) -> Figures:
         def their_rate() -> float:
             return TEXTS / float(process.run(sys.executable, "-I", PEER, model, settings.threads, texts).stdout)
 
-        return Figures(*alternate(settings, our_rate, their_rate))
+        mine, theirs = alternate(settings, our_rate, their_rate)
+        return Figures(mine, theirs)
 
 
 CASES = [
