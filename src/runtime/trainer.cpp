@@ -166,7 +166,9 @@ void Trainer::take_pass(std::span<const Example> examples, std::optional<double>
 }
 
 bool Trainer::scale_down() {
-  if (!scales_loss_ || (exponent_ -= 6) <= -24) return false;
+  if (!scales_loss_) return false;
+  exponent_ -= 6;
+  if (exponent_ <= -24) return false;
   parameters_.clear_gradients();
   return true;
 }

@@ -111,7 +111,7 @@ Option<T>& Option<T>::operator=(std::optional<T> value) {
   if (!rules.unset_by.empty() && text == rules.unset_by) value.reset();
   if (value) {
     const Message subject = Message::of_option(name);
-    if constexpr (std::is_arithmetic_v<T>) check_range(subject, *value, rules.range.low, rules.range.high);
+    if constexpr (std::is_arithmetic_v<T>) check_range(subject, value, rules.range.low, rules.range.high);
     if (!rules.choices.empty() && !rules.takes_other_values) check_choice(subject, text, rules.choices);
     if (type == OptionType::kJsonObject &&
         !naming(subject, [&] { return parse_json(text, "its value"); }).is_object()) {

@@ -47,7 +47,7 @@ template <class T, class Cached, size_t kRows>
 HWY_INLINE void accumulate(Sums<kRows>& sums, const std::byte* left, size_t left_stride,
                            const std::array<HeadPage, kTileColumns>& right, size_t right_step, size_t cells) {
   using P = DotProduct<T>;
-  constexpr size_t kHalves = sizeof(T) / sizeof(Cached);
+  constexpr size_t kHalves = DotProduct<Cached>::kPerCell / P::kPerCell;
   size_t k = 0;
   do {
     PINTPOT_UNROLL
