@@ -121,7 +121,7 @@ def test_cells_that_are_not_quoted(tmp_path):
     "content, message",
     [
         ('prompt,completion\n"a\nb",c\nd,e,f\n', "line 4: there are 3 cells, but the header names 2"),
-        ("prompt,completion\na\nb,c\n", "line 2: there are 1 cells"),
+        ("prompt,completion\na\nb,c\n", "line 2: there is 1 cell, but the header names 2: delete any title"),
         ('prompt,completion\na,"b\nc,d\n', "line 2: a quoted cell is not closed"),
         ("question,answer\na,b\n", "found `question`, `answer`"),
         (b"text,id\ncaf\xe9,1\n", "line 2: byte 4 (0xE9) is not UTF-8"),

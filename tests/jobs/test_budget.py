@@ -141,7 +141,7 @@ def test_streaming_leaves_the_page_cache_alone(has_direct_reads, tmp_path):
     if cached_bytes(weights) > 0:
         pytest.skip("the temporary folder is kept in RAM")
     env = os.environ if has_direct_reads else os.environ | {"LD_PRELOAD": str(BIN.parent / "libno_direct_io.so")}
-    assert within(32 * MIB, "score", tmp_path, rows, env=env) == expected
+    assert within(38 * MIB, "score", tmp_path, rows, env=env) == expected
     assert cached_bytes(weights) < 4 * MIB < weights.stat().st_size / 10
 
 

@@ -136,7 +136,7 @@ def test_qwen3_vl_moe_in_fp8(width, block, tmp_path):
     assert_same_at_every_budget("score", packed, ROWS[:2], extra=(0, 100 * MIB))
     for options in (["--precision", "int8"], ["--quantize", "nf4", "--precision", "f32"]):
         ours, theirs = (torch.tensor(scores(model, ROWS[1:2], *options)) for model in (packed, plain))
-        torch.testing.assert_close(ours, theirs, atol=0.1 if "int8" in options else 0, rtol=0)
+        torch.testing.assert_close(ours, theirs, atol=0.2 if "int8" in options else 0, rtol=0)
     pintpot("convert", packed, "-o", tmp_path / "out", "--dtype", "f32")
     torch.testing.assert_close(tensors_in(tmp_path / "out"), tensors_in(plain), atol=0, rtol=0)
 

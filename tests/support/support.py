@@ -4,6 +4,7 @@ import ctypes
 import json
 import mmap
 import os
+import re
 import subprocess
 import tempfile
 from dataclasses import dataclass
@@ -89,7 +90,9 @@ def assert_same_at_every_budget(command, model, rows, *args, extra=(0, 9 * MIB, 
         for more in extra if threads == 2 else extra[:1]:
             results.add(within(minimum + more, command, model, rows, *args, "--threads", threads, **options))
     alone = "".join(on_rows(command, model, [row], *args, **options).stdout for row in rows)
-    assert results == {alone}
+    # A row that is alone is on line 1.
+    assert {re.sub(r'"origin":".*?"', "", text) for text in results} == {re.sub(r'"origin":".*?"', "", alone)}
+    assert len(results) == 1
 
 
 def cached_bytes(path):
