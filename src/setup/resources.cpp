@@ -69,7 +69,9 @@ Precision Resources::arithmetic() const {
   const DType fastest = cpu::has_bf16_matmul() ? kBF16 : kF32;
   Precision chosen = precision == "int8" ? Precision::all(fastest) : Precision{.for_bf16 = fastest};
   chosen.int8 = precision == "int8";
-  chosen.multiplies_codes = chosen.narrows_cache = true;
+  // bf16 matmuls take a long prompt faster than integer ones, and one job must use one kind.
+  chosen.multiplies_codes = !cpu::has_bf16_matmul();
+  chosen.narrows_cache = true;
   return chosen;
 }
 

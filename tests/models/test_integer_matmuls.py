@@ -1,4 +1,4 @@
-"""Quantized weights are multiplied as integers by default. A real model has the outliers that make this hard."""
+"""On AVX2, quantized weights are multiplied as integers. A real model has the outliers that make this hard."""
 
 import numpy as np
 import pytest
@@ -9,6 +9,11 @@ from training_support import losses
 from bench.suites.speculation import NOTICE, REQUESTS
 
 TEXTS = [{"text": NOTICE}, {"text": " ".join(REQUESTS)}]
+
+
+@pytest.fixture(autouse=True)
+def without_bf16(monkeypatch):
+    monkeypatch.setenv("PINTPOT_CPU", "avx2")
 
 
 def logprobs(model, *args):

@@ -87,9 +87,7 @@ DType staged_type(const Matrix& x, const Panel& panel, InputRounding rounding) {
   if (rounding == InputRounding::kInt8Rows) return DType::kI8;
   if (rounding == InputRounding::kNone || !multiplies_as_integers(panel, x.columns)) return x.dtype;
   const size_t bits = code_bits(*panel.encoding);
-  // Bytes become bf16 as cheaply as int16, and a CPU that has bf16 matmuls multiplies those faster.
-  if (bits == 8) return x.dtype == DType::kBF16 ? x.dtype : DType::kI16;
-  return bits == 6 && rounding == InputRounding::kInt16Groups ? DType::kI16 : DType::kI8;
+  return bits > 6 || (bits == 6 && rounding == InputRounding::kInt16Groups) ? DType::kI16 : DType::kI8;
 }
 
 }  // namespace

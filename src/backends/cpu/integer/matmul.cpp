@@ -81,9 +81,7 @@ HWY_NOINLINE void unpack_slab(const Panel& w, const Run run, Stripe<typename Rea
     reader.start(row, run.first, run.end - run.first);
     for (size_t i = 0; i < run.stripes; ++i, upcoming += kStripeBytes) {
       for (size_t byte = 0; byte < kStripeBytes; byte += kLineBytes) __builtin_prefetch(upcoming + byte);
-      Stripe<typename Reader::Form> stripe{};
-      reader.read(run.offset_of(i), stripe);
-      slab[(n / kTileColumns * run.stripes + i) * kTileColumns + n % kTileColumns] = stripe;
+      reader.read(run.offset_of(i), slab[(n / kTileColumns * run.stripes + i) * kTileColumns + n % kTileColumns]);
     }
   }
 }
