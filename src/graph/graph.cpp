@@ -6,6 +6,7 @@
 
 #include "ops/cross_entropy.h"
 #include "pintpot/error.h"
+#include "pintpot/strings.h"
 #include "tensor/encoding.h"
 
 namespace pintpot {
@@ -29,11 +30,9 @@ ValueId Graph::add(NodeSpec spec, ValueId result) {
     widths.weight_columns = weights[*spec.weight].columns;
   }
   if (!spec.op.fits(widths)) {
-    std::string listed;
-    for (size_t i = 0; i < spec.inputs.size(); ++i) listed += std::format("{}{}", i > 0 ? ", " : "", widths.in[i]);
     throw InputError("the sizes in {} do not fit together: the op {} cannot make {} columns from inputs of [{}]",
                      spec.module.empty() ? "the model's config" : spec.module, spec.op.traits().name, spec.width,
-                     listed);
+                     comma_list(std::span(widths.in).first(spec.inputs.size())));
   }
   if (result == kNoValue) result = add_value({spec.rows, spec.width, spec.dtype});
   nodes.push_back({.op = std::move(spec.op),

@@ -19,13 +19,13 @@ struct Weight : StoredMatrix {
   std::string name;
   /// The family asked for it, rather than a pass.
   bool is_base = false;
-  /// It is rounded to int8, as are the inputs of its matmuls.
-  bool int8_matmuls = false;
   /// Set by assign_types, for the inputs of its matmuls.
   InputRounding rounding = InputRounding::kNone;
   /// For a LoRA factor, the matmul_type() of the weight that it adapts.
   std::optional<DType> adapted_type;
 
+  /// It is rounded to int8, as are the inputs of its matmuls.
+  bool int8_matmuls() const { return rounding == InputRounding::kInt8Rows; }
   /// The stored type that decides the precision of its matmuls.
   DType matmul_type() const;
 };

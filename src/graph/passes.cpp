@@ -40,10 +40,12 @@ auto commonest(const Graph& graph, const auto& key) {
 void plan_staging(Graph& graph, const Precision& precision) {
   // Beside the small error of wide codes, that of int8 inputs would show.
   const bool is_coarse = commonest(graph, code_bits_of) <= 5;
+  const auto by_groups = [&](const Weight& weight) {
+    if (!precision.multiplies_codes || code_bits_of(weight) == 0) return InputRounding::kNone;
+    return is_coarse ? InputRounding::kInt8Groups : InputRounding::kInt16Groups;
+  };
   for (Weight& weight : graph.weights) {
-    weight.int8_matmuls = precision.int8 && weight.is_base;
-    if (!precision.multiplies_codes || code_bits_of(weight) == 0) continue;
-    weight.rounding = is_coarse ? InputRounding::kInt8Groups : InputRounding::kInt16Groups;
+    weight.rounding = precision.int8 && weight.is_base ? InputRounding::kInt8Rows : by_groups(weight);
   }
   std::set<std::string> heads;
   for (const auto& [name, value] : graph.outputs) {
@@ -53,12 +55,11 @@ void plan_staging(Graph& graph, const Precision& precision) {
     if (!node.weight) continue;
     Weight& weight = graph.weights[*node.weight];
     // A bare tensor is a router, whose choice of experts rounding would disturb.
-    const bool is_router = weight.name == node.module;
-    if (is_router) weight.rounding = InputRounding::kNone;
-    if (is_router || heads.contains(node.module) || !node.op.is<op::Linear>()) weight.int8_matmuls = false;
-  }
-  for (Weight& weight : graph.weights) {
-    if (weight.int8_matmuls) weight.rounding = InputRounding::kInt8Rows;
+    if (weight.name == node.module) {
+      weight.rounding = InputRounding::kNone;
+    } else if (weight.int8_matmuls() && (heads.contains(node.module) || !node.op.is<op::Linear>())) {
+      weight.rounding = by_groups(weight);
+    }
   }
   for (Node& node : graph.nodes) {
     op::Staging* staging = node.op.as<op::Linear>();

@@ -136,7 +136,7 @@ struct Targets {
       if (weight.name == name || (weight.encoding && weight.encoding->layout == Layout::kTransposed)) {
         throw InputError("cannot train all of {}, because of how it is stored", name);
       }
-      weight.int8_matmuls = false;
+      weight.rounding = InputRounding::kNone;
       if (auto* linear = node.op.as<op::Linear>()) linear->rounding = InputRounding::kNone;
       const bool is_vector = node.op.traits().weight == WeightUse::kWhole;
       replacements[id] = parameters.size();

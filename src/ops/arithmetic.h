@@ -4,14 +4,12 @@
 
 namespace pintpot::op {
 
-/// prior, x, times -> prior + factor * dropout(x) * times, where `prior` and `times` may be left out.
+/// prior, x, times -> prior + dropout(x) * times, where `prior` and `times` may be left out.
 struct Combine {
-  float factor = 1;
-
   OpTraits traits() const {
     return {.name = "Combine", .kernels = kernel_set<kernel::Combine>(), .in_place = true, .narrows = true};
   }
-  void run(const Step& s) const { s.launch(kernel::Combine{s.in[0], s.in[1], s.in[2], factor, s.dropout, s.out[0]}); }
+  void run(const Step& s) const { s.launch(kernel::Combine{s.in[0], s.in[1], s.in[2], 1, s.dropout, s.out[0]}); }
   /// In a forward graph, this op is dropout.
   void differentiate(Tape& t) const {
     t.on_backward([&](ValueId dy) { t.add_to_gradient(t.input(1), {*this, {dy}, {}, t.node().dropout}); });

@@ -16,14 +16,14 @@ constexpr uint64_t kBytesPerWeight = 768;
 auto traits_for_cutting(const Weight& weight) {
   static const Encoding plain;
   const Encoding& e = weight.encoding ? *weight.encoding : plain;
-  return std::tuple(weight.dtype, weight.int8_matmuls, e.layout, e.codes, e.bits, e.codebook.size(), e.row_alignment,
+  return std::tuple(weight.dtype, weight.int8_matmuls(), e.layout, e.codes, e.bits, e.codebook.size(), e.row_alignment,
                     e.group_columns, e.group_rows, e.scales.dtype, e.scale_factor, e.outer_group, e.zeros.dtype, e.zero,
                     e.column_groups.dtype);
 }
 
 WeightHome cut_matrix(const Graph& graph, const ExpertMatmul& matmul, size_t expert, uint64_t panel_bytes) {
   const Weight& stored = graph.weights[matmul.weight_of(expert)];
-  Weight matrix{matmul.matrix_of(graph.weights, expert), {}, true, stored.int8_matmuls};
+  Weight matrix{matmul.matrix_of(graph.weights, expert), {}, true, stored.rounding};
   const bool is_part = matrix.rows > matmul.outputs;
   matrix.rows = matmul.outputs;
   // Experts are read in short bursts, where the cost of each request matters more, so their panels are larger.

@@ -47,7 +47,7 @@ WeightHome cut_weight(const Weight& weight, const OpTraits& traits, uint64_t pan
   }
   home.panels = ceil_div(weight.rows, home.panel_rows) * ceil_div(weight.columns, home.panel_columns);
   home.panel_bytes = home.resident_panel_bytes = room_for(weight, home.panel_rows, home.panel_columns);
-  home.form = working_form(weight, weight.int8_matmuls);
+  home.form = working_form(weight, weight.int8_matmuls());
   if (!home.form) return home;
 
   const auto arranged = [&](size_t rows) { return arranged_bytes(weight, *home.form, rows, home.panel_columns); };
@@ -121,7 +121,7 @@ WeightPlan cut_into_panels(const Graph& graph, uint64_t panel_bytes, size_t int8
   for (const Node& node : graph.nodes) {
     OpTraits traits = node.op.traits();
     if (traits.weight != WeightUse::kPanels && traits.weight != WeightUse::kWhole) continue;
-    if (graph.weights[*node.weight].int8_matmuls) traits.panel_grain = std::lcm(traits.panel_grain, int8_grain);
+    if (graph.weights[*node.weight].int8_matmuls()) traits.panel_grain = std::lcm(traits.panel_grain, int8_grain);
     WeightHome& home = plan.homes[*node.weight];
     home = cut_weight(graph.weights[*node.weight], traits, panel_bytes);
     home.encodes = node.rows == Rows::kSource;
